@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.22)
+project(spool VERSION 0.1.0 DESCRIPTION "Reverse-mode automatic differentiation on a dynamic tape" LANGUAGES CXX)
+
+option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_OPENMP "Run large kernels on threads, where OpenMP is found" ON)
+option(SPOOL_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_CXX_EXTENSIONS OFF)
+  set(CMAKE_CXX_STANDARD 20)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+add_library(spool)
+add_library(spool::spool ALIAS spool)
+target_compile_features(spool PUBLIC cxx_std_20)
+target_link_libraries(spool PUBLIC Boost::headers PRIVATE hwy::hwy ZLIB::ZLIB Threads::Threads ${SPOOL_OPENMP_TARGET})
+set_target_properties(spool PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# Each folder sees its own headers and those of the folders before it.
+spool_add_folder(engine)
+spool_add_folder(ops)
+spool_add_folder(optim)
+spool_add_folder(nn)
+spool_add_folder(io)
+spool_add_folder(training)
+
+include(cmake/Install.cmake)
+
+if(SPOOL_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(SPOOL_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()
+if(SPOOL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,15 @@
+# What the library itself needs. Tests, examples and benchmarks find their own.
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(hwy 1.0 CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
+find_package(nlohmann_json 3.10 CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
+
+set(SPOOL_OPENMP_TARGET "")
+if(SPOOL_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+  if(OpenMP_CXX_FOUND)
+    set(SPOOL_OPENMP_TARGET OpenMP::OpenMP_CXX)
+  endif()
+endif()

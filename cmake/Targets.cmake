@@ -1,0 +1,55 @@
+# Warnings for the project's own code. None of them reaches a user's targets.
+function(spool_set_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${SPOOL_WERROR}>:-Werror>)
+  # GCC 12 sees overflows in small_vector's and std::string's inlined copies that cannot happen.
+  target_compile_options(${target} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overread -Wno-stringop-overflow -Wno-array-bounds -Wno-restrict>)
+endfunction()
+
+# Parsing the standard library is most of a small file's compile time. The targets of a `group` have the same flags,
+# so the first one precompiles it, with any further headers given, for all.
+function(spool_precompile target group)
+  get_property(first GLOBAL PROPERTY spool_precompiled_${group})
+  if(first)
+    target_precompile_headers(${target} REUSE_FROM ${first})
+    return()
+  endif()
+  set_property(GLOBAL PROPERTY spool_precompiled_${group} ${target})
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <atomic> <boost/container/small_vector.hpp> <chrono> <cmath> <filesystem> <functional> <map> <memory>
+    <mutex> <numeric> <optional> <ranges> <span> <sstream> <string> <variant> <vector> ${ARGN})
+endfunction()
+
+# Compiles one folder of the library, and adds it to the target `spool`.
+function(spool_add_folder folder)
+  set(root ${PROJECT_SOURCE_DIR}/${folder})
+  set(SPOOL_HEADER_FOLDERS ${SPOOL_HEADER_FOLDERS} ${root}/include)
+  set(SPOOL_HEADER_FOLDERS ${SPOOL_HEADER_FOLDERS} PARENT_SCOPE)
+  target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${root}/include>)
+
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  set(target spool_${folder})
+  add_library(${target} OBJECT ${sources})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  target_include_directories(${target} PRIVATE ${root}/src ${SPOOL_HEADER_FOLDERS})
+  target_link_libraries(${target} PRIVATE
+    Boost::headers hwy::hwy Eigen3::Eigen nlohmann_json::nlohmann_json ZLIB::ZLIB ${SPOOL_OPENMP_TARGET})
+  # A user's Eigen may be built with other flags. Under another name, the linker cannot merge it with ours.
+  target_compile_definitions(${target} PRIVATE Eigen=SpoolEigen EIGEN_DONT_PARALLELIZE)
+  # Without contraction, a multiply and an add fuse only where a kernel says so, on every instruction set alike.
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+  spool_set_warnings(${target})
+  spool_precompile(${target} library)
+  target_sources(spool PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+# A program of the project's own, built on the public target.
+function(spool_add_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE spool::spool)
+  spool_set_warnings(${name})
+endfunction()

@@ -1,0 +1,34 @@
+// The few differentiable ops that the engine needs itself.
+#pragma once
+
+#include <spool/operand.hpp>
+#include <spool/tensor.hpp>
+
+namespace spool {
+
+Tensor add(Operand a, Operand b);
+Tensor mul(Operand a, Operand b);
+
+inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }
+inline Tensor operator*(Operand a, Operand b) { return mul(std::move(a), std::move(b)); }
+
+/// `x += y` means `x = x + y`. Under `NoGrad` a leaf stays that leaf, and may change neither shape nor type.
+Tensor& operator+=(Tensor& x, Operand y);
+Tensor& operator*=(Tensor& x, Operand y);
+
+/// The same values in another type. Floats become integers by dropping the fraction.
+Tensor cast(Tensor x, DType dtype);
+
+/// The same values in contiguous storage of their own.
+Tensor clone(const Tensor& x);
+
+/// `x` itself if it is contiguous, and otherwise a clone.
+Tensor contiguous(Tensor x);
+
+/// A view that repeats `x` along new leading dimensions and those of size 1. A size of -1 keeps that of `x`.
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+
+/// The reverse: sums over the dimensions along which `shape` would broadcast to `x`.
+Tensor sum_to(Tensor x, const Shape& shape);
+
+}  // namespace spool

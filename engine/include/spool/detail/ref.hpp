@@ -1,0 +1,69 @@
+// An intrusive, atomically counted pointer.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+namespace spool::detail {
+
+class RefCount {
+public:
+    void add() noexcept { count_.fetch_add(1, std::memory_order_relaxed); }
+    /// Whether this was the last reference. A sole owner has nobody to race with, so it skips the locked step.
+    bool drop() noexcept { return is_one() || count_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+    [[nodiscard]] bool is_one() const noexcept { return count_.load(std::memory_order_acquire) == 1; }
+
+private:
+    std::atomic<std::uint32_t> count_{1};
+};
+
+/// The base of whatever a `Ref` points to. It lets `Ref<T>` count while `T` is incomplete.
+struct Counted {
+    RefCount refs;
+};
+
+struct Array;
+struct Node;
+
+template <class T>
+void destroy(Counted* object) noexcept;
+template <>
+void destroy<Array>(Counted* object) noexcept;
+template <>
+void destroy<Node>(Counted* object) noexcept;
+
+template <class T>
+class Ref {
+public:
+    Ref() = default;
+    /// Takes over the count of one that a new object starts with.
+    explicit Ref(T* fresh) noexcept : object_(fresh) {}
+    Ref(const Ref& other) noexcept : object_(other.object_) {
+        if (object_) object_->refs.add();
+    }
+    Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+    Ref& operator=(Ref other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
+    }
+    ~Ref() {
+        if (object_ && object_->refs.drop()) destroy<T>(object_);
+    }
+
+    static Ref share(T* object) noexcept {
+        object->refs.add();
+        return Ref(object);
+    }
+
+    [[nodiscard]] T* get() const noexcept { return static_cast<T*>(object_); }
+    T* operator->() const noexcept { return get(); }
+    T& operator*() const noexcept { return *get(); }
+    explicit operator bool() const noexcept { return object_ != nullptr; }
+    friend bool operator==(const Ref&, const Ref&) = default;
+
+private:
+    Counted* object_ = nullptr;
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,175 @@
+// Watching ops as they run on this thread. The profiler and anomaly detection are observers.
+//
+//     struct Logger : Observer {
+//         void on_end(const OpEvent& op) override { std::cout << op.name << ' ' << op.outputs[0].shape() << '\n'; }
+//     };
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <spool/tensor.hpp>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+namespace spool {
+
+/// An op's name. It outlives any graph: a literal is kept as it is, and other text is stored once for good.
+class OpName {
+public:
+    template <std::size_t size>
+    consteval OpName(const char (&literal)[size]) : text_(literal) {}
+    OpName(const std::string& text);
+
+    operator std::string_view() const { return text_; }
+    friend std::ostream& operator<<(std::ostream& out, OpName name);
+
+private:
+    std::string_view text_;
+};
+
+/// An argument of an op that is not a tensor. An absent optional is `monostate`; an enum other than `DType` is its
+/// number.
+struct OpAttribute {
+    std::string_view name;
+    std::variant<std::monostate, bool, std::int64_t, double, DType, Shape, std::string> value;
+};
+
+struct OpEvent {
+    std::string_view name;
+    /// Whether this is the op's derivative. Its inputs and outputs are then gradients.
+    bool backward = false;
+    /// How many ops enclose this one: a composed op, or a derivative, calls others.
+    int depth = 0;
+    std::vector<OpAttribute> attributes;
+    std::vector<Tensor> inputs;  ///< An absent one is undefined.
+    std::vector<Tensor> outputs;
+    std::chrono::steady_clock::time_point start;
+    std::chrono::steady_clock::duration duration{};
+};
+
+/// Watches the thread that made it, for as long as it lives. Ops that its callbacks run are not observed.
+class Observer {
+public:
+    Observer();
+    Observer(const Observer&) = delete;
+    Observer& operator=(const Observer&) = delete;
+    virtual ~Observer();
+
+    virtual void on_begin(const OpEvent& /*op*/) {}
+    /// Not called for an op that threw. It may throw, and the op then does.
+    virtual void on_end(const OpEvent& /*op*/) {}
+};
+
+namespace detail {
+
+inline constinit thread_local bool observed = false;
+
+template <class T>
+struct NamedArgument {
+    std::string_view name;
+    const T& value;
+};
+
+template <class T>
+decltype(OpAttribute::value) attribute_value(const T& value) {
+    if constexpr (requires { value.has_value(); }) {
+        return value ? attribute_value(*value) : std::monostate{};
+    } else if constexpr (std::is_same_v<T, Scalar>) {
+        if (is_floating(value.dtype())) return value.template as<double>();
+        return value.template as<std::int64_t>();
+    } else if constexpr (Integer<T> || (std::is_enum_v<T> && !std::is_same_v<T, DType>)) {
+        return static_cast<std::int64_t>(value);
+    } else if constexpr (std::is_convertible_v<T, std::string_view>) {
+        return std::string(value);
+    } else {
+        return value;
+    }
+}
+
+/// Ends the open scope of this name, or shows the op in a scope of its own.
+void report_recorded(OpName name, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
+
+/// As an argument of an `OpScope`, marks it as a derivative.
+struct BackwardPhase {};
+
+inline void describe(OpEvent& event, BackwardPhase /*phase*/) { event.backward = true; }
+void describe(OpEvent& event, const Tensor& input);
+void describe(OpEvent& event, const std::vector<Tensor>& inputs);
+template <class T>
+void describe(OpEvent& event, const NamedArgument<T>& argument) {
+    event.attributes.push_back({argument.name, attribute_value(argument.value)});
+}
+
+}  // namespace detail
+
+/// Names an argument for an `OpScope`. It is only read when something observes.
+template <class T>
+detail::NamedArgument<T> attribute(std::string_view name, const T& value) {
+    return {name, value};
+}
+
+/// Shows an op to observers, from here until its result. `record` opens one by itself, and joins an open one of
+/// the same name. So a custom op needs its own only to report attributes and time.
+///
+///     OpScope scope("shift", x, attribute("by", by));
+///     return scope.result(x + by);
+class OpScope {
+public:
+    template <class... Arguments>
+    explicit OpScope(OpName name, const Arguments&... arguments) : name_(name) {
+        if (detail::observed) [[unlikely]] {
+            open(arguments...);
+        }
+    }
+    OpScope(const OpScope&) = delete;
+    OpScope& operator=(const OpScope&) = delete;
+    ~OpScope() {
+        if (event_) [[unlikely]] {
+            close();
+        }
+    }
+
+    [[nodiscard]] OpName name() const { return name_; }
+
+    Tensor result(Tensor output) {
+        if (event_) [[unlikely]] {
+            finish({output});
+        }
+        return output;
+    }
+    std::vector<Tensor> results(std::vector<Tensor> outputs) {
+        if (event_) [[unlikely]] {
+            finish(outputs);
+        }
+        return outputs;
+    }
+
+private:
+    friend void detail::report_recorded(OpName name, const std::vector<Tensor>& inputs,
+                                        const std::vector<Tensor>& outputs);
+
+    template <class... Arguments>
+    [[gnu::cold, gnu::noinline]] void open(const Arguments&... arguments) {
+        OpEvent event;
+        (describe(event, arguments), ...);
+        begin(std::move(event));
+    }
+    template <class Argument>
+    static void describe(OpEvent& event, const Argument& argument) {
+        using detail::describe;
+        describe(event, argument);
+    }
+    void begin(OpEvent&& event);
+    void finish(const std::vector<Tensor>& outputs);
+    void close() noexcept;
+
+    OpName name_;
+    OpEvent* event_ = nullptr;  // Owned. A plain pointer keeps the event's destructor out of every op.
+    OpScope* outer_ = nullptr;
+};
+
+}  // namespace spool

@@ -1,0 +1,113 @@
+// A parameter is a place: a shared handle to a slot that holds a tensor. Layers, registries and optimizers hold the
+// same slot, so each sees what the others write.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <spool/tensor.hpp>
+
+namespace spool {
+
+namespace detail {
+
+enum class SlotKind : std::uint8_t { weight, fixed, buffer };
+
+struct Slot {
+    Tensor value;
+    SlotKind kind = SlotKind::weight;
+    /// Alive while a handle outside a registry holds this slot.
+    std::weak_ptr<void> claim{};
+    bool reassigned = false;
+};
+
+/// While true, writes to buffers are dropped: a replayed pass must not move running statistics again.
+inline constinit thread_local bool buffers_locked = false;
+
+struct ParameterAccess;
+
+}  // namespace detail
+
+class Parameter {
+public:
+    /// An empty handle, such as the bias of a layer that has none. It converts to an undefined tensor.
+    Parameter() = default;
+    /// A trainable parameter in a new slot.
+    explicit Parameter(const Tensor& value);
+    /// A parameter that is counted and saved, but that nothing can make trainable.
+    static Parameter fixed(const Tensor& value);
+    /// State that is saved but never trained, such as running statistics.
+    static Parameter buffer(const Tensor& value);
+
+    Parameter(const Parameter&) = default;
+    Parameter(Parameter&&) noexcept = default;
+    /// Ties this handle to the other's slot. An optimizer that still holds the abandoned slot throws at its next step.
+    Parameter& operator=(Parameter other) &;
+    ~Parameter() = default;
+
+    [[nodiscard]] bool defined() const { return slot_ != nullptr; }
+    [[nodiscard]] const Tensor& value() const;
+    operator const Tensor&() const { return value(); }
+    [[nodiscard]] const Shape& shape() const { return value().shape(); }
+    [[nodiscard]] DType dtype() const { return value().dtype(); }
+    [[nodiscard]] std::int64_t numel() const { return value().numel(); }
+    [[nodiscard]] bool is_tied_to(const Parameter& other) const { return slot_ && slot_ == other.slot_; }
+
+    // The rest acts on the slot, which handles share, so it is const.
+
+    /// Replaces the values, cast to the slot's type. The shape must match, and the cell stays.
+    void set_value(const Tensor& value) const;
+    /// As `Tensor::mutable_data`.
+    template <Element T>
+    [[nodiscard]] std::span<T> mutable_data() const {
+        return slot().value.mutable_data<T>();
+    }
+    /// Changes a floating slot's type, and its gradient's. Other slots stay as they are.
+    void convert_to(DType dtype) const;
+
+    [[nodiscard]] bool is_buffer() const { return slot_ && slot_->kind == detail::SlotKind::buffer; }
+    [[nodiscard]] bool trainable() const { return value().requires_grad(); }
+    /// Drops the cell and its gradient, so that ops record nothing for it and optimizers skip it.
+    void freeze() const;
+    /// Has no effect on a buffer or a fixed parameter.
+    void unfreeze() const;
+
+    [[nodiscard]] bool has_grad() const { return value().has_grad(); }
+    [[nodiscard]] Tensor grad() const { return value().grad(); }
+    void set_grad(const Tensor& gradient) const { value().set_grad(gradient); }
+    void accumulate_grad(const Tensor& gradient) const { value().accumulate_grad(gradient); }
+    void scale_grad(double factor) const { value().scale_grad(factor); }
+    void zero_grad() const { value().zero_grad(); }
+
+private:
+    friend struct detail::ParameterAccess;
+
+    Parameter(Tensor value, detail::SlotKind kind);
+    [[nodiscard]] detail::Slot& slot() const;
+    void claim_slot();
+
+    std::shared_ptr<detail::Slot> slot_;
+    std::shared_ptr<void> claim_;
+};
+
+namespace detail {
+
+struct ParameterAccess {
+    static Slot& slot(const Parameter& parameter) { return parameter.slot(); }
+
+    /// A handle that lists the slot without counting as one of its users.
+    static Parameter listing(const Parameter& parameter) {
+        Parameter listed;
+        listed.slot_ = parameter.slot_;
+        return listed;
+    }
+
+    /// Whether assignments have moved every user of this slot to another.
+    static bool abandoned(const Parameter& parameter) {
+        return parameter.slot().reassigned && parameter.slot().claim.expired();
+    }
+};
+
+}  // namespace detail
+
+}  // namespace spool

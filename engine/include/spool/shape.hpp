@@ -1,0 +1,102 @@
+// Short lists of integers: a tensor's sizes, its strides, and the dimensions that an op works on.
+#pragma once
+
+#include <boost/container/small_vector.hpp>
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <vector>
+
+namespace spool {
+
+namespace detail {
+
+template <class T>
+concept Integer = std::integral<T> && !std::same_as<T, bool>;
+
+/// Lets one braced list mix `int`, `size_t` and `int64_t` without narrowing errors.
+struct AnyInteger {
+    template <Integer T>
+    constexpr AnyInteger(T number) : value(static_cast<std::int64_t>(number)) {}
+    std::int64_t value;
+};
+
+}  // namespace detail
+
+/// Sizes, outermost first: `Shape{batch, 3, values.size()}`. The empty shape is a scalar's.
+class Shape {
+public:
+    using value_type = std::int64_t;
+
+    Shape() = default;
+    Shape(std::initializer_list<detail::AnyInteger> sizes) {
+        for (const auto size : sizes) values_.push_back(size.value);
+    }
+    template <detail::Integer T>
+    Shape(const std::vector<T>& sizes) : Shape(sizes.data(), sizes.data() + sizes.size()) {}
+    template <detail::Integer T>
+    Shape(const T* first, const T* last) : values_(first, last) {}
+
+    static Shape filled(std::int64_t rank, std::int64_t value) {
+        Shape shape;
+        shape.values_.assign(static_cast<std::size_t>(rank), value);
+        return shape;
+    }
+
+    [[nodiscard]] std::int64_t rank() const { return static_cast<std::int64_t>(values_.size()); }
+    [[nodiscard]] std::size_t size() const { return values_.size(); }
+    [[nodiscard]] bool empty() const { return values_.empty(); }
+    /// The product of the sizes. Throws for a negative size, and past `max_rank` or `max_elements`.
+    [[nodiscard]] std::int64_t numel() const;
+
+    /// Unchecked, like a vector's. `Tensor::size` checks, and counts from the end too.
+    std::int64_t operator[](std::int64_t dim) const { return values_.data()[dim]; }
+    std::int64_t& operator[](std::int64_t dim) { return values_.data()[dim]; }
+    [[nodiscard]] std::int64_t back() const { return values_.back(); }
+    std::int64_t& back() { return values_.back(); }
+
+    [[nodiscard]] const std::int64_t* begin() const { return values_.data(); }
+    [[nodiscard]] const std::int64_t* end() const { return values_.data() + values_.size(); }
+    std::int64_t* begin() { return values_.data(); }
+    std::int64_t* end() { return values_.data() + values_.size(); }
+
+    void push_back(std::int64_t size) { values_.push_back(size); }
+    void insert(std::int64_t dim, std::int64_t size) { values_.insert(values_.begin() + dim, size); }
+    void erase(std::int64_t dim) { values_.erase(values_.begin() + dim); }
+
+    friend bool operator==(const Shape& a, const Shape& b) {
+        if (a.rank() != b.rank()) return false;
+        for (std::int64_t dim = 0; dim < a.rank(); ++dim) {
+            if (a[dim] != b[dim]) return false;
+        }
+        return true;
+    }
+
+private:
+    boost::container::small_vector<std::int64_t, 5> values_;
+};
+
+/// Prints `[2, 3]`.
+std::ostream& operator<<(std::ostream& out, const Shape& shape);
+
+/// Steps between neighbours along each dimension, in elements.
+using Strides = Shape;
+
+/// One position in a tensor: an index for each dimension.
+using Position = Shape;
+
+/// One integer or several: `sum(x, 1)`, `sum(x, {0, -1})`. A negative dimension counts from the end.
+class Dims : public Shape {
+public:
+    using Shape::Shape;
+    Dims() = default;
+    Dims(const Shape& values) : Shape(values) {}
+    template <detail::Integer T>
+    Dims(T value) : Shape{value} {}
+};
+
+inline constexpr std::int64_t max_rank = 64;
+inline constexpr std::int64_t max_elements = std::int64_t{1} << 48;
+
+}  // namespace spool

@@ -1,0 +1,80 @@
+#include <spool/basic_ops.hpp>
+#include <spool/detail/layout.hpp>
+#include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
+#include <spool/detail/reduce.hpp>
+#include <spool/detail/storage.hpp>
+
+#include "kernels.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+Tensor add(Operand a, Operand b) {
+    auto [x, y] = promote("add", std::move(a), std::move(b));
+    Op op("add", x, y);
+    if (!is_floating(x.dtype()))
+        return op.result(map_any([](auto p, auto q) { return wrapping(p) + wrapping(q); }, x, y));
+    Tensor value = map(engine_kernels().add, x.dtype(), {reuse(x), reuse(y)});
+    return op.record(std::move(value), wrt(x, [](Tensor g) { return g; }), wrt(y, [](Tensor g) { return g; }));
+}
+
+Tensor mul(Operand a, Operand b) {
+    auto [x, y] = promote("mul", std::move(a), std::move(b));
+    Op op("mul", x, y);
+    if (!is_floating(x.dtype()))
+        return op.result(map_any([](auto p, auto q) { return wrapping(p) * wrapping(q); }, x, y));
+    Tensor value = map(engine_kernels().mul, x.dtype(), {reuse(x, !needs_grad(y)), reuse(y, !needs_grad(x))});
+    if (!needs_grad(x, y)) return op.result(std::move(value));
+    const auto times = [](const Tensor& factor) { return [factor](Tensor g) { return std::move(g) * factor; }; };
+    return op.record(std::move(value), wrt(x, times(y)), wrt(y, times(x)));
+}
+
+Tensor& operator+=(Tensor& x, Operand y) { return update("add", x, std::move(y), add); }
+Tensor& operator*=(Tensor& x, Operand y) { return update("mul", x, std::move(y), mul); }
+
+Tensor cast(Tensor x, DType dtype) {
+    if (x.dtype() == dtype) return x;
+    Op op("cast", x, attribute("dtype", dtype));
+    Tensor value = visit(x.dtype(), [&]<class From>(From) {
+        return visit(dtype, [&]<class To>(To) { return map_as<To, From>([](From v) { return convert<To>(v); }, {x}); });
+    });
+    if (!is_floating(dtype)) return op.result(std::move(value));
+    return op.record(std::move(value), wrt(x, [](Tensor g) { return g; }));  // The walk casts it back.
+}
+
+Tensor clone(const Tensor& x) {
+    Op op("clone", x);
+    return op.record(copy_of(x), wrt(x, [](Tensor g) { return g; }));
+}
+
+Tensor contiguous(Tensor x) {
+    if (x.is_contiguous()) return x;
+    return clone(x);
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+    Op op("broadcast_to", x, attribute("shape", shape));
+    Shape target = shape;
+    const std::int64_t added = shape.rank() - x.dim();
+    for (std::int64_t dim = 0; added >= 0 && dim < x.dim(); ++dim) {
+        if (target[added + dim] == -1) target[added + dim] = x.shape()[dim];
+    }
+    if (!broadcasts_to(x.shape(), target) || std::ranges::any_of(target, [](std::int64_t size) { return size < 0; })) {
+        op.fail(x.shape(), " does not broadcast to ", shape);
+    }
+    if (target == x.shape()) return op.result(x);
+    return op.record(view(x, target, broadcast_strides(x.shape(), x.strides(), target)),
+                     wrt(x, [](Tensor g) { return g; }));  // The walk sums it back.
+}
+
+Tensor sum_to(Tensor x, const Shape& shape) {
+    if (x.shape() == shape) return x;
+    Op op("sum_to", x, attribute("shape", shape));
+    if (!broadcasts_to(shape, x.shape())) op.fail(x.shape(), " is no broadcast of ", shape);
+    return op.record(sum_values(x, shape),
+                     wrt(x, [from = x.shape()](const Tensor& g) { return broadcast_to(g, from); }));
+}
+
+}  // namespace spool

@@ -1,0 +1,133 @@
+#include <cmath>
+#include <spool/basic_ops.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/graph.hpp>
+
+#include "kernels.hpp"
+#include "node.hpp"
+
+namespace spool {
+
+using detail::Cell;
+using detail::fail;
+using detail::Node;
+using detail::Ref;
+using detail::TensorAccess;
+
+namespace {
+
+/// Locks a cell for as long as its gradient is in use.
+class Locked {
+public:
+    explicit Locked(Node& cell) : cell_(static_cast<Cell&>(cell)), lock_(cell_.mutex) {}
+    [[nodiscard]] Tensor& gradient() const { return cell_.gradient; }
+
+private:
+    Cell& cell_;
+    std::scoped_lock<std::mutex> lock_;
+};
+
+Tensor fitted(std::string_view action, const Node& cell, const Tensor& gradient) {
+    const Node::Output& leaf = cell.outputs[0];
+    if (gradient.shape() != leaf.shape) {
+        fail<ShapeError>(action, ": the gradient is ", gradient.shape(), " but the tensor is ", leaf.shape);
+    }
+    return cast(gradient.detach(), leaf.dtype);
+}
+
+Node* find_cell(const Tensor& x) {
+    const detail::Edge& edge = TensorAccess::edge(x);
+    return edge ? edge.node->cell_for(edge.output) : nullptr;
+}
+
+}  // namespace
+
+Ref<Node> detail::new_cell(const Tensor& value) {
+    if (!is_floating(value.dtype()))
+        fail<GraphError>("only f32 and f64 tensors can have a gradient, not ", value.dtype());
+    Ref<Node> cell(new Cell);
+    cell->number = next_node_number();
+    cell->outputs.emplace_back(TensorAccess::array(value));
+    return cell;
+}
+
+void detail::add_to_cell(Node& cell, Tensor gradient) {
+    const Locked locked(cell);
+    Tensor& held = locked.gradient();
+    if (held.defined()) gradient = map(engine_kernels().add, held.dtype(), {reuse(gradient), held});
+    held = std::move(gradient);
+}
+
+bool GradCell::has_grad() const { return Locked(*cell_).gradient().defined(); }
+
+Tensor GradCell::grad() const {
+    Tensor gradient = Locked(*cell_).gradient();
+    if (!gradient.defined()) {
+        fail<GraphError>(
+            "grad: the cell is empty: no backward pass has reached this tensor since it was made or zeroed");
+    }
+    return gradient;
+}
+
+void GradCell::set(const Tensor& gradient) const {
+    Tensor value = fitted("set_grad", *cell_, gradient);
+    Locked(*cell_).gradient() = std::move(value);
+}
+
+void GradCell::accumulate(const Tensor& gradient) const {
+    Tensor share = fitted("accumulate_grad", *cell_, gradient);
+    const Locked locked(*cell_);
+    Tensor& held = locked.gradient();
+    if (held.defined()) share = map(detail::engine_kernels().add, held.dtype(), {detail::reuse(held), share});
+    held = std::move(share);
+}
+
+void GradCell::scale(double factor) const {
+    if (!std::isfinite(factor)) fail("scale_grad: the factor must be finite, not ", factor);
+    const Locked locked(*cell_);
+    Tensor& held = locked.gradient();
+    if (held.defined()) held = map(detail::engine_kernels().scale, held.dtype(), {detail::reuse(held)}, &factor);
+}
+
+Tensor GradCell::take() const { return std::exchange(Locked(*cell_).gradient(), Tensor()); }
+
+void GradCell::zero() const { Locked(*cell_).gradient() = Tensor(); }
+
+Tensor variable(const Tensor& value) {
+    Tensor leaf = value.detach();
+    TensorAccess::edge(leaf).node = detail::new_cell(leaf);
+    return leaf;
+}
+
+bool Tensor::is_leaf() const { return !edge_ || edge_.node->is_cell; }
+
+Tensor& Tensor::set_requires_grad(bool required) & {
+    if (required == requires_grad()) return *this;
+    if (!is_leaf()) fail<GraphError>("set_requires_grad: this tensor comes from ", edge_.node->name, "; use detach()");
+    return *this = required ? variable(*this) : detach();
+}
+
+GradCell Tensor::cell() const {
+    if (Node* const found = find_cell(*this)) return GradCell(Ref<Node>::share(found));
+    if (!edge_) {
+        fail<GraphError>("this tensor has no gradient cell: it does not require a gradient; make it with variable()");
+    }
+    fail<GraphError>("this tensor has no gradient cell: it is no leaf but comes from ", edge_.node->name,
+                     "; call retain_grad() before backward");
+}
+
+bool Tensor::has_grad() const {
+    Node* const found = find_cell(*this);
+    return found && Locked(*found).gradient().defined();
+}
+
+Tensor Tensor::grad() const { return cell().grad(); }
+void Tensor::set_grad(const Tensor& gradient) const { cell().set(gradient); }
+void Tensor::accumulate_grad(const Tensor& gradient) const { cell().accumulate(gradient); }
+void Tensor::scale_grad(double factor) const { cell().scale(factor); }
+
+void Tensor::zero_grad() const {
+    if (Node* const found = find_cell(*this)) Locked(*found).gradient() = Tensor();
+}
+
+}  // namespace spool

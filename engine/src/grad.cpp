@@ -1,0 +1,163 @@
+#include <set>
+#include <spool/basic_ops.hpp>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/detail/subgraph.hpp>
+#include <spool/factories.hpp>
+#include <spool/grad.hpp>
+
+#include "walk.hpp"
+
+namespace spool {
+
+using detail::Edge;
+using detail::fail;
+using detail::TensorAccess;
+using detail::Walk;
+
+namespace {
+
+using Tensors = std::span<const Tensor>;
+using Place = std::pair<std::uint64_t, std::uint32_t>;
+
+Place place_of(const Edge& edge) { return {edge.node->number, edge.output}; }
+
+Tensor seed_for(std::string_view action, const Tensor& output, const Tensor& given) {
+    if (!given.defined()) {
+        if (output.numel() != 1) fail<ShapeError>(action, ": an output of ", output.shape(), " needs a seed, or a sum");
+        return ones_like(output);
+    }
+    if (given.shape() != output.shape()) {
+        fail<ShapeError>(action, ": the seed is ", given.shape(), " but the output is ", output.shape());
+    }
+    return cast(grad_enabled() ? given : given.detach(), output.dtype());
+}
+
+detail::PoolVector<Walk::Arrival> walk_from(std::string_view action, Tensors outputs, Tensors seeds, Tensors targets,
+                                            const detail::WalkOptions& options) {
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+        if (!targets[i].requires_grad()) {
+            fail<GraphError>(action, ": input ", i, " does not require a gradient; make it with variable()");
+        }
+    }
+    // A hook may reassign the caller's tensors, and these copies keep the graph alive.
+    const detail::PoolVector<Tensor> roots(outputs.begin(), outputs.end());
+    const GradMode mode(options.create_graph);
+    Walk walk(roots, targets, options);
+    for (std::size_t k = 0; k < roots.size(); ++k) {
+        Tensor seed = seed_for(action, roots[k], seeds.empty() ? Tensor() : seeds[k]);
+        if (roots[k].requires_grad()) walk.send(TensorAccess::edge(roots[k]), std::move(seed));
+    }
+    return walk.run();
+}
+
+void require_history(std::string_view action, const Tensor& output) {
+    if (output.requires_grad()) return;
+    fail<GraphError>(action, ": the output of ", output.shape(),
+                     " has no history: it depends on no variable, or was computed under NoGrad");
+}
+
+/// For each target its gradient, or an undefined tensor.
+std::vector<Tensor> in_order_of(Tensors targets, const detail::PoolVector<Walk::Arrival>& arrivals) {
+    // They arrived latest first, and by output within a node.
+    const auto earlier = [](const Place& a, const Place& b) {
+        return a.first != b.first ? a.first > b.first : a.second < b.second;
+    };
+    std::vector<Tensor> gradients;
+    gradients.reserve(targets.size());
+    for (const Tensor& target : targets) {
+        const Edge& edge = TensorAccess::edge(target);
+        const auto found = std::ranges::lower_bound(arrivals, place_of(edge), earlier,
+                                                    [](const Walk::Arrival& arrival) { return place_of(arrival.at); });
+        gradients.push_back(found != arrivals.end() && found->at == edge ? found->gradient : Tensor());
+    }
+    return gradients;
+}
+
+std::vector<Tensor> gradients_of(Tensors outputs, Tensors inputs, const GradOptions& options) {
+    if (!options.seeds.empty() && options.seeds.size() != outputs.size()) {
+        fail<GraphError>("grad: ", options.seeds.size(), " seeds for ", outputs.size(), " outputs");
+    }
+    const bool allow_unused = options.allow_unused || options.materialize_grads;
+    if (!allow_unused) {
+        for (const Tensor& output : outputs) require_history("grad", output);
+    }
+    if (inputs.empty()) return {};
+    const detail::WalkOptions how{.retain_graph = options.retain_graph.value_or(options.create_graph),
+                                  .create_graph = options.create_graph};
+    std::vector<Tensor> gradients = in_order_of(inputs, walk_from("grad", outputs, options.seeds, inputs, how));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (gradients[i].defined()) continue;
+        if (!allow_unused) fail<GraphError>("grad: no output depends on input ", i, "; allow_unused permits that");
+        if (options.materialize_grads) gradients[i] = zeros_like(inputs[i]);
+    }
+    return gradients;
+}
+
+}  // namespace
+
+void Tensor::backward() const { backward({}); }
+
+void Tensor::backward(const BackwardOptions& options) const {
+    require_history("backward", *this);
+    for (const Tensor& input : options.inputs) {
+        if (input.requires_grad()) input.retain_grad();
+    }
+    auto arrivals =
+        walk_from("backward", {this, 1}, {&options.seed, 1}, options.inputs, {.retain_graph = options.retain_graph});
+
+    // Whatever can run out of memory comes before the first write.
+    for (auto& [at, gradient] : arrivals) {
+        TensorAccess::edge(gradient) = {};
+        auto& cell = static_cast<detail::Cell&>(*at.node->cell_for(at.output));
+        const std::scoped_lock lock(cell.mutex);
+        if (cell.gradient.defined() && !detail::is_exclusive(gradient)) gradient = detail::copy_of(gradient);
+    }
+    for (auto& [at, gradient] : arrivals) detail::add_to_cell(*at.node->cell_for(at.output), std::move(gradient));
+}
+
+Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options) {
+    return std::move(gradients_of({&output, 1}, {&input, 1}, options)[0]);
+}
+
+std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> inputs, const GradOptions& options) {
+    return gradients_of({&output, 1}, inputs, options);
+}
+
+std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs, const GradOptions& options) {
+    return gradients_of({&output, 1}, inputs, options);
+}
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+    return gradients_of(outputs, inputs, options);
+}
+
+std::vector<Tensor> detail::boundary_of(const std::vector<Tensor>& outputs, std::uint64_t mark) {
+    std::vector<Tensor> boundary;
+    std::set<Place> seen;
+    std::vector<const Edge*> stack;
+    stack.reserve(outputs.size());
+    for (const Tensor& output : outputs) stack.push_back(&TensorAccess::edge(output));
+    while (!stack.empty()) {
+        const Edge& edge = *stack.back();
+        stack.pop_back();
+        if (!edge) continue;
+        const bool outside = edge.node->number < mark;
+        if (!seen.emplace(edge.node->number, outside ? edge.output : 0).second) continue;
+        if (outside) {
+            TensorAccess::edge(boundary.emplace_back()) = edge;
+        } else {
+            for (const Edge& input : edge.node->inputs) stack.push_back(&input);
+        }
+    }
+    return boundary;
+}
+
+std::vector<Tensor> detail::grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
+                                             const std::vector<Tensor>& boundary) {
+    const WalkOptions how{.retain_graph = grad_enabled(), .create_graph = grad_enabled(), .stop_at_targets = true};
+    return in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
+}
+
+}  // namespace spool

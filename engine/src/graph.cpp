@@ -1,0 +1,65 @@
+#include <spool/detail/fail.hpp>
+#include <spool/graph.hpp>
+
+#include "node.hpp"
+
+namespace spool {
+
+using detail::fail;
+
+namespace {
+
+const std::shared_ptr<detail::NodeExtras>& extras_of(std::string_view action, const detail::Edge& edge) {
+    if (!edge) fail<GraphError>(action, ": the tensor does not require a gradient");
+    if (!edge.node->extras) edge.node->extras = std::make_shared<detail::NodeExtras>();
+    return edge.node->extras;
+}
+
+}  // namespace
+
+GraphNode Tensor::grad_fn() const { return is_leaf() ? GraphNode() : GraphNode(edge_.node); }
+
+void Tensor::retain_grad() const {
+    if (edge_ && edge_.node->cell_for(edge_.output)) return;
+    auto& retained = extras_of("retain_grad", edge_)->retained;
+    retained.resize(edge_.node->outputs.size());
+    retained[edge_.output] = detail::new_cell(*this);
+}
+
+HookHandle detail::add_gradient_hook(const Tensor& x, std::function<Tensor(const Tensor&)> hook) {
+    const Edge& edge = TensorAccess::edge(x);
+    const auto& extras = extras_of("register_hook", edge);
+    const auto& added =
+        extras->hooks.emplace_back(std::make_shared<GradientHook>(GradientHook{edge.output, std::move(hook)}));
+    return HookHandle([owner = std::weak_ptr(extras), entry = std::weak_ptr(added)] {
+        if (const auto alive = owner.lock()) std::erase(alive->hooks, entry.lock());
+    });
+}
+
+const detail::Node& GraphNode::node() const {
+    if (!node_) fail<GraphError>("this graph node is empty: no recorded op made the tensor");
+    return *node_;
+}
+
+std::string_view GraphNode::name() const { return node().name; }
+std::uint64_t GraphNode::number() const { return node().number; }
+bool GraphNode::is_leaf() const { return node().is_cell; }
+
+GradCell GraphNode::cell() const {
+    if (!is_leaf()) fail<GraphError>("cell: ", name(), " is an op, not a leaf");
+    return GradCell(node_);
+}
+
+std::vector<GraphNode> GraphNode::inputs() const {
+    std::vector<GraphNode> nodes;
+    for (const detail::Edge& edge : node().inputs) nodes.push_back(GraphNode(edge.node));
+    return nodes;
+}
+
+std::vector<Shape> GraphNode::output_shapes() const {
+    std::vector<Shape> shapes;
+    for (const auto& output : node().outputs) shapes.push_back(output.shape);
+    return shapes;
+}
+
+}  // namespace spool

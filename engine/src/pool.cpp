@@ -1,0 +1,182 @@
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+#endif
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/pool.hpp>
+#include <spool/memory.hpp>
+#include <utility>
+
+namespace spool {
+namespace {
+
+using detail::block_alignment;
+
+// A thread caches up to twice the most that it has had in use, within these bounds.
+constexpr std::int64_t least_cache_limit = std::int64_t{16} << 20;
+constexpr std::int64_t greatest_cache_limit = std::int64_t{2} << 30;
+
+constexpr std::size_t class_count = 512;
+
+struct SizeClass {
+    std::size_t index;
+    std::int64_t bytes;
+};
+
+/// Steps of 64 bytes up to 1 KiB, then eight steps for each doubling.
+SizeClass size_class(std::size_t bytes) {
+    const std::size_t units = bytes == 0 ? 0 : (bytes - 1) / block_alignment;
+    const auto shift = static_cast<std::size_t>(units < 16 ? 0 : std::bit_width(units) - 4);
+    const std::size_t step = units >> shift;
+    return {8 * shift + step, static_cast<std::int64_t>(((step + 1) << shift) * block_alignment)};
+}
+
+/// Written by one thread and read by any, so it needs no locked instruction.
+class Counter {
+public:
+    void add(std::int64_t amount) { value_.store(get() + amount, std::memory_order_relaxed); }
+    [[nodiscard]] std::int64_t get() const { return value_.load(std::memory_order_relaxed); }
+
+private:
+    std::atomic<std::int64_t> value_{0};
+};
+
+struct FreeBlock {
+    FreeBlock* next;
+};
+
+/// Trivially destructible, so that tensors which outlive their thread's clean-up can still be freed.
+struct Cache {
+    enum class Stage : std::uint8_t { fresh, listed, retired };
+
+    Stage stage = Stage::fresh;
+    std::int64_t limit = 0;  // Zero unless listed, which sends every call down the slow path.
+    Counter live, cached, allocated, system_allocations, copies_on_write;
+    Cache* next = nullptr;
+    FreeBlock* free[class_count] = {};
+
+    void add_to(MemoryStats& stats) const {
+        stats.live_bytes += live.get();
+        stats.cached_bytes += cached.get();
+        stats.allocated_bytes += allocated.get();
+        stats.system_allocations += system_allocations.get();
+        stats.copies_on_write += copies_on_write.get();
+    }
+
+    void flush() {
+        for (FreeBlock*& list : free) {
+            while (list) std::free(std::exchange(list, list->next));
+        }
+        cached.add(-cached.get());
+    }
+};
+
+constinit thread_local Cache cache;
+
+constinit std::mutex caches_mutex;
+constinit Cache* caches = nullptr;
+constinit MemoryStats retired_stats;
+
+/// Lists this thread's cache for `memory_stats`, and hands its counts on when the thread ends.
+struct Listing {
+    Listing() {
+        const std::scoped_lock lock(caches_mutex);
+        cache.next = std::exchange(caches, &cache);
+        cache.stage = Cache::Stage::listed;
+        cache.limit = least_cache_limit;
+    }
+    Listing(const Listing&) = delete;
+    Listing& operator=(const Listing&) = delete;
+    ~Listing() {
+        cache.flush();
+        cache.stage = Cache::Stage::retired;
+        cache.limit = 0;
+        const std::scoped_lock lock(caches_mutex);
+        cache.add_to(retired_stats);
+        Cache** link = &caches;
+        while (*link != &cache) link = &(*link)->next;
+        *link = cache.next;
+    }
+};
+
+void list_cache() {
+    if (cache.stage == Cache::Stage::fresh) {
+        thread_local const Listing listing;
+    }
+}
+
+void count_live(std::int64_t bytes) {
+    if (cache.stage != Cache::Stage::retired) return cache.live.add(bytes);
+    const std::scoped_lock lock(caches_mutex);
+    retired_stats.live_bytes += bytes;
+}
+
+[[gnu::noinline]] void* allocate_from_system(std::int64_t bytes) {
+    list_cache();
+    void* block = std::aligned_alloc(block_alignment, static_cast<std::size_t>(bytes));
+    if (!block) {
+        cache.flush();
+        block = std::aligned_alloc(block_alignment, static_cast<std::size_t>(bytes));
+    }
+    if (!block) detail::fail<MemoryError>("out of memory: the system refused ", bytes, " bytes");
+    count_live(bytes);
+    cache.allocated.add(bytes);
+    cache.system_allocations.add(1);
+    if (cache.stage == Cache::Stage::listed) {
+        cache.limit = std::clamp(2 * cache.live.get(), cache.limit, greatest_cache_limit);
+    }
+    return block;
+}
+
+/// A full cache holds sizes that are no longer asked for. Emptying it lets the current ones refill it.
+[[gnu::noinline]] void free_to_system(void* block, std::int64_t bytes) {
+    list_cache();
+    std::free(block);
+    count_live(-bytes);
+    if (bytes <= cache.limit) cache.flush();
+}
+
+}  // namespace
+
+void* detail::pool_allocate(std::size_t bytes) {
+    const SizeClass size = size_class(bytes);
+    FreeBlock* const block = cache.free[size.index];
+    if (!block) return allocate_from_system(size.bytes);
+    cache.free[size.index] = block->next;
+    cache.cached.add(-size.bytes);
+    cache.live.add(size.bytes);
+    cache.allocated.add(size.bytes);
+    ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+    return block;
+}
+
+void detail::pool_free(void* block, std::size_t bytes) noexcept {
+    const SizeClass size = size_class(bytes);
+    if (cache.cached.get() + size.bytes > cache.limit) return free_to_system(block, size.bytes);
+    auto* const freed = new (block) FreeBlock{cache.free[size.index]};
+    cache.free[size.index] = freed;
+    cache.cached.add(size.bytes);
+    cache.live.add(-size.bytes);
+    ASAN_POISON_MEMORY_REGION(freed + 1, static_cast<std::size_t>(size.bytes) - sizeof(FreeBlock));
+}
+
+void detail::count_copy_on_write() { cache.copies_on_write.add(1); }
+
+MemoryStats memory_stats() {
+    const std::scoped_lock lock(caches_mutex);
+    MemoryStats stats = retired_stats;
+    for (const Cache* each = caches; each; each = each->next) each->add_to(stats);
+    return stats;
+}
+
+void release_cached_memory() { cache.flush(); }
+
+}  // namespace spool

@@ -1,0 +1,94 @@
+#include <locale>
+#include <spool/graph.hpp>
+#include <spool/tensor.hpp>
+#include <sstream>
+#include <string>
+
+namespace spool {
+namespace {
+
+constexpr std::int64_t most_in_full = 1000;
+constexpr std::int64_t edge_items = 3;
+constexpr std::string_view opening = "tensor(";
+
+class Printer {
+public:
+    Printer(const Tensor& x, std::streamsize precision) : x_(x), position_(Position::filled(x.dim(), 0)) {
+        text_.imbue(std::locale::classic());
+        text_.precision(precision);
+        text_ << std::boolalpha;
+    }
+
+    /// The first pass finds the width of a column, and the second pads to it.
+    std::string values() {
+        if (x_.empty()) return "[]";
+        for (int pass = 0; pass < 2; ++pass) {
+            out_.clear();
+            printed_ = 0;
+            print_from(0);
+        }
+        return out_;
+    }
+
+private:
+    void print_element() {
+        text_.str("");
+        if (is_floating(x_.dtype())) {
+            text_ << x_.at<double>(position_);
+        } else if (x_.dtype() == DType::boolean) {
+            text_ << x_.at<bool>(position_);
+        } else {
+            text_ << x_.at<std::int64_t>(position_);
+        }
+        const std::string element = text_.str();
+        if (x_.dim() > 1) width_ = std::max(width_, element.size());
+        out_.append(std::max(width_, element.size()) - element.size(), ' ').append(element);
+        ++printed_;
+    }
+
+    void print_from(std::int64_t dim) {
+        if (dim == x_.dim()) return print_element();
+        const std::int64_t size = x_.shape()[dim];
+        const bool abbreviated = x_.numel() > most_in_full && size > 2 * edge_items;
+        const std::string indent(opening.size() + static_cast<std::size_t>(dim) + 1, ' ');
+        const std::string separator = dim + 1 == x_.dim() ? ", " : ",\n" + indent;
+        out_ += '[';
+        for (std::int64_t i = 0; i < size; ++i) {
+            if (i > 0) out_ += separator;
+            if (printed_ >= most_in_full) {  // Many short dimensions.
+                out_ += "...";
+                break;
+            }
+            if (abbreviated && i == edge_items) {
+                out_ += "..." + separator;
+                i = size - edge_items;
+            }
+            position_[dim] = i;
+            print_from(dim + 1);
+        }
+        out_ += ']';
+    }
+
+    const Tensor& x_;
+    Position position_;
+    std::ostringstream text_;
+    std::string out_;
+    std::size_t width_ = 0;
+    std::int64_t printed_ = 0;
+};
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+    if (!tensor.defined()) return out << "tensor(undefined)";
+    out << opening << Printer(tensor, out.precision()).values() << ", shape=" << tensor.shape() << ", "
+        << tensor.dtype();
+    if (!tensor.is_leaf()) {
+        out << ", grad_fn=" << tensor.grad_fn().name();
+    } else if (tensor.requires_grad()) {
+        out << ", requires_grad";
+    }
+    return out << (tensor.has_grad() ? ", has_grad)" : ")");
+}
+
+}  // namespace spool

@@ -1,0 +1,115 @@
+#include <cstring>
+#include <spool/detail/layout.hpp>
+#include <spool/detail/parallel.hpp>
+#include <spool/detail/pool.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/detail/visit.hpp>
+
+namespace spool::detail {
+namespace {
+
+constexpr std::size_t header_bytes = (sizeof(Array) + block_alignment - 1) / block_alignment * block_alignment;
+
+/// A row-major array with room for `element_bytes` for each element after its header.
+Ref<Array> new_array(const Shape& shape, DType dtype, std::size_t element_bytes) {
+    const std::int64_t numel = shape.numel();
+    const std::size_t block_bytes = header_bytes + static_cast<std::size_t>(numel) * element_bytes;
+    void* const block = pool_allocate(block_bytes);
+    Ref<Array> array;
+    try {
+        array = Ref<Array>(new (block) Array(shape, dtype));
+    } catch (...) {
+        pool_free(block, block_bytes);
+        throw;
+    }
+    array->numel = numel;
+    array->block_bytes = block_bytes;
+    array->data = static_cast<std::byte*>(block) + header_bytes;
+    return array;
+}
+
+bool is_row_major(const Shape& shape, const Strides& strides) {
+    std::int64_t step = 1;
+    for (std::int64_t dim = shape.rank() - 1; dim >= 0; --dim) {
+        if (shape[dim] != 1 && strides[dim] != step) return false;
+        step *= shape[dim];
+    }
+    return true;
+}
+
+}  // namespace
+
+template <>
+void destroy<Array>(Counted* object) noexcept {
+    auto* const array = static_cast<Array*>(object);
+    const std::size_t bytes = array->block_bytes;
+    array->~Array();
+    pool_free(array, bytes);
+}
+
+Tensor allocate(const Shape& shape, DType dtype) {
+    Ref<Array> array = new_array(shape, dtype, size_of(dtype));
+    if (!shape.empty()) array->strides = row_major_strides(shape);
+    return TensorAccess::wrap(std::move(array));
+}
+
+Tensor adopt(void* data, const Shape& shape, DType dtype, std::shared_ptr<void> owner) {
+    Ref<Array> array = new_array(shape, dtype, 0);
+    array->strides = row_major_strides(shape);
+    if (array->numel > 0) array->data = data;
+    array->external = std::move(owner);
+    return TensorAccess::wrap(std::move(array));
+}
+
+Tensor view(const Tensor& x, const Shape& shape, const Strides& strides, std::int64_t offset) {
+    const Array& source = TensorAccess::array(x);
+    Ref<Array> array = new_array(shape, source.dtype, 0);
+    const bool empty = array->numel == 0;
+    array->strides = strides;
+    array->contiguous = empty || is_row_major(shape, strides);
+    const auto element_bytes = static_cast<std::int64_t>(size_of(source.dtype));
+    array->data = static_cast<std::byte*>(source.data) + (empty ? 0 : offset * element_bytes);
+    array->base = source.base ? source.base : TensorAccess::array_ref(x);
+    return TensorAccess::wrap(std::move(array));
+}
+
+Tensor copy_of(const Tensor& x) {
+    Tensor result = allocate(x.shape(), x.dtype());
+    const StridedRuns runs(x.shape(), x.strides());
+    const std::size_t bytes = size_of(x.dtype());
+    parallel_for(x.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
+        std::byte* const out = raw_mut<std::byte>(result) + static_cast<std::size_t>(begin) * bytes;
+        runs.gather(raw<void>(x), bytes, begin, end - begin, out);
+    });
+    return result;
+}
+
+Tensor packed(const Tensor& x) { return x.is_contiguous() ? x.detach() : copy_of(x); }
+
+void make_exclusive(Tensor& x) {
+    if (is_exclusive(x)) return;
+    Tensor copy = copy_of(x);
+    TensorAccess::array_ref(x) = std::move(TensorAccess::array_ref(copy));
+    count_copy_on_write();
+}
+
+void copy_into(const Tensor& target, const Tensor& source) {
+    if (target.empty()) return;
+    if (target.is_contiguous()) {
+        const StridedRuns runs(source.shape(), source.strides());
+        return runs.gather(raw<void>(source), size_of(source.dtype()), 0, source.numel(), raw_mut<void>(target));
+    }
+    const Tensor values = packed(source);
+    const StridedRuns runs(target.shape(), target.strides());
+    visit(target.dtype(), [&]<class T>(T) {
+        const T* from = raw<T>(values);
+        T* const to = raw_mut<T>(target);
+        const std::int64_t step = runs.step();
+        runs.for_each(0, target.numel(), [&](std::int64_t offset, std::int64_t length) {
+            for (std::int64_t i = 0; i < length; ++i) to[offset + i * step] = from[i];
+            from += length;
+        });
+    });
+}
+
+}  // namespace spool::detail

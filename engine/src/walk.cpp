@@ -1,0 +1,191 @@
+#include "walk.hpp"
+
+#include <algorithm>
+#include <spool/basic_ops.hpp>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/layout.hpp>
+
+namespace spool::detail {
+namespace {
+
+/// Stands in for the second derivative of a first-order op.
+struct Refusal final : BackwardOp {
+    explicit Refusal(OpName op) : name(op) {}
+    void backward(BackwardContext& /*context*/) override {
+        fail<GraphError>(name,
+                         ": has a first derivative only; write it in differentiable ops and record it with Order::any");
+    }
+    OpName name;
+};
+
+/// Hangs `gradient` on a node that throws, and that leads to everything the gradient may depend on.
+void refuse_second_order(const Node& node, std::span<const Tensor> output_grads, Tensor& gradient) {
+    std::vector<Tensor> sources(output_grads.begin(), output_grads.end());
+    for (const Edge& input : node.inputs) TensorAccess::edge(sources.emplace_back()) = input;
+    std::vector<const Tensor*> pointers;
+    pointers.reserve(sources.size());
+    for (const Tensor& source : sources) pointers.push_back(&source);
+    attach({.name = node.name}, {&gradient, 1}, pointers, std::make_unique<Refusal>(node.name));
+}
+
+/// Brings the gradient that an op gave to the shape and type of its input.
+void fit_to_input(const Node& node, std::size_t input, Tensor& gradient) {
+    if (!gradient.defined()) fail<GraphError>(node.name, ": backward set no gradient for input ", input);
+    const Edge& edge = node.inputs[input];
+    const Node::Output& wanted = edge.node->outputs[edge.output];
+    if (gradient.dtype() != wanted.dtype) gradient = cast(std::move(gradient), wanted.dtype);
+    if (gradient.shape() == wanted.shape) return;
+    if (!broadcasts_to(wanted.shape, gradient.shape())) {
+        fail<ShapeError>(node.name, ": the gradient for input ", input, " is ", gradient.shape(), " but the input is ",
+                         wanted.shape);
+    }
+    gradient = sum_to(std::move(gradient), wanted.shape);
+}
+
+void run_hooks(const Node& node, std::span<Tensor> gradients) {
+    const auto hooks = node.extras->hooks;  // A hook may remove itself.
+    for (const auto& hook : hooks) {
+        Tensor& gradient = gradients[hook->output];
+        if (!gradient.defined()) continue;
+        const Tensor replacement = hook->call(gradient);
+        if (!replacement.defined()) continue;
+        if (replacement.shape() != gradient.shape()) {
+            fail<ShapeError>("a hook on ", node.name, " turned a gradient of ", gradient.shape(), " into ",
+                             replacement.shape());
+        }
+        gradient = cast(replacement, gradient.dtype());
+    }
+}
+
+}  // namespace
+
+Walk::Walk(std::span<const Tensor> outputs, std::span<const Tensor> targets, const WalkOptions& options)
+    : options_(options), has_targets_(!targets.empty()) {
+    if (has_targets_) find_roles(outputs, targets);
+}
+
+void Walk::find_roles(std::span<const Tensor> outputs, std::span<const Tensor> targets) {
+    std::uint64_t earliest = std::numeric_limits<std::uint64_t>::max();
+    for (const Tensor& target : targets) {
+        const Edge& edge = TensorAccess::edge(target);
+        roles_[edge.node.get()].target_outputs.push_back(edge.output);
+        earliest = std::min(earliest, edge.node->number);
+    }
+
+    // Nothing older than the earliest target can lead to one.
+    PoolVector<std::pair<const Node*, Role*>> reached;
+    const auto reach = [&](const Edge& edge) {
+        if (!edge || edge.node->number < earliest) return;
+        Role& role = roles_[edge.node.get()];
+        if (!std::exchange(role.reached, true)) reached.emplace_back(edge.node.get(), &role);
+    };
+    for (const Tensor& output : outputs) reach(TensorAccess::edge(output));
+    for (std::size_t i = 0; i < reached.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows meanwhile.
+        const auto [node, role] = reached[i];
+        if (options_.stop_at_targets && !role->target_outputs.empty()) continue;
+        for (const Edge& input : node->inputs) reach(input);
+    }
+
+    std::ranges::sort(reached, {}, [](const auto& entry) { return entry.first->number; });
+    for (const auto& [node, role] : reached) {
+        if (options_.stop_at_targets && !role->target_outputs.empty()) continue;
+        role->leads_to_target = std::ranges::any_of(node->inputs, [this](const Edge& input) { return wanted(input); });
+    }
+}
+
+const Walk::Role* Walk::role_of(const Node* node) const {
+    const auto found = roles_.find(node);
+    return found == roles_.end() ? nullptr : &found->second;
+}
+
+bool Walk::wanted(const Edge& edge) const {
+    if (!edge || !has_targets_) return static_cast<bool>(edge);
+    const Role* const role = role_of(edge.node.get());
+    return role && (role->leads_to_target || std::ranges::count(role->target_outputs, edge.output) > 0);
+}
+
+void Walk::send(const Edge& edge, Tensor gradient) {
+    Waiting& waiting = waiting_[edge.node->number];
+    if (!waiting.node) {
+        waiting.node = edge.node.get();
+        waiting.gradients.resize(edge.node->outputs.size());
+    }
+    Tensor& sum = waiting.gradients[edge.output];
+    sum = sum.defined() ? add(std::move(sum), std::move(gradient)) : std::move(gradient);
+}
+
+Tensor Walk::take_back(const Node& op, const Edge& edge) {
+    // A first-order op would cut the history of what it took. An observer should see each op's own share.
+    if ((options_.create_graph && op.order == Order::first) || observed) return {};
+    const auto found = waiting_.find(edge.node->number);
+    return found == waiting_.end() ? Tensor() : std::move(found->second.gradients[edge.output]);
+}
+
+PoolVector<Walk::Arrival> Walk::run() {
+    while (!waiting_.empty()) {
+        const auto entry = waiting_.extract(waiting_.begin());
+        Node& node = *entry.mapped().node;
+        const std::span<Tensor> gradients(entry.mapped().gradients.data(), node.outputs.size());
+        const Role* const role = has_targets_ ? role_of(&node) : nullptr;
+        if (has_targets_ && !role) continue;
+
+        const bool goes_on = role ? role->leads_to_target : !node.is_cell;
+        if (node.extras && (goes_on || !options_.stop_at_targets)) run_hooks(node, gradients);
+        if (role || node.is_cell || node.extras) collect(node, role, gradients);
+        if (goes_on) differentiate(node, gradients);
+    }
+    return std::move(arrivals_);
+}
+
+void Walk::collect(Node& node, const Role* role, std::span<Tensor> gradients) {
+    for (std::uint32_t k = 0; k < gradients.size(); ++k) {
+        const bool asked_for = role ? std::ranges::count(role->target_outputs, k) > 0 : node.cell_for(k) != nullptr;
+        if (asked_for && gradients[k].defined()) arrivals_.push_back({{Ref<Node>::share(&node), k}, gradients[k]});
+    }
+}
+
+void Walk::differentiate(Node& node, std::span<Tensor> gradients) {
+    if (!node.op) {
+        fail<GraphError>("backward: an earlier pass freed what ", node.name, " had saved; give that pass retain_graph");
+    }
+    Inputs inputs;
+    for (const Edge& edge : node.inputs) inputs.push_back({wanted(edge), {}});
+
+    if (observed) [[unlikely]] {
+        OpScope scope(node.name, BackwardPhase{}, std::vector<Tensor>(gradients.begin(), gradients.end()));
+        call_op(node, gradients, inputs);
+        std::vector<Tensor> results;
+        for (const auto& input : inputs) results.push_back(input.needed ? input.gradient : Tensor());
+        scope.results(std::move(results));
+    } else {
+        call_op(node, gradients, inputs);
+    }
+
+    if (!options_.retain_graph) {
+        node.op.reset();
+        for (Node::Output& output : node.outputs) output.saved = {};
+    }
+    for (Tensor& gradient : gradients) gradient = Tensor();  // An op may have passed it on: leave that one owner.
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (inputs[i].needed) send(node.inputs[i], std::move(inputs[i].gradient));
+    }
+}
+
+void Walk::call_op(Node& node, std::span<Tensor> gradients, Inputs& inputs) {
+    const bool refuses = options_.create_graph && node.order == Order::first;
+    std::vector<Tensor> incoming;
+    if (refuses) incoming.assign(gradients.begin(), gradients.end());
+
+    const GradMode mode(options_.create_graph && !refuses);
+    BackwardContext context(*this, node, gradients, {inputs.data(), inputs.size()});
+    node.op->backward(context);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!inputs[i].needed) continue;
+        Tensor& gradient = inputs[i].gradient;
+        fit_to_input(node, i, gradient);
+        if (!grad_enabled()) TensorAccess::edge(gradient) = {};
+        if (refuses) refuse_second_order(node, incoming, gradient);
+    }
+}
+
+}  // namespace spool::detail
