@@ -1,0 +1,2 @@
+// Derivatives of functions: Jacobians, Hessians and their products.
+#pragma once

@@ -1,0 +1,2 @@
+// Differentiable clipping.
+#pragma once

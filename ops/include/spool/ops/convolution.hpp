@@ -1,0 +1,2 @@
+// Convolutions.
+#pragma once

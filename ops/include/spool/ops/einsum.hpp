@@ -1,0 +1,2 @@
+// Products in index notation.
+#pragma once

@@ -1,0 +1,2 @@
+// Reading and writing entries by index or by mask.
+#pragma once

@@ -1,0 +1,2 @@
+// Resizing signals, images and volumes.
+#pragma once

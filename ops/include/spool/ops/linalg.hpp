@@ -1,0 +1,2 @@
+// Dense linear algebra.
+#pragma once

@@ -1,0 +1,2 @@
+// Loss functions.
+#pragma once

@@ -1,0 +1,2 @@
+// Ops that move, repeat or pad entries.
+#pragma once

@@ -1,0 +1,2 @@
+// Recurrent layers as single ops.
+#pragma once

@@ -1,0 +1,2 @@
+// Reductions other than sums, and scans.
+#pragma once

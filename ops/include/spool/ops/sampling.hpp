@@ -1,0 +1,2 @@
+// Random draws from distributions, and dropout.
+#pragma once

@@ -1,0 +1,2 @@
+// Softmax and its kin.
+#pragma once

@@ -1,0 +1,2 @@
+// Sorting, and the largest or smallest entries.
+#pragma once

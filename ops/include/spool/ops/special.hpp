@@ -1,0 +1,2 @@
+// Special functions.
+#pragma once

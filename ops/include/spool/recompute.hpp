@@ -1,0 +1,2 @@
+// Trading time for memory in the backward pass.
+#pragma once

@@ -1,0 +1,226 @@
+#include <algorithm>
+#include <cmath>
+#include <ostream>
+#include <spool/detail/visit.hpp>
+#include <spool/factories.hpp>
+#include <spool/grad.hpp>
+#include <spool/grad_mode.hpp>
+#include <spool/gradcheck.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/math.hpp>
+#include <spool/ops/slices.hpp>
+#include <spool/ops/views.hpp>
+
+#include "replay.hpp"
+
+namespace spool {
+
+using detail::fail;
+
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+/// Moves one element by about `step`, and returns the value that it really took.
+double nudge(Tensor& x, std::int64_t element, double step) {
+    return detail::visit_float(x.dtype(), [&]<class T>(T) {
+        T& value = x.mutable_data<T>()[static_cast<std::size_t>(element)];
+        return static_cast<double>(value = static_cast<T>(value + step));
+    });
+}
+
+Tensor call(const TensorFunction& function, const Tensors& inputs) {
+    const detail::Replay replay(default_generator());
+    const GradMode recording(true);  // The function may take gradients itself.
+    return function(inputs);
+}
+
+/// The central difference of each output element.
+std::vector<double> differences(const TensorFunction& function, const Tensors& inputs, std::size_t input,
+                                std::int64_t element, double step) {
+    Tensors above = inputs;
+    Tensors below = inputs;
+    const double width = nudge(above[input], element, step) - nudge(below[input], element, -step);
+    const Tensor high = call(function, above).detach().to(DType::f64);
+    return ((high - call(function, below).detach()) / width).to_vector<double>();
+}
+
+Tensors as_variables(Tensors inputs) {
+    for (Tensor& input : inputs) input = is_floating(input.dtype()) ? variable(input) : input;
+    return inputs;
+}
+
+Tensors variables_in(Tensors inputs) {
+    std::erase_if(inputs, [](const Tensor& input) { return !input.requires_grad(); });
+    return inputs;
+}
+
+class Checker {
+public:
+    Checker(std::vector<std::string> names, const GradcheckOptions& options)
+        : names_(std::move(names)), options_(options) {}
+
+    void check(const TensorFunction& function, const Tensors& inputs, int order) {
+        const Tensor output = flatten(call(function, inputs));
+        const std::vector<double> values = output.to_vector<double>();
+        const Tensors variables = variables_in(inputs);
+        std::vector<std::vector<std::vector<double>>> rows(values.size());  // By output element, variable and element.
+        for (std::int64_t k = 0; k < output.numel(); ++k) {
+            for (const Tensor& gradient :
+                 grad(select(output, 0, k), variables, {.retain_graph = true, .materialize_grads = true})) {
+                rows[static_cast<std::size_t>(k)].push_back(gradient.to_vector<double>());
+            }
+        }
+        for (std::size_t input = 0, place = 0; input < inputs.size(); ++input) {
+            if (!inputs[input].requires_grad()) continue;
+            const bool coarse = inputs[input].dtype() == DType::f32 || output.dtype() == DType::f32;
+            for (std::int64_t element = 0; element < inputs[input].numel(); ++element) {
+                const std::vector<double> column = differences(function, inputs, input, element, options_.step);
+                for (std::size_t k = 0; k < values.size(); ++k) {
+                    const double analytical = rows[k][place][static_cast<std::size_t>(element)];
+                    const double noise = coarse ? 8 * 0x1p-23 * std::max(1.0, std::abs(values[k])) / options_.step : 0;
+                    note({compare_gradients(analytical, column[k], options_), order, input, names_[input], element,
+                          static_cast<std::int64_t>(k)},
+                         noise);
+                }
+            }
+            ++place;
+        }
+    }
+
+    [[nodiscard]] GradcheckReport report() const { return report_; }
+
+private:
+    void note(GradcheckElement entry, double rounding_noise) {
+        const double allowed = std::max(options_.atol, options_.rtol * std::abs(entry.numerical));
+        const double ratio = entry.absolute_error == 0 ? 0 : entry.absolute_error / allowed;
+        const double badness = std::isnan(ratio) ? INFINITY : ratio;
+        if (!entry.passed) {
+            // A step that f32 cannot even take gives 0 / 0.
+            const bool explained =
+                rounding_noise > 0 && std::isfinite(entry.analytical) && !(entry.absolute_error > rounding_noise);
+            report_.too_coarse = explained && (report_.passed || report_.too_coarse);
+            report_.passed = false;
+            ++report_.failed;
+        }
+        if (report_.checked++ == 0 || badness > worst_badness_) {
+            report_.worst = std::move(entry);
+            worst_badness_ = badness;
+        }
+    }
+
+    std::vector<std::string> names_;
+    GradcheckOptions options_;
+    GradcheckReport report_;
+    double worst_badness_ = 0;
+};
+
+GradcheckReport check_named(const TensorFunction& function, const Tensors& values, std::vector<std::string> names,
+                            const GradcheckOptions& options) {
+    if (options.order != 1 && options.order != 2) fail("gradcheck: the order must be 1 or 2, not ", options.order);
+    if (!(options.step > 0 && options.atol >= 0 && options.rtol >= 0)) {
+        fail("gradcheck: needs a positive step and no negative tolerance: step ", options.step, ", atol ", options.atol,
+             ", rtol ", options.rtol);
+    }
+    const GradMode recording(true);
+    Tensors inputs = as_variables(values);
+    if (variables_in(inputs).empty()) fail<GraphError>("gradcheck: there is no floating input or trainable parameter");
+    names.emplace_back("the output's gradient");
+    Checker checker(std::move(names), options);
+    checker.check(function, inputs, 1);
+    if (options.order == 1 || !checker.report().passed) return checker.report();
+
+    // The first derivative is a function of the inputs and of the output's gradient. Check that like any other.
+    const Tensor output = call(function, inputs);
+    if (!is_floating(output.dtype())) return checker.report();
+    inputs.push_back(variable(reshape(cos(arange(output.numel(), output.dtype())), output.shape())));
+    const auto first_derivative = [&function](const Tensors& extended) {
+        const Tensors own(extended.begin(), extended.end() - 1);
+        Tensors parts = grad(function(own), variables_in(own),
+                             {.seeds = {extended.back()}, .create_graph = true, .materialize_grads = true});
+        for (Tensor& part : parts) part = flatten(part);
+        return cat(parts);
+    };
+    checker.check(first_derivative, inputs, 2);
+    return checker.report();
+}
+
+/// Puts other tensors, with their own cells, into the slots for as long as it lives.
+class Substitution {
+public:
+    Substitution(const ParameterRegistry& parameters, Tensors values)
+        : parameters_(parameters), values_(std::move(values)) {
+        swap();
+    }
+    Substitution(const Substitution&) = delete;
+    Substitution& operator=(const Substitution&) = delete;
+    ~Substitution() { swap(); }  // NOLINT(bugprone-exception-escape): a registry holds no empty handle.
+
+private:
+    void swap() {
+        auto value = values_.begin();
+        for (const auto& entry : parameters_) std::swap(detail::ParameterAccess::slot(entry.parameter).value, *value++);
+    }
+
+    const ParameterRegistry& parameters_;
+    Tensors values_;
+};
+
+}  // namespace
+
+GradientComparison compare_gradients(double analytical, double numerical, const GradcheckOptions& options) {
+    const double error = std::abs(analytical - numerical);
+    return {.analytical = analytical,
+            .numerical = numerical,
+            .absolute_error = error,
+            .relative_error = error == 0 ? 0 : error / std::abs(numerical),
+            .passed = std::isfinite(error) && error <= std::max(options.atol, options.rtol * std::abs(numerical))};
+}
+
+GradcheckReport gradcheck(const TensorFunction& function, const Tensors& inputs, const GradcheckOptions& options) {
+    std::vector<std::string> names;
+    for (std::size_t i = 0; i < inputs.size(); ++i) names.push_back(detail::text("input ", i));
+    return check_named(function, inputs, std::move(names), options);
+}
+
+GradcheckReport gradcheck(const std::function<Tensor()>& loss, const ParameterRegistry& parameters,
+                          const GradcheckOptions& options) {
+    const ParameterRegistry trainable = parameters.trainable();
+    const auto function = [&](const Tensors& values) {
+        const Substitution substitution(trainable, values);
+        return loss();
+    };
+    return check_named(function, trainable.values(), trainable.names(), options);
+}
+
+double numerical_gradient(const TensorFunction& function, const Tensors& inputs, std::size_t input,
+                          std::int64_t element, double step) {
+    if (input >= inputs.size()) fail("numerical_gradient: there is no input ", input, ", only ", inputs.size());
+    detail::require_floating("numerical_gradient", inputs[input]);
+    if (element < 0 || element >= inputs[input].numel()) {
+        fail<ShapeError>("numerical_gradient: there is no element ", element, " in ", inputs[input].shape());
+    }
+    if (!(step > 0)) fail("numerical_gradient: the step must be positive, not ", step);
+    const std::vector<double> column = differences(function, as_variables(inputs), input, element, step);
+    if (column.size() != 1) fail<ShapeError>("numerical_gradient: needs one output element, not ", column.size());
+    return column[0];
+}
+
+std::ostream& operator<<(std::ostream& out, const GradcheckReport& report) {
+    if (report.passed) {
+        out << "gradcheck passed: all " << report.checked << " entries agree";
+    } else {
+        out << "gradcheck failed: " << report.failed << " of " << report.checked << " entries differ";
+    }
+    if (report.checked == 0) return out << '\n';
+    const GradcheckElement& worst = report.worst;
+    out << "\n  worst:      " << worst.name << ", element " << worst.element << ", for element " << worst.output_element
+        << (worst.order == 1 ? " of the output" : " of the first derivative") << "\n  analytical: " << worst.analytical
+        << "\n  numerical:  " << worst.numerical << "\n  error:      " << worst.absolute_error << " absolute, "
+        << worst.relative_error << " relative\n";
+    if (report.too_coarse)
+        out << "  f32 is too coarse to judge this: its rounding alone could cause the error. Use f64.\n";
+    return out;
+}
+
+}  // namespace spool

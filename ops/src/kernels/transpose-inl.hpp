@@ -1,0 +1,90 @@
+// Copying a matrix into rows of whole vectors, with a fast path for one that is transposed.
+#if defined(SPOOL_TRANSPOSE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_TRANSPOSE_INL
+#undef SPOOL_TRANSPOSE_INL
+#else
+#define SPOOL_TRANSPOSE_INL
+#endif
+
+#include <algorithm>
+#include <spool/detail/simd-inl.hpp>
+
+#include "kernels/gemm.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+
+#if HWY_TARGET != HWY_SCALAR
+
+/// Elements in 128 bits, the unit within which shuffles are cheap.
+template <class T>
+inline constexpr std::int64_t block_lanes = 16 / sizeof(T);
+
+/// A vector whose 128-bit blocks lie `stride` apart in memory.
+template <class D>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* from, std::int64_t stride) {
+    constexpr auto blocks = static_cast<std::int64_t>(hn::MaxLanes(D())) / block_lanes<hn::TFromD<D>>;
+    if constexpr (blocks == 1) {
+        return hn::LoadU(d, from);
+    } else {
+        const hn::Half<D> half;
+        return hn::Combine(d, load_blocks(half, from + blocks / 2 * stride, stride), load_blocks(half, from, stride));
+    }
+}
+
+/// Turns `lanes` rows of `block_lanes` elements into `block_lanes` rows of one vector.
+template <class T>
+HWY_INLINE void transpose_strip(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride) {
+    const Tag<T> d;
+    const auto row = [&](std::int64_t i)
+                         HWY_ATTR { return load_blocks(d, from + i * from_stride, block_lanes<T> * from_stride); };
+    const auto store_pair = [&](Vec<T> a, Vec<T> b, T* out) HWY_ATTR {
+        hn::StoreU(hn::InterleaveLower(d, a, b), d, out);
+        hn::StoreU(hn::InterleaveUpper(d, a, b), d, out + to_stride);
+    };
+    if constexpr (block_lanes<T> == 2) {
+        store_pair(row(0), row(1), to);
+    } else {
+        const Vec<T> rows[] = {row(0), row(1), row(2), row(3)};
+        store_pair(hn::InterleaveLower(d, rows[0], rows[2]), hn::InterleaveLower(d, rows[1], rows[3]), to);
+        store_pair(hn::InterleaveUpper(d, rows[0], rows[2]), hn::InterleaveUpper(d, rows[1], rows[3]),
+                   to + 2 * to_stride);
+    }
+}
+
+#endif
+
+/// Copies [rows, columns] of `from` to rows that lie `to_stride` apart. It writes nothing beyond `columns`.
+template <class T>
+void copy_matrix(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) {
+    if (from.column_stride == 1) {
+        for (std::int64_t r = 0; r < rows; ++r) {
+            const T* const in = from.data + r * from.row_stride;
+            T* const out = to + r * to_stride;
+            for_vectors<T>(columns, [=](auto part) HWY_ATTR { part.store(part.load(in), out); });
+        }
+        return;
+    }
+#if HWY_TARGET != HWY_SCALAR
+    if (from.row_stride == 1 && rows >= block_lanes<T> && columns >= lanes<T>) {
+        // The last strip in each direction overlaps the one before, so there is no ragged edge.
+        for (std::int64_t next_column = 0; next_column < columns; next_column += lanes<T>) {
+            const std::int64_t c = std::min(next_column, columns - lanes<T>);
+            for (std::int64_t next_row = 0; next_row < rows; next_row += block_lanes<T>) {
+                const std::int64_t r = std::min(next_row, rows - block_lanes<T>);
+                transpose_strip(from.data + r + c * from.column_stride, from.column_stride, to + r * to_stride + c,
+                                to_stride);
+            }
+        }
+        return;
+    }
+#endif
+    for (std::int64_t c = 0; c < columns; ++c) {
+        for (std::int64_t r = 0; r < rows; ++r) to[r * to_stride + c] = *from.from(r, c).data;
+    }
+}
+
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,25 @@
+// The shapes of a reduction over some dimensions.
+#pragma once
+
+#include <algorithm>
+#include <spool/detail/layout.hpp>
+
+namespace spool::detail {
+
+struct Reduction {
+    /// No `dims` means all of them.
+    Reduction(std::string_view op, const Shape& shape, const Dims& dims, bool keep) : kept(shape) {
+        const Dims chosen = wrap_dims(op, dims, shape);
+        for (std::int64_t dim = 0; dim < shape.rank(); ++dim) {
+            const bool reduced = chosen.empty() || std::ranges::count(chosen, dim) > 0;
+            if (reduced) count *= std::exchange(kept[dim], 1);
+            if (!reduced || keep) result.push_back(kept[dim]);
+        }
+    }
+
+    Shape kept;  ///< With size 1 for each reduced dimension.
+    Shape result;
+    std::int64_t count = 1;  ///< Elements that go into each one of the result.
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <spool/basic_ops.hpp>
+#include <spool/ops/slices.hpp>
+#include <spool/ops/views.hpp>
+
+#include "region.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// The derivative of `split` and `unbind`: one join, however many parts there are.
+struct JoinGradients final : BackwardOp {
+    JoinGradients(std::size_t parts, std::int64_t along, bool stacks) : count(parts), dim(along), stacked(stacks) {}
+
+    void backward(BackwardContext& context) override {
+        std::vector<Tensor> parts;
+        parts.reserve(count);
+        for (std::size_t k = 0; k < count; ++k) parts.push_back(context.output_grad(k));
+        context.set_input_grad(0, stacked ? stack(parts, dim) : cat(parts, dim));
+    }
+
+    std::size_t count;
+    std::int64_t dim;
+    bool stacked;
+};
+
+/// The derivative of `cat` and `stack`.
+struct SplitGradient final : BackwardOp {
+    SplitGradient(Shape lengths, std::int64_t along, bool stacks)
+        : sizes(std::move(lengths)), dim(along), stacked(stacks) {}
+
+    void backward(BackwardContext& context) override {
+        const Tensor& g = context.output_grad(0);
+        std::vector<Tensor> parts = stacked ? unbind(g, dim) : split(g, sizes, dim);
+        for (std::size_t i = 0; i < parts.size(); ++i) context.set_input_grad(i, std::move(parts[i]));
+    }
+
+    Shape sizes;
+    std::int64_t dim;
+    bool stacked;
+};
+
+Tensor record_join(Op& op, const std::vector<Tensor>& tensors, const Shape& shape, Shape sizes, std::int64_t dim,
+                   bool stacked) {
+    DType dtype = DType::boolean;
+    for (const Tensor& part : tensors) dtype = std::max(dtype, part.dtype());
+    Tensor value = allocate(shape, dtype);
+    Region region{.dim = dim, .drops_dim = stacked};
+    for (std::size_t i = 0; i < tensors.size(); ++i, region.start += region.length) {
+        region.length = sizes[static_cast<std::int64_t>(i)];
+        copy_into(region.of(value), cast(tensors[i].detach(), dtype));
+    }
+    return std::move(
+        op.record({std::move(value)}, tensors, std::make_unique<SplitGradient>(std::move(sizes), dim, stacked))[0]);
+}
+
+Shape equal_parts(std::int64_t total, std::int64_t size, std::int64_t count) {
+    Shape sizes = Shape::filled(count, size);
+    sizes.back() = total - size * (count - 1);
+    return sizes;
+}
+
+}  // namespace
+
+std::vector<Tensor> split(const Tensor& x, const Shape& sizes, std::int64_t dim) {
+    Op op("split", x, attribute("sizes", sizes), attribute("dim", dim));
+    Region region{.dim = existing_dim(op, dim, x.shape())};
+    std::vector<Tensor> parts;
+    parts.reserve(sizes.size());
+    for (const std::int64_t size : sizes) {
+        if (size < 0 || size > x.shape()[region.dim] - region.start) break;
+        region.length = size;
+        parts.push_back(region.of(x));
+        region.start += size;
+    }
+    if (parts.size() != sizes.size() || region.start != x.shape()[region.dim]) {
+        op.fail("the sizes ", sizes, " do not add up to dimension ", dim, " of ", x.shape());
+    }
+    return op.record(std::move(parts), {x}, std::make_unique<JoinGradients>(sizes.size(), region.dim, false));
+}
+
+std::vector<Tensor> split(const Tensor& x, std::initializer_list<AnyInteger> sizes, std::int64_t dim) {
+    return split(x, Shape(sizes), dim);
+}
+
+std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) {
+    Op op("split_evenly", x, attribute("size", size), attribute("dim", dim));
+    const std::int64_t total = x.shape()[existing_dim(op, dim, x.shape())];
+    if (size < 0 || (size == 0 && total > 0))
+        fail<ShapeError>("split: cannot cut ", x.shape(), " into parts of ", size);
+    return op.results(split(x, equal_parts(total, size, total == 0 ? 1 : (total - 1) / size + 1), dim));
+}
+
+std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
+    Op op("chunk", x, attribute("chunks", chunks), attribute("dim", dim));
+    const std::int64_t total = x.shape()[existing_dim(op, dim, x.shape())];
+    if (chunks <= 0) op.fail("the number of chunks must be positive, not ", chunks);
+    return op.results(total == 0 ? split(x, Shape::filled(chunks, 0), dim) : split(x, (total - 1) / chunks + 1, dim));
+}
+
+std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim) {
+    Op op("unbind", x, attribute("dim", dim));
+    Region region{.dim = existing_dim(op, dim, x.shape()), .drops_dim = true};
+    std::vector<Tensor> parts;
+    for (; region.start < x.shape()[region.dim]; ++region.start) parts.push_back(region.of(x));
+    auto derivative = std::make_unique<JoinGradients>(parts.size(), region.dim, true);
+    return op.record(std::move(parts), {x}, std::move(derivative));
+}
+
+Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
+    Op op("cat", tensors, attribute("dim", dim));
+    if (tensors.empty()) op.fail("needs at least one tensor");
+    // As in PyTorch, a tensor of shape [0] joins any others: it is the usual start of a growing list.
+    const auto is_blank = [](const Tensor& part) { return part.dim() == 1 && part.empty(); };
+    const auto model = std::ranges::find_if_not(tensors, is_blank);
+    if (model == tensors.end()) dim = 0;
+    Shape shape = (model == tensors.end() ? tensors[0] : *model).shape();
+    dim = existing_dim(op, dim, shape);
+    if (shape.rank() > 1 && std::ranges::any_of(tensors, is_blank)) {
+        shape[dim] = 0;
+        std::vector<Tensor> widened = tensors;
+        for (Tensor& part : widened) part = is_blank(part) ? reshape(part, shape) : part;
+        return op.result(cat(widened, dim));
+    }
+
+    Shape sizes;
+    std::int64_t total = 0;
+    for (const Tensor& part : tensors) {
+        if (part.dim() == shape.rank()) shape[dim] = part.shape()[dim];
+        if (part.shape() != shape)
+            op.fail("shapes differ outside dimension ", dim, ": ", tensors[0].shape(), " and ", part.shape());
+        sizes.push_back(shape[dim]);
+        total = std::min(total + shape[dim], max_elements + 1);
+    }
+    shape[dim] = total;
+    return record_join(op, tensors, shape, std::move(sizes), dim, false);
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
+    Op op("stack", tensors, attribute("dim", dim));
+    if (tensors.empty()) op.fail("needs at least one tensor");
+    Shape shape = tensors[0].shape();
+    for (const Tensor& part : tensors) {
+        if (part.shape() != shape) op.fail("shapes differ: ", shape, " and ", part.shape());
+    }
+    if (dim < -shape.rank() - 1 || dim > shape.rank()) op.fail("dimension ", dim, " is out of range for ", shape);
+    if (dim < 0) dim += shape.rank() + 1;
+    shape.insert(dim, std::ssize(tensors));
+    return record_join(op, tensors, shape, Shape::filled(std::ssize(tensors), 1), dim, true);
+}
+
+}  // namespace spool
