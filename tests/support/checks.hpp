@@ -1,0 +1,51 @@
+// What the tests share.
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <functional>
+#include <ostream>
+#include <spool/ops.hpp>
+#include <string>
+#include <vector>
+
+namespace spool::testing {
+
+using Tensors = std::vector<Tensor>;
+using In = const Tensors&;
+
+/// Uniform f64 values in [low, high).
+Tensor sample(const Shape& shape, double low = -2, double high = 2);
+
+/// The same values as a view with gaps, an offset and reversed order of dimensions.
+Tensor strided(const Tensor& x);
+
+/// All elements of several outputs in one vector, for a row of an op that has more than one.
+Tensor joined(const Tensors& outputs);
+
+/// Whether the shapes match, and each element is within `tolerance * max(1, largest expected magnitude)`.
+bool close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-9);
+
+/// The message of the `spool::Error` that `action` throws, or "" if it throws none.
+std::string error_of(const std::function<void()>& action);
+
+/// Whether `action` throws a `spool::Error` whose message has each of `words`. If not, it logs the message.
+bool fails_with(const std::function<void()>& action, const std::vector<std::string>& words);
+
+/// Runs `action` with the kernels held to each instruction set in turn.
+void on_each_instruction_set(const std::function<void()>& action);
+
+/// Checks that `compute` gives the same bits on 1, 2 and 7 threads, and on AVX2 and AVX-512.
+void check_reproducible(const std::function<Tensor()>& compute);
+
+struct OpRow {
+    std::string name;
+    Tensors inputs;  ///< The floating ones are f64, and are differentiated.
+    TensorFunction function;
+};
+
+/// The table of ops. Each row passes `gradcheck` to second order with dense and with strided inputs. Its values and
+/// gradients must also agree between those two, between f64 and f32, and with and without `create_graph`.
+void check_ops(const std::vector<OpRow>& rows);
+
+}  // namespace spool::testing
