@@ -5,7 +5,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reduction.hpp"
+#include "reduced_shapes.hpp"
 
 namespace spool {
 
@@ -13,7 +13,7 @@ using namespace detail;
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
     Op op("sum", x, attribute("dims", dims), attribute("keepdim", keep));
-    const Reduction reduction("sum", x.shape(), dims, keep);
+    const ReducedShapes reduction("sum", x.shape(), dims, keep);
     // A scalar broadcasts as it is, which saves the commonest sum two reshapes.
     const Shape& kept = reduction.result.empty() ? reduction.result : reduction.kept;
     return op.record(reshape(sum_values(x, kept), reduction.result), wrt(x, [kept, shape = x.shape()](Tensor g) {
@@ -24,7 +24,7 @@ Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
 Tensor mean(const Tensor& x, const Dims& dims, bool keep) {
     Op op("mean", x, attribute("dims", dims), attribute("keepdim", keep));
     require_floating("mean", x);
-    const std::int64_t count = Reduction("mean", x.shape(), dims, keep).count;
+    const std::int64_t count = ReducedShapes("mean", x.shape(), dims, keep).count;
     return op.result(sum(x, dims, keep) / count);
 }
 

@@ -6,9 +6,9 @@
 
 namespace spool::detail {
 
-struct Reduction {
+struct ReducedShapes {
     /// No `dims` means all of them.
-    Reduction(std::string_view op, const Shape& shape, const Dims& dims, bool keep) : kept(shape) {
+    ReducedShapes(std::string_view op, const Shape& shape, const Dims& dims, bool keep) : kept(shape) {
         const Dims chosen = wrap_dims(op, dims, shape);
         for (std::int64_t dim = 0; dim < shape.rank(); ++dim) {
             const bool reduced = chosen.empty() || std::ranges::count(chosen, dim) > 0;
