@@ -1,2 +1,49 @@
-// Recurrent layers as single ops.
+// Recurrent layers as single ops: one layer, in one direction, over a whole sequence.
+//
+//     const auto [output, h, c] = lstm(x, h0, c0, {.weight_ih = w_ih, .weight_hh = w_hh});
+//
+// `x` is [steps, batch, inputs]. States are [batch, hidden], and an undefined one counts as zeros.
 #pragma once
+
+#include <spool/tensor.hpp>
+
+namespace spool {
+
+/// PyTorch's layouts. The gates' rows are stacked: input, forget, cell and output for an LSTM; reset, update and new
+/// for a GRU.
+struct RecurrentWeights {
+    Tensor weight_ih{};  ///< [gates * hidden, inputs]
+    Tensor weight_hh{};  ///< [gates * hidden, hidden]
+    Tensor bias_ih{};    ///< [gates * hidden], or undefined.
+    Tensor bias_hh{};    ///< [gates * hidden], or undefined.
+};
+
+struct RecurrentOptions {
+    /// Runs from the last step to the first. `output[t]` still belongs to `x[t]`.
+    bool reverse = false;
+};
+
+struct RecurrentResult {
+    Tensor output;  ///< The hidden state after each step: [steps, batch, hidden].
+    Tensor h;       ///< The one after the step that ran last.
+};
+
+struct LstmResult {
+    Tensor output;
+    Tensor h;
+    Tensor c;
+};
+
+LstmResult lstm(const Tensor& x, const Tensor& h0, const Tensor& c0, const RecurrentWeights& weights,
+                const RecurrentOptions& options = {});
+
+/// As in PyTorch, the reset gate scales the hidden state's product, bias included.
+RecurrentResult gru(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
+                    const RecurrentOptions& options = {});
+
+RecurrentResult rnn_tanh(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
+                         const RecurrentOptions& options = {});
+RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
+                         const RecurrentOptions& options = {});
+
+}  // namespace spool

@@ -1,0 +1,127 @@
+#include <spool/detail/op.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/factories.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/math.hpp>
+#include <spool/ops/piecewise.hpp>
+#include <spool/ops/products.hpp>
+#include <spool/ops/recurrent.hpp>
+#include <spool/ops/slices.hpp>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+enum class CellKind : std::uint8_t { lstm, gru, tanh, relu };
+
+constexpr std::int64_t gate_count(CellKind kind) { return kind == CellKind::lstm ? 4 : kind == CellKind::gru ? 3 : 1; }
+
+/// The places of a layer's tensors among the op's recorded inputs.
+enum Input : std::uint8_t { x, h0, c0, weight_ih, weight_hh, bias_ih, bias_hh };
+
+struct Layer {
+    CellKind kind;
+    bool reverse;
+    std::vector<Tensor> inputs;
+};
+
+/// Checks the shapes, brings all tensors to one type, and fills in absent states.
+void prepare(const Op& op, Layer& layer) {
+    std::vector<Tensor>& in = layer.inputs;
+    if (!in[x].defined() || !in[weight_ih].defined() || !in[weight_hh].defined()) {
+        op.fail<Error>("needs an input, weight_ih and weight_hh");
+    }
+    if (in[x].dim() != 3) op.fail("needs an input of [steps, batch, inputs], not ", in[x].shape());
+    const std::int64_t gates = gate_count(layer.kind);
+    if (in[weight_hh].dim() != 2 || in[weight_hh].size(0) != gates * in[weight_hh].size(1)) {
+        op.fail("weight_hh must be [", gates, " * hidden, hidden], not ", in[weight_hh].shape());
+    }
+    const std::int64_t hidden = in[weight_hh].size(1);
+    const Shape state{in[x].size(1), hidden};
+    const auto require = [&](Input input, const char* name, const Shape& shape) {
+        if (!in[input].defined() || in[input].shape() == shape) return;
+        op.fail("for an input of ", in[x].shape(), " and a hidden size of ", hidden, ", ", name, " must be ", shape,
+                ", not ", in[input].shape());
+    };
+    require(weight_ih, "weight_ih", {gates * hidden, in[x].size(2)});
+    require(bias_ih, "bias_ih", {gates * hidden});
+    require(bias_hh, "bias_hh", {gates * hidden});
+    require(h0, "h0", state);
+    require(c0, "c0", state);
+
+    require_floating(op.name(), in[weight_hh]);
+    DType dtype = DType::f32;
+    for (const Tensor& input : in) dtype = input.defined() ? std::max(dtype, input.dtype()) : dtype;
+    for (Tensor& input : in) input = input.defined() ? input.to(dtype) : input;
+    if (!in[h0].defined()) in[h0] = zeros(state, dtype);
+    if (!in[c0].defined() && layer.kind == CellKind::lstm) in[c0] = zeros(state, dtype);
+}
+
+/// The layer in plain ops. Gives the output, `h`, and for an LSTM `c`.
+std::vector<Tensor> unrolled(const Layer& layer) {
+    const std::vector<Tensor>& in = layer.inputs;
+    std::vector<Tensor> steps = unbind(linear(in[x], in[weight_ih], in[bias_ih]));
+    Tensor h = in[h0];
+    Tensor c = in[c0];
+    for (std::size_t done = 0; done < steps.size(); ++done) {
+        Tensor& step = steps[layer.reverse ? steps.size() - 1 - done : done];
+        const Tensor from_state = linear(h, in[weight_hh], in[bias_hh]);
+        if (layer.kind == CellKind::lstm) {
+            const auto gates = chunk(step + from_state, 4, 1);
+            c = sigmoid(gates[1]) * c + sigmoid(gates[0]) * tanh(gates[2]);
+            h = sigmoid(gates[3]) * tanh(c);
+        } else if (layer.kind == CellKind::gru) {
+            const auto input = chunk(step, 3, 1);
+            const auto state = chunk(from_state, 3, 1);
+            const Tensor fresh = tanh(input[2] + sigmoid(input[0] + state[0]) * state[2]);
+            h = fresh + sigmoid(input[1] + state[1]) * (h - fresh);
+        } else {
+            h = layer.kind == CellKind::tanh ? tanh(step + from_state) : relu(step + from_state);
+        }
+        step = h;
+    }
+    std::vector<Tensor> outputs{steps.empty() ? zeros({0, h.size(0), h.size(1)}, h.dtype()) : stack(steps), h};
+    if (c.defined()) outputs.push_back(c);
+    return outputs;
+}
+
+std::vector<Tensor> run(Op& op, Layer layer) {
+    prepare(op, layer);
+    return op.results(unrolled(layer));
+}
+
+RecurrentResult run_without_cell_state(OpName name, CellKind kind, const Tensor& input, const Tensor& state,
+                                       const RecurrentWeights& w, bool reverse) {
+    Op op(name, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, attribute("reverse", reverse));
+    const auto outputs = run(op, {kind, reverse, {input, state, {}, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh}});
+    return {outputs[0], outputs[1]};
+}
+
+}  // namespace
+
+LstmResult lstm(const Tensor& x, const Tensor& h0, const Tensor& c0, const RecurrentWeights& weights,
+                const RecurrentOptions& options) {
+    const std::vector<Tensor> inputs{x, h0, c0, weights.weight_ih, weights.weight_hh, weights.bias_ih, weights.bias_hh};
+    Op op("lstm", inputs, attribute("reverse", options.reverse));
+    const auto outputs = run(op, {CellKind::lstm, options.reverse, inputs});
+    return {outputs[0], outputs[1], outputs[2]};
+}
+
+RecurrentResult gru(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
+                    const RecurrentOptions& options) {
+    return run_without_cell_state("gru", CellKind::gru, x, h0, weights, options.reverse);
+}
+
+RecurrentResult rnn_tanh(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
+                         const RecurrentOptions& options) {
+    return run_without_cell_state("rnn_tanh", CellKind::tanh, x, h0, weights, options.reverse);
+}
+
+RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
+                         const RecurrentOptions& options) {
+    return run_without_cell_state("rnn_relu", CellKind::relu, x, h0, weights, options.reverse);
+}
+
+}  // namespace spool
