@@ -1,4 +1,3 @@
-#include <set>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/storage.hpp>
@@ -133,31 +132,16 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
     return gradients_of(outputs, inputs, options);
 }
 
-std::vector<Tensor> detail::boundary_of(const std::vector<Tensor>& outputs, std::uint64_t mark) {
-    std::vector<Tensor> boundary;
-    std::set<Place> seen;
-    std::vector<const Edge*> stack;
-    stack.reserve(outputs.size());
-    for (const Tensor& output : outputs) stack.push_back(&TensorAccess::edge(output));
-    while (!stack.empty()) {
-        const Edge& edge = *stack.back();
-        stack.pop_back();
-        if (!edge) continue;
-        const bool outside = edge.node->number < mark;
-        if (!seen.emplace(edge.node->number, outside ? edge.output : 0).second) continue;
-        if (outside) {
-            TensorAccess::edge(boundary.emplace_back()) = edge;
-        } else {
-            for (const Edge& input : edge.node->inputs) stack.push_back(&input);
-        }
-    }
-    return boundary;
-}
-
 std::vector<Tensor> detail::grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
                                              const std::vector<Tensor>& boundary) {
     const WalkOptions how{.retain_graph = grad_enabled(), .create_graph = grad_enabled(), .stop_at_targets = true};
-    return in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
+    std::vector<Tensor> gradients = in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
+    for (std::size_t i = 0; i < boundary.size(); ++i) {
+        const Edge& edge = TensorAccess::edge(boundary[i]);
+        const Node::Output& place = edge.node->outputs[edge.output];
+        if (!gradients[i].defined()) gradients[i] = zeros(place.shape, place.dtype);
+    }
+    return gradients;
 }
 
 }  // namespace spool

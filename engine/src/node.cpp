@@ -52,7 +52,9 @@ void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<const Tenso
     std::uint64_t latest_input = 0;
     for (const Tensor* input : inputs) {
         const Edge& edge = node->inputs.emplace_back(TensorAccess::edge(*input));
-        if (edge) latest_input = std::max(latest_input, edge.node->number);
+        if (!edge) continue;
+        latest_input = std::max(latest_input, edge.node->number);
+        if (edge.node->is_cell && open_subgraph) open_subgraph->note_leaf(*input);
     }
     node->number = next_node_number(latest_input);
     for (const Tensor& output : outputs) {

@@ -63,6 +63,12 @@ struct Cell : Node {
 /// A number that no node has had, greater than `after` and than each that this thread was given before.
 std::uint64_t next_node_number(std::uint64_t after = 0);
 
+/// A number greater than that of each node so far, and less than those that this thread records from now on.
+std::uint64_t mark_tape();
+
+class Subgraph;
+inline constinit thread_local Subgraph* open_subgraph = nullptr;
+
 /// A new cell for a tensor like `value`.
 Ref<Node> new_cell(const Tensor& value);
 

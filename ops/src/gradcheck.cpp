@@ -145,25 +145,23 @@ GradcheckReport check_named(const TensorFunction& function, const Tensors& value
     return checker.report();
 }
 
-/// Puts other tensors, with their own cells, into the slots for as long as it lives.
+/// Lets the slots hold other tensors, with cells of their own, and puts the originals back when it ends.
 class Substitution {
 public:
-    Substitution(const ParameterRegistry& parameters, Tensors values)
-        : parameters_(parameters), values_(std::move(values)) {
-        swap();
-    }
+    explicit Substitution(const ParameterRegistry& parameters)
+        : parameters_(parameters), originals_(parameters.values()) {}
     Substitution(const Substitution&) = delete;
     Substitution& operator=(const Substitution&) = delete;
-    ~Substitution() { swap(); }  // NOLINT(bugprone-exception-escape): a registry holds no empty handle.
+    ~Substitution() { put(originals_); }  // NOLINT(bugprone-exception-escape): a registry holds no empty handle.
 
-private:
-    void swap() {
-        auto value = values_.begin();
-        for (const auto& entry : parameters_) std::swap(detail::ParameterAccess::slot(entry.parameter).value, *value++);
+    void put(const Tensors& values) const {
+        auto value = values.begin();
+        for (const auto& entry : parameters_) detail::ParameterAccess::slot(entry.parameter).value = *value++;
     }
 
+private:
     const ParameterRegistry& parameters_;
-    Tensors values_;
+    Tensors originals_;
 };
 
 }  // namespace
@@ -186,8 +184,9 @@ GradcheckReport gradcheck(const TensorFunction& function, const Tensors& inputs,
 GradcheckReport gradcheck(const std::function<Tensor()>& loss, const ParameterRegistry& parameters,
                           const GradcheckOptions& options) {
     const ParameterRegistry trainable = parameters.trainable();
+    const Substitution substitution(trainable);
     const auto function = [&](const Tensors& values) {
-        const Substitution substitution(trainable, values);
+        substitution.put(values);  // They stay for the backward pass, in which `recompute` reads them again.
         return loss();
     };
     return check_named(function, trainable.values(), trainable.names(), options);

@@ -52,7 +52,7 @@ Tensor record_reshape(Op& op, Tensor& x, const Shape& shape) {
     if (shape == x.shape()) return op.result(std::move(x));
     auto derivative = [from = x.shape()](Tensor g) { return reshape(std::move(g), from); };
     const std::optional<Strides> strides = restride(x, shape);
-    Tensor value = strides ? view(take_value(x), shape, *strides) : view(copy_of(x), shape, row_major_strides(shape));
+    Tensor value = strides ? view(x, shape, *strides) : view(copy_of(x), shape, row_major_strides(shape));
     return op.record(std::move(value), wrt(x, std::move(derivative)));
 }
 

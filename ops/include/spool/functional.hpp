@@ -1,2 +1,68 @@
-// Derivatives of functions: Jacobians, Hessians and their products.
+// Derivatives of functions: gradients, Jacobians, Hessians and their products with vectors.
+//
+//     const auto cubes = [](const Tensor& x) { return pow(x, 3); };
+//     jacobian(cubes, tensor({1.0, 2.0}));  // [[3, 0], [0, 12]]
+//
+// Each takes a function of one floating tensor, or of a vector of them. The inputs need not be variables, no cell is
+// written, and `NoGrad` makes no difference. Where the output does not depend on an input, the derivative is zeros.
 #pragma once
+
+#include <functional>
+#include <spool/tensor.hpp>
+#include <vector>
+
+namespace spool {
+
+using UnaryFunction = std::function<Tensor(const Tensor&)>;
+using TensorFunction = std::function<Tensor(const std::vector<Tensor>&)>;
+
+struct DerivativeOptions {
+    /// Keeps the result's history, so that it can be differentiated again. Otherwise it is a constant.
+    bool create_graph = false;
+};
+
+struct ValueAndGrad {
+    Tensor value;
+    Tensor grad;
+};
+
+struct ValueAndGrads {
+    Tensor value;
+    std::vector<Tensor> grads;
+};
+
+/// For a function with one output element.
+ValueAndGrad value_and_grad(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options = {});
+ValueAndGrads value_and_grad(const TensorFunction& function, const std::vector<Tensor>& inputs,
+                             const DerivativeOptions& options = {});
+
+/// Has the output's dimensions, then the input's. It takes one backward pass for each output element.
+Tensor jacobian(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options = {});
+std::vector<Tensor> jacobian(const TensorFunction& function, const std::vector<Tensor>& inputs,
+                             const DerivativeOptions& options = {});
+
+/// For a function with one output element. Block `[i][j]` has the dimensions of input `i`, then those of input `j`.
+Tensor hessian(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options = {});
+std::vector<std::vector<Tensor>> hessian(const TensorFunction& function, const std::vector<Tensor>& inputs,
+                                         const DerivativeOptions& options = {});
+
+/// The Jacobian times `direction`, which has the input's shape. It differentiates a backward pass, so each op needs a
+/// second derivative.
+Tensor jvp(const UnaryFunction& function, const Tensor& input, const Tensor& direction,
+           const DerivativeOptions& options = {});
+Tensor jvp(const TensorFunction& function, const std::vector<Tensor>& inputs, const std::vector<Tensor>& directions,
+           const DerivativeOptions& options = {});
+
+/// `seed`, which has the output's shape, times the Jacobian.
+Tensor vjp(const UnaryFunction& function, const Tensor& input, const Tensor& seed,
+           const DerivativeOptions& options = {});
+std::vector<Tensor> vjp(const TensorFunction& function, const std::vector<Tensor>& inputs, const Tensor& seed,
+                        const DerivativeOptions& options = {});
+
+/// The Hessian times `direction`, in two backward passes.
+Tensor hvp(const UnaryFunction& function, const Tensor& input, const Tensor& direction,
+           const DerivativeOptions& options = {});
+std::vector<Tensor> hvp(const TensorFunction& function, const std::vector<Tensor>& inputs,
+                        const std::vector<Tensor>& directions, const DerivativeOptions& options = {});
+
+}  // namespace spool

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <spool/functional.hpp>
 #include <spool/registry.hpp>
 #include <spool/tensor.hpp>
 #include <string>
@@ -52,8 +53,6 @@ struct GradcheckReport {
 };
 
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
-
-using TensorFunction = std::function<Tensor(const std::vector<Tensor>&)>;
 
 /// Compares the whole Jacobian for each floating input, at two calls of `function` for each input element and one
 /// backward pass for each output element. Each call gets the same random numbers, and writes no buffer.
