@@ -88,7 +88,8 @@ std::vector<Tensor> split(const Tensor& x, std::initializer_list<AnyInteger> siz
 
 std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) {
     Op op("split_evenly", x, attribute("size", size), attribute("dim", dim));
-    const std::int64_t total = x.shape()[existing_dim(op, dim, x.shape())];
+    if (x.dim() == 0) fail<ShapeError>("split: a scalar has no dimension to cut");
+    const std::int64_t total = x.shape()[wrap_dim("split", dim, x.shape())];
     if (size < 0 || (size == 0 && total > 0))
         fail<ShapeError>("split: cannot cut ", x.shape(), " into parts of ", size);
     return op.results(split(x, equal_parts(total, size, total == 0 ? 1 : (total - 1) / size + 1), dim));

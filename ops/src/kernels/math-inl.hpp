@@ -57,7 +57,8 @@ HWY_INLINE hn::Vec<D> vector_tanh(D d, hn::Vec<D> x) {
 template <class D>
 HWY_INLINE hn::Vec<D> vector_sigmoid(D d, hn::Vec<D> x) {
     const auto one = constant(d, 1);
-    return hn::Div(one, hn::Add(one, vector_exp(d, hn::Neg(x))));
+    const auto small = vector_exp(d, hn::Neg(hn::Abs(x)));  // It cannot overflow.
+    return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), small, one), hn::Add(one, small));
 }
 
 /// Where Highway's argument reduction keeps its accuracy, also without fused multiply-adds.
@@ -69,7 +70,9 @@ HWY_INLINE hn::Mask<D> is_small_angle(D d, hn::Vec<D> x) {
 template <class D>
 HWY_INLINE hn::Vec<D> vector_sin(D d, hn::Vec<D> x) {
     const auto valid = is_small_angle(d, x);
-    return mend_lanes(d, valid, x, hn::Sin(d, hn::IfThenElseZero(valid, x)), [](auto v) { return std::sin(v); });
+    const auto result =
+        hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, hn::Sin(d, hn::IfThenElseZero(valid, x)));  // Keeps -0.
+    return mend_lanes(d, valid, x, result, [](auto v) { return std::sin(v); });
 }
 
 template <class D>
