@@ -1,0 +1,117 @@
+// Average pooling: sums over boxes, one axis at a time, and then one division.
+#include <spool/detail/op.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/pooling.hpp>
+#include <spool/ops/sums.hpp>
+
+#include "resample.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// Gives the inputs of window `o` along spatial axis `a`.
+using WindowOf = std::function<Interval(std::int64_t a, std::int64_t o)>;
+
+Tensor window_sums(const Tensor& x, const Dims& sizes, const WindowOf& window) {
+    return resample(x, sizes, [&](std::int64_t a) {
+        Bands bands;
+        bands.sources.reserve(static_cast<std::size_t>(sizes[a]));
+        for (std::int64_t o = 0; o < sizes[a]; ++o) bands.sources.push_back(window(a, o));
+        return bands;
+    });
+}
+
+/// Divides each sum by the volume of its window.
+Tensor divide_by_volumes(Tensor sums, const Dims& sizes, const WindowOf& window) {
+    if (sums.empty()) return sums;
+    const Tensor volumes = allocate(sizes, sums.dtype());
+    visit_float(sums.dtype(), [&]<class T>(T) {
+        // Each axis, from the last, repeats the volumes so far once for each of its windows.
+        T* const volume = raw_mut<T>(volumes);
+        volume[0] = 1;
+        std::int64_t known = 1;
+        for (std::int64_t a = sizes.rank() - 1; a >= 0; known *= sizes[a--]) {
+            for (std::int64_t o = sizes[a] - 1; o >= 0; --o) {
+                const auto length = static_cast<T>(window(a, o).size());
+                for (std::int64_t i = 0; i < known; ++i) volume[o * known + i] = volume[i] * length;
+            }
+        }
+    });
+    return std::move(sums) / volumes;
+}
+
+/// Integers are averaged in f64, and then lose the fraction.
+Tensor widened(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::f64); }
+
+Tensor avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& kernel_size,
+                const AvgPoolOptions& options) {
+    const PoolSteps steps(name, rank, kernel_size, options.stride, options.padding, 1);
+    Op op(name, x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
+          attribute("padding", steps.padding), attribute("ceil_mode", options.ceil_mode),
+          attribute("count_include_pad", options.count_include_pad),
+          attribute("divisor_override", options.divisor_override));
+    if (options.divisor_override == 0) op.fail<Error>("divisor_override must not be 0");
+    const Windows windows = steps.over(name, x, options.ceil_mode);
+    const Dims sizes = with_outputs(steps.kernel_size, windows, rank);
+
+    const auto clipped = [&](std::int64_t a, std::int64_t o, bool with_padding) {
+        const WindowAxis& axis = windows.spatial(a, rank);
+        const std::int64_t margin = with_padding ? axis.padding : 0;
+        return Interval{std::max(axis.source(o, 0), -margin),
+                        std::min(axis.source(o, axis.kernel), axis.input + margin)};
+    };
+    const auto summed = [&](std::int64_t a, std::int64_t o) { return clipped(a, o, false); };
+    const auto counted = [&](std::int64_t a, std::int64_t o) { return clipped(a, o, options.count_include_pad); };
+    Tensor sums = window_sums(widened(x), sizes, summed);
+    const Tensor means = options.divisor_override ? std::move(sums) / *options.divisor_override
+                                                  : divide_by_volumes(std::move(sums), sizes, counted);
+    return op.result(means.to(x.dtype()));
+}
+
+Tensor adaptive_avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size) {
+    const Dims sizes = adaptive_sizes(name, x, output_size, rank);
+    Op op(name, x, attribute("output_size", sizes));
+    return op.result(adaptive_means(widened(x), sizes).to(x.dtype()));
+}
+
+}  // namespace
+
+Tensor detail::adaptive_means(const Tensor& x, const Dims& sizes) {
+    const std::int64_t rank = sizes.rank();
+    if (sizes.numel() == 1) {
+        Dims spatial;
+        for (std::int64_t dim = -rank; dim < 0; ++dim) spatial.push_back(dim);
+        return mean(x, spatial, keepdim);
+    }
+    const auto window = [&](std::int64_t a, std::int64_t o) {
+        return adaptive_window(o, sizes[a], x.size(a - sizes.rank()));
+    };
+    return divide_by_volumes(window_sums(x, sizes, std::cref(window)), sizes, std::cref(window));
+}
+
+Tensor avg_pool1d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
+    return avg_pool("avg_pool1d", 1, x, kernel_size, options);
+}
+Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
+    return avg_pool("avg_pool2d", 2, x, kernel_size, options);
+}
+Tensor avg_pool3d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
+    return avg_pool("avg_pool3d", 3, x, kernel_size, options);
+}
+
+Tensor adaptive_avg_pool1d(const Tensor& x, const Dims& output_size) {
+    return adaptive_avg_pool("adaptive_avg_pool1d", 1, x, output_size);
+}
+Tensor adaptive_avg_pool2d(const Tensor& x, const Dims& output_size) {
+    return adaptive_avg_pool("adaptive_avg_pool2d", 2, x, output_size);
+}
+Tensor adaptive_avg_pool3d(const Tensor& x, const Dims& output_size) {
+    return adaptive_avg_pool("adaptive_avg_pool3d", 3, x, output_size);
+}
+
+}  // namespace spool

@@ -1,0 +1,204 @@
+// Max pooling. It notes which element won each window, and from then on is a linear map: the gradient goes to the
+// winners, and the gradient of that picks them out again.
+#include <cmath>
+#include <limits>
+#include <spool/detail/op.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/factories.hpp>
+#include <spool/ops/pooling.hpp>
+
+#include "windows.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// The inputs that one window reads along one axis: `first`, and then every `step`th before `end`.
+struct Taps {
+    std::int64_t first, end, step;
+};
+
+/// Where the elements of a pooled tensor came from.
+struct Winners {
+    Shape input;
+    Windows windows;
+    Tensor indices;  ///< Within each channel, or -1 for a window that is all padding.
+};
+
+template <class T>
+void search_channel(const Windows& windows, const std::array<PoolVector<Taps>, 3>& taps, const T* in, T* out,
+                    std::int64_t* indices) {
+    using Limits = std::numeric_limits<T>;
+    const auto search_window = [&](const Taps& zs, const Taps& ys, const Taps& xs) {
+        T best = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+        std::int64_t winner = -1;
+        for (std::int64_t z = zs.first; z < zs.end; z += zs.step) {
+            for (std::int64_t y = ys.first; y < ys.end; y += ys.step) {
+                const std::int64_t row = (z * windows[1].input + y) * windows[2].input;
+                for (std::int64_t i = row + xs.first; i < row + xs.end; i += xs.step) {
+                    const bool wins = (in[i] > best) | std::isnan(in[i]) | (winner < 0);
+                    best = wins ? in[i] : best;
+                    winner = wins ? i : winner;
+                }
+            }
+        }
+        *out++ = best;
+        *indices++ = winner;
+    };
+    for (const Taps& zs : taps[0]) {
+        for (const Taps& ys : taps[1]) {
+            for (const Taps& xs : taps[2]) search_window(zs, ys, xs);
+        }
+    }
+}
+
+/// The plain search, for any type and any windows. `taps_of(axis, o)` says what each window reads.
+MaxPoolResult search(const Tensor& x, const Shape& shape, const Windows& windows,
+                     Taps (*taps_of)(const WindowAxis&, std::int64_t)) {
+    MaxPoolResult found{allocate(shape, x.dtype()), allocate(shape, DType::i64)};
+    if (found.values.empty()) return found;
+    std::array<PoolVector<Taps>, 3> taps;
+    for (std::size_t a = 0; a < taps.size(); ++a) {
+        for (std::int64_t o = 0; o < windows[a].output; ++o) taps[a].push_back(taps_of(windows[a], o));
+    }
+    const Tensor source = packed(x);
+    const std::int64_t inputs = windows.inputs();
+    const std::int64_t outputs = windows.outputs();
+    visit(x.dtype(), [&]<class T>(T) {
+        parallel_for(x.numel() / inputs, grain_for(4 * inputs), [&](std::int64_t begin, std::int64_t end) {
+            for (std::int64_t c = begin; c < end; ++c) {
+                search_channel(windows, taps, raw<T>(source) + c * inputs, raw_mut<T>(found.values) + c * outputs,
+                               raw_mut<std::int64_t>(found.indices) + c * outputs);
+            }
+        });
+    });
+    return found;
+}
+
+Taps sliding_taps(const WindowAxis& axis, std::int64_t o) {
+    const Interval inside = axis.taps_inside(o);
+    return {axis.source(o, inside.begin), axis.source(o, inside.end), axis.dilation};
+}
+
+Taps adaptive_taps(const WindowAxis& axis, std::int64_t o) {
+    const Interval window = adaptive_window(o, axis.output, axis.input);
+    return {window.begin, window.end, 1};
+}
+
+/// Calls `visit(output, input)` with the offsets of each window and its winner. A channel stays on one thread.
+template <class Visit>
+void for_winners(const Winners& winners, const Visit& visit) {
+    if (winners.indices.empty()) return;
+    const std::int64_t inputs = winners.windows.inputs();
+    const std::int64_t outputs = winners.windows.outputs();
+    const auto* const indices = raw<std::int64_t>(winners.indices);
+    parallel_for(winners.indices.numel() / outputs, grain_for(outputs), [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t c = begin; c < end; ++c) {
+            for (std::int64_t o = c * outputs; o < (c + 1) * outputs; ++o) {
+                if (indices[o] >= 0) visit(o, c * inputs + indices[o]);
+            }
+        }
+    });
+}
+
+Tensor add_to_winners(const Winners& winners, const Tensor& y);
+
+Tensor pick_winners(const Winners& winners, const Tensor& x) {
+    Op op("max_pool_double_backward", x);
+    const Tensor source = packed(x);
+    Tensor y = zeros(winners.indices.shape(), x.dtype());
+    visit_float(x.dtype(), [&]<class T>(T) {
+        for_winners(winners, [in = raw<T>(source), out = raw_mut<T>(y)](auto o, auto i) { out[o] = in[i]; });
+    });
+    return op.record(std::move(y), wrt(x, [winners](const Tensor& g) { return add_to_winners(winners, g); }));
+}
+
+Tensor add_to_winners(const Winners& winners, const Tensor& y) {
+    Op op("max_pool_backward", y);
+    const Tensor source = packed(y);
+    Tensor x = zeros(winners.input, y.dtype());
+    visit_float(y.dtype(), [&]<class T>(T) {
+        for_winners(winners, [in = raw<T>(source), out = raw_mut<T>(x)](auto o, auto i) { out[i] += in[o]; });
+    });
+    return op.record(std::move(x), wrt(y, [winners](const Tensor& g) { return pick_winners(winners, g); }));
+}
+
+enum class Indices : bool { dropped, returned };
+
+MaxPoolResult record_winners(Op& op, const Tensor& x, const Windows& windows, MaxPoolResult found, Indices indices) {
+    auto derivative = wrt(x, [winners = Winners{x.shape(), windows, found.indices}](const Tensor& g) {
+        return add_to_winners(winners, g);
+    });
+    attach_lambdas({.name = op.name(), .order = Order::any}, found.values, derivative);
+    if (indices == Indices::dropped) return {op.result(std::move(found.values)), {}};
+    op.results({found.values, found.indices});
+    return found;
+}
+
+MaxPoolResult max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& kernel_size,
+                       const MaxPoolOptions& options, Indices indices) {
+    const PoolSteps steps(name, rank, kernel_size, options.stride, options.padding, options.dilation);
+    Op op(name, x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
+          attribute("padding", steps.padding), attribute("dilation", steps.dilation),
+          attribute("ceil_mode", options.ceil_mode));
+    const Windows windows = steps.over(name, x, options.ceil_mode);
+    const Shape shape = with_outputs(x.shape(), windows, rank);
+    return record_winners(op, x, windows, search(x, shape, windows, sliding_taps), indices);
+}
+
+MaxPoolResult adaptive_max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size,
+                                Indices indices) {
+    const Dims sizes = adaptive_sizes(name, x, output_size, rank);
+    Op op(name, x, attribute("output_size", sizes));
+    Windows windows{};
+    for (std::int64_t a = 0; a < rank; ++a) windows.spatial(a, rank) = {.input = x.size(a - rank), .output = sizes[a]};
+    const Shape shape = with_outputs(x.shape(), windows, rank);
+    return record_winners(op, x, windows, search(x, shape, windows, adaptive_taps), indices);
+}
+
+}  // namespace
+
+Tensor max_pool1d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
+    return max_pool("max_pool1d", 1, x, kernel_size, options, Indices::dropped).values;
+}
+Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
+    return max_pool("max_pool2d", 2, x, kernel_size, options, Indices::dropped).values;
+}
+Tensor max_pool3d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
+    return max_pool("max_pool3d", 3, x, kernel_size, options, Indices::dropped).values;
+}
+
+MaxPoolResult max_pool1d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
+    return max_pool("max_pool1d_with_indices", 1, x, kernel_size, options, Indices::returned);
+}
+MaxPoolResult max_pool2d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
+    return max_pool("max_pool2d_with_indices", 2, x, kernel_size, options, Indices::returned);
+}
+MaxPoolResult max_pool3d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
+    return max_pool("max_pool3d_with_indices", 3, x, kernel_size, options, Indices::returned);
+}
+
+Tensor adaptive_max_pool1d(const Tensor& x, const Dims& output_size) {
+    return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size, Indices::dropped).values;
+}
+Tensor adaptive_max_pool2d(const Tensor& x, const Dims& output_size) {
+    return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size, Indices::dropped).values;
+}
+Tensor adaptive_max_pool3d(const Tensor& x, const Dims& output_size) {
+    return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size, Indices::dropped).values;
+}
+
+MaxPoolResult adaptive_max_pool1d_with_indices(const Tensor& x, const Dims& output_size) {
+    return adaptive_max_pool("adaptive_max_pool1d_with_indices", 1, x, output_size, Indices::returned);
+}
+MaxPoolResult adaptive_max_pool2d_with_indices(const Tensor& x, const Dims& output_size) {
+    return adaptive_max_pool("adaptive_max_pool2d_with_indices", 2, x, output_size, Indices::returned);
+}
+MaxPoolResult adaptive_max_pool3d_with_indices(const Tensor& x, const Dims& output_size) {
+    return adaptive_max_pool("adaptive_max_pool3d_with_indices", 3, x, output_size, Indices::returned);
+}
+
+}  // namespace spool
