@@ -1,0 +1,53 @@
+// One step from several small batches.
+//
+//     loss.backward();
+//     accumulator.add(batch_size);
+//     if (accumulator.ready()) {
+//         accumulator.flush();
+//         optimizer.step();
+//         optimizer.zero_grad();
+//     }
+#pragma once
+
+#include <cstdint>
+#include <spool/named_tensors.hpp>
+#include <spool/registry.hpp>
+#include <vector>
+
+namespace spool::optim {
+
+struct AccumulatorOptions {
+    std::int64_t steps = 1;  ///< Batches in a window.
+    bool average = true;     ///< Off, the result is the weighted sum.
+};
+
+class GradientAccumulator {
+public:
+    explicit GradientAccumulator(ParameterRegistry parameters, const AccumulatorOptions& options = {});
+
+    /// Takes the gradients out of their cells, as one batch of this weight.
+    void add(double weight = 1);
+    /// Whether the window is full. A short one may be flushed too, and is averaged by the weight that it saw.
+    [[nodiscard]] bool ready() const { return count_ >= options_.steps; }
+    /// Puts the result into the cells, and starts a new window.
+    void flush();
+    /// Drops the window.
+    void reset();
+
+    [[nodiscard]] std::int64_t count() const { return count_; }
+    [[nodiscard]] double weight() const { return weight_; }
+    /// What `flush` would give now, for each trainable parameter that has had a gradient.
+    [[nodiscard]] NamedTensors gradients() const;
+
+    [[nodiscard]] NamedTensors state() const;
+    void load_state(const NamedTensors& state);
+
+private:
+    ParameterRegistry parameters_;
+    AccumulatorOptions options_;
+    std::vector<Tensor> sums_;
+    std::int64_t count_ = 0;
+    double weight_ = 0;
+};
+
+}  // namespace spool::optim

@@ -1,0 +1,47 @@
+// Limited-memory BFGS, for smooth losses over the whole data set.
+//
+//     optim::LBFGS optimizer(net.parameters(), {.max_iter = 200});
+//     optimizer.step([&] { return mse_loss(net(x), y); });
+#pragma once
+
+#include <deque>
+#include <spool/optim/optimizer.hpp>
+
+namespace spool::optim {
+
+struct LBFGSOptions {
+    double lr = 1;
+    std::int64_t max_iter = 20;              ///< For each step.
+    std::optional<std::int64_t> max_eval{};  ///< For each step. By default 1.25 times `max_iter`.
+    double tolerance_grad = 1e-7;
+    double tolerance_change = 1e-9;
+    std::int64_t history_size = 100;
+    std::string line_search_fn = "strong_wolfe";  ///< Or empty, for steps of length `lr`.
+};
+
+/// It treats the trainable parameters as one `f64` vector, so groups can freeze them but not scale or decay them.
+class LBFGS : public Optimizer {
+public:
+    explicit LBFGS(const ParameterRegistry& parameters, LBFGSOptions options = {});
+
+    [[nodiscard]] NamedTensors state() const override;
+    void load_state(const NamedTensors& state) override;
+
+private:
+    /// One move, and how the gradient changed over it.
+    struct Secant {
+        Tensor move;
+        Tensor change;
+        double curvature;
+    };
+    using Secants = std::deque<Secant>;
+
+    Tensor minimize(const Closure& evaluate) override;
+    static Tensor descent_direction(const Secants& secants, const Tensor& gradient);
+
+    LBFGSOptions search_;
+    Secants secants_;
+    std::string covered_;  // The names of the parameters that the secants are about.
+};
+
+}  // namespace spool::optim

@@ -1,0 +1,83 @@
+#include <spool/detail/parallel.hpp>
+#include <spool/detail/require.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/optim/first_order.hpp>
+
+#include "update_kernels.hpp"
+
+namespace spool::detail {
+
+using namespace optim;
+
+namespace {
+
+// Each of these checks a rule's options, and names its state in the order that the kernel expects.
+
+OptimizerOptions described(const SGDOptions& options) {
+    OptimizerOptions result{"SGD", options.lr, options.weight_decay};
+    if (require_not_negative("SGD", "momentum", options.momentum) != 0) result.state = {"momentum_buffer"};
+    require_fraction("SGD", "dampening", options.dampening);
+    if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
+        fail("SGD: nesterov needs momentum and no dampening");
+    }
+    return result;
+}
+
+template <class Options>
+OptimizerOptions described_adam(const std::string& kind, const Options& options) {
+    require_below_one(kind, "the first of betas", options.betas.first);
+    require_below_one(kind, "the second of betas", options.betas.second);
+    require_not_negative(kind, "eps", options.eps);
+    OptimizerOptions result{kind, options.lr, options.weight_decay, {"exp_avg", "exp_avg_sq"}};
+    if (options.amsgrad) result.state.emplace_back("max_exp_avg_sq");
+    return result;
+}
+
+OptimizerOptions described(const AdamOptions& options) { return described_adam("Adam", options); }
+OptimizerOptions described(const AdamWOptions& options) { return described_adam("AdamW", options); }
+
+OptimizerOptions described(const RMSpropOptions& options) {
+    require_fraction("RMSprop", "alpha", options.alpha);
+    require_not_negative("RMSprop", "eps", options.eps);
+    OptimizerOptions result{"RMSprop", options.lr, options.weight_decay, {"square_avg"}};
+    if (require_not_negative("RMSprop", "momentum", options.momentum) != 0) result.state.emplace_back("momentum_buffer");
+    if (options.centered) result.state.emplace_back("grad_avg");
+    return result;
+}
+
+OptimizerOptions described(const AdagradOptions& options) {
+    require_not_negative("Adagrad", "lr_decay", options.lr_decay);
+    require_not_negative("Adagrad", "initial_accumulator_value", options.initial_accumulator_value);
+    require_not_negative("Adagrad", "eps", options.eps);
+    return {"Adagrad", options.lr, options.weight_decay, {"sum"}};
+}
+
+}  // namespace
+
+FusedOptimizer::FusedOptimizer(const ParameterRegistry& parameters, const UpdateRule& rule)
+    : Optimizer(parameters, std::visit([](const auto& options) { return described(options); }, rule)), rule_(rule) {}
+
+void FusedOptimizer::apply(std::span<Turn> turns) {
+    // Whatever can run out of memory comes before the first write.
+    for (Turn& turn : turns) {
+        Entry& entry = *turn.entry;
+        Tensor& value = ParameterAccess::slot(entry.named.parameter).value;
+        make_exclusive(value);
+        if (!turn.grad.is_contiguous()) turn.grad = packed(turn.grad);
+        if (entry.state.empty() || entry.state[0].dtype() != value.dtype()) entry.state = state_for(entry);
+        for (Tensor& kept : entry.state) make_exclusive(kept);
+    }
+    for (const Turn& turn : turns) {
+        Entry& entry = *turn.entry;
+        const Tensor& value = entry.named.parameter;
+        UpdateArrays arrays{value.dtype(), raw_mut<void>(value), raw<void>(turn.grad), {}, ++entry.steps, turn.lr,
+                            turn.weight_decay};
+        std::ranges::transform(entry.state, arrays.state, raw_mut<void>);
+        constexpr std::int64_t block = 64;  // Threads then meet at the edge of a cache line.
+        parallel_for(ceil_div(value.numel(), block), grain_for(4 * block), [&](std::int64_t begin, std::int64_t end) {
+            run_update(rule_, arrays, begin * block, std::min(end * block, value.numel()));
+        });
+    }
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <spool/detail/require.hpp>
+#include <spool/detail/state.hpp>
+#include <spool/factories.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/piecewise.hpp>
+#include <spool/ops/products.hpp>
+#include <spool/ops/sums.hpp>
+#include <spool/optim/lbfgs.hpp>
+
+#include "line_search.hpp"
+
+namespace spool::optim {
+
+using namespace detail;
+
+namespace {
+
+double inner(const Tensor& a, const Tensor& b) { return dot(a, b).item(); }
+
+double largest_magnitude(const Tensor& x) {
+    double largest = 0;
+    for (const double value : x.data<double>()) largest = std::max(largest, std::abs(value));
+    return largest;
+}
+
+std::string names_of(const ParameterRegistry& parameters) {
+    std::string names;
+    for (const auto& [name, parameter] : parameters) names += name + "\n";
+    return names;
+}
+
+}  // namespace
+
+LBFGS::LBFGS(const ParameterRegistry& parameters, LBFGSOptions options)
+    : Optimizer(parameters, {.kind = "LBFGS", .lr = options.lr}), search_(std::move(options)) {
+    require_positive("LBFGS", "max_iter", search_.max_iter);
+    require_positive("LBFGS", "max_eval", search_.max_eval.value_or(1));
+    require_not_negative("LBFGS", "tolerance_grad", search_.tolerance_grad);
+    require_not_negative("LBFGS", "tolerance_change", search_.tolerance_change);
+    require_positive("LBFGS", "history_size", search_.history_size);
+    if (!search_.line_search_fn.empty() && search_.line_search_fn != "strong_wolfe") {
+        fail("LBFGS: line_search_fn must be \"strong_wolfe\" or empty, not \"", search_.line_search_fn, "\"");
+    }
+}
+
+/// The two-loop recursion: minus the estimated inverse Hessian, times the gradient.
+Tensor LBFGS::descent_direction(const Secants& secants, const Tensor& gradient) {
+    Tensor direction = -gradient;
+    if (secants.empty()) return direction;
+    std::vector<double> shares(secants.size());
+    for (std::size_t i = secants.size(); i-- > 0;) {
+        shares[i] = inner(secants[i].move, direction) / secants[i].curvature;
+        direction -= shares[i] * secants[i].change;
+    }
+    direction *= secants.back().curvature / inner(secants.back().change, secants.back().change);
+    for (std::size_t i = 0; i < secants.size(); ++i) {
+        direction += (shares[i] - inner(secants[i].change, direction) / secants[i].curvature) * secants[i].move;
+    }
+    return direction;
+}
+
+Tensor LBFGS::minimize(const Closure& evaluate) {
+    for (const GroupOptions& group : groups()) {
+        if (group.lr_multiplier == 1 && group.weight_decay.value_or(0) == 0) continue;
+        fail("LBFGS: the group \"", group.name, "\" has a rate or a decay of its own, which one line search cannot give");
+    }
+    const ParameterRegistry moving = parameters().trainable();
+    const Tensor origin = moving.to_flat().to(DType::f64);
+    Secants secants = names_of(moving) == covered_ ? secants_ : Secants();
+    std::int64_t evaluations_left = search_.max_eval.value_or(search_.max_iter + search_.max_iter / 4 + 1) - 1;
+
+    const Tensor first_loss = evaluate();
+    LinePoint here{0, first_loss.item(), 0, moving.flat_grad().to(DType::f64)};
+    if (!std::isfinite(here.loss) || !std::isfinite(sum(here.gradient).item())) {
+        fail("LBFGS: the loss or its gradient is not finite at the start of the step; the loss is ", here.loss);
+    }
+    Tensor position = origin;
+    try {
+        for (std::int64_t i = 0; i < search_.max_iter && largest_magnitude(here.gradient) > search_.tolerance_grad; ++i) {
+            const Tensor direction = descent_direction(secants, here.gradient);
+            here.length = 0;
+            here.slope = inner(here.gradient, direction);
+            if (!(here.slope < -search_.tolerance_change)) break;
+            const auto probe = [&](double length) {
+                moving.from_flat(position + length * direction);
+                --evaluations_left;
+                const double loss = evaluate().item();
+                const Tensor gradient = moving.flat_grad().to(DType::f64);
+                return LinePoint{length, loss, inner(gradient, direction), gradient};
+            };
+            // With no curvature to go by, the gradient's size says nothing about the distance.
+            const double length = lr() * (secants.empty() ? std::min(1.0, 1 / sum(abs(direction)).item()) : 1);
+            const double resolution = search_.tolerance_change / largest_magnitude(direction);
+            LinePoint next = search_.line_search_fn.empty() ? probe(length) : search_line(probe, here, length, resolution);
+
+            Secant secant{next.length * direction, next.gradient - here.gradient, next.length * (next.slope - here.slope)};
+            position += secant.move;
+            if (secant.curvature > 1e-10 * next.length * -here.slope) secants.push_back(std::move(secant));
+            if (std::ssize(secants) > search_.history_size) secants.pop_front();
+            if (next.length == 0) secants.clear();  // They led nowhere, so the next step starts afresh.
+            const bool settled = next.length <= resolution || std::abs(next.loss - here.loss) < search_.tolerance_change;
+            here = std::move(next);
+            if (settled || evaluations_left <= 0) break;
+        }
+        covered_ = names_of(moving);
+        moving.from_flat(position);
+    } catch (...) {
+        moving.from_flat(origin);
+        throw;
+    }
+    secants_ = std::move(secants);
+    return first_loss;
+}
+
+NamedTensors LBFGS::state() const {
+    NamedTensors saved = Optimizer::state();
+    saved.add("covered", text_tensor(covered_));
+    saved.add("secants", scalar(secants_.size()));
+    for (std::size_t i = 0; i < secants_.size(); ++i) {
+        const auto& [move, change, curvature] = secants_[i];
+        saved.add(text("secants.", i), {{"move", move}, {"change", change}, {"curvature", scalar(curvature)}});
+    }
+    return saved;
+}
+
+void LBFGS::load_state(const NamedTensors& state) {
+    const StateReader read("LBFGS", state);
+    read.require_kind();
+    std::string covered = text_of(read.tensor("covered"));
+    std::int64_t size = 0;
+    for (const auto& [name, parameter] : parameters()) {
+        if (("\n" + covered).find("\n" + name + "\n") != std::string::npos) size += parameter.numel();
+    }
+    const Tensor like = zeros({size}, DType::f64);
+    Secants secants;
+    for (std::int64_t i = 0; i < read.count("secants"); ++i) {
+        const std::string prefix = text("secants.", i, ".");
+        secants.push_back({read.tensor_like(prefix + "move", like), read.tensor_like(prefix + "change", like),
+                           read.real(prefix + "curvature")});
+    }
+    Optimizer::load_state(state);
+    secants_ = std::move(secants);
+    covered_ = std::move(covered);
+}
+
+}  // namespace spool::optim

@@ -1,0 +1,139 @@
+#include "update_kernels.hpp"
+
+#include <cmath>
+#include <limits>
+#include <spool/detail/simd_targets.hpp>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "update_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <spool/detail/simd-inl.hpp>
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+class Pass {
+public:
+    using V = Vec<T>;
+
+    Pass(const UpdateArrays& arrays, std::int64_t begin, std::int64_t end) : arrays_(arrays), begin_(begin), end_(end) {}
+
+    void run(const optim::SGDOptions& options) const {
+        const V lr = all(arrays_.lr), momentum = all(options.momentum);
+        const V intake = all(arrays_.step == 1 ? 1 : 1 - options.dampening);
+        const bool has_momentum = options.momentum != 0, nesterov = options.nesterov;
+        T* const velocity = state(0);
+        each(options.maximize, arrays_.weight_decay, [&](auto part, V w, V g) HWY_ATTR {
+            if (has_momentum) {
+                const V v = keep(part, velocity, hn::MulAdd(momentum, part.load(velocity), hn::Mul(intake, g)));
+                g = nesterov ? hn::MulAdd(momentum, v, g) : v;
+            }
+            return hn::NegMulAdd(lr, g, w);
+        });
+    }
+
+    void run(const optim::AdamOptions& options) const { adam(options, arrays_.weight_decay, 1); }
+
+    void run(const optim::AdamWOptions& o) const {
+        adam({.betas = o.betas, .eps = o.eps, .amsgrad = o.amsgrad, .maximize = o.maximize}, 0,
+             1 - arrays_.lr * arrays_.weight_decay);
+    }
+
+    void run(const optim::RMSpropOptions& options) const {
+        const V lr = all(arrays_.lr), alpha = all(options.alpha), intake = all(1 - options.alpha);
+        const V eps = all(options.eps), momentum = all(options.momentum);
+        T* const square = state(0);
+        T* const velocity = options.momentum != 0 ? state(1) : nullptr;
+        T* const mean = options.centered ? state(velocity ? 2 : 1) : nullptr;
+        each(options.maximize, arrays_.weight_decay, [&](auto part, V w, V g) HWY_ATTR {
+            V spread = keep(part, square, hn::MulAdd(hn::Mul(intake, g), g, hn::Mul(alpha, part.load(square))));
+            if (mean) {
+                const V m = keep(part, mean, hn::MulAdd(intake, g, hn::Mul(alpha, part.load(mean))));
+                spread = hn::ZeroIfNegative(hn::NegMulAdd(m, m, spread));  // Rounding can take it below zero.
+            }
+            V move = hn::Div(g, hn::Add(hn::Sqrt(spread), eps));
+            if (velocity) move = keep(part, velocity, hn::MulAdd(momentum, part.load(velocity), move));
+            return hn::NegMulAdd(lr, move, w);
+        });
+    }
+
+    void run(const optim::AdagradOptions& options) const {
+        const V lr = all(arrays_.lr / (1 + static_cast<double>(arrays_.step - 1) * options.lr_decay));
+        const V eps = all(options.eps), initial = all(arrays_.step == 1 ? options.initial_accumulator_value : 0);
+        T* const sum = state(0);
+        each(options.maximize, arrays_.weight_decay, [&](auto part, V w, V g) HWY_ATTR {
+            const V total = keep(part, sum, hn::MulAdd(g, g, hn::Add(part.load(sum), initial)));
+            return hn::NegMulAdd(lr, hn::Div(g, hn::Add(hn::Sqrt(total), eps)), w);
+        });
+    }
+
+private:
+    static HWY_INLINE V all(double value) { return hn::Set(Tag<T>(), static_cast<T>(value)); }
+
+    template <class Part>
+    static HWY_INLINE V keep(Part part, T* array, V value) {
+        value = hn::IfThenZeroElse(hn::Lt(hn::Abs(value), all(std::numeric_limits<T>::min())), value);
+        part.store(value, array);
+        return value;
+    }
+
+    [[nodiscard]] T* state(int i) const { return arrays_.state[i] ? static_cast<T*>(arrays_.state[i]) + begin_ : nullptr; }
+
+    /// Stores `rule(part, weight, gradient)` as each new weight.
+    template <class Rule>
+    HWY_INLINE void each(bool maximize, double decay, const Rule& rule) const {
+        T* const value = static_cast<T*>(arrays_.value) + begin_;
+        const T* const grad = static_cast<const T*>(arrays_.grad) + begin_;
+        const V sign = all(maximize ? -0.0 : 0.0), pull = all(decay);
+        for_vectors<T>(end_ - begin_, [&](auto part) HWY_ATTR {
+            const V w = part.load(value), g = hn::Xor(part.load(grad), sign);
+            part.store(rule(part, w, decay != 0 ? hn::MulAdd(pull, w, g) : g), value);
+        });
+    }
+
+    void adam(const optim::AdamOptions& options, double decay, double shrink_factor) const {
+        const auto [beta1, beta2] = options.betas;
+        const auto step = static_cast<double>(arrays_.step);
+        const V lr = all(arrays_.lr / (1 - std::pow(beta1, step))), unbias = all(1 / std::sqrt(1 - std::pow(beta2, step)));
+        const V keep1 = all(beta1), intake1 = all(1 - beta1), keep2 = all(beta2), intake2 = all(1 - beta2);
+        const V eps = all(options.eps), shrink = all(shrink_factor);
+        T *const mean = state(0), *const square = state(1), *const peak = state(2);
+        each(options.maximize, decay, [&](auto part, V w, V g) HWY_ATTR {
+            const V m = keep(part, mean, hn::MulAdd(intake1, g, hn::Mul(keep1, part.load(mean))));
+            V v = keep(part, square, hn::MulAdd(hn::Mul(intake2, g), g, hn::Mul(keep2, part.load(square))));
+            if (peak) v = keep(part, peak, hn::Max(part.load(peak), v));
+            return hn::NegMulAdd(lr, hn::Div(m, hn::MulAdd(hn::Sqrt(v), unbias, eps)), hn::Mul(w, shrink));
+        });
+    }
+
+    const UpdateArrays& arrays_;
+    std::int64_t begin_;
+    std::int64_t end_;
+};
+
+void update_range(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end) {
+    const auto run = [&](const auto& options) HWY_ATTR {
+        if (arrays.dtype == DType::f32) return Pass<float>(arrays, begin, end).run(options);
+        Pass<double>(arrays, begin, end).run(options);
+    };
+    std::visit(run, rule);
+}
+
+}  // namespace
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::detail {
+
+HWY_EXPORT(update_range);
+
+void run_update(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end) {
+    HWY_DYNAMIC_DISPATCH(update_range)(rule, arrays, begin, end);
+}
+
+}  // namespace spool::detail
+#endif

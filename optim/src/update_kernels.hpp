@@ -1,0 +1,23 @@
+// The first-order updates on raw memory.
+#pragma once
+
+#include <cstdint>
+#include <spool/optim/first_order.hpp>
+
+namespace spool::detail {
+
+/// One parameter's contiguous arrays, all of one type.
+struct UpdateArrays {
+    DType dtype;
+    void* value;
+    const void* grad;
+    void* state[3];
+    std::int64_t step;  ///< From 1.
+    double lr;
+    double weight_decay;
+};
+
+/// Updates the elements from `begin` to `end`. No denormal is left in the state, where it would slow each later step.
+void run_update(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end);
+
+}  // namespace spool::detail
