@@ -1,0 +1,23 @@
+find_package(CLI11 2.1 CONFIG REQUIRED)
+
+# Each file is one program of its name. Those in onnx/ and mpi/ need that target.
+function(spool_add_examples folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    spool_add_program(${name} ${source})
+    target_link_libraries(${name} PRIVATE CLI11::CLI11 Eigen3::Eigen ${ARGN})
+    target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  endforeach()
+endfunction()
+
+# Examples spend their time in the library, and CLI11 is slow to optimize.
+add_compile_options($<$<CONFIG:Release>:-Og>)
+
+spool_add_examples(.)
+if(TARGET spool_onnx)
+  spool_add_examples(onnx spool::onnx)
+endif()
+if(TARGET spool_mpi)
+  spool_add_examples(mpi spool::mpi)
+endif()

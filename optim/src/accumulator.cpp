@@ -67,7 +67,8 @@ void GradientAccumulator::load_state(const NamedTensors& state) {
     const std::int64_t count = read.count("count");
     const double weight = require_not_negative(owner, "the saved weight", read.real("weight"));
     for (const auto& [name, value] : state.under("sum")) {
-        if (!parameters_.contains(name)) fail(owner, ": the state to load has a gradient for the unknown \"", name, "\"");
+        if (!parameters_.contains(name))
+            fail(owner, ": the state to load has a gradient for the unknown \"", name, "\"");
     }
     std::vector<Tensor> sums;
     for (const auto& [name, parameter] : parameters_) {

@@ -50,7 +50,9 @@ void ClipByValue::load_state(const NamedTensors& state) {
     set_range(read.real("min"), read.real("max"));
 }
 
-void ThresholdClipper::set_threshold(double threshold) { threshold_ = require_positive(kind(), "the threshold", threshold); }
+void ThresholdClipper::set_threshold(double threshold) {
+    threshold_ = require_positive(kind(), "the threshold", threshold);
+}
 
 NamedTensors ThresholdClipper::state() const {
     NamedTensors saved = Clipper::state();

@@ -40,7 +40,8 @@ OptimizerOptions described(const RMSpropOptions& options) {
     require_fraction("RMSprop", "alpha", options.alpha);
     require_not_negative("RMSprop", "eps", options.eps);
     OptimizerOptions result{"RMSprop", options.lr, options.weight_decay, {"square_avg"}};
-    if (require_not_negative("RMSprop", "momentum", options.momentum) != 0) result.state.emplace_back("momentum_buffer");
+    if (require_not_negative("RMSprop", "momentum", options.momentum) != 0)
+        result.state.emplace_back("momentum_buffer");
     if (options.centered) result.state.emplace_back("grad_avg");
     return result;
 }
@@ -70,8 +71,8 @@ void FusedOptimizer::apply(std::span<Turn> turns) {
     for (const Turn& turn : turns) {
         Entry& entry = *turn.entry;
         const Tensor& value = entry.named.parameter;
-        UpdateArrays arrays{value.dtype(), raw_mut<void>(value), raw<void>(turn.grad), {}, ++entry.steps, turn.lr,
-                            turn.weight_decay};
+        UpdateArrays arrays{value.dtype(), raw_mut<void>(value), raw<void>(turn.grad), {}, ++entry.steps,
+                            turn.lr,       turn.weight_decay};
         std::ranges::transform(entry.state, arrays.state, raw_mut<void>);
         constexpr std::int64_t block = 64;  // Threads then meet at the edge of a cache line.
         parallel_for(ceil_div(value.numel(), block), grain_for(4 * block), [&](std::int64_t begin, std::int64_t end) {

@@ -18,7 +18,9 @@ void Optimizer::add_group(const GroupOptions& group) {
         if (!parameters_.contains(parameter)) fail("add_group: \"", name, "\" is not among the optimizer's parameters");
     }
 
-    const auto joins = [&](const Entry& entry) { return !entry.group && group.parameters.contains(entry.named.parameter); };
+    const auto joins = [&](const Entry& entry) {
+        return !entry.group && group.parameters.contains(entry.named.parameter);
+    };
     GroupOptions added = group;
     added.parameters = {};
     for (const Entry& entry : entries_) {

@@ -63,7 +63,8 @@ Tensor LBFGS::descent_direction(const Secants& secants, const Tensor& gradient) 
 Tensor LBFGS::minimize(const Closure& evaluate) {
     for (const GroupOptions& group : groups()) {
         if (group.lr_multiplier == 1 && group.weight_decay.value_or(0) == 0) continue;
-        fail("LBFGS: the group \"", group.name, "\" has a rate or a decay of its own, which one line search cannot give");
+        fail("LBFGS: the group \"", group.name,
+             "\" has a rate or a decay of its own, which one line search cannot give");
     }
     const ParameterRegistry moving = parameters().trainable();
     const Tensor origin = moving.to_flat().to(DType::f64);
@@ -77,7 +78,8 @@ Tensor LBFGS::minimize(const Closure& evaluate) {
     }
     Tensor position = origin;
     try {
-        for (std::int64_t i = 0; i < search_.max_iter && largest_magnitude(here.gradient) > search_.tolerance_grad; ++i) {
+        for (std::int64_t i = 0; i < search_.max_iter && largest_magnitude(here.gradient) > search_.tolerance_grad;
+             ++i) {
             const Tensor direction = descent_direction(secants, here.gradient);
             here.length = 0;
             here.slope = inner(here.gradient, direction);
@@ -92,14 +94,17 @@ Tensor LBFGS::minimize(const Closure& evaluate) {
             // With no curvature to go by, the gradient's size says nothing about the distance.
             const double length = lr() * (secants.empty() ? std::min(1.0, 1 / sum(abs(direction)).item()) : 1);
             const double resolution = search_.tolerance_change / largest_magnitude(direction);
-            LinePoint next = search_.line_search_fn.empty() ? probe(length) : search_line(probe, here, length, resolution);
+            LinePoint next =
+                search_.line_search_fn.empty() ? probe(length) : search_line(probe, here, length, resolution);
 
-            Secant secant{next.length * direction, next.gradient - here.gradient, next.length * (next.slope - here.slope)};
+            Secant secant{next.length * direction, next.gradient - here.gradient,
+                          next.length * (next.slope - here.slope)};
             position += secant.move;
             if (secant.curvature > 1e-10 * next.length * -here.slope) secants.push_back(std::move(secant));
             if (std::ssize(secants) > search_.history_size) secants.pop_front();
             if (next.length == 0) secants.clear();  // They led nowhere, so the next step starts afresh.
-            const bool settled = next.length <= resolution || std::abs(next.loss - here.loss) < search_.tolerance_change;
+            const bool settled =
+                next.length <= resolution || std::abs(next.loss - here.loss) < search_.tolerance_change;
             here = std::move(next);
             if (settled || evaluations_left <= 0) break;
         }

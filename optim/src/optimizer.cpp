@@ -80,7 +80,8 @@ void Optimizer::apply(std::span<Turn> turns) {
     std::vector<Update> updates;
     for (const auto& [entry, grad, lr, weight_decay] : turns) {
         const auto& [name, parameter] = entry->named;
-        updates.push_back({name, parameter.value().detach(), grad, state_for(*entry), entry->steps + 1, lr, weight_decay});
+        updates.push_back(
+            {name, parameter.value().detach(), grad, state_for(*entry), entry->steps + 1, lr, weight_decay});
         Update& next = updates.back();
         const Tensor value = update(next);
         const auto fits = [&](const Tensor& x) { return x.defined() && x.shape() == entry->named.parameter.shape(); };

@@ -67,7 +67,8 @@ void Optimizer::load_state(const NamedTensors& state) {
     }
 
     for (std::size_t i = 0; i < groups.size(); ++i) {
-        if (groups[i].requires_grad != groups_[i].requires_grad) set_requires_grad(groups[i].name, groups[i].requires_grad);
+        if (groups[i].requires_grad != groups_[i].requires_grad)
+            set_requires_grad(groups[i].name, groups[i].requires_grad);
     }
     options_.lr = lr;
     steps_ = steps;

@@ -53,7 +53,9 @@ GradientStatistics gradient_statistics(const ParameterRegistry& parameters) {
     return statistics;
 }
 
-ByLayer<double> gradient_norm_by_layer(const ParameterRegistry& parameters) { return by_layer(parameters, gradient_norm); }
+ByLayer<double> gradient_norm_by_layer(const ParameterRegistry& parameters) {
+    return by_layer(parameters, gradient_norm);
+}
 
 ByLayer<GradientStatistics> gradient_statistics_by_layer(const ParameterRegistry& parameters) {
     return by_layer(parameters, gradient_statistics);

@@ -19,7 +19,8 @@ class Pass {
 public:
     using V = Vec<T>;
 
-    Pass(const UpdateArrays& arrays, std::int64_t begin, std::int64_t end) : arrays_(arrays), begin_(begin), end_(end) {}
+    Pass(const UpdateArrays& arrays, std::int64_t begin, std::int64_t end)
+        : arrays_(arrays), begin_(begin), end_(end) {}
 
     void run(const optim::SGDOptions& options) const {
         const V lr = all(arrays_.lr), momentum = all(options.momentum);
@@ -80,7 +81,9 @@ private:
         return value;
     }
 
-    [[nodiscard]] T* state(int i) const { return arrays_.state[i] ? static_cast<T*>(arrays_.state[i]) + begin_ : nullptr; }
+    [[nodiscard]] T* state(int i) const {
+        return arrays_.state[i] ? static_cast<T*>(arrays_.state[i]) + begin_ : nullptr;
+    }
 
     /// Stores `rule(part, weight, gradient)` as each new weight.
     template <class Rule>
@@ -97,7 +100,8 @@ private:
     void adam(const optim::AdamOptions& options, double decay, double shrink_factor) const {
         const auto [beta1, beta2] = options.betas;
         const auto step = static_cast<double>(arrays_.step);
-        const V lr = all(arrays_.lr / (1 - std::pow(beta1, step))), unbias = all(1 / std::sqrt(1 - std::pow(beta2, step)));
+        const V lr = all(arrays_.lr / (1 - std::pow(beta1, step))),
+                unbias = all(1 / std::sqrt(1 - std::pow(beta2, step)));
         const V keep1 = all(beta1), intake1 = all(1 - beta1), keep2 = all(beta2), intake2 = all(1 - beta2);
         const V eps = all(options.eps), shrink = all(shrink_factor);
         T *const mean = state(0), *const square = state(1), *const peak = state(2);

@@ -15,7 +15,8 @@ T require_positive(std::string_view owner, std::string_view option, T value) {
 
 template <class T>
 T require_not_negative(std::string_view owner, std::string_view option, T value) {
-    if (!(value >= 0) || !std::isfinite(value)) fail(owner, ": ", option, " must be finite and at least 0, not ", value);
+    if (!(value >= 0) || !std::isfinite(value))
+        fail(owner, ": ", option, " must be finite and at least 0, not ", value);
     return value;
 }
 

@@ -49,7 +49,8 @@ public:
     /// Clips the gradients in their cells: all of them or, if it throws, none.
     ClipStats clip(const ParameterRegistry& parameters);
     /// Returns clipped, detached copies. An undefined gradient stays so. `ClipRelative` needs the parameters' `values`.
-    [[nodiscard]] std::vector<Tensor> clip(const std::vector<Tensor>& gradients, const std::vector<Tensor>& values = {});
+    [[nodiscard]] std::vector<Tensor> clip(const std::vector<Tensor>& gradients,
+                                           const std::vector<Tensor>& values = {});
 
     [[nodiscard]] const std::string& kind() const { return last_.kind; }
     [[nodiscard]] const ClipStats& last_stats() const { return last_; }
