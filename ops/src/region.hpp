@@ -34,4 +34,7 @@ inline std::int64_t existing_dim(const Op& op, std::int64_t dim, const Shape& sh
     return wrap_dim(op.name(), dim, shape);
 }
 
+/// The value of `x` in storage that may be written. `x` keeps its place on the tape.
+inline Tensor writable_value(Tensor& x) { return is_exclusive(x) ? take_value(x) : copy_of(x); }
+
 }  // namespace spool::detail

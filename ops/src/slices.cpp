@@ -29,9 +29,6 @@ Region select_region(const Op& op, const Shape& shape, std::int64_t dim, std::in
     return {.dim = dim, .start = wrap_index(op.name(), index, dim, shape), .drops_dim = true};
 }
 
-/// The value of `x` in storage that may be written. `x` keeps its place on the tape.
-Tensor writable_value(Tensor& x) { return is_exclusive(x) ? take_value(x) : copy_of(x); }
-
 Tensor add_to_region(Tensor total, const Shape& shape, const Region& region, const Tensor& part);
 
 Tensor record_region(Op& op, const Tensor& x, const Region& region) {

@@ -1,0 +1,146 @@
+// Indexing whole entries along a dimension, and by a mask.
+#include <spool/basic_ops.hpp>
+#include <spool/detail/map.hpp>
+#include <spool/detail/promote.hpp>
+#include <spool/factories.hpp>
+#include <spool/ops/indexing.hpp>
+
+#include "selection.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Selection listed_entries(const Op& op, const Shape& shape, std::int64_t dim, const Tensor& index) {
+    dim = wrap_dim(op.name(), dim, shape);
+    if (index.dim() > 1) op.fail("the index must be a vector, not ", index.shape());
+    if (shape.empty()) {
+        if (index.numel() != 1) op.fail("a scalar takes one index, not ", index.numel());
+        return Selection::entries(shape, 0, checked_indices(op, index, 0, {1}), shape);
+    }
+    Shape part = shape;
+    part[dim] = index.numel();
+    return Selection::entries(shape, dim, checked_indices(op, index, dim, shape), part);
+}
+
+Selection entries_to_write(const Op& op, const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
+    Selection selection = listed_entries(op, x.shape(), dim, index);
+    if (!broadcasts_to(source.shape(), selection.part)) {
+        op.fail("a source of ", source.shape(), " does not fit a part of ", selection.part);
+    }
+    return selection;
+}
+
+/// Indices that name one of `count` things. A negative one is more likely a marker gone astray than a count from the
+/// end.
+Tensor checked_ids(const Op& op, const Tensor& indices, std::int64_t count, std::string_view things) {
+    Tensor ids = integer_indices(op, indices);
+    for (const std::int64_t id : ids.data<std::int64_t>()) {
+        if (id < 0 || id >= count) op.fail("index ", id, " is out of range for ", count, " ", things);
+    }
+    return ids;
+}
+
+/// The row-major positions at which `mask` holds.
+Tensor true_positions(const Tensor& mask) {
+    const Tensor packed_mask = packed(mask);
+    const std::span<const bool> flags = packed_mask.data<bool>();
+    const std::int64_t count = std::ranges::count(flags, true);
+    Tensor positions = allocate({count}, DType::i64);
+    std::int64_t* const out = raw_mut<std::int64_t>(positions);
+    // Each position is written, and kept by moving on: a branch here would be mispredicted.
+    for (std::int64_t at = 0, found = 0; found < count; ++at) {
+        out[found] = at;
+        found += static_cast<std::int64_t>(flags[static_cast<std::size_t>(at)]);
+    }
+    return positions;
+}
+
+}  // namespace
+
+Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
+    Op op("index_select", x, index, attribute("dim", dim));
+    return record_take(op, x, listed_entries(op, x.shape(), dim, index));
+}
+
+Tensor index_add(Tensor x, std::int64_t dim, const Tensor& index, Operand source, Scalar alpha) {
+    Tensor part = as_tensor(std::move(source), x.dtype());
+    Op op("index_add", x, index, part, attribute("dim", dim), attribute("alpha", alpha));
+    const Selection selection = entries_to_write(op, x, dim, index, part);
+    if (alpha.as<double>() != 1) part = std::move(part) * scalar(alpha, x.dtype());
+    return record_add(op, x, selection, part);
+}
+
+Tensor index_copy(Tensor x, std::int64_t dim, const Tensor& index, Operand source) {
+    set_index(x, dim, index, std::move(source));
+    return grad_enabled() ? std::move(x) : x.detach();
+}
+
+void set_index(Tensor& x, std::int64_t dim, const Tensor& index, Operand value) {
+    const Tensor part = as_tensor(std::move(value), x.dtype());
+    Op op("index_copy", x, index, part, attribute("dim", dim));
+    const bool keeps_leaf = !grad_enabled() && x.is_leaf();
+    Tensor result = record_put(op, x, entries_to_write(op, x, dim, index, part), part);
+    if (keeps_leaf) TensorAccess::edge(result) = TensorAccess::edge(x);
+    x = std::move(result);
+}
+
+Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::int64_t> padding_idx) {
+    Op op("embedding", table, indices, attribute("padding_idx", padding_idx));
+    if (table.dim() != 2) op.fail("the table must be a matrix, not ", table.shape());
+    Shape shape = indices.shape();
+    shape.push_back(table.size(1));
+    Selection rows = Selection::entries(table.shape(), 0, checked_ids(op, indices, table.size(0), "rows"), shape);
+    Tensor value = read_selection(table, rows);
+    if (padding_idx) {
+        const std::int64_t padding = wrap_index(op.name(), *padding_idx, 0, table.shape());
+        rows.indices =
+            map_same<std::int64_t>([padding](auto id) { return id == padding ? nowhere : id; }, rows.indices);
+    }
+    return op.record(std::move(value), wrt_adding(table, adding_at(std::move(rows))));
+}
+
+Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
+    Op op("one_hot", indices, attribute("num_classes", num_classes));
+    if (num_classes == -1) {
+        if (indices.empty()) op.fail("cannot tell the number of classes from the empty ", indices.shape());
+        const Tensor ids = integer_indices(op, indices);
+        num_classes = std::clamp<std::int64_t>(std::ranges::max(ids.data<std::int64_t>()), 0, max_elements) + 1;
+    }
+    if (num_classes < 1) op.fail("the number of classes must be positive or -1, not ", num_classes);
+    const Tensor ids = checked_ids(op, indices, num_classes, "classes");
+    Shape shape = indices.shape();
+    shape.push_back(num_classes);
+    Tensor result = zeros(shape, DType::i64);
+    std::int64_t* row = raw_mut<std::int64_t>(result);
+    for (const std::int64_t id : ids.data<std::int64_t>()) std::exchange(row, row + num_classes)[id] = 1;
+    return op.result(std::move(result));
+}
+
+Tensor masked_select(const Tensor& x, const Tensor& mask) {
+    Op op("masked_select", x, mask);
+    if (mask.dtype() != DType::boolean) op.fail<Error>("the mask must be boolean, not ", mask.dtype());
+    const Shape shape = broadcast_shapes(op.name(), x.shape(), mask.shape());
+    const Tensor positions = true_positions(broadcast_to(mask, shape));
+    return record_take(op, broadcast_to(x, shape), Selection::elements(shape, positions));
+}
+
+Tensor nonzero(const Tensor& x) {
+    Op op("nonzero", x);
+    const Tensor positions = true_positions(x.to(DType::boolean));
+    const Shape& shape = x.shape();
+    Tensor result = allocate({positions.numel(), shape.rank()}, DType::i64);
+    std::int64_t* row = raw_mut<std::int64_t>(result);
+    for (std::int64_t position : positions.data<std::int64_t>()) {
+        for (std::int64_t dim = shape.rank() - 1; dim >= 0; --dim) {
+            row[dim] = position % shape[dim];
+            position /= shape[dim];
+        }
+        row += shape.rank();
+    }
+    return op.result(std::move(result));
+}
+
+}  // namespace spool

@@ -1,0 +1,149 @@
+#include "kernels/extremes.hpp"
+
+#include <spool/detail/parallel.hpp>
+#include <spool/detail/simd_targets.hpp>
+#include <spool/detail/storage.hpp>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/extremes.cpp"
+#include <hwy/foreach_target.h>
+
+#include <spool/detail/simd-inl.hpp>
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+namespace {
+
+template <class Better, class V>
+HWY_INLINE V better_lanes(V best, V offer) {
+    return std::is_same_v<Better, Greatest> ? hn::Max(best, offer) : hn::Min(best, offer);
+}
+
+/// The extreme of a row, whichever vector width finds it: zero has no sign, and NaN no payload.
+template <class Better, class T>
+T row_extreme(const T* row, std::int64_t size) {
+    T best = row[0];
+    if constexpr (std::is_floating_point_v<T>) {
+        if (size >= lanes<T>) {
+            const Tag<T> d;
+            Vec<T> first = hn::LoadU(d, row);
+            Vec<T> second = hn::LoadU(d, row + size - lanes<T>);  // Seeing an element twice does no harm.
+            auto unordered = hn::Or(hn::IsNaN(first), hn::IsNaN(second));
+            for (std::int64_t at = lanes<T>; at + lanes<T> < size; at += 2 * lanes<T>) {
+                const Vec<T> a = hn::LoadU(d, row + at);
+                const Vec<T> b = hn::LoadU(d, row + std::min(at + lanes<T>, size - lanes<T>));
+                unordered = hn::Or(unordered, hn::Or(hn::IsNaN(a), hn::IsNaN(b)));
+                first = better_lanes<Better>(first, a);
+                second = better_lanes<Better>(second, b);
+            }
+            if (!hn::AllFalse(d, unordered)) return std::numeric_limits<T>::quiet_NaN();
+            const Vec<T> both = better_lanes<Better>(first, second);
+            return hn::GetLane(std::is_same_v<Better, Greatest> ? hn::MaxOfLanes(d, both) : hn::MinOfLanes(d, both)) +
+                   0;
+        }
+    }
+    for (std::int64_t i = 1; i < size; ++i) best = Better()(best, row[i]);
+    if constexpr (std::is_floating_point_v<T>) return std::isnan(best) ? std::numeric_limits<T>::quiet_NaN() : best + 0;
+    return best;
+}
+
+/// Where a row first has its extreme.
+template <class Better, class T>
+std::int64_t find_extreme(const T* row, std::int64_t size, T extreme) {
+    std::int64_t at = 0;
+    if constexpr (std::is_floating_point_v<T>) {
+        const Tag<T> d;
+        for (; at + lanes<T> <= size; at += lanes<T>) {
+            const Vec<T> values = hn::LoadU(d, row + at);
+            const auto found = hn::Or(hn::Eq(values, hn::Set(d, extreme)), hn::IsNaN(values));
+            if (!hn::AllFalse(d, found)) return at + hn::FindFirstTrue(d, found);
+        }
+    }
+    while (Better::beats(extreme, row[at])) ++at;
+    return at;
+}
+
+template <class Better, class T>
+void column_extremes(const T* in, std::int64_t rows, std::int64_t columns, std::int64_t step, T* HWY_RESTRICT best,
+                     std::int64_t* HWY_RESTRICT indices) {
+    std::copy_n(in, columns, best);
+    if (indices) std::fill_n(indices, columns, 0);
+    for (std::int64_t row = 1; row < rows; ++row) {
+        const T* const offers = in + row * step;
+        for (std::int64_t i = 0; indices && i < columns; ++i) {
+            indices[i] = Better::beats(offers[i], best[i]) ? row : indices[i];
+        }
+        for (std::int64_t i = 0; i < columns; ++i) best[i] = Better()(best[i], offers[i]);
+    }
+}
+
+/// Searches the lines [begin, end), which count through `outer` and `inner`. `indices` may be null.
+template <class Better, class T>
+void search_lines(const T* in, const Around& around, std::int64_t begin, std::int64_t end, T* values,
+                  std::int64_t* indices) {
+    const std::int64_t size = around.size;
+    const std::int64_t inner = around.inner;
+    if (inner == 1) {
+        for (std::int64_t line = begin; line < end; ++line) {
+            values[line] = row_extreme<Better>(in + line * size, size);
+            if (indices) indices[line] = find_extreme<Better>(in + line * size, size, values[line]);
+        }
+        return;
+    }
+    constexpr std::int64_t columns_at_once = 1024;
+    for (std::int64_t line = begin; line < end;) {
+        const std::int64_t column = line % inner;
+        const std::int64_t columns = std::min({end - line, inner - column, columns_at_once});
+        column_extremes<Better>(in + (line - column) * size + column, size, columns, inner, values + line,
+                                indices ? indices + line : nullptr);
+        line += columns;
+    }
+}
+
+template <class T>
+void search_as(const Tensor& x, const Around& around, Extreme extreme, std::int64_t begin, std::int64_t end,
+               const Tensor& values, std::int64_t* indices) {
+    const auto lines = extreme == Extreme::greatest ? search_lines<Greatest, T> : search_lines<Least, T>;
+    lines(raw<T>(x), around, begin, end, raw_mut<T>(values), indices);
+}
+
+/// Booleans are searched as the bytes that they are.
+auto* search_for(DType dtype) {
+    if (is_floating(dtype)) return dtype == DType::f32 ? &search_as<float> : &search_as<double>;
+    return dtype == DType::i64 ? &search_as<std::int64_t> : &search_as<std::uint8_t>;
+}
+
+}  // namespace
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::detail {
+namespace {
+
+HWY_EXPORT(search_for);
+
+Tensor search(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape, std::int64_t* indices) {
+    const Tensor source = packed(x);
+    Tensor values = allocate(shape, x.dtype());
+    const auto kernel = HWY_DYNAMIC_DISPATCH(search_for)(x.dtype());
+    parallel_for(values.numel(), grain_for(around.size), [&](std::int64_t begin, std::int64_t end) {
+        kernel(source, around, extreme, begin, end, values, indices);
+    });
+    return values;
+}
+
+}  // namespace
+
+Tensor extreme_values(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape) {
+    return search(x, around, extreme, shape, nullptr);
+}
+
+Tensor extreme_indices(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape) {
+    Tensor indices = allocate(shape, DType::i64);
+    search(x, around, extreme, shape, raw_mut<std::int64_t>(indices));
+    return indices;
+}
+
+}  // namespace spool::detail
+#endif
