@@ -1,0 +1,37 @@
+#include <cmath>
+#include <spool/detail/op.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/clipping.hpp>
+#include <spool/ops/compare.hpp>
+#include <spool/ops/piecewise.hpp>
+#include <spool/ops/reductions.hpp>
+
+namespace spool {
+
+using namespace detail;
+
+Tensor clip_values(const Tensor& x, double min, double max) {
+    Op op("clip_values", x, attribute("min", min), attribute("max", max));
+    require_floating(op.name(), x);
+    if (!(min <= max)) op.fail<Error>("min cannot exceed max: ", min, " and ", max);
+    return op.record(clamp(x.detach(), min, max), wrt(x, [x = x.detach(), min, max](Tensor g) {
+                         return where(logical_or(x<min, x> max), 0, std::move(g));
+                     }));
+}
+
+Tensor clip_values(const Tensor& x, double limit) { return clip_values(x, -limit, limit); }
+
+Tensor clip_norm(const Tensor& x, double max_norm, double norm_type) {
+    Op op("clip_norm", x, attribute("max_norm", max_norm), attribute("norm_type", norm_type));
+    require_floating(op.name(), x);
+    if (!(max_norm >= 0)) op.fail<Error>("the greatest norm cannot be ", max_norm);
+    if (!(norm_type > 0)) op.fail<Error>("the norm's order must be positive, not ", norm_type);
+    if (x.empty()) return op.result(x);
+    const Tensor wide = x.to(DType::f64);  // The norm of an f32 tensor, or the factor, need not fit an f32.
+    const Tensor norm = vector_norm(wide, norm_type);
+    if (!std::isfinite(norm.item()) || norm.item() <= max_norm) return op.result(x);
+    return op.result((wide / norm * max_norm).to(x.dtype()));
+}
+
+}  // namespace spool
