@@ -18,41 +18,61 @@ namespace {
 // A tile of c lives in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
 constexpr int tile_rows = 6;
 constexpr int tile_vectors = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 4 : 2;
+/// A single row takes a wider tile, to have enough independent sums.
+constexpr int row_vectors = 8;
+
+template <class T>
+constexpr std::int64_t panel_width = tile_vectors * lanes<T>;
+
+/// Whether a row of `b` may end within a vector. Elsewhere such rows are packed, and padded with zeros.
+constexpr bool masked_loads = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
 /// Terms that are summed in registers before they join `c`. It fixes the rounding, so it is the same on every target.
 constexpr std::int64_t depth_block = 256;
-constexpr std::int64_t row_block = 516;
+/// A block of `b` stays in the second-level cache while strips of `a` pass over it.
+constexpr std::int64_t block_bytes = std::int64_t{512} << 10;
+constexpr std::int64_t strip_rows = 48;
 /// Multiply-adds that cost as much as one element of light work.
 constexpr std::int64_t products_per_element = 12;
 
+/// Columns of `b` and `c` that one tile spans, over any number of rows.
 template <class T>
-struct Tile {
-    std::int64_t rows, depth;
+struct Panel {
+    std::int64_t rows, width, depth;
     MatrixView<T> a;
-    const T* b;  // Rows of whole vectors.
+    const T* b;
     std::int64_t b_stride;
     T* c;
     std::int64_t c_stride;
     const T* addend;  // The bias, `c` itself, or null.
     std::int64_t addend_stride;
-    std::int64_t last_lanes;  // Columns in the last vector.
 };
 
 template <class T, int rows, int vectors>
-HWY_INLINE void multiply_tile(const Tile<T>& tile, std::int64_t first_row) {
+HWY_INLINE void multiply_tile(const Panel<T>& panel, std::int64_t first_row) {
     const Tag<T> d;
+    const std::int64_t c_stride = panel.c_stride;
+    T* const c = panel.c + first_row * c_stride;
+    const PartVector<T> last{(vectors - 1) * lanes<T>, panel.width - (vectors - 1) * lanes<T>};
     Vec<T> sums[rows][vectors];
 #pragma GCC unroll 32
     for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(d);
+    if (panel.addend == panel.c && panel.depth >= 32) {
+        for (int r = 0; r < rows; ++r) {
+            for (int v = 0; v < vectors * lanes<T>; v += widest_lanes<T>) __builtin_prefetch(c + r * c_stride + v);
+        }
+    }
 
-    const auto [first, a_row, a_column] = tile.a.from(first_row, 0);
+    const auto [first, a_row, a_column] = panel.a.from(first_row, 0);
     const T* a = first;
-    const T* b = tile.b;
-    const std::int64_t b_stride = tile.b_stride;
-    for (std::int64_t left = tile.depth; left > 0; --left, a += a_column, b += b_stride) {
+    const T* b = panel.b;
+    const std::int64_t b_stride = panel.b_stride;
+    for (std::int64_t left = panel.depth; left > 0; --left, a += a_column, b += b_stride) {
         Vec<T> right[vectors];
 #pragma GCC unroll 8
-        for (int v = 0; v < vectors; ++v) right[v] = hn::LoadU(d, b + v * lanes<T>);
+        for (int v = 0; v < vectors; ++v) {
+            right[v] = masked_loads && v + 1 == vectors ? last.load(b) : hn::LoadU(d, b + v * lanes<T>);
+        }
 #pragma GCC unroll 8
         for (int r = 0; r < rows; ++r) {
             const Vec<T> factor = hn::Set(d, a[r * a_row]);
@@ -61,11 +81,8 @@ HWY_INLINE void multiply_tile(const Tile<T>& tile, std::int64_t first_row) {
         }
     }
 
-    const std::int64_t c_stride = tile.c_stride;
-    const std::int64_t addend_stride = tile.addend_stride;
-    const std::int64_t last_lanes = tile.last_lanes;
-    T* const c = tile.c + first_row * c_stride;
-    const T* const addend = tile.addend ? tile.addend + first_row * addend_stride : nullptr;
+    const std::int64_t addend_stride = panel.addend_stride;
+    const T* const addend = panel.addend ? panel.addend + first_row * addend_stride : nullptr;
 #pragma GCC unroll 32
     for (int i = 0; i < rows * vectors; ++i) {
         const int r = i / vectors;
@@ -73,92 +90,149 @@ HWY_INLINE void multiply_tile(const Tile<T>& tile, std::int64_t first_row) {
         const auto finish = [&](auto part, Vec<T> sum) HWY_ATTR {
             part.store(addend ? hn::Add(sum, part.load(addend + r * addend_stride)) : sum, c + r * c_stride);
         };
-        if (v + 1 < vectors || last_lanes == lanes<T>) {
+        if (v + 1 < vectors || (!masked_loads && last.count == lanes<T>)) {
             finish(WholeVector<T>{v * lanes<T>}, sums[r][v]);
         } else {
-            finish(PartVector<T>{v * lanes<T>, last_lanes}, sums[r][v]);
+            finish(last, sums[r][v]);
         }
     }
 }
 
-/// Covers the rows with the tallest tiles that fit.
+/// Covers the rows with the tallest tiles that fit, except that eight rows are better taken as four and four.
 template <class T, int vectors, int rows = tile_rows>
-HWY_NOINLINE void multiply_rows(const Tile<T>& tile, std::int64_t row) {
-    for (; row + rows <= tile.rows; row += rows) multiply_tile<T, rows, vectors>(tile, row);
+HWY_NOINLINE void multiply_rows(const Panel<T>& panel, std::int64_t row) {
+    for (; row + rows <= panel.rows && (rows < tile_rows || row + 8 != panel.rows); row += rows) {
+        multiply_tile<T, rows, vectors>(panel, row);
+    }
     if constexpr (rows > 1) {
-        if (row < tile.rows) multiply_rows<T, vectors, rows == tile_rows ? 4 : rows / 2>(tile, row);
+        if (row < panel.rows) multiply_rows<T, vectors, rows == tile_rows ? 4 : rows / 2>(panel, row);
     }
 }
 
 template <class T, int vectors = tile_vectors>
-HWY_INLINE void multiply_panel(const Tile<T>& tile, std::int64_t needed_vectors) {
+HWY_INLINE void multiply_panel(const Panel<T>& panel) {
     if constexpr (vectors > 1) {
-        if (needed_vectors < vectors) return multiply_panel<T, vectors - 1>(tile, needed_vectors);
+        if (panel.width <= (vectors - 1) * lanes<T>) return multiply_panel<T, vectors - 1>(panel);
     }
-    multiply_rows<T, vectors>(tile, 0);
+    multiply_rows<T, vectors>(panel, 0);
 }
 
-/// Rows [row, row + rows) of the columns [first_column, last_column).
+/// The product for some rows and columns of `c`.
 template <class T>
-void multiply_block(const Gemm<T>& p, std::int64_t row, std::int64_t rows, std::int64_t first_column,
-                    std::int64_t last_column) {
-    constexpr std::int64_t panel_width = tile_vectors * lanes<T>;
-    HWY_ALIGN T panel[depth_block * panel_width];
-    for (std::int64_t term = 0; term < p.k; term += depth_block) {
-        const std::int64_t depth = std::min(depth_block, p.k - term);
-        for (std::int64_t column = first_column; column < last_column; column += panel_width) {
-            const std::int64_t width = std::min(panel_width, last_column - column);
-            const std::int64_t vectors = ceil_div(width, lanes<T>);
-            const MatrixView<T> b = p.b.from(term, column);
+Gemm<T> part_of(Gemm<T> p, std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns) {
+    p.m = std::min(rows, p.m - row);
+    p.n = std::min(columns, p.n - column);
+    p.a = p.a.from(row, 0);
+    p.b = p.b.from(0, column);
+    p.c += row * p.c_stride + column;
+    if (p.bias) p.bias += column;
+    return p;
+}
+
+/// Copies `b` of [depth, width] into rows of whole vectors that lie `stride` apart.
+template <class T>
+void pack_panel(MatrixView<T> b, std::int64_t depth, std::int64_t width, T* to, std::int64_t stride) {
+    for (std::int64_t i = 1; !masked_loads && width < stride && i <= depth; ++i) {
+        hn::Store(hn::Zero(Tag<T>()), Tag<T>(), to + i * stride - lanes<T>);
+    }
+    copy_matrix(b, depth, width, to, stride);
+}
+
+/// A product whose `b` fits the cache. An operand is packed if there is space for it, and read in place otherwise.
+template <class T>
+HWY_INLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space) {
+    for (std::int64_t row = 0; row < p.m; row += strip_rows) {
+        const std::int64_t rows = std::min(strip_rows, p.m - row);
+        MatrixView<T> a = p.a.from(row, 0);
+        if (a_space) {
+            copy_matrix(a.transposed(), p.k, rows, a_space, strip_rows);
+            a = {a_space, 1, strip_rows};
+        }
+        for (std::int64_t column = 0, width = 0; column < p.n; column += width) {
+            const bool wide = p.m == 1 && !b_space && column + row_vectors * lanes<T> <= p.n;
+            width = wide ? row_vectors * lanes<T> : std::min(panel_width<T>, p.n - column);
             T* const c = p.c + row * p.c_stride + column;
-            const bool adds_to_c = p.accumulate || term > 0;
             const T* const bias = p.bias ? p.bias + column : nullptr;
-            Tile<T> tile{.rows = rows,
-                         .depth = depth,
-                         .a = p.a.from(row, term),
-                         .b = b.data,
-                         .b_stride = b.row_stride,
-                         .c = c,
-                         .c_stride = p.c_stride,
-                         .addend = adds_to_c ? c : bias,
-                         .addend_stride = adds_to_c ? p.c_stride : 0,
-                         .last_lanes = width - (vectors - 1) * lanes<T>};
-            // Rows that lie far apart evict each other from the cache, which matters once many tiles read them.
-            const bool scattered = b.row_stride > panel_width && rows > 4 * tile_rows && depth * b.row_stride > 8192;
-            if (b.column_stride != 1 || tile.last_lanes < lanes<T> || scattered) {
-                tile.b = panel;
-                tile.b_stride = vectors * lanes<T>;
-                for (std::int64_t i = 1; tile.last_lanes < lanes<T> && i <= depth; ++i) {
-                    hn::Store(hn::Zero(Tag<T>()), Tag<T>(), panel + i * tile.b_stride - lanes<T>);
-                }
-                copy_matrix(b, depth, width, panel, tile.b_stride);
+            Panel<T> panel{.rows = rows,
+                           .width = width,
+                           .depth = p.k,
+                           .a = a,
+                           .b = p.b.from(0, column).data,
+                           .b_stride = p.b.row_stride,
+                           .c = c,
+                           .c_stride = p.c_stride,
+                           .addend = p.accumulate ? c : bias,
+                           .addend_stride = p.accumulate ? p.c_stride : 0};
+            if (b_space) {
+                T* const packed = p.m > strip_rows ? b_space + column * p.k : b_space;  // One strip keeps no panel.
+                panel.b = packed;
+                panel.b_stride = ceil_div(width, lanes<T>) * lanes<T>;
+                if (row == 0) pack_panel(p.b.from(0, column), p.k, width, packed, panel.b_stride);
             }
-            multiply_panel(tile, vectors);
+            wide ? multiply_rows<T, row_vectors, 1>(panel, 0) : multiply_panel(panel);
         }
     }
 }
 
+/// Whether `rows` rows that lie `stride` apart are too spread out for the first-level cache and the prefetcher.
+template <class T>
+bool is_scattered(std::int64_t rows, std::int64_t stride) {
+    return stride > panel_width<T> && rows * stride > 32768 / std::int64_t{sizeof(T)};
+}
+
+template <class T>
+void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
+    const bool packs_a =
+        p.a.row_stride == 1 && p.m > tile_rows && p.n > 2 * panel_width<T> && is_scattered<T>(depth, p.a.column_stride);
+    const bool packs_b = p.b.column_stride != 1 || (!masked_loads && p.n % lanes<T> != 0) ||
+                         (p.m > 4 * tile_rows && is_scattered<T>(depth, p.b.row_stride));
+    if (!packs_a && !packs_b && p.k == depth) return multiply_block<T>(p, nullptr, nullptr);
+
+    const std::int64_t panels = ceil_div(p.n, panel_width<T>);
+    const std::int64_t blocks = ceil_div(panels * panel_width<T> * depth * std::int64_t{sizeof(T)}, block_bytes);
+    const std::int64_t columns = blocks == 1 ? panels * panel_width<T> : ceil_div(panels, blocks) * panel_width<T>;
+    const Scratch<T> a_space(packs_a ? depth * strip_rows : 0);
+    const Scratch<T> b_space(packs_b ? depth * columns : 0);
+    for (std::int64_t column = 0; column < p.n; column += columns) {
+        Gemm<T> block = part_of(p, 0, p.m, column, columns);
+        for (std::int64_t term = 0; term < p.k; term += depth) {
+            block.k = std::min(depth, p.k - term);
+            block.a = p.a.from(0, term);
+            block.b = p.b.from(term, column);
+            multiply_block(block, packs_a ? a_space.data() : nullptr, packs_b ? b_space.data() : nullptr);
+            block.accumulate = true;
+        }
+    }
+}
+
+/// The rows and columns of `c` for each of `threads`: the grid whose largest cell takes the least time.
+template <class T>
+std::pair<std::int64_t, std::int64_t> share_for(const Gemm<T>& p, std::int64_t threads) {
+    // Packing a column of `b` costs about as much as 12 rows of products, and fetching a row of `a` as 8 columns.
+    const auto cost = [](auto share) { return (share.first + 12) * (share.second + 8); };
+    std::pair best{p.m, p.n};
+    for (std::int64_t down = 1; down <= threads; ++down) {
+        const std::pair share{ceil_div(p.m, down), ceil_div(p.n, threads / down * lanes<T>) * lanes<T>};
+        if (cost(share) < cost(best)) best = share;
+    }
+    return best;
+}
+
 template <class T>
 void multiply_by_tiles(const Gemm<T>& p) {
-    constexpr std::int64_t panel_width = tile_vectors * lanes<T>;
-    const std::int64_t work = p.m * p.n * p.k / products_per_element;
-    if (p.m <= row_block && work < 2 * parallel_grain) return multiply_block(p, 0, p.m, 0, p.n);
+    const std::int64_t depth = p.k <= depth_block ? p.k : ceil_div(p.k, ceil_div(p.k, depth_block));
+    // Fewer rows than a tile's still read all of `b`.
+    const std::int64_t work = std::max<std::int64_t>(p.m, 4) * p.n * p.k / products_per_element;
+    const std::int64_t threads =
+        work < 2 * parallel_grain ? 1 : std::min<std::int64_t>(available_threads(), work / parallel_grain);
+    if (threads == 1) return multiply_in_blocks(p, depth);
 
-    const std::int64_t panels = ceil_div(p.n, panel_width);
-    const std::int64_t threads = available_threads();
-    std::int64_t blocks = ceil_div(p.m, row_block);
-    // Threads share out panels where those divide evenly, since each block of rows packs its panels again.
-    if (blocks * panels % threads != 0 && blocks * panels < 8 * threads) blocks = ceil_div(blocks, threads) * threads;
-    const std::int64_t rows = ceil_div(ceil_div(p.m, blocks), tile_rows) * tile_rows;
-    const std::int64_t items = ceil_div(p.m, rows) * panels;
-    parallel_for(items, grain_for(work / items), [&](std::int64_t item, std::int64_t end) HWY_ATTR {
-        while (item < end) {
-            const std::int64_t row = item / panels * rows;
-            const std::int64_t first = item % panels;
-            const std::int64_t count = std::min(end - item, panels - first);
-            multiply_block(p, row, std::min(rows, p.m - row), first * panel_width,
-                           std::min((first + count) * panel_width, p.n));
-            item += count;
+    const auto share = share_for(p, threads);
+    const std::int64_t across = ceil_div(p.n, share.second);
+    parallel_for(ceil_div(p.m, share.first) * across, 1, [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+        const auto [rows, columns] = share;
+        for (std::int64_t cell = begin; cell < end; ++cell) {
+            multiply_in_blocks(part_of(p, cell / across * rows, rows, cell % across * columns, columns), depth);
         }
     });
 }
