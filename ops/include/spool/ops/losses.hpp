@@ -1,2 +1,80 @@
-// Loss functions.
+// Losses. Each takes the prediction, then the target, and is differentiable in every floating argument.
+//
+//     Tensor loss = cross_entropy(logits, labels, {.label_smoothing = 0.1});
 #pragma once
+
+#include <spool/tensor.hpp>
+
+namespace spool {
+
+/// What becomes of the losses of the single elements or samples. `batchmean` divides their sum by the size of the
+/// first dimension.
+enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
+
+struct LossOptions {
+    Reduction reduction = Reduction::mean;
+};
+
+struct HuberLossOptions {
+    Reduction reduction = Reduction::mean;
+    double delta = 1;
+};
+
+struct SmoothL1LossOptions {
+    Reduction reduction = Reduction::mean;
+    double beta = 1;
+};
+
+// In these four, `x` and `target` broadcast together.
+Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& options = {});
+Tensor l1_loss(const Tensor& x, const Tensor& target, const LossOptions& options = {});
+/// Half the squared error up to `delta`, and linear beyond.
+Tensor huber_loss(const Tensor& x, const Tensor& target, const HuberLossOptions& options = {});
+/// The Huber loss divided by its threshold, `beta`. At 0 it is `l1_loss`.
+Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const SmoothL1LossOptions& options = {});
+
+struct CrossEntropyOptions {
+    Tensor weight{};                   ///< One for each class. A mean over indices divides by their total weight.
+    std::int64_t ignore_index = -100;  ///< Samples of this class do not count. If none counts, the loss is 0.
+    Reduction reduction = Reduction::mean;
+    double label_smoothing = 0;  ///< The share of each target that is spread evenly over the classes.
+};
+
+struct NllLossOptions {
+    Tensor weight{};
+    std::int64_t ignore_index = -100;
+    Reduction reduction = Reduction::mean;
+};
+
+/// `x` holds logits, as [classes] or [batch, classes, ...]. `target` holds class indices, in that shape without the
+/// classes, or probabilities in the shape of `x`.
+Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOptions& options = {});
+/// The same for log-probabilities and class indices.
+Tensor nll_loss(const Tensor& x, const Tensor& target, const NllLossOptions& options = {});
+
+struct BinaryCrossEntropyOptions {
+    Tensor weight{};  ///< Broadcasts to the input.
+    Reduction reduction = Reduction::mean;
+};
+
+struct BinaryCrossEntropyWithLogitsOptions {
+    Tensor weight{};
+    Reduction reduction = Reduction::mean;
+    Tensor pos_weight{};  ///< Scales the term of the positive class. Broadcasts to the input.
+};
+
+/// `x` holds probabilities, and `target` has its shape. Logarithms stop at -100, so the loss stays finite.
+Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, const BinaryCrossEntropyOptions& options = {});
+/// The same for `sigmoid(x)`, and accurate for any `x`.
+Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target,
+                                        const BinaryCrossEntropyWithLogitsOptions& options = {});
+
+struct KlDivOptions {
+    Reduction reduction = Reduction::mean;  ///< `batchmean` gives the divergence as mathematics defines it.
+    bool log_target = false;
+};
+
+/// `target * (log(target) - x)`, where `x` holds log-probabilities.
+Tensor kl_div(const Tensor& x, const Tensor& target, const KlDivOptions& options = {});
+
+}  // namespace spool

@@ -1,0 +1,92 @@
+#include <cmath>
+#include <limits>
+#include <spool/detail/layout.hpp>
+#include <spool/detail/op.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/factories.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/attention.hpp>
+#include <spool/ops/compare.hpp>
+#include <spool/ops/products.hpp>
+#include <spool/ops/sampling.hpp>
+#include <spool/ops/softmax.hpp>
+#include <spool/ops/views.hpp>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr double hidden = -std::numeric_limits<double>::infinity();
+
+/// Each query's weights for the keys, in differentiable ops.
+Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& mask, bool is_causal, double scale) {
+    Tensor scores = matmul(query, transpose(key)) * scale;
+    if (mask.defined()) scores = mask.dtype() == DType::boolean ? where(mask, scores, hidden) : scores + mask;
+    if (is_causal && !scores.empty()) {
+        scores = where(arange(key.size(-2)) <= unsqueeze(arange(query.size(-2)), 1), scores, hidden);
+    }
+    return softmax(std::move(scores), -1);
+}
+
+/// Repeats each head of keys or values for its group of query heads.
+Tensor repeat_heads(const Op& op, const Tensor& x, const Tensor& query) {
+    if (x.dim() < 3 || query.dim() < 3 || x.size(-3) == 0 || query.size(-3) % x.size(-3) != 0) {
+        op.fail("the heads of ", x.shape(), " do not divide those of the query, ", query.shape());
+    }
+    if (x.size(-3) == 1) return x;
+    Shape repeated = x.shape();
+    repeated.insert(x.dim() - 2, query.size(-3) / x.size(-3));
+    return flatten(broadcast_to(unsqueeze(x, -3), repeated), -4, -3);
+}
+
+Shape batch_of(const Tensor& x) { return Shape(x.shape().begin(), x.shape().end() - 2); }
+
+Shape matrices(Shape batch, std::int64_t rows, std::int64_t columns) {
+    batch.push_back(rows);
+    batch.push_back(columns);
+    return batch;
+}
+
+}  // namespace
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+    Op op("scaled_dot_product_attention", query, key, value, options.attn_mask,
+          attribute("dropout_p", options.dropout_p), attribute("is_causal", options.is_causal),
+          attribute("scale", options.scale), attribute("enable_gqa", options.enable_gqa));
+    if (query.dim() < 2 || key.dim() < 2 || value.dim() < 2 || query.size(-1) != key.size(-1) ||
+        key.size(-2) != value.size(-2)) {
+        op.fail("needs [..., queries, width], [..., keys, width] and [..., keys, value width], not ", query.shape(),
+                ", ", key.shape(), " and ", value.shape());
+    }
+    if (!(options.dropout_p >= 0 && options.dropout_p <= 1)) {
+        op.fail<Error>("dropout_p must be from 0 to 1, not ", options.dropout_p);
+    }
+    for (const Tensor* operand : {&query, &key, &value}) require_floating(op.name(), *operand);
+    const DType dtype = std::max({query.dtype(), key.dtype(), value.dtype()});
+    const Tensor q = query.to(dtype);
+    const Tensor k = (options.enable_gqa ? repeat_heads(op, key, query) : key).to(dtype);
+    const Tensor v = (options.enable_gqa ? repeat_heads(op, value, query) : value).to(dtype);
+    const Shape batch = broadcast_shapes(op.name(), broadcast_shapes(op.name(), batch_of(q), batch_of(k)), batch_of(v));
+
+    Tensor mask = options.attn_mask;
+    if (mask.defined()) {
+        const Shape scores = matrices(batch, q.size(-2), k.size(-2));
+        if (!broadcasts_to(mask.shape(), scores))
+            op.fail("a mask of ", mask.shape(), " does not broadcast to ", scores);
+        if (is_floating(mask.dtype())) {
+            mask = mask.to(dtype);
+        } else if (mask.dtype() != DType::boolean) {
+            op.fail<Error>("the mask must be boolean or floating, not ", mask.dtype());
+        }
+    }
+    const double scale = options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(q.size(-1)), 1.0)));
+
+    Tensor weights = attention_weights(q, k, mask, options.is_causal, scale);
+    if (options.dropout_p > 0) weights = dropout(std::move(weights), options.dropout_p, true);
+    return op.result(matmul(weights, v));
+}
+
+}  // namespace spool

@@ -1,0 +1,208 @@
+#include "kernels/normalization.hpp"
+
+#include <cmath>
+#include <spool/detail/simd_targets.hpp>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/normalization.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/rows-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+namespace {
+
+using Index = std::int64_t;
+
+/// Each sum waits for the one before it in its row. Taking a few rows through each step together hides that wait.
+constexpr Index rows_together = 4;
+
+template <class T>
+HWY_INLINE double sum_of(const T* x, Index size) {
+    return sum_row<T>(size, [=](auto part) HWY_ATTR { return part.load(x); });
+}
+
+/// A second pass around the mean does not cancel, as the mean of squares less the squared mean would.
+template <class T>
+HWY_INLINE double squared_deviations(const T* x, Index size, T center) {
+    return sum_row<T>(size, [=](auto part) HWY_ATTR {
+        const Vec<T> deviation = hn::Sub(part.load(x), splat(center));
+        return hn::Mul(deviation, deviation);
+    });
+}
+
+template <class T>
+HWY_FLATTEN void normalize_rows(const NormalizedRows<T>& rows, const T* bias, double eps, T* y, Index begin,
+                                Index end) {
+    const Index size = rows.size;
+    const double share = 1 / static_cast<double>(size);
+    const T* const weight = rows.weight;
+    for (; begin < end; begin += rows_together) {
+        const Index stop = std::min(begin + rows_together, end);
+        for (Index r = begin; r < stop; ++r) {
+            rows.mean[r] = rows.centered ? static_cast<T>(sum_of(rows.x + r * size, size) * share) : 0;
+        }
+        for (Index r = begin; r < stop; ++r) {
+            const double variance = squared_deviations(rows.x + r * size, size, rows.mean[r]) * share;
+            rows.scale[r] = 1 / std::sqrt(static_cast<T>(variance + eps));
+        }
+        for (Index r = begin; r < stop; ++r) {
+            const T* const in = rows.x + r * size;
+            T* const out = y + r * size;
+            const Vec<T> mean = splat(rows.mean[r]);
+            const Vec<T> scale = splat(rows.scale[r]);
+            for_vectors<T>(size, [&](auto part) HWY_ATTR {
+                const Vec<T> standard = hn::Mul(hn::Sub(part.load(in), mean), scale);
+                part.store(hn::MulAdd(standard, weight ? part.load(weight) : splat<T>(1),
+                                      bias ? part.load(bias) : splat<T>(0)),
+                           out);
+            });
+        }
+    }
+}
+
+/// With `h = g * weight` and the standardized `s`, `dx = scale * (h - mean(h) - s * mean(h * s))`.
+template <class T>
+HWY_FLATTEN void normalize_rows_backward(const NormalizedRows<T>& given_rows, const RowGradients<T>& given_gradients,
+                                         Index begin, Index end) {
+    const NormalizedRows<T> rows = given_rows;  // No store can change a local copy, so it stays in registers.
+    const RowGradients<T> to = given_gradients;
+    const Index size = rows.size;
+    const double share = 1 / static_cast<double>(size);
+    const auto weighted = [&](auto part, Vec<T> g)
+                              HWY_ATTR { return rows.weight ? hn::Mul(g, part.load(rows.weight)) : g; };
+    if (to.dweight) {
+        std::fill_n(to.dweight, size, T{0});
+        std::fill_n(to.dbias, size, T{0});
+    }
+    for (; begin < end; begin += rows_together) {
+        const Index stop = std::min(begin + rows_together, end);
+        T drift[rows_together] = {};
+        T stretch[rows_together] = {};
+        for (Index r = begin; r < stop && to.dx; ++r) {
+            const T* const g = to.g + r * size;
+            const T* const x = rows.x + r * size;
+            const Vec<T> mean = splat(rows.mean[r]);
+            const auto h = [&](auto part) HWY_ATTR { return weighted(part, part.load(g)); };
+            const auto along_x = [&](auto part) HWY_ATTR { return hn::Mul(h(part), hn::Sub(part.load(x), mean)); };
+            if (rows.centered) drift[r - begin] = static_cast<T>(sum_row<T>(size, h) * share);
+            stretch[r - begin] = static_cast<T>(sum_row<T>(size, along_x) * share * rows.scale[r]);
+        }
+        for (Index r = begin; r < stop; ++r) {
+            const Index at = r * size;
+            const Vec<T> mean = splat(rows.mean[r]);
+            const Vec<T> scale = splat(rows.scale[r]);
+            const Vec<T> row_drift = splat(drift[r - begin]);
+            const Vec<T> row_stretch = splat(stretch[r - begin]);
+            for_vectors<T>(size, [&](auto part) HWY_ATTR {
+                const Vec<T> g = part.load(to.g + at);
+                const Vec<T> standard = hn::Mul(hn::Sub(part.load(rows.x + at), mean), scale);
+                if (to.dweight) {
+                    part.store(hn::MulAdd(g, standard, part.load(to.dweight)), to.dweight);
+                    part.store(hn::Add(g, part.load(to.dbias)), to.dbias);
+                }
+                if (!to.dx) return;
+                const Vec<T> dx =
+                    hn::Mul(hn::NegMulAdd(standard, row_stretch, hn::Sub(weighted(part, g), row_drift)), scale);
+                part.store(to.addend ? hn::Add(dx, part.load(to.addend + at)) : dx, to.dx + at);
+            });
+        }
+    }
+}
+
+/// Sets `sums[column]` to the sum of `term(offset, column)` down each column in [begin, end), in f64.
+template <class Term>
+HWY_INLINE void sum_columns(Cells cells, double* sums, Index begin, Index end, const Term& term) {
+    constexpr Index tile = 512;
+    for (; begin < end; begin += tile) {
+        const Index width = std::min(tile, end - begin);
+        double partial[tile];
+        std::fill_n(partial, width, 0.0);
+        for (Index row = 0; row < cells.size; ++row) {
+            for (Index i = 0; i < width; ++i) partial[i] += term(row * cells.count + begin + i, begin + i);
+        }
+        std::copy_n(partial, width, sums + begin);
+    }
+}
+
+template <class T>
+HWY_FLATTEN void moments(Cells cells, const T* x, double* mean, double* squares, Index begin, Index end) {
+    const auto count = static_cast<double>(cells.size);
+    if (cells.are_columns) {
+        sum_columns(cells, mean, begin, end, [=](Index at, Index /*cell*/) { return x[at]; });
+        for (Index cell = begin; cell < end; ++cell) mean[cell] /= count;
+        sum_columns(cells, squares, begin, end,
+                    [=](Index at, Index cell) { return (x[at] - mean[cell]) * (x[at] - mean[cell]); });
+        return;
+    }
+    for (Index cell = begin; cell < end; ++cell) {
+        mean[cell] = sum_of(x + cell * cells.size, cells.size) / count;
+        squares[cell] = squared_deviations(x + cell * cells.size, cells.size, static_cast<T>(mean[cell]));
+    }
+}
+
+template <class T>
+HWY_FLATTEN void gradient_sums(Cells cells, const T* g, const T* x, const T* center, double* plain, double* weighted,
+                               Index begin, Index end) {
+    if (cells.are_columns) {
+        sum_columns(cells, plain, begin, end, [=](Index at, Index /*cell*/) { return g[at]; });
+        sum_columns(cells, weighted, begin, end, [=](Index at, Index cell) { return g[at] * (x[at] - center[cell]); });
+        return;
+    }
+    for (Index cell = begin; cell < end; ++cell) {
+        const Index at = cell * cells.size;
+        weighted[cell] = sum_row<T>(cells.size, [=](auto part) HWY_ATTR {
+            return hn::Mul(part.load(g + at), hn::Sub(part.load(x + at), splat(center[cell])));
+        });
+        plain[cell] = sum_of(g + at, cells.size);
+    }
+}
+
+template <class T>
+HWY_FLATTEN void map_cells(Cells cells, const CellMap<T>& given, Index begin, Index end) {
+    const CellMap<T> map = given;
+    const Index width = cells.are_columns ? cells.count : cells.size;
+    for (Index row = begin; row < end; ++row) {
+        const Index at = row * width;
+        const auto map_row = [&](const auto& coefficient) HWY_ATTR {
+            for_vectors<T>(width, [&](auto part) HWY_ATTR {
+                const Vec<T> deviation = hn::Sub(part.load(map.x + at), coefficient(part, map.center));
+                const Vec<T> line = hn::MulAdd(deviation, coefficient(part, map.slope), coefficient(part, map.offset));
+                part.store(map.g ? hn::MulAdd(part.load(map.g + at), coefficient(part, map.gain), line) : line,
+                           map.out + at);
+            });
+        };
+        if (cells.are_columns) {
+            map_row([](auto part, const T* values) HWY_ATTR { return part.load(values); });
+        } else {
+            map_row([row](auto /*part*/, const T* values) HWY_ATTR { return splat(values[row]); });
+        }
+    }
+}
+
+template <class T>
+constexpr NormalizationKernels<T> kernels{.rows = normalize_rows<T>,
+                                          .rows_backward = normalize_rows_backward<T>,
+                                          .moments = moments<T>,
+                                          .gradient_sums = gradient_sums<T>,
+                                          .map_cells = map_cells<T>};
+
+const NormalizationKernels<float>* normalization_f32() { return &kernels<float>; }
+const NormalizationKernels<double>* normalization_f64() { return &kernels<double>; }
+
+}  // namespace
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::detail {
+
+HWY_EXPORT(normalization_f32);
+HWY_EXPORT(normalization_f64);
+
+const NormalizationKernels<float>& normalization_kernels(float) { return *HWY_DYNAMIC_DISPATCH(normalization_f32)(); }
+const NormalizationKernels<double>& normalization_kernels(double) { return *HWY_DYNAMIC_DISPATCH(normalization_f64)(); }
+
+}  // namespace spool::detail
+#endif

@@ -1,0 +1,27 @@
+// The last step of every loss.
+#pragma once
+
+#include <spool/detail/op.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/losses.hpp>
+#include <spool/ops/sums.hpp>
+
+namespace spool::detail {
+
+/// What the sum of losses of this shape is divided by. `counted` of them enter a mean.
+inline double loss_divisor(Reduction reduction, const Shape& shape, std::int64_t counted) {
+    if (reduction == Reduction::mean) return static_cast<double>(counted);
+    return reduction == Reduction::batchmean && !shape.empty() ? static_cast<double>(shape[0]) : 1;
+}
+
+inline Tensor reduce_losses(Tensor losses, Reduction reduction, std::int64_t counted) {
+    if (reduction == Reduction::none) return losses;
+    if (reduction == Reduction::sum) return sum(losses);
+    return sum(losses) / loss_divisor(reduction, losses.shape(), counted);
+}
+
+inline Tensor reduce_losses(const Tensor& losses, Reduction reduction) {
+    return reduce_losses(losses, reduction, losses.numel());
+}
+
+}  // namespace spool::detail
