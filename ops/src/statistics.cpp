@@ -31,8 +31,9 @@ Tensor apart_from_zero(const Tensor& x, Tensor (*function)(Tensor), double at_ze
 Tensor variance(const Op& op, const Tensor& x, const Dims& dims, const VarOptions& options) {
     require_floating(op.name(), x);
     const ReducedShapes reduction(op.name(), x.shape(), dims, options.keepdim);
+    if (x.empty()) return sum(x, dims, options.keepdim) + std::numeric_limits<double>::quiet_NaN();
     // Measured from one of its own elements, a constant has no rounding error to pass for a spread.
-    Tensor offsets = x.empty() ? x : x - view(x, reduction.kept, x.strides());
+    Tensor offsets = x - view(x, reduction.kept, x.strides());
     const Tensor centre = mean(offsets, dims, keepdim);
     const double freedom = std::max(static_cast<double>(reduction.count) - options.correction, 0.0);
     return sum(square(std::move(offsets) - centre), dims, options.keepdim) / freedom;
