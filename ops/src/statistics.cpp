@@ -63,10 +63,12 @@ Tensor power_norm(const Tensor& x, double ord, const Dims& dims) {
 /// `g * sign(x) * (|x| / norm)^(ord - 1)`, and 0 where the norm is.
 Tensor power_norm_backward(const Tensor& g, const Tensor& x, const Tensor& norm, double ord) {
     const Tensor vanishes = norm == 0;
-    Tensor ratio = x / where(vanishes, 1, norm);
+    const Tensor divisor = where(vanishes, 1, norm);
     const Tensor live = where(vanishes, 0, g);
-    if (ord == 2) return std::move(ratio) * live;
-    return sign(x) * pow(where(x == 0, 1, abs(std::move(ratio))), ord - 1) * live;
+    if (ord == 2) return x / divisor * live;
+    // Under a negative order an infinite element counts for nothing, as a zero does under a positive one.
+    const Tensor idle = ord < 0 ? logical_or(x == 0, isinf(x)) : x == 0;
+    return where(idle, 0, sign(x)) * pow(where(idle, divisor, abs(x)) / divisor, ord - 1) * live;
 }
 
 }  // namespace

@@ -121,6 +121,12 @@ TEST_CASE("ties, zeros and infinities have finite gradients") {
     }
 }
 
+TEST_CASE("an infinite element drops out of a norm of negative order") {
+    check_ops({{"vector_norm", {sample({3}, 1, 2)}, [](In in) {
+                    return vector_norm(pad(in[0], {0, 1}, {.value = inf}), -2);
+                }}});
+}
+
 TEST_CASE("f32 reductions keep their digits at extreme scales") {
     CHECK(vector_norm(tensor({3e19F, 4e19F})).item() / 5e19 == doctest::Approx(1));
     CHECK(vector_norm(tensor({3e-30F, 4e-30F})).item() / 5e-30 == doctest::Approx(1));
