@@ -1,6 +1,6 @@
 // Indexing single elements: each index replaces one coordinate of its own position.
-#include <spool/detail/map.hpp>
 #include <spool/detail/promote.hpp>
+#include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
@@ -31,10 +31,21 @@ Selection indexed_elements(const Op& op, const Shape& shape, std::int64_t dim, c
     }
     Strides strides = row_major_strides(whole);
     const std::int64_t step = std::exchange(strides[dim], 0);
-    const Tensor indices = checked_indices(op, index, dim, whole);
-    Tensor starts = offsets_of(index.shape(), strides);
-    const auto position = [step](std::int64_t start, std::int64_t i) { return start + i * step; };
-    return Selection::elements(shape, map_same<std::int64_t>(position, reuse(starts), indices));
+    const Tensor indices = integer_indices(op, index);
+    const StridedRuns starts(part, strides);
+    const Tensor positions = allocate(index.shape(), DType::i64);
+    const std::int64_t* given = raw<std::int64_t>(indices);
+    std::int64_t* out = raw_mut<std::int64_t>(positions);
+    starts.for_each(0, index.numel(), [&, size = whole[dim], step, along = starts.step()](auto start, auto length) {
+        for (std::int64_t i = 0; i < length; ++i) {
+            const std::int64_t at =
+                given[i] >= 0 && given[i] < size ? given[i] : wrap_index(op.name(), given[i], dim, whole);
+            out[i] = start + i * along + at * step;
+        }
+        given += length;
+        out += length;
+    });
+    return Selection::elements(shape, positions);
 }
 
 /// The corner of `source` that the index covers.

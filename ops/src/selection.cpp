@@ -53,12 +53,17 @@ void write_selection(const Tensor& whole, const Selection& selection, const Tens
     const std::int64_t count = selection.indices.numel();
     const std::int64_t inner = selection.around.inner;
     visit(whole.dtype(), [&]<class T>(T) {
-        const auto write = [out = raw_mut<T>(whole), in = raw<T>(part), inner, combine](auto to, auto from) {
-            for (std::int64_t i = 0; i < inner; ++i) out[to + i] = static_cast<T>(combine(out[to + i], in[from + i]));
+        const auto write_runs = [&](auto length) {
+            const auto write = [out = raw_mut<T>(whole), in = raw<T>(part), length, combine](auto to, auto from) {
+                for (std::int64_t i = 0; i < length; ++i)
+                    out[to + i] = static_cast<T>(combine(out[to + i], in[from + i]));
+            };
+            parallel_for(selection.around.outer, grain_for(count * inner), [&](std::int64_t begin, std::int64_t end) {
+                for_entries(selection, begin * count, end * count, write, [](std::int64_t /*from*/) {});
+            });
         };
-        parallel_for(selection.around.outer, grain_for(count * inner), [&](std::int64_t begin, std::int64_t end) {
-            for_entries(selection, begin * count, end * count, write, [](std::int64_t /*from*/) {});
-        });
+        if (inner == 1) return write_runs(std::integral_constant<std::int64_t, 1>());
+        write_runs(inner);
     });
 }
 

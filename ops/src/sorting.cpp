@@ -53,17 +53,24 @@ const Keyed* radix_sort(Keyed* items, Keyed* spare, std::int64_t size) {
     return items;
 }
 
+/// Sends each item to its rank. For a few items, comparing all pairs is cheaper than mispredicted branches.
+const Keyed* rank_sort(const Keyed* items, Keyed* sorted, std::int64_t size) {
+    for (std::int64_t i = 0; i < size; ++i) {
+        std::int64_t rank = 0;
+        for (std::int64_t j = 0; j < i; ++j) rank += items[j].key <= items[i].key ? 1 : 0;
+        for (std::int64_t j = i + 1; j < size; ++j) rank += items[j].key < items[i].key ? 1 : 0;
+        sorted[rank] = items[i];
+    }
+    return sorted;
+}
+
 /// The `count` least of `size` items, in order. `items` has room for twice the size.
 const Keyed* least_in_order(Keyed* items, std::int64_t size, std::int64_t count) {
-    constexpr std::int64_t radix_from = 64;
+    constexpr std::int64_t radix_from = 48;
     constexpr std::int64_t heap_up_to_one_in = 16;
-    if (count * heap_up_to_one_in <= size) {
-        std::partial_sort(items, items + count, items + size);
-    } else if (size < radix_from) {
-        std::sort(items, items + size);
-    } else {
-        return radix_sort(items, items + size, size);
-    }
+    if (count * heap_up_to_one_in > size)
+        return (size < radix_from ? rank_sort(items, items + size, size) : radix_sort(items, items + size, size));
+    std::partial_sort(items, items + count, items + size);
     return items;
 }
 

@@ -19,48 +19,58 @@ HWY_INLINE V better_lanes(V best, V offer) {
     return std::is_same_v<Better, Greatest> ? hn::Max(best, offer) : hn::Min(best, offer);
 }
 
-/// The extreme of a row, whichever vector width finds it: zero has no sign, and NaN no payload.
 template <class Better, class T>
+HWY_INLINE T best_lane(Vec<T> candidates) {
+    const Tag<T> d;
+    return hn::GetLane(std::is_same_v<Better, Greatest> ? hn::MaxOfLanes(d, candidates)
+                                                        : hn::MinOfLanes(d, candidates));
+}
+
+/// The extreme of a row, the same whichever vector width finds it: zero has no sign, and NaN no payload.
+template <class Better, std::floating_point T>
+HWY_INLINE T row_extreme(const T* row, std::int64_t size) {
+    const Tag<T> d;
+    Vec<T> first = hn::Set(d, row[0]);
+    Vec<T> second = first;
+    auto unordered = hn::IsNaN(first);
+    const auto offer = [&unordered](Vec<T>& best, Vec<T> values) HWY_ATTR {
+        unordered = hn::Or(unordered, hn::IsNaN(values));
+        best = better_lanes<Better>(best, values);
+    };
+    std::int64_t at = 0;
+    for (; at + 2 * lanes<T> <= size; at += 2 * lanes<T>) {
+        offer(first, hn::LoadU(d, row + at));
+        offer(second, hn::LoadU(d, row + at + lanes<T>));
+    }
+    for (; at < size; at += lanes<T>) {
+        const std::int64_t count = std::min(size - at, lanes<T>);
+        offer(first,
+              hn::IfThenElse(hn::FirstN(d, static_cast<std::size_t>(count)), load_first(row + at, count), first));
+    }
+    if (!hn::AllFalse(d, unordered)) return std::numeric_limits<T>::quiet_NaN();
+    return best_lane<Better, T>(better_lanes<Better>(first, second)) + 0;
+}
+
+template <class Better, std::integral T>
 T row_extreme(const T* row, std::int64_t size) {
     T best = row[0];
-    if constexpr (std::is_floating_point_v<T>) {
-        if (size >= lanes<T>) {
-            const Tag<T> d;
-            Vec<T> first = hn::LoadU(d, row);
-            Vec<T> second = hn::LoadU(d, row + size - lanes<T>);  // Seeing an element twice does no harm.
-            auto unordered = hn::Or(hn::IsNaN(first), hn::IsNaN(second));
-            for (std::int64_t at = lanes<T>; at + lanes<T> < size; at += 2 * lanes<T>) {
-                const Vec<T> a = hn::LoadU(d, row + at);
-                const Vec<T> b = hn::LoadU(d, row + std::min(at + lanes<T>, size - lanes<T>));
-                unordered = hn::Or(unordered, hn::Or(hn::IsNaN(a), hn::IsNaN(b)));
-                first = better_lanes<Better>(first, a);
-                second = better_lanes<Better>(second, b);
-            }
-            if (!hn::AllFalse(d, unordered)) return std::numeric_limits<T>::quiet_NaN();
-            const Vec<T> both = better_lanes<Better>(first, second);
-            return hn::GetLane(std::is_same_v<Better, Greatest> ? hn::MaxOfLanes(d, both) : hn::MinOfLanes(d, both)) +
-                   0;
-        }
-    }
     for (std::int64_t i = 1; i < size; ++i) best = Better()(best, row[i]);
-    if constexpr (std::is_floating_point_v<T>) return std::isnan(best) ? std::numeric_limits<T>::quiet_NaN() : best + 0;
     return best;
 }
 
-/// Where a row first has its extreme.
-template <class Better, class T>
-std::int64_t find_extreme(const T* row, std::int64_t size, T extreme) {
-    std::int64_t at = 0;
+/// Where a row first has its extreme. It is there, so the search ends before the zeros that fill the last vector.
+template <class T>
+HWY_INLINE std::int64_t find_extreme(const T* row, std::int64_t size, T extreme) {
     if constexpr (std::is_floating_point_v<T>) {
         const Tag<T> d;
-        for (; at + lanes<T> <= size; at += lanes<T>) {
-            const Vec<T> values = hn::LoadU(d, row + at);
+        for (std::int64_t at = 0;; at += lanes<T>) {
+            const Vec<T> values = size - at >= lanes<T> ? hn::LoadU(d, row + at) : load_first(row + at, size - at);
             const auto found = hn::Or(hn::Eq(values, hn::Set(d, extreme)), hn::IsNaN(values));
             if (!hn::AllFalse(d, found)) return at + hn::FindFirstTrue(d, found);
         }
+    } else {
+        return std::find(row, row + size, extreme) - row;
     }
-    while (Better::beats(extreme, row[at])) ++at;
-    return at;
 }
 
 template <class Better, class T>
@@ -85,8 +95,9 @@ void search_lines(const T* in, const Around& around, std::int64_t begin, std::in
     const std::int64_t inner = around.inner;
     if (inner == 1) {
         for (std::int64_t line = begin; line < end; ++line) {
-            values[line] = row_extreme<Better>(in + line * size, size);
-            if (indices) indices[line] = find_extreme<Better>(in + line * size, size, values[line]);
+            const T extreme = row_extreme<Better>(in + line * size, size);
+            if (indices) indices[line] = find_extreme(in + line * size, size, extreme);
+            values[line] = extreme;
         }
         return;
     }
