@@ -2,13 +2,16 @@
 // winners, and the gradient of that picks them out again.
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <spool/detail/op.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/pooling.hpp>
 
-#include "windows.hpp"
+#include "kernels/conv_scratch.hpp"
+#include "kernels/unfolding.hpp"
+#include "kernels/window_loops.hpp"
 
 namespace spool {
 
@@ -25,7 +28,8 @@ struct Taps {
 struct Winners {
     Shape input;
     Windows windows;
-    Tensor indices;  ///< Within each channel, or -1 for a window that is all padding.
+    /// Within each channel, or negative for a window that is all padding. Either `i64` or of the input's type.
+    Tensor indices;
 };
 
 template <class T>
@@ -78,6 +82,48 @@ MaxPoolResult search(const Tensor& x, const Shape& shape, const Windows& windows
     return found;
 }
 
+/// Whether `search_by_vectors` can do these windows, and pays.
+bool suits_vectors(const Tensor& x, const Windows& windows) {
+    constexpr std::int64_t most_taps = 64;
+    const bool small = std::ranges::all_of(windows, [](const WindowAxis& axis) { return axis.kernel <= most_taps; });
+    return is_floating(x.dtype()) && !x.empty() && small && windows.taps() <= most_taps && windows[2].output > 1 &&
+           windows.inputs() <= std::int64_t{1} << std::numeric_limits<float>::digits;
+}
+
+/// Searches a vector of windows at a time. The indices ride along as floats, unfolded just like a channel.
+template <class T>
+MaxPoolResult search_by_vectors(const Tensor& x, const Shape& shape, const Windows& windows) {
+    MaxPoolResult found{allocate(shape, x.dtype()), allocate(shape, x.dtype())};
+    const Tensor source = packed(x);
+    const std::int64_t inputs = windows.inputs();
+    const std::int64_t channels = x.numel() / inputs;
+    const Scratch<T> numbers(inputs);
+    std::iota(numbers.data(), numbers.data() + inputs, T{0});
+    const Unfolding layout(windows, 16);
+    const PoolVector<std::int64_t> offsets = layout.tap_offsets(1);
+    const auto maximize = window_loops<T>().maximize;
+
+    parallel_for(layout.pieces() * channels, grain_for(layout.channel_size()),
+                 [&](std::int64_t begin, std::int64_t end) {
+                     Unfolding unfolding = layout;
+                     const ZeroedScratch<T> values(layout.size(1));
+                     const ZeroedScratch<T> labels(layout.size(1));
+                     for (std::int64_t item = begin; item < end; ++item) {
+                         const std::int64_t c = item % channels;
+                         if (item == begin || c == 0) {
+                             unfolding.select(item / channels);
+                             unfolding.unfold(numbers.data(), inputs, {0, 1}, T{-1}, labels.data());
+                         }
+                         unfolding.unfold(raw<T>(source), x.numel(), {c, c + 1}, -std::numeric_limits<T>::infinity(),
+                                          values.data());
+                         const std::int64_t first = c * windows.outputs() + unfolding.outputs().begin;
+                         maximize({values.data(), offsets, unfolding.outputs().size()}, labels.data(),
+                                  raw_mut<T>(found.values) + first, raw_mut<T>(found.indices) + first);
+                     }
+                 });
+    return found;
+}
+
 Taps sliding_taps(const WindowAxis& axis, std::int64_t o) {
     const Interval inside = axis.taps_inside(o);
     return {axis.source(o, inside.begin), axis.source(o, inside.end), axis.dilation};
@@ -88,42 +134,57 @@ Taps adaptive_taps(const WindowAxis& axis, std::int64_t o) {
     return {window.begin, window.end, 1};
 }
 
-/// Calls `visit(output, input)` with the offsets of each window and its winner. A channel stays on one thread.
-template <class Visit>
-void for_winners(const Winners& winners, const Visit& visit) {
-    if (winners.indices.empty()) return;
-    const std::int64_t inputs = winners.windows.inputs();
+/// Calls `visit(output, input)` with the offsets of each window and its winner, for one channel.
+template <class T, class Visit>
+void for_winners(const Winners& winners, std::int64_t channel, const Visit& visit) {
+    const std::int64_t first_input = channel * winners.windows.inputs();
     const std::int64_t outputs = winners.windows.outputs();
-    const auto* const indices = raw<std::int64_t>(winners.indices);
-    parallel_for(winners.indices.numel() / outputs, grain_for(outputs), [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t c = begin; c < end; ++c) {
-            for (std::int64_t o = c * outputs; o < (c + 1) * outputs; ++o) {
-                if (indices[o] >= 0) visit(o, c * inputs + indices[o]);
-            }
+    const auto visit_all = [&](const auto* indices) {
+        for (std::int64_t o = channel * outputs; o < (channel + 1) * outputs; ++o) {
+            const auto index = static_cast<std::int64_t>(indices[o]);
+            if (index >= 0) visit(o, first_input + index);
         }
+    };
+    const Tensor& indices = winners.indices;
+    indices.dtype() == DType::i64 ? visit_all(raw<std::int64_t>(indices)) : visit_all(raw<T>(indices));
+}
+
+/// A tensor of `shape` like `from`. Each channel of `size` elements is cleared, and then `fill(channel, in, out)` runs
+/// while it is still in the cache.
+template <class Fill>
+Tensor fill_channels(const Tensor& from, const Shape& shape, std::int64_t size, const Fill& fill) {
+    Tensor result = allocate(shape, from.dtype());
+    if (result.empty()) return result;
+    const Tensor source = packed(from);
+    visit_float(from.dtype(), [&]<class T>(T) {
+        parallel_for(result.numel() / size, grain_for(size), [&](std::int64_t begin, std::int64_t end) {
+            for (std::int64_t channel = begin; channel < end; ++channel) {
+                std::fill_n(raw_mut<T>(result) + channel * size, size, T{0});
+                fill(channel, raw<T>(source), raw_mut<T>(result));
+            }
+        });
     });
+    return result;
 }
 
 Tensor add_to_winners(const Winners& winners, const Tensor& y);
 
 Tensor pick_winners(const Winners& winners, const Tensor& x) {
     Op op("max_pool_double_backward", x);
-    const Tensor source = packed(x);
-    Tensor y = zeros(winners.indices.shape(), x.dtype());
-    visit_float(x.dtype(), [&]<class T>(T) {
-        for_winners(winners, [in = raw<T>(source), out = raw_mut<T>(y)](auto o, auto i) { out[o] = in[i]; });
-    });
-    return op.record(std::move(y), wrt(x, [winners](const Tensor& g) { return add_to_winners(winners, g); }));
+    const auto pick = [&]<class T>(std::int64_t channel, const T* in, T* out) {
+        for_winners<T>(winners, channel, [=](std::int64_t o, std::int64_t i) { out[o] = in[i]; });
+    };
+    return op.record(fill_channels(x, winners.indices.shape(), winners.windows.outputs(), pick),
+                     wrt(x, [winners](const Tensor& g) { return add_to_winners(winners, g); }));
 }
 
 Tensor add_to_winners(const Winners& winners, const Tensor& y) {
     Op op("max_pool_backward", y);
-    const Tensor source = packed(y);
-    Tensor x = zeros(winners.input, y.dtype());
-    visit_float(y.dtype(), [&]<class T>(T) {
-        for_winners(winners, [in = raw<T>(source), out = raw_mut<T>(x)](auto o, auto i) { out[i] += in[o]; });
-    });
-    return op.record(std::move(x), wrt(y, [winners](const Tensor& g) { return pick_winners(winners, g); }));
+    const auto add = [&]<class T>(std::int64_t channel, const T* in, T* out) {
+        for_winners<T>(winners, channel, [=](std::int64_t o, std::int64_t i) { out[i] += in[o]; });
+    };
+    return op.record(fill_channels(y, winners.input, winners.windows.inputs(), add),
+                     wrt(y, [winners](const Tensor& g) { return pick_winners(winners, g); }));
 }
 
 enum class Indices : bool { dropped, returned };
@@ -134,6 +195,7 @@ MaxPoolResult record_winners(Op& op, const Tensor& x, const Windows& windows, Ma
     });
     attach_lambdas({.name = op.name(), .order = Order::any}, found.values, derivative);
     if (indices == Indices::dropped) return {op.result(std::move(found.values)), {}};
+    found.indices = found.indices.to(DType::i64);
     op.results({found.values, found.indices});
     return found;
 }
@@ -146,7 +208,10 @@ MaxPoolResult max_pool(OpName name, std::int64_t rank, const Tensor& x, const Di
           attribute("ceil_mode", options.ceil_mode));
     const Windows windows = steps.over(name, x, options.ceil_mode);
     const Shape shape = with_outputs(x.shape(), windows, rank);
-    return record_winners(op, x, windows, search(x, shape, windows, sliding_taps), indices);
+    if (!suits_vectors(x, windows))
+        return record_winners(op, x, windows, search(x, shape, windows, sliding_taps), indices);
+    MaxPoolResult found = visit_float(x.dtype(), [&]<class T>(T) { return search_by_vectors<T>(x, shape, windows); });
+    return record_winners(op, x, windows, std::move(found), indices);
 }
 
 MaxPoolResult adaptive_max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size,

@@ -1,4 +1,5 @@
-// The three products of a convolution, on contiguous memory. None of the sizes is zero.
+// The three products of a convolution, on contiguous memory. None of the sizes is zero. The method, and the order in
+// which it adds, depend on the sizes alone.
 #pragma once
 
 #include "windows.hpp"
@@ -13,6 +14,12 @@ struct ConvSizes {
     std::int64_t in_channels;   ///< Of one group.
     std::int64_t out_channels;  ///< Of one group.
     Windows windows;
+
+    /// The products that one output element sums.
+    [[nodiscard]] std::int64_t terms() const { return in_channels * windows.taps(); }
+    [[nodiscard]] std::int64_t input_size() const { return batch * groups * in_channels * windows.inputs(); }
+    /// The convolution from the output back to the input, for strides of 1. Its kernel is this one's mirror image.
+    [[nodiscard]] ConvSizes reversed() const;
 };
 
 /// Each product computes one of the three tensors from the other two. A bias may be null.
@@ -24,7 +31,19 @@ struct ConvKernels {
     void (*weight)(const ConvSizes&, const T* input, const T* output, T* weight, T* bias);
 };
 
-/// The fastest way to compute a convolution of these sizes.
+/// For any sizes. Vectors run along the output's positions.
+template <class T>
+ConvKernels<T> direct_kernels();
+
+/// For outputs too small to fill a vector: one matrix product for the whole batch.
+template <class T>
+ConvKernels<T> lowered_kernels();
+
+/// For a 3x3 kernel with strides and dilations of 1, in one group: 4 multiplications in place of 9.
+template <class T>
+ConvKernels<T> winograd_kernels();
+
+/// The fastest of them for these sizes.
 template <class T>
 ConvKernels<T> conv_kernels(const ConvSizes& sizes);
 

@@ -1,0 +1,149 @@
+// Convolution as one matrix product for each group, with a row for each position of each image.
+#include "kernels/conv_scratch.hpp"
+#include "kernels/convolution.hpp"
+#include "kernels/gemm.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// A tap of a window that falls inside the input.
+struct Link {
+    std::int64_t output, tap, input;
+};
+
+PoolVector<Link> links_of(const Windows& windows) {
+    PoolVector<Link> links{{0, 0, 0}};
+    for (const WindowAxis& axis : windows) {
+        PoolVector<Link> longer;
+        for (const Link& link : links) {
+            for (std::int64_t o = 0; o < axis.output; ++o) {
+                const Interval taps = axis.taps_inside(o);
+                for (std::int64_t t = taps.begin; t < taps.end; ++t) {
+                    longer.push_back({link.output * axis.output + o, link.tap * axis.kernel + t,
+                                      link.input * axis.input + axis.source(o, t)});
+                }
+            }
+        }
+        links = std::move(longer);
+    }
+    return links;
+}
+
+/// The input as a matrix of [rows, groups * terms], and the output as one of [rows, groups * out_channels].
+template <class T>
+struct Matrices {
+    explicit Matrices(const ConvSizes& sizes)
+        : s(sizes),
+          rows(s.batch * s.windows.outputs()),
+          terms(s.groups * s.terms()),
+          channels(s.groups * s.out_channels),
+          inputs(Shape{rows, terms}.numel()),
+          outputs(rows * channels) {}
+
+    /// Calls `visit(entry, element)` for each entry of `inputs` that stands for an element of the input.
+    template <class Visit>
+    void for_inputs(const Visit& visit) const {
+        const PoolVector<Link> links = links_of(s.windows);
+        const std::int64_t in_channels = s.groups * s.in_channels;
+        const std::int64_t taps = s.windows.taps();
+        const std::int64_t size = s.windows.inputs();
+        parallel_for(s.batch, grain_for(s.windows.outputs() * terms), [&](std::int64_t begin, std::int64_t end) {
+            for (std::int64_t n = begin; n < end; ++n) {
+                for (const Link& link : links) {
+                    T* const entry = &inputs[(n * s.windows.outputs() + link.output) * terms + link.tap];
+                    const std::int64_t element = n * in_channels * size + link.input;
+                    for (std::int64_t c = 0; c < in_channels; ++c) visit(entry[c * taps], element + c * size);
+                }
+            }
+        });
+    }
+
+    /// The same for the output.
+    template <class Visit>
+    void for_outputs(const Visit& visit) const {
+        const std::int64_t positions = s.windows.outputs();
+        for (std::int64_t row = 0; row < rows; ++row) {
+            const std::int64_t element = row / positions * channels * positions + row % positions;
+            for (std::int64_t k = 0; k < channels; ++k) visit(outputs[row * channels + k], element + k * positions);
+        }
+    }
+
+    void read_input(const T* input) const {
+        for_inputs([&](T& entry, std::int64_t element) { entry = input[element]; });
+    }
+    void read_output(const T* output) const {
+        for_outputs([&](T& entry, std::int64_t element) { entry = output[element]; });
+    }
+
+    const ConvSizes& s;
+    std::int64_t rows, terms, channels;
+    ZeroedScratch<T> inputs;
+    Scratch<T> outputs;
+};
+
+template <class T>
+void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
+    const Matrices<T> m(s);
+    m.read_input(input);
+    for (std::int64_t group = 0; group < s.groups; ++group) {
+        const std::int64_t k = group * s.out_channels;
+        gemm(Gemm<T>{.m = m.rows,
+                     .n = s.out_channels,
+                     .k = s.terms(),
+                     .a = {&m.inputs[group * s.terms()], m.terms, 1},
+                     .b = {weight + k * s.terms(), 1, s.terms()},
+                     .c = &m.outputs[k],
+                     .c_stride = m.channels,
+                     .bias = bias ? bias + k : nullptr});
+    }
+    m.for_outputs([&](T entry, std::int64_t element) { output[element] = entry; });
+}
+
+template <class T>
+void compute_input(const ConvSizes& s, const T* output, const T* weight, T* input) {
+    const Matrices<T> m(s);
+    m.read_output(output);
+    for (std::int64_t group = 0; group < s.groups; ++group) {
+        const std::int64_t k = group * s.out_channels;
+        gemm(Gemm<T>{.m = m.rows,
+                     .n = s.terms(),
+                     .k = s.out_channels,
+                     .a = {&m.outputs[k], m.channels, 1},
+                     .b = {weight + k * s.terms(), s.terms(), 1},
+                     .c = &m.inputs[group * s.terms()],
+                     .c_stride = m.terms});
+    }
+    std::fill_n(input, s.input_size(), T{0});
+    m.for_inputs([&](T entry, std::int64_t element) { input[element] += entry; });
+}
+
+template <class T>
+void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
+    const Matrices<T> m(s);
+    m.read_input(input);
+    m.read_output(output);
+    for (std::int64_t group = 0; group < s.groups; ++group) {
+        const std::int64_t k = group * s.out_channels;
+        gemm(Gemm<T>{.m = s.out_channels,
+                     .n = s.terms(),
+                     .k = m.rows,
+                     .a = {&m.outputs[k], 1, m.channels},
+                     .b = {&m.inputs[group * s.terms()], m.terms, 1},
+                     .c = weight + k * s.terms(),
+                     .c_stride = s.terms()});
+    }
+    const T one = 1;
+    if (bias) gemm(Gemm<T>{1, m.channels, m.rows, {&one, 0, 0}, {m.outputs.data(), m.channels, 1}, bias, m.channels});
+}
+
+}  // namespace
+
+template <class T>
+ConvKernels<T> lowered_kernels() {
+    return {compute_output<T>, compute_input<T>, compute_weight<T>};
+}
+
+template ConvKernels<float> lowered_kernels();
+template ConvKernels<double> lowered_kernels();
+
+}  // namespace spool::detail

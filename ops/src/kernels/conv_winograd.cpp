@@ -1,0 +1,287 @@
+// 3x3 convolution by Winograd's method. The output is cut into 2x2 tiles. Once tiles and kernels are transformed, the
+// sum over the channels is one matrix product for each of 16 points. Vectors run along the channels.
+#include "kernels/conv_scratch.hpp"
+#include "kernels/convolution.hpp"
+#include "kernels/window_loops.hpp"
+#include "kernels/winograd_transforms.hpp"
+
+namespace spool::detail {
+namespace {
+
+constexpr std::int64_t taps = 9;
+
+/// The point that enters all four outputs of a tile with the factor 1, as a bias does.
+constexpr std::int64_t bias_point = 5;
+
+/// Cuts the batch into blocks that stay in the cache: a few small images, or a few rows of tiles of a large one.
+class TileBlocks {
+public:
+    explicit TileBlocks(const ConvSizes& s)
+        : image_rows(ceil_div(s.windows[1].output, 2)),
+          columns(ceil_div(s.windows[2].output, 2)),
+          unit_rows_(image_rows * columns <= block_tiles ? image_rows : 1),
+          units_(s.batch * image_rows / unit_rows_),
+          count_(ceil_div(units_, std::max<std::int64_t>(block_tiles / (unit_rows_ * columns), 1))) {
+        if (count_ > 1) count_ = std::min(count_ + count_ % 2, units_);  // An odd one would leave a thread idle.
+    }
+
+    [[nodiscard]] std::int64_t count() const { return count_; }
+    [[nodiscard]] std::int64_t most_rows() const { return ceil_div(units_, count_) * unit_rows_; }
+    [[nodiscard]] std::int64_t most_tiles() const { return most_rows() * columns; }
+    /// A block's rows of tiles, counted on through the batch.
+    [[nodiscard]] Interval rows(std::int64_t block) const {
+        return {units_ * block / count_ * unit_rows_, units_ * (block + 1) / count_ * unit_rows_};
+    }
+    [[nodiscard]] std::int64_t tiles(std::int64_t block) const { return rows(block).size() * columns; }
+
+    std::int64_t image_rows, columns;  ///< Of tiles.
+
+private:
+    static constexpr std::int64_t block_tiles = 64;
+
+    std::int64_t unit_rows_, units_, count_;
+};
+
+/// Where a matrix of [rows, channels] for each point lies. Rows are padded to whole vectors.
+template <class T>
+struct PointLayout {
+    PointLayout(std::int64_t rows, std::int64_t channels)
+        : width(whole_lines<T>(channels)), stride(odd_lines<T>(rows * width)) {}
+
+    [[nodiscard]] std::int64_t size() const { return winograd_points * stride; }
+    [[nodiscard]] MatrixView<T> matrix(const T* points, std::int64_t point) const {
+        return {points + point * stride, width, 1};
+    }
+
+    std::int64_t width, stride;
+};
+
+/// One block of the input or the output, as transformed tiles. On the way, a band of one image at a time is held with
+/// its channels last.
+template <class T, int tile_size>
+class Tiles {
+public:
+    /// Tiles of 4x4 read the input, and those of 2x2 are the output.
+    static constexpr bool of_input = tile_size == 4;
+
+    Tiles(const ConvSizes& s, const TileBlocks& blocks)
+        : blocks_(blocks),
+          channels_(of_input ? s.in_channels : s.out_channels),
+          height_(of_input ? s.windows[1].input : s.windows[1].output),
+          width_(of_input ? s.windows[2].input : s.windows[2].output),
+          top_(of_input ? -s.windows[1].padding : 0),
+          left_(of_input ? -s.windows[2].padding : 0),
+          layout_(blocks.most_tiles(), channels_),
+          points_(layout_.size()),
+          band_((std::min(2 * blocks.most_rows() + 2, height_) * width_ + 1) * layout_.width) {}
+
+    [[nodiscard]] MatrixView<T> matrix(std::int64_t point) const { return layout_.matrix(points_.data(), point); }
+    [[nodiscard]] T* data(std::int64_t point) const { return points_.data() + point * layout_.stride; }
+    [[nodiscard]] std::int64_t width() const { return layout_.width; }
+
+    void read(const T* tensor, std::int64_t block, typename WinogradTransforms<T>::Into transform) {
+        for_bands(block, [&](const Band& band) {
+            copy_({tensor + band.first, 1, height_ * width_}, band.size, channels_, pixels(), width());
+            for_tiles(band, [&](T* const* tile, T* points) { transform(tile, points, layout_.stride, width()); });
+        });
+    }
+
+    void write(T* tensor, std::int64_t block, typename WinogradTransforms<T>::Back transform) {
+        for_bands(block, [&](const Band& band) {
+            for_tiles(band, [&](T* const* tile, T* points) { transform(points, layout_.stride, tile, width()); });
+            copy_({pixels(), 1, width()}, channels_, band.size, tensor + band.first, height_ * width_);
+        });
+    }
+
+private:
+    /// The part of a block that lies in one image.
+    struct Band {
+        Interval tile_rows;
+        Interval rows;
+        std::int64_t first, size;  // Its elements in the image's first channel.
+        T* points;
+    };
+
+    /// The first pixel of `band_` stands for all that lie outside the image: zeros to read, or a place to write to.
+    [[nodiscard]] T* outside() const { return band_.data(); }
+    [[nodiscard]] T* pixels() const { return band_.data() + width(); }
+
+    template <class Visit>
+    void for_bands(std::int64_t block, const Visit& visit) const {
+        const Interval all = blocks_.rows(block);
+        for (std::int64_t row = all.begin; row < all.end;) {
+            const std::int64_t image = row / blocks_.image_rows;
+            const std::int64_t skipped = image * blocks_.image_rows;
+            const Interval tile_rows{row - skipped, std::min(all.end - skipped, blocks_.image_rows)};
+            const Interval rows{std::clamp<std::int64_t>(top_ + 2 * tile_rows.begin, 0, height_),
+                                std::clamp<std::int64_t>(top_ + 2 * (tile_rows.end - 1) + tile_size, 0, height_)};
+            visit(Band{tile_rows, rows, (image * channels_ * height_ + rows.begin) * width_, rows.size() * width_,
+                       points_.data() + (row - all.begin) * blocks_.columns * width()});
+            row += tile_rows.size();
+        }
+    }
+
+    template <class Visit>
+    void for_tiles(const Band& band, const Visit& visit) const {
+        T* points = band.points;
+        for (std::int64_t row = band.tile_rows.begin; row < band.tile_rows.end; ++row) {
+            T* starts[tile_size];
+            for (int i = 0; i < tile_size; ++i) {
+                const std::int64_t y = top_ + 2 * row + i;
+                starts[i] = band.rows.contains(y) ? pixels() + (y - band.rows.begin) * width_ * width() : nullptr;
+            }
+            for (std::int64_t column = 0; column < blocks_.columns; ++column, points += width()) {
+                T* tile[tile_size * tile_size];
+                for (int j = 0; j < tile_size; ++j) {
+                    const std::int64_t x = left_ + 2 * column + j;
+                    for (int i = 0; i < tile_size; ++i) {
+                        tile[i * tile_size + j] =
+                            starts[i] && x >= 0 && x < width_ ? starts[i] + x * width() : outside();
+                    }
+                }
+                visit(tile, points);
+            }
+        }
+    }
+
+    decltype(WindowLoops<T>::copy) copy_ = window_loops<T>().copy;
+    const TileBlocks& blocks_;
+    std::int64_t channels_, height_, width_, top_, left_;
+    PointLayout<T> layout_;
+    Scratch<T> points_;
+    ZeroedScratch<T> band_;
+};
+
+/// Where the kernel from input channel `c` to output channel `k` starts in a weight.
+struct KernelOrder {
+    std::int64_t c_stride, k_stride;
+    bool mirrored;
+};
+
+template <class T>
+void transform_weight(const ConvSizes& s, const T* weight, KernelOrder order, const PointLayout<T>& layout, T* points) {
+    parallel_for(s.in_channels, grain_for(winograd_points * layout.width), [&](std::int64_t begin, std::int64_t end) {
+        const ZeroedScratch<T> kernels(taps * layout.width);
+        const T* tile[taps];
+        for (std::int64_t t = 0; t < taps; ++t) tile[t] = &kernels[(order.mirrored ? taps - 1 - t : t) * layout.width];
+        for (std::int64_t c = begin; c < end; ++c) {
+            window_loops<T>().copy({weight + c * order.c_stride, 1, order.k_stride}, taps, s.out_channels,
+                                   kernels.data(), layout.width);
+            winograd_transforms<T>().weight(tile, points + c * layout.width, layout.stride, layout.width);
+        }
+    });
+}
+
+template <class T>
+void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder order, const T* bias, T* output) {
+    const WinogradTransforms<T>& transforms = winograd_transforms<T>();
+    const PointLayout<T> layout(s.in_channels, s.out_channels);
+    const Scratch<T> kernels(layout.size());
+    transform_weight(s, weight, order, layout, kernels.data());
+    const ZeroedScratch<T> padded_bias(layout.width);
+    if (bias) std::copy_n(bias, s.out_channels, padded_bias.data());
+
+    const TileBlocks blocks(s);
+    const std::int64_t grain = grain_for_products(blocks.most_tiles(), layout.size() / line_size<T>);
+    parallel_for(blocks.count(), grain, [&](std::int64_t begin, std::int64_t end) {
+        Tiles<T, 4> in(s, blocks);
+        Tiles<T, 2> out(s, blocks);
+        for (std::int64_t block = begin; block < end; ++block) {
+            in.read(input, block, transforms.input);
+            for (std::int64_t point = 0; point < winograd_points; ++point) {
+                gemm(Gemm<T>{.m = blocks.tiles(block),
+                             .n = layout.width,
+                             .k = s.in_channels,
+                             .a = in.matrix(point),
+                             .b = layout.matrix(kernels.data(), point),
+                             .c = out.data(point),
+                             .c_stride = out.width(),
+                             .bias = bias && point == bias_point ? padded_bias.data() : nullptr});
+            }
+            out.write(output, block, transforms.output);
+        }
+    });
+}
+
+template <class T>
+void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
+    convolve(s, input, weight, {.c_stride = taps, .k_stride = s.terms(), .mirrored = false}, bias, output);
+}
+
+template <class T>
+void compute_input(const ConvSizes& s, const T* output, const T* weight, T* input) {
+    convolve<T>(s.reversed(), output, weight, {.c_stride = s.terms(), .k_stride = taps, .mirrored = true}, nullptr,
+                input);
+}
+
+template <class T>
+void transform_weight_gradient(const ConvSizes& s, const PointLayout<T>& layout, const T* points, T* weight) {
+    constexpr std::int64_t group = 16;  // Input channels that are transposed together, to fill whole vectors.
+    const std::int64_t grain = grain_for(group * winograd_points * layout.width);
+    parallel_for(ceil_div(s.in_channels, group), grain, [&](std::int64_t begin, std::int64_t end) {
+        const std::int64_t row = odd_lines<T>(layout.width);
+        const Scratch<T> kernels(group * taps * row);
+        for (std::int64_t first = begin * group; first < end * group; first += group) {
+            const std::int64_t count = std::min(group, s.in_channels - first);
+            for (std::int64_t c = 0; c < count; ++c) {
+                T* tile[taps];
+                for (std::int64_t t = 0; t < taps; ++t) tile[t] = &kernels[(c * taps + t) * row];
+                winograd_transforms<T>().weight_gradient(points + (first + c) * layout.width, layout.stride, tile,
+                                                         layout.width);
+            }
+            window_loops<T>().copy({kernels.data(), 1, row}, s.out_channels, count * taps, weight + first * taps,
+                                   s.terms());
+        }
+    });
+}
+
+template <class T>
+void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
+    const WinogradTransforms<T>& transforms = winograd_transforms<T>();
+    const PointLayout<T> layout(s.in_channels, s.out_channels);
+    const TileBlocks blocks(s);
+    const std::int64_t grain = grain_for_products(blocks.most_tiles(), layout.size() / line_size<T>);
+    SlabSums<T> slabs(blocks.count(), grain, layout.size() + layout.width);  // The bias comes last.
+
+    parallel_for(slabs.count(), 1, [&](std::int64_t begin, std::int64_t end) {
+        Tiles<T, 4> in(s, blocks);
+        Tiles<T, 2> out(s, blocks);
+        for (std::int64_t slab = begin; slab < end; ++slab) {
+            for (std::int64_t block = slabs.first_sample(slab); block < slabs.first_sample(slab + 1); ++block) {
+                in.read(input, block, transforms.input);
+                out.read(output, block, transforms.output_gradient);
+                const auto add = [&](std::int64_t rows, MatrixView<T> a, std::int64_t point, std::int64_t at) {
+                    gemm(Gemm<T>{.m = rows,
+                                 .n = layout.width,
+                                 .k = blocks.tiles(block),
+                                 .a = a,
+                                 .b = out.matrix(point),
+                                 .c = slabs.sum(slab) + at,
+                                 .c_stride = layout.width,
+                                 .accumulate = block > slabs.first_sample(slab)});
+                };
+                for (std::int64_t point = 0; point < winograd_points; ++point) {
+                    add(s.in_channels, in.matrix(point).transposed(), point, point * layout.stride);
+                }
+                const T one = 1;
+                add(1, {&one, 0, 0}, bias_point, layout.size());
+            }
+        }
+    });
+
+    const T* const total = slabs.total();
+    transform_weight_gradient(s, layout, total, weight);
+    if (bias) std::copy_n(total + layout.size(), s.out_channels, bias);
+}
+
+}  // namespace
+
+template <class T>
+ConvKernels<T> winograd_kernels() {
+    return {compute_output<T>, compute_input<T>, compute_weight<T>};
+}
+
+template ConvKernels<float> winograd_kernels();
+template ConvKernels<double> winograd_kernels();
+
+}  // namespace spool::detail

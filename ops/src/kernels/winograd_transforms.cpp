@@ -1,0 +1,136 @@
+#include "kernels/winograd_transforms.hpp"
+
+#include <spool/detail/simd_targets.hpp>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/winograd_transforms.cpp"
+#include <hwy/foreach_target.h>
+
+#include <spool/detail/simd-inl.hpp>
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+namespace {
+
+template <class V>
+HWY_INLINE V half_of(V value) {
+    return hn::Mul(value, hn::Set(hn::DFromV<V>(), 0.5));
+}
+
+// Each rule is one of the matrices, applied to a row or a column of a tile.
+
+struct InputRule {
+    static constexpr int from = 4, to = 4;
+    template <class V>
+    static HWY_INLINE void apply(const V* x, V* p) {
+        p[0] = hn::Sub(x[0], x[2]);
+        p[1] = hn::Add(x[1], x[2]);
+        p[2] = hn::Sub(x[2], x[1]);
+        p[3] = hn::Sub(x[3], x[1]);
+    }
+};
+
+struct WeightRule {
+    static constexpr int from = 3, to = 4;
+    template <class V>
+    static HWY_INLINE void apply(const V* w, V* p) {
+        const V ends = hn::Add(w[0], w[2]);
+        p[0] = w[0];
+        p[1] = half_of(hn::Add(ends, w[1]));
+        p[2] = half_of(hn::Sub(ends, w[1]));
+        p[3] = w[2];
+    }
+};
+
+struct OutputRule {
+    static constexpr int from = 4, to = 2;
+    template <class V>
+    static HWY_INLINE void apply(const V* p, V* y) {
+        y[0] = hn::Add(hn::Add(p[1], p[2]), p[0]);
+        y[1] = hn::Add(hn::Sub(p[1], p[2]), p[3]);
+    }
+};
+
+struct OutputGradientRule {
+    static constexpr int from = 2, to = 4;
+    template <class V>
+    static HWY_INLINE void apply(const V* g, V* p) {
+        p[0] = g[0];
+        p[1] = hn::Add(g[0], g[1]);
+        p[2] = hn::Sub(g[0], g[1]);
+        p[3] = g[1];
+    }
+};
+
+struct WeightGradientRule {
+    static constexpr int from = 4, to = 3;
+    template <class V>
+    static HWY_INLINE void apply(const V* p, V* w) {
+        const V middle = half_of(hn::Add(p[1], p[2]));
+        w[0] = hn::Add(middle, p[0]);
+        w[1] = half_of(hn::Sub(p[1], p[2]));
+        w[2] = hn::Add(middle, p[3]);
+    }
+};
+
+/// Applies the rule to the rows and then to the columns of a tile, whose element `i` is read at `source(i)`.
+template <class Rule, class T, class Source, class Target>
+HWY_INLINE void transform(std::int64_t channels, const Source& source, const Target& target) {
+    const Tag<T> d;
+    for (std::int64_t c = 0; c < channels; c += lanes<T>) {
+        Vec<T> rows[Rule::from][Rule::to];
+        Vec<T> in[Rule::from];
+        Vec<T> out[Rule::to];
+#pragma GCC unroll 4
+        for (int y = 0; y < Rule::from; ++y) {
+#pragma GCC unroll 4
+            for (int x = 0; x < Rule::from; ++x) in[x] = hn::LoadU(d, source(y * Rule::from + x) + c);
+            Rule::apply(in, rows[y]);
+        }
+#pragma GCC unroll 4
+        for (int x = 0; x < Rule::to; ++x) {
+#pragma GCC unroll 4
+            for (int y = 0; y < Rule::from; ++y) in[y] = rows[y][x];
+            Rule::apply(in, out);
+#pragma GCC unroll 4
+            for (int y = 0; y < Rule::to; ++y) hn::StoreU(out[y], d, target(y * Rule::to + x) + c);
+        }
+    }
+}
+
+template <class Rule, class T>
+void into(const T* const* tile, T* points, std::int64_t stride, std::int64_t channels) {
+    transform<Rule, T>(channels, [=](int i) { return tile[i]; }, [=](int i) { return points + i * stride; });
+}
+
+template <class Rule, class T>
+void back(const T* points, std::int64_t stride, T* const* tile, std::int64_t channels) {
+    transform<Rule, T>(channels, [=](int i) { return points + i * stride; }, [=](int i) { return tile[i]; });
+}
+
+template <class T>
+constexpr WinogradTransforms<T> transforms{into<InputRule, T>, into<WeightRule, T>, back<OutputRule, T>,
+                                           into<OutputGradientRule, T>, back<WeightGradientRule, T>};
+
+constexpr std::tuple both_transforms{transforms<float>, transforms<double>};
+const auto* transform_table() { return &both_transforms; }
+
+}  // namespace
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::detail {
+
+HWY_EXPORT(transform_table);
+
+template <class T>
+const WinogradTransforms<T>& winograd_transforms() {
+    return std::get<WinogradTransforms<T>>(*HWY_DYNAMIC_DISPATCH(transform_table)());
+}
+
+template const WinogradTransforms<float>& winograd_transforms();
+template const WinogradTransforms<double>& winograd_transforms();
+
+}  // namespace spool::detail
+#endif
