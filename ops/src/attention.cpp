@@ -12,6 +12,8 @@
 #include <spool/ops/softmax.hpp>
 #include <spool/ops/views.hpp>
 
+#include "fused_attention.hpp"
+
 namespace spool {
 
 using namespace detail;
@@ -20,15 +22,8 @@ namespace {
 
 constexpr double hidden = -std::numeric_limits<double>::infinity();
 
-/// Each query's weights for the keys, in differentiable ops.
-Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& mask, bool is_causal, double scale) {
-    Tensor scores = matmul(query, transpose(key)) * scale;
-    if (mask.defined()) scores = mask.dtype() == DType::boolean ? where(mask, scores, hidden) : scores + mask;
-    if (is_causal && !scores.empty()) {
-        scores = where(arange(key.size(-2)) <= unsqueeze(arange(query.size(-2)), 1), scores, hidden);
-    }
-    return softmax(std::move(scores), -1);
-}
+/// The kernel has a query in each lane. With fewer than this, as in decoding, matrix-vector products are faster.
+constexpr std::int64_t least_fused_queries = 4;
 
 /// Repeats each head of keys or values for its group of query heads.
 Tensor repeat_heads(const Op& op, const Tensor& x, const Tensor& query) {
@@ -49,7 +44,29 @@ Shape matrices(Shape batch, std::int64_t rows, std::int64_t columns) {
     return batch;
 }
 
+/// The mask as terms to add to the scores.
+Tensor additive_mask(const Op& op, const Tensor& mask, const Shape& scores, DType dtype) {
+    if (!mask.defined()) return {};
+    if (!broadcasts_to(mask.shape(), scores)) op.fail("a mask of ", mask.shape(), " does not broadcast to ", scores);
+    if (is_floating(mask.dtype())) return mask.to(dtype);
+    if (mask.dtype() != DType::boolean) op.fail<Error>("the mask must be boolean or floating, not ", mask.dtype());
+    return where(mask, scalar(0, dtype), hidden);
+}
+
 }  // namespace
+
+Tensor Attention::plain_weights() const {
+    Tensor scores = matmul(query * shape.scale, transpose(key));
+    if (mask.defined()) scores += mask;
+    if (shape.is_causal && !scores.empty()) {
+        scores = where(arange(shape.keys) <= unsqueeze(arange(shape.queries), 1), scores, hidden);
+    }
+    return softmax(std::move(scores), -1);
+}
+
+Tensor Attention::dropped(const Tensor& weights) const {
+    return dropout.defined() ? weights * transpose(dropout) : weights;
+}
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
@@ -71,22 +88,29 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     const Tensor v = (options.enable_gqa ? repeat_heads(op, value, query) : value).to(dtype);
     const Shape batch = broadcast_shapes(op.name(), broadcast_shapes(op.name(), batch_of(q), batch_of(k)), batch_of(v));
 
-    Tensor mask = options.attn_mask;
-    if (mask.defined()) {
-        const Shape scores = matrices(batch, q.size(-2), k.size(-2));
-        if (!broadcasts_to(mask.shape(), scores))
-            op.fail("a mask of ", mask.shape(), " does not broadcast to ", scores);
-        if (is_floating(mask.dtype())) {
-            mask = mask.to(dtype);
-        } else if (mask.dtype() != DType::boolean) {
-            op.fail<Error>("the mask must be boolean or floating, not ", mask.dtype());
-        }
+    const AttentionShape shape{.queries = q.size(-2),
+                               .keys = k.size(-2),
+                               .width = q.size(-1),
+                               .value_width = v.size(-1),
+                               .is_causal = options.is_causal,
+                               .scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(q.size(-1), 1)))};
+    const auto for_each_head = [&](const Tensor& x) {
+        return broadcast_to(x, matrices(batch, x.size(-2), x.size(-1)));
+    };
+    const Attention attention{
+        .query = for_each_head(q),
+        .key = for_each_head(k),
+        .value = for_each_head(v),
+        .mask = additive_mask(op, options.attn_mask, matrices(batch, shape.queries, shape.keys), dtype),
+        .dropout = options.dropout_p > 0
+                       ? dropout(ones(matrices(batch, shape.keys, shape.queries), dtype), options.dropout_p)
+                       : Tensor(),
+        .shape = shape};
+    if (shape.queries < least_fused_queries || attention.key.empty() || attention.value.empty() ||
+        needs_grad(attention.mask)) {
+        return op.result(matmul(attention.dropped(attention.plain_weights()), attention.value));
     }
-    const double scale = options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(q.size(-1)), 1.0)));
-
-    Tensor weights = attention_weights(q, k, mask, options.is_causal, scale);
-    if (options.dropout_p > 0) weights = dropout(std::move(weights), options.dropout_p, true);
-    return op.result(matmul(weights, v));
+    return record_fused_attention(op, attention);
 }
 
 }  // namespace spool

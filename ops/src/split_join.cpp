@@ -11,6 +11,31 @@ using namespace detail;
 
 namespace {
 
+/// The join of `parts` as a view, if they lie in one storage just where it would have them. Otherwise undefined.
+Tensor joined_in_place(const std::vector<Tensor>& parts, std::int64_t dim, bool stacked) {
+    if (parts.size() < 2) return {};
+    const Tensor& first = parts[0];
+    const auto is_alike = [&](const Tensor& part) {
+        return part.shares_storage_with(first) && part.strides() == first.strides() && !part.empty();
+    };
+    if (!std::ranges::all_of(parts, is_alike)) return {};
+    const auto offset_of = [&](const Tensor& part) {
+        return (raw<std::byte>(part) - raw<std::byte>(first)) / static_cast<std::int64_t>(size_of(first.dtype()));
+    };
+    Shape shape = first.shape();
+    Strides strides = first.strides();
+    if (stacked) {
+        shape.insert(dim, 0);
+        strides.insert(dim, offset_of(parts[1]));
+    }
+    shape[dim] = 0;
+    for (const Tensor& part : parts) {
+        if (strides[dim] < 0 || offset_of(part) != shape[dim] * strides[dim]) return {};
+        shape[dim] += stacked ? 1 : part.shape()[dim];
+    }
+    return view(first, shape, strides);
+}
+
 /// The derivative of `split` and `unbind`: one join, however many parts there are.
 struct JoinGradients final : BackwardOp {
     JoinGradients(std::size_t parts, std::int64_t along, bool stacks) : count(parts), dim(along), stacked(stacks) {}
@@ -19,7 +44,9 @@ struct JoinGradients final : BackwardOp {
         std::vector<Tensor> parts;
         parts.reserve(count);
         for (std::size_t k = 0; k < count; ++k) parts.push_back(context.output_grad(k));
-        context.set_input_grad(0, stacked ? stack(parts, dim) : cat(parts, dim));
+        Tensor whole = grad_enabled() ? Tensor() : joined_in_place(parts, dim, stacked);
+        if (!whole.defined()) whole = stacked ? stack(parts, dim) : cat(parts, dim);
+        context.set_input_grad(0, std::move(whole));
     }
 
     std::size_t count;

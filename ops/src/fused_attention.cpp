@@ -1,0 +1,194 @@
+#include "fused_attention.hpp"
+
+#include <array>
+#include <numeric>
+#include <spool/detail/layout.hpp>
+#include <spool/detail/parallel.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/products.hpp>
+#include <spool/ops/sums.hpp>
+#include <spool/ops/views.hpp>
+
+#include "fused.hpp"
+
+namespace spool::detail {
+namespace {
+
+using Index = std::int64_t;
+
+/// Multiply-adds that cost as much as one element of light work.
+constexpr Index products_per_element = 8;
+
+/// A dense tensor with contiguous rows, whose other dimensions lie in memory in the order of `like`. Heads are usually
+/// a view of [batch, position, head, width], and the view that merges them again then needs no copy.
+Tensor allocate_in_order(const Shape& shape, const Strides& like, DType dtype) {
+    Dims order = shape;
+    std::iota(order.begin(), order.end(), 0);
+    const auto rank_of = [&](Index dim) { return std::pair(like[dim] == 0 ? -max_elements : -like[dim], dim); };
+    std::ranges::sort(order.begin(), order.end() - 1, {}, rank_of);
+    Strides strides = shape;
+    Index step = 1;
+    for (Index i = shape.rank() - 1; i >= 0; --i) {
+        strides[order[i]] = step;
+        step *= shape[order[i]];
+    }
+    return view(allocate({step}, dtype), shape, strides);
+}
+
+/// Room for the three gradients. If the operands are thirds of one projection, so are these, and the derivative of
+/// the split finds them joined.
+template <class T>
+std::array<Tensor, 3> allocate_gradients(const Attention& in, const BackwardContext& context) {
+    const std::array operands{&in.query, &in.key, &in.value};
+    const auto is_third = [&](std::size_t i) {
+        const Tensor& part = *operands[i];
+        return context.needs_grad(i) && part.shares_storage_with(in.query) && part.shape() == in.query.shape() &&
+               part.strides() == in.query.strides();
+    };
+    std::array<Tensor, 3> gradients;
+    if (is_third(0) && is_third(1) && is_third(2) && raw<T>(in.key) > raw<T>(in.query) && in.query.dim() < max_rank) {
+        Shape shape = in.query.shape();
+        Strides like = in.query.strides();
+        shape.insert(0, 3);
+        like.insert(0, raw<T>(in.key) - raw<T>(in.query));
+        const Tensor all = allocate_in_order(shape, like, dtype_of<T>);
+        const Strides strides(all.strides().begin() + 1, all.strides().end());
+        for (Index i = 0; i < 3; ++i) gradients[i] = view(all, in.query.shape(), strides, i * all.strides()[0]);
+        return gradients;
+    }
+    for (std::size_t i = 0; i < 3; ++i) {
+        if (context.needs_grad(i))
+            gradients[i] = allocate_in_order(operands[i]->shape(), operands[i]->strides(), dtype_of<T>);
+    }
+    return gradients;
+}
+
+/// The matrix with this number in a tensor of [..., rows, columns], or null for an undefined one.
+template <class T>
+MatrixView<T> matrix_of(const Tensor& x, Index number) {
+    if (!x.defined()) return {};
+    const T* data = raw<T>(x);
+    for (Index dim = x.dim() - 3; dim >= 0; --dim) {
+        data += number % x.shape()[dim] * x.strides()[dim];
+        number /= x.shape()[dim];
+    }
+    return {data, x.strides().end()[-2], x.strides().back()};
+}
+
+template <class T>
+Rows<T> rows_of(const Tensor& x, Index number) {
+    const MatrixView<T> matrix = matrix_of<T>(x, number);
+    return {const_cast<T*>(matrix.data), matrix.row_stride};
+}
+
+/// The heads of one call, for both passes.
+class Heads {
+public:
+    Heads(const Attention& attention, bool for_backward) : in_(attention) {
+        const AttentionShape& shape = in_.shape;
+        if (in_.mask.defined()) {
+            Shape scores = in_.query.shape();
+            scores.back() = shape.keys;
+            in_.mask = broadcast_to(in_.mask.detach(), scores);
+        }
+        // Weights are kept while they are no larger than the operands, so memory stays linear in the length.
+        if (for_backward && shape.keys <= 2 * (shape.width + shape.value_width)) {
+            weights_ = allocate({count(), shape.strips(), shape.weights_in_strip()}, in_.query.dtype());
+        }
+    }
+
+    template <class T>
+    [[nodiscard]] Tensor forward() const {
+        Shape shape = in_.query.shape();
+        shape.back() = in_.shape.value_width;
+        Tensor output = allocate_in_order(shape, in_.query.strides(), dtype_of<T>);
+        const Index strips = in_.shape.strips();
+        parallel_for(count() * strips, grain_for(work() / strips), [&](Index item, Index end) {
+            while (item < end) {
+                const Index number = item / strips;
+                const Index first = item % strips;
+                const Index taken = std::min(end - item, strips - first);
+                attention_kernels(T{}).forward(in_.shape, head<T>(number), rows_of<T>(output, number), first,
+                                               first + taken);
+                item += taken;
+            }
+        });
+        return output;
+    }
+
+    template <class T>
+    void backward(BackwardContext& context) const {
+        const Tensor& g = context.output_grad(0);
+        std::array<Tensor, 3> to = allocate_gradients<T>(in_, context);
+        parallel_for(count(), grain_for(2 * work()), [&](Index number, Index end) {
+            for (; number < end; ++number) {
+                attention_kernels(T{}).backward(in_.shape, head<T>(number),
+                                                {.output = matrix_of<T>(g, number),
+                                                 .query = rows_of<T>(to[0], number),
+                                                 .key = rows_of<T>(to[1], number),
+                                                 .value = rows_of<T>(to[2], number)});
+            }
+        });
+        for (std::size_t i = 0; i < to.size(); ++i) context.set_input_grad(i, std::move(to[i]));
+    }
+
+    void plain_backward(BackwardContext& context) const {
+        const Tensor& g = context.output_grad(0);
+        const Tensor weights = in_.plain_weights();
+        if (context.needs_grad(2)) context.set_input_grad(2, matmul(transpose(in_.dropped(weights)), g));
+        if (!context.needs_grad(0) && !context.needs_grad(1)) return;
+        const Tensor slopes = in_.dropped(matmul(g, transpose(in_.value)));
+        const Tensor of_scores = weights * (slopes - sum(slopes * weights, -1, keepdim)) * in_.shape.scale;
+        if (context.needs_grad(0)) context.set_input_grad(0, matmul(of_scores, in_.key));
+        if (context.needs_grad(1)) context.set_input_grad(1, matmul(transpose(of_scores), in_.query));
+    }
+
+    [[nodiscard]] DType dtype() const { return in_.query.dtype(); }
+
+private:
+    [[nodiscard]] Index count() const { return in_.query.numel() / (in_.shape.queries * in_.shape.width); }
+
+    /// Of one head's forward pass, in elements of light work.
+    [[nodiscard]] Index work() const {
+        const AttentionShape& shape = in_.shape;
+        const auto scores = static_cast<double>(shape.queries) * static_cast<double>(shape.keys);
+        const auto per_score = static_cast<double>(2 + (shape.width + shape.value_width) / products_per_element);
+        return static_cast<Index>(std::min(scores * per_score, static_cast<double>(max_elements)));
+    }
+
+    template <class T>
+    [[nodiscard]] AttentionHead<T> head(Index number) const {
+        return {.query = matrix_of<T>(in_.query, number),
+                .key = matrix_of<T>(in_.key, number),
+                .value = matrix_of<T>(in_.value, number),
+                .mask = matrix_of<T>(in_.mask, number),
+                .dropout = matrix_of<T>(in_.dropout, number),
+                .weights = rows_of<T>(weights_, number).data};
+    }
+
+    Attention in_;
+    Tensor weights_;
+};
+
+struct AttentionBackward final : BackwardOp {
+    explicit AttentionBackward(Heads&& saved) : heads(std::move(saved)) {}
+
+    void backward(BackwardContext& context) override {
+        if (grad_enabled()) return heads.plain_backward(context);
+        visit_float(heads.dtype(), [&]<class T>(T) { heads.backward<T>(context); });
+    }
+
+    Heads heads;
+};
+
+}  // namespace
+
+Tensor record_fused_attention(Op& op, const Attention& attention) {
+    Heads heads(attention, needs_grad(attention.query, attention.key, attention.value));
+    Tensor output = visit_float(heads.dtype(), [&]<class T>(T) { return heads.forward<T>(); });
+    return record_fused<AttentionBackward>(op, std::move(output), {&attention.query, &attention.key, &attention.value},
+                                           std::move(heads));
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,27 @@
+// Attention as one node: it runs the kernel over all heads, and chooses the layouts of its results.
+#pragma once
+
+#include <spool/detail/op.hpp>
+
+#include "kernels/attention.hpp"
+
+namespace spool::detail {
+
+/// Checked operands of one floating type. The first three have the same leading dimensions.
+struct Attention {
+    Tensor query;
+    Tensor key;
+    Tensor value;
+    Tensor mask;     ///< Optional. It broadcasts to the scores, and is added to them.
+    Tensor dropout;  ///< Optional. Contiguous factors for the weights, as [..., keys, queries].
+    AttentionShape shape;
+
+    /// Each query's weights for the keys before dropout, in differentiable ops.
+    [[nodiscard]] Tensor plain_weights() const;
+    [[nodiscard]] Tensor dropped(const Tensor& weights) const;
+};
+
+/// No operand may be empty, and the mask gets no gradient.
+Tensor record_fused_attention(Op& op, const Attention& attention);
+
+}  // namespace spool::detail

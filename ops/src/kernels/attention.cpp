@@ -1,0 +1,259 @@
+#include "kernels/attention.hpp"
+
+#include <spool/detail/pool.hpp>
+#include <spool/detail/simd_targets.hpp>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/decay-inl.hpp"
+#include "kernels/rows-inl.hpp"
+#include "kernels/transpose-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+namespace {
+
+using Index = std::int64_t;
+
+/// Some neighbouring queries, and the keys that any of them sees.
+struct Strip {
+    Strip(const AttentionShape& shape, Index number)
+        : stride(shape.strip()),
+          first(number * stride),
+          queries(std::min(stride, shape.queries - first)),
+          keys(shape.is_causal ? std::min(shape.keys, first + queries) : shape.keys) {}
+
+    Index stride;  ///< Between the rows of a matrix that has a column for each query.
+    Index first;
+    Index queries;
+    Index keys;
+};
+
+/// A matrix in rows that lie side by side. The rows of one head among many are far apart, and would evict each other
+/// from the cache in every product.
+template <class T>
+class Packed {
+public:
+    Packed(Index rows, Index columns) : values_(rows * columns), columns_(columns) {}
+
+    MatrixView<T> fill(MatrixView<T> from, Index rows) const {
+        if (from.column_stride == 1 && from.row_stride == columns_) return from;
+        copy_matrix(from, rows, columns_, values_.data(), columns_);
+        return view();
+    }
+    [[nodiscard]] MatrixView<T> view() const { return {values_.data(), columns_, 1}; }
+    [[nodiscard]] T* data() const { return values_.data(); }
+
+private:
+    Scratch<T> values_;
+    Index columns_;
+};
+
+/// Turns the scores of each query into weights, in place.
+template <class T>
+HWY_FLATTEN void softmax_strip(Strip strip, bool is_causal, T* scores) {
+    const Tag<T> d;
+    for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR {
+        const auto row = [=](Index key) { return scores + key * strip.stride; };
+        const Index first_query = strip.first + part.at;
+        const Index seen = is_causal ? std::min(strip.keys, first_query + lanes<T>) : strip.keys;
+        const Index seen_by_all = is_causal ? std::min(seen, first_query + 1) : seen;
+
+        Vec<T> shift = splat(std::numeric_limits<T>::lowest());
+        for (Index key = 0; key < seen_by_all; ++key) shift = hn::Max(shift, part.load(row(key)));
+        for (Index key = seen_by_all; key < seen; ++key) {
+            const Vec<T> hidden = splat(-std::numeric_limits<T>::infinity());
+            const Vec<T> score = hn::IfThenElse(first_lanes<T>(key - first_query), hidden, part.load(row(key)));
+            part.store(score, row(key));
+            shift = hn::Max(shift, score);
+        }
+        Vec<T> total = hn::Zero(d);
+        for (Index key = 0; key < seen; ++key) {
+            const Vec<T> weight = exp_nonpositive<T>(hn::Sub(part.load(row(key)), shift));
+            part.store(weight, row(key));
+            total = hn::Add(total, weight);
+        }
+        const Vec<T> factor = reciprocal_or_zero<T>(total);
+        for (Index key = 0; key < seen; ++key) part.store(hn::Mul(part.load(row(key)), factor), row(key));
+        for (Index key = seen; key < strip.keys; ++key) part.store(hn::Zero(d), row(key));
+    });
+}
+
+/// Turns the gradient of the weights into that of the unscaled scores, in place.
+template <class T>
+HWY_FLATTEN void softmax_strip_backward(Strip strip, const T* weights, T scale, T* gradient) {
+    const Index end = strip.keys * strip.stride;
+    for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR {
+        Vec<T> average = hn::Zero(Tag<T>());
+        for (Index at = 0; at < end; at += strip.stride) {
+            average = hn::MulAdd(part.load(weights + at), part.load(gradient + at), average);
+        }
+        for (Index at = 0; at < end; at += strip.stride) {
+            const Vec<T> excess = hn::Sub(part.load(gradient + at), average);
+            part.store(hn::Mul(hn::Mul(part.load(weights + at), splat(scale)), excess), gradient + at);
+        }
+    });
+}
+
+/// `to = from * dropout`, which may be in place.
+template <class T>
+const T* drop(Strip strip, MatrixView<T> dropout, const T* from, T* to) {
+    if (!dropout.data) return from;
+    for (Index key = 0; key < strip.keys; ++key) {
+        const T* const factors = dropout.from(key, strip.first).data;
+        const Index at = key * strip.stride;
+        for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR {
+            part.store(hn::Mul(part.load(from + at), part.load(factors)), to + at);
+        });
+    }
+    return to;
+}
+
+/// Sets `weights` for one strip. `turned` is room for its queries as columns.
+template <class T>
+void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, MatrixView<T> keys, MatrixView<T> mask,
+           T* turned, T* weights) {
+    copy_matrix(queries.transposed(), shape.width, strip.queries, turned, strip.stride);
+    const Vec<T> scale = splat(static_cast<T>(shape.scale));
+    for (T* row = turned; row < turned + shape.width * strip.stride; row += strip.stride) {
+        for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR { part.store(hn::Mul(part.load(row), scale), row); });
+    }
+    if (mask.data && mask.row_stride == 0) {
+        for (Index key = 0; key < strip.keys; ++key) {
+            std::fill_n(weights + key * strip.stride, strip.queries, *mask.from(0, key).data);
+        }
+    } else if (mask.data) {
+        copy_matrix(mask.from(strip.first, 0).transposed(), strip.keys, strip.queries, weights, strip.stride);
+    }
+    gemm(Gemm<T>{.m = strip.keys,
+                 .n = strip.queries,
+                 .k = shape.width,
+                 .a = keys,
+                 .b = {turned, strip.stride, 1},
+                 .c = weights,
+                 .c_stride = strip.stride,
+                 .accumulate = mask.data != nullptr});
+    softmax_strip(strip, shape.is_causal, weights);
+}
+
+/// `to = shares · rows`, where `shares` is a strip's [keys, queries]: a mix of `rows` for each query.
+template <class T>
+void mix_for_queries(Strip strip, const T* shares, MatrixView<T> rows, Index width, Rows<T> to) {
+    gemm(Gemm<T>{.m = strip.queries,
+                 .n = width,
+                 .k = strip.keys,
+                 .a = {shares, 1, strip.stride},
+                 .b = rows,
+                 .c = to.data + strip.first * to.stride,
+                 .c_stride = to.stride});
+}
+
+/// The reverse: a mix of `rows` for each key, which starts or adds to `to`.
+template <class T>
+void mix_for_keys(Strip strip, const T* shares, MatrixView<T> rows, Index width, T* to, bool accumulate) {
+    gemm(Gemm<T>{.m = strip.keys,
+                 .n = width,
+                 .k = strip.queries,
+                 .a = {shares, strip.stride, 1},
+                 .b = rows,
+                 .c = to,
+                 .c_stride = width,
+                 .accumulate = accumulate});
+}
+
+template <class T>
+void attend(const AttentionShape& shape, const AttentionHead<T>& head, Rows<T> output, Index begin, Index end) {
+    const Index seen = Strip(shape, end - 1).keys;
+    const Packed<T> key_room(seen, shape.width);
+    const Packed<T> value_room(seen, shape.value_width);
+    const Packed<T> query_room(shape.strip(), shape.width);
+    const Scratch<T> turned(shape.width * shape.strip());
+    const Scratch<T> room(shape.weights_in_strip());
+    const MatrixView<T> keys = key_room.fill(head.key, seen);
+    const MatrixView<T> values = value_room.fill(head.value, seen);
+    for (Index number = begin; number < end; ++number) {
+        const Strip strip(shape, number);
+        T* const weights = head.weights ? head.weights + number * shape.weights_in_strip() : room.data();
+        const MatrixView<T> queries = query_room.fill(head.query.from(strip.first, 0), strip.queries);
+        weigh(shape, strip, queries, keys, head.mask, turned.data(), weights);
+        mix_for_queries(strip, drop(strip, head.dropout, weights, room.data()), values, shape.value_width, output);
+    }
+}
+
+/// Copies the sums for the keys that were seen. The others have no gradient.
+template <class T>
+void unpack_sums(const Packed<T>& sums, Index seen, Index keys, Index width, Rows<T> to) {
+    if (!to.data) return;
+    copy_matrix(sums.view(), seen, width, to.data, to.stride);
+    for (Index key = seen; key < keys; ++key) std::fill_n(to.data + key * to.stride, width, T{0});
+}
+
+template <class T>
+void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionGradients<T>& gradient) {
+    const Index last = shape.strips() - 1;
+    const Index seen = Strip(shape, last).keys;
+    const Packed<T> key_room(seen, shape.width);
+    const Packed<T> key_sums(seen, shape.width);
+    const Packed<T> value_room(seen, shape.value_width);
+    const Packed<T> value_sums(seen, shape.value_width);
+    const Packed<T> query_room(shape.strip(), shape.width);
+    const Packed<T> output_room(shape.strip(), shape.value_width);
+    const Scratch<T> turned(std::max(shape.width, shape.value_width) * shape.strip());
+    const Scratch<T> weight_room(shape.weights_in_strip());
+    const Scratch<T> slopes(shape.weights_in_strip());
+    const MatrixView<T> keys = key_room.fill(head.key, seen);
+    const MatrixView<T> values = value_room.fill(head.value, seen);
+
+    // The last strip sees the most keys, so it starts the sums.
+    for (Index number = last; number >= 0; --number) {
+        const Strip strip(shape, number);
+        const MatrixView<T> queries = query_room.fill(head.query.from(strip.first, 0), strip.queries);
+        const MatrixView<T> g = output_room.fill(gradient.output.from(strip.first, 0), strip.queries);
+        T* const weights = head.weights ? head.weights + number * shape.weights_in_strip() : weight_room.data();
+        if (!head.weights) weigh(shape, strip, queries, keys, head.mask, turned.data(), weights);
+        if (gradient.value.data) {
+            const T* const kept = drop(strip, head.dropout, weights, slopes.data());
+            mix_for_keys(strip, kept, g, shape.value_width, value_sums.data(), number < last);
+        }
+        if (!gradient.query.data && !gradient.key.data) continue;
+
+        copy_matrix(g.transposed(), shape.value_width, strip.queries, turned.data(), strip.stride);
+        gemm(Gemm<T>{.m = strip.keys,
+                     .n = strip.queries,
+                     .k = shape.value_width,
+                     .a = values,
+                     .b = {turned.data(), strip.stride, 1},
+                     .c = slopes.data(),
+                     .c_stride = strip.stride});
+        drop(strip, head.dropout, slopes.data(), slopes.data());
+        softmax_strip_backward(strip, weights, static_cast<T>(shape.scale), slopes.data());
+        if (gradient.query.data) mix_for_queries(strip, slopes.data(), keys, shape.width, gradient.query);
+        if (gradient.key.data) mix_for_keys(strip, slopes.data(), queries, shape.width, key_sums.data(), number < last);
+    }
+    unpack_sums(key_sums, seen, shape.keys, shape.width, gradient.key);
+    unpack_sums(value_sums, seen, shape.keys, shape.value_width, gradient.value);
+}
+
+template <class T>
+constexpr AttentionKernels<T> kernels{.forward = attend<T>, .backward = attend_backward<T>};
+
+const AttentionKernels<float>* attention_f32() { return &kernels<float>; }
+const AttentionKernels<double>* attention_f64() { return &kernels<double>; }
+
+}  // namespace
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::detail {
+
+HWY_EXPORT(attention_f32);
+HWY_EXPORT(attention_f64);
+
+const AttentionKernels<float>& attention_kernels(float) { return *HWY_DYNAMIC_DISPATCH(attention_f32)(); }
+const AttentionKernels<double>& attention_kernels(double) { return *HWY_DYNAMIC_DISPATCH(attention_f64)(); }
+
+}  // namespace spool::detail
+#endif

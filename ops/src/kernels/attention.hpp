@@ -1,0 +1,61 @@
+// Attention for one head, on raw memory.
+//
+// Queries are taken a strip at a time, and a strip's weights are held as [keys, queries]. So softmax runs down
+// columns, with a query in each lane and no sum across lanes, and only the queries need transposing.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gemm.hpp"
+
+namespace spool::detail {
+
+/// What all heads have in common.
+struct AttentionShape {
+    std::int64_t queries;
+    std::int64_t keys;
+    std::int64_t width;
+    std::int64_t value_width;
+    bool is_causal;
+    double scale;
+
+    /// Queries in a strip. Narrow strips skip more of what a causal mask hides; wide ones read the keys less often.
+    [[nodiscard]] std::int64_t strip() const { return queries > 128 ? 64 : 32; }
+    [[nodiscard]] std::int64_t strips() const { return (queries + strip() - 1) / strip(); }
+    [[nodiscard]] std::int64_t weights_in_strip() const { return keys * strip(); }
+};
+
+/// A matrix with contiguous rows, to write.
+template <class T>
+struct Rows {
+    T* data;
+    std::int64_t stride;
+};
+
+/// The last three may be null.
+template <class T>
+struct AttentionHead {
+    MatrixView<T> query, key, value;
+    MatrixView<T> mask;     ///< [queries, keys], added to the scores.
+    MatrixView<T> dropout;  ///< [keys, queries] with contiguous rows, which multiply the weights.
+    T* weights;             ///< Room for all strips, from one pass to the other. Without it they are computed again.
+};
+
+template <class T>
+struct AttentionGradients {
+    MatrixView<T> output;
+    Rows<T> query, key, value;  ///< Null where none is wanted.
+};
+
+template <class T>
+struct AttentionKernels {
+    /// Writes the output for the strips [begin, end).
+    void (*forward)(const AttentionShape& shape, const AttentionHead<T>& head, Rows<T> output, std::int64_t begin,
+                    std::int64_t end);
+    void (*backward)(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionGradients<T>& gradients);
+};
+
+const AttentionKernels<float>& attention_kernels(float);
+const AttentionKernels<double>& attention_kernels(double);
+
+}  // namespace spool::detail
