@@ -1,5 +1,6 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/slot_watch.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/parameter.hpp>
 
@@ -40,12 +41,16 @@ detail::Slot& Parameter::slot() const {
 
 const Tensor& Parameter::value() const {
     static const Tensor none;
-    return slot_ ? slot_->value : none;
+    if (!slot_) return none;
+    if (detail::slot_watcher) [[unlikely]] {
+        detail::slot_watcher->on_read(slot_);
+    }
+    return slot_->value;
 }
 
 void Parameter::set_value(const Tensor& value) const {
     Tensor& held = slot().value;
-    if (value.shape() != held.shape()) {
+    if (value.shape() != shape()) {
         fail<ShapeError>("set_value: the value is ", value.shape(), " but the parameter is ", held.shape());
     }
     if (is_buffer() && detail::buffers_locked) return;

@@ -1,0 +1,61 @@
+// Dense layers and embeddings, and the layers that reshape and drop between them.
+#pragma once
+
+#include <optional>
+#include <spool/nn/containers.hpp>
+
+namespace spool::nn {
+
+struct LinearOptions {
+    bool bias = true;
+};
+
+class Linear : public Layer {
+public:
+    Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
+    void members(Members& add) override;
+    Tensor forward(const Tensor& x) override;
+
+    Parameter weight;  ///< [out_features, in_features]
+    Parameter bias;
+};
+
+struct EmbeddingOptions {
+    std::optional<std::int64_t> padding_idx{};  ///< This row starts as zeros, and gets no gradient.
+};
+
+class Embedding : public Layer {
+public:
+    Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options = {});
+    void members(Members& add) override;
+    Tensor forward(const Tensor& indices) override;
+
+    Parameter weight;  ///< [num_embeddings, embedding_dim]
+
+private:
+    EmbeddingOptions options_;
+};
+
+/// Does nothing in eval mode.
+class Dropout : public Layer {
+public:
+    explicit Dropout(double p = 0.5);
+    Tensor forward(const Tensor& x) override;
+
+private:
+    double p_;
+};
+
+struct Identity : Lambda {
+    Identity();
+};
+
+struct Flatten : Lambda {
+    explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1);
+};
+
+struct Unflatten : Lambda {
+    Unflatten(std::int64_t dim, const Shape& sizes);
+};
+
+}  // namespace spool::nn

@@ -1,0 +1,33 @@
+// Fills a parameter with first values, by PyTorch's rules and from the thread's generator.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <spool/parameter.hpp>
+#include <string>
+#include <string_view>
+
+namespace spool::nn::init {
+
+void constant(const Parameter& parameter, double value);
+void uniform(const Parameter& parameter, double low = 0, double high = 1);
+void normal(const Parameter& parameter, double mean = 0, double stddev = 1);
+
+/// For "linear", "conv1d" and kin, "sigmoid", "tanh", "relu", "selu", or "leaky_relu" with its slope.
+double calculate_gain(std::string_view nonlinearity, double negative_slope = 0.01);
+
+// The rest takes a weight of [out, in, kernel...].
+
+void xavier_uniform(const Parameter& weight, double gain = 1);
+void xavier_normal(const Parameter& weight, double gain = 1);
+
+struct KaimingOptions {
+    double a = 0;                 ///< The slope of the leaky ReLU that follows.
+    std::string mode = "fan_in";  ///< Or "fan_out", which keeps the gradient's variance instead.
+    std::string nonlinearity = "leaky_relu";
+};
+
+void kaiming_uniform(const Parameter& weight, const KaimingOptions& options = {});
+void kaiming_normal(const Parameter& weight, const KaimingOptions& options = {});
+
+}  // namespace spool::nn::init

@@ -1,0 +1,188 @@
+// The module tree. A module lists its parameters, buffers and children once, and all else follows from that list.
+//
+//     struct Gated : nn::Layer {
+//         nn::Linear value{4, 4};
+//         Parameter scale{ones({4})};
+//
+//         void members(nn::Members& add) override {
+//             add("scale", scale);
+//             add("value", value);
+//         }
+//         Tensor forward(const Tensor& x) override { return scale * value(x); }
+//     };
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <spool/graph.hpp>
+#include <spool/named_tensors.hpp>
+#include <spool/nn/layer_path.hpp>
+#include <spool/registry.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace spool::detail {
+struct ModuleAccess;
+}
+
+namespace spool::nn {
+
+class Module;
+
+/// What `Module::members` lists into. Names must differ, and may be neither empty nor dotted.
+class Members {
+public:
+    /// A parameter or a buffer. An empty handle is left out.
+    void operator()(std::string name, Parameter& parameter);
+    void operator()(std::string name, Module& child);
+    /// A child in a `std::optional` or behind a pointer. An absent one is left out.
+    template <class Holder>
+        requires requires(Holder& holder) { static_cast<Module&>(*holder); }
+    void operator()(std::string name, Holder& child) {
+        if (child) (*this)(std::move(name), *child);
+    }
+    /// A parameter under a name that a file has fixed. Its dots make a nested path.
+    void verbatim(std::string name, Parameter& parameter);
+
+private:
+    friend struct detail::ModuleAccess;
+
+    struct Member {
+        std::string name;
+        Parameter* parameter;
+        Module* child;
+    };
+    std::vector<Member> listed_;
+};
+
+struct LoadOptions {
+    /// Off, missing and unexpected entries are only reported. A misshapen one is always an error.
+    bool strict = true;
+    /// Changes the start of the given names, by whole names, before all else. An empty prefix stands for none.
+    std::vector<std::pair<std::string, std::string>> rename{};
+    /// If any paths are given, only what lies under them is loaded or checked.
+    std::vector<std::string> only{};
+    /// What lies under these paths is neither loaded nor checked.
+    std::vector<std::string> except{};
+};
+
+struct LoadReport {
+    std::vector<std::string> missing;
+    std::vector<std::string> unexpected;
+};
+
+/// Sees a layer's input and output. It returns an output to use instead, or an undefined tensor.
+using ForwardHook = std::function<Tensor(const Tensor& input, const Tensor& output)>;
+
+/// A node of the tree. Its own functions may take any arguments; one from a tensor to a tensor is a `Layer`.
+class Module {
+public:
+    Module() = default;
+    Module(Module&&) noexcept = default;
+    Module& operator=(Module&&) noexcept = default;
+    virtual ~Module() = default;
+
+    /// Lists what this module holds, and changes nothing. The order is that of updates, norms and saved state.
+    virtual void members(Members& /*add*/) {}
+    /// For summaries and messages. By default the name of the class.
+    [[nodiscard]] virtual std::string kind() const;
+
+    /// Calls `visit` on this module and on all below it, parents first.
+    void walk(const std::function<void(const LayerPath&, Module&)>& visit);
+    void walk(const std::function<void(const LayerPath&, const Module&)>& visit) const;
+    /// The paths of all modules below this one.
+    [[nodiscard]] std::vector<LayerPath> layer_paths() const;
+    /// Null if there is no module at that path.
+    [[nodiscard]] Module* find(const LayerPath& path);
+    /// Throws if there is no `Kind` at that path.
+    template <std::derived_from<Module> Kind = Module>
+    [[nodiscard]] Kind& at(const LayerPath& path) {
+        if (auto* found = dynamic_cast<Kind*>(find(path))) return *found;
+        fail_to_find(path);
+    }
+    template <std::derived_from<Module> Kind = Module>
+    [[nodiscard]] Kind& at(std::string_view path) {
+        return at<Kind>(LayerPath::parse(path));
+    }
+
+    /// Trainable, frozen and fixed parameters, under their paths.
+    [[nodiscard]] ParameterRegistry parameters() const;
+    [[nodiscard]] ParameterRegistry buffers() const;
+
+    /// A detached snapshot of parameters and buffers, which copies nothing. A tied one is there under each name.
+    [[nodiscard]] NamedTensors state() const;
+    /// All or nothing. Values take their slots' types, and one name is enough for tied parameters.
+    LoadReport load_state(const NamedTensors& state, const LoadOptions& options = {});
+
+    /// Sets the mode of the whole subtree. A new module is in training mode.
+    void train(bool training = true);
+    void eval() { train(false); }
+    [[nodiscard]] bool is_training() const;
+    /// Converts floating parameters and buffers.
+    void to(DType dtype);
+
+    /// Calls `hook(input, output)` after each call of the layer at `path`. It returns nothing, or another output.
+    template <class Hook>
+    HookHandle register_forward_hook(std::string_view path, Hook hook) {
+        if constexpr (std::is_void_v<std::invoke_result_t<Hook&, const Tensor&, const Tensor&>>) {
+            return add_hook(path, [hook = std::move(hook)](const Tensor& input, const Tensor& output) mutable {
+                hook(input, output);
+                return Tensor();
+            });
+        } else {
+            return add_hook(path, std::move(hook));
+        }
+    }
+
+protected:
+    /// In a constructor, tells `deep_copy` how to build another `Self`.
+    template <class Self, class... Arguments>
+    void built_from(const Arguments&... arguments) {
+        rebuild_ = [=](const Module& /*original*/) { return std::unique_ptr<Module>(new Self(arguments...)); };
+    }
+
+private:
+    friend struct detail::ModuleAccess;
+
+    [[noreturn]] void fail_to_find(const LayerPath& path);
+    HookHandle add_hook(std::string_view path, ForwardHook hook);
+
+    bool training_ = true;
+    std::function<std::unique_ptr<Module>(const Module&)> rebuild_;
+};
+
+/// A module from one tensor to another. Call it, rather than its `forward`, so that hooks and audits see the call.
+class Layer : public Module {
+public:
+    virtual Tensor forward(const Tensor& x) = 0;
+    Tensor operator()(const Tensor& x);
+
+protected:
+    /// For a call with further arguments: shows its main input and output to the hooks.
+    [[nodiscard]] Tensor run_hooks(const Tensor& input, Tensor output) const;
+
+private:
+    friend struct detail::ModuleAccess;
+
+    std::shared_ptr<std::vector<std::shared_ptr<ForwardHook>>> hooks_;
+};
+
+/// Sets a tree's mode until the end of its scope, and then gives each module its own back.
+class ScopedMode {
+public:
+    ScopedMode(Module& module, bool training);
+    ScopedMode(const ScopedMode&) = delete;
+    ScopedMode& operator=(const ScopedMode&) = delete;
+    ~ScopedMode();
+
+private:
+    std::vector<Module*> switched_;
+    bool training_;
+};
+
+/// A table of the layers with their kinds, shapes and counts, and the totals.
+std::string summary(const Module& module);
+std::ostream& operator<<(std::ostream& out, const Module& module);
+
+}  // namespace spool::nn

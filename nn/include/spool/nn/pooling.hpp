@@ -1,0 +1,42 @@
+// Pooling and resizing layers over one to three spatial axes.
+#pragma once
+
+#include <spool/nn/containers.hpp>
+#include <spool/ops/interpolate.hpp>
+#include <spool/ops/pooling.hpp>
+
+namespace spool::nn {
+
+template <int axes>
+struct MaxPool : Lambda {
+    explicit MaxPool(const Dims& kernel_size, const MaxPoolOptions& options = {});
+    [[nodiscard]] std::string kind() const override { return "MaxPool" + std::to_string(axes) + "d"; }
+};
+
+template <int axes>
+struct AvgPool : Lambda {
+    explicit AvgPool(const Dims& kernel_size, const AvgPoolOptions& options = {});
+    [[nodiscard]] std::string kind() const override { return "AvgPool" + std::to_string(axes) + "d"; }
+};
+
+template <int axes>
+struct AdaptiveAvgPool : Lambda {
+    explicit AdaptiveAvgPool(const Dims& output_size);
+    [[nodiscard]] std::string kind() const override { return "AdaptiveAvgPool" + std::to_string(axes) + "d"; }
+};
+
+using MaxPool1d = MaxPool<1>;
+using MaxPool2d = MaxPool<2>;
+using MaxPool3d = MaxPool<3>;
+using AvgPool1d = AvgPool<1>;
+using AvgPool2d = AvgPool<2>;
+using AvgPool3d = AvgPool<3>;
+using AdaptiveAvgPool1d = AdaptiveAvgPool<1>;
+using AdaptiveAvgPool2d = AdaptiveAvgPool<2>;
+using AdaptiveAvgPool3d = AdaptiveAvgPool<3>;
+
+struct Upsample : Lambda {
+    explicit Upsample(const InterpolateOptions& options);
+};
+
+}  // namespace spool::nn

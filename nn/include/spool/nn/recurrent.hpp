@@ -1,0 +1,134 @@
+// Recurrent layers over whole sequences, and their cells for one step.
+//
+//     nn::LSTM lstm(64, 128, {.num_layers = 2, .batch_first = true});
+//     const Tensor outputs = lstm(x);
+//     const auto [output, h, c] = lstm.run(x, h0, c0);
+//
+// A sequence is [steps, batch, inputs], [batch, steps, inputs] with `batch_first`, or [steps, inputs]. A layer's states
+// are [num_layers * directions, batch, hidden], and a cell's are [batch, hidden]. An undefined state counts as zeros.
+#pragma once
+
+#include <spool/nn/module.hpp>
+#include <spool/ops/recurrent.hpp>
+#include <string>
+#include <vector>
+
+namespace spool::nn {
+
+struct LSTMOptions {
+    std::int64_t num_layers = 1;
+    bool bias = true;
+    bool batch_first = false;
+    double dropout = 0;  ///< Between layers.
+    bool bidirectional = false;
+};
+
+using GRUOptions = LSTMOptions;
+
+struct RNNOptions {
+    std::int64_t num_layers = 1;
+    std::string nonlinearity = "tanh";  ///< Or "relu".
+    bool bias = true;
+    bool batch_first = false;
+    double dropout = 0;
+    bool bidirectional = false;
+};
+
+struct LSTMCellOptions {
+    bool bias = true;
+};
+
+using GRUCellOptions = LSTMCellOptions;
+
+struct RNNCellOptions {
+    bool bias = true;
+    std::string nonlinearity = "tanh";
+};
+
+}  // namespace spool::nn
+
+namespace spool::detail {
+
+enum class CellKind : std::uint8_t { tanh, relu, gru, lstm };
+
+/// The weights of one layer in one direction.
+struct CellWeights {
+    CellWeights(CellKind kind, std::int64_t input_size, std::int64_t hidden_size, bool bias);
+    void list(nn::Members& add, const std::string& suffix);
+    [[nodiscard]] LstmResult run(const Tensor& x, const Tensor& h, const Tensor& c, bool reverse) const;
+
+    CellKind cell_kind;
+    Parameter weight_ih;
+    Parameter weight_hh;
+    Parameter bias_ih;
+    Parameter bias_hh;
+};
+
+class RecurrentStack : public nn::Layer {
+public:
+    void members(nn::Members& add) override;
+    /// The last layer's output at each step, from states of zeros.
+    Tensor forward(const Tensor& x) override { return run_stack(x, {}, {}, false).output; }
+
+protected:
+    RecurrentStack(CellKind kind, std::int64_t input_size, std::int64_t hidden_size, const nn::LSTMOptions& options);
+    LstmResult run_stack(const Tensor& x, const Tensor& h0, const Tensor& c0, bool wants_states);
+
+private:
+    nn::LSTMOptions options_;
+    std::vector<CellWeights> cells_;
+};
+
+class RecurrentCell : public nn::Module, CellWeights {
+public:
+    using CellWeights::bias_hh;
+    using CellWeights::bias_ih;
+    using CellWeights::weight_hh;
+    using CellWeights::weight_ih;
+
+    void members(nn::Members& add) override { list(add, ""); }
+
+protected:
+    using CellWeights::CellWeights;
+    [[nodiscard]] LstmResult step(const Tensor& x, const Tensor& h, const Tensor& c) const;
+};
+
+}  // namespace spool::detail
+
+namespace spool::nn {
+
+struct RNN : detail::RecurrentStack {
+    RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options = {});
+    RecurrentResult run(const Tensor& x, const Tensor& h0 = {});
+};
+
+struct GRU : detail::RecurrentStack {
+    GRU(std::int64_t input_size, std::int64_t hidden_size, const GRUOptions& options = {});
+    RecurrentResult run(const Tensor& x, const Tensor& h0 = {});
+};
+
+struct LSTM : detail::RecurrentStack {
+    LSTM(std::int64_t input_size, std::int64_t hidden_size, const LSTMOptions& options = {});
+    LstmResult run(const Tensor& x, const Tensor& h0 = {}, const Tensor& c0 = {});
+};
+
+struct RNNCell : detail::RecurrentCell {
+    RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options = {});
+    Tensor operator()(const Tensor& x, const Tensor& h = {}) const { return step(x, h, {}).h; }
+};
+
+struct GRUCell : detail::RecurrentCell {
+    GRUCell(std::int64_t input_size, std::int64_t hidden_size, const GRUCellOptions& options = {});
+    Tensor operator()(const Tensor& x, const Tensor& h = {}) const { return step(x, h, {}).h; }
+};
+
+struct LSTMCell : detail::RecurrentCell {
+    struct State {
+        Tensor h;
+        Tensor c;
+    };
+    LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const LSTMCellOptions& options = {});
+    State operator()(const Tensor& x, const State& state = {}) const;
+};
+
+}  // namespace spool::nn

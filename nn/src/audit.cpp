@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <map>
+#include <set>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/slot_watch.hpp>
+#include <spool/grad_mode.hpp>
+#include <spool/nn/audit.hpp>
+#include <spool/random.hpp>
+
+#include "tree.hpp"
+#include "watch.hpp"
+
+namespace spool::nn {
+namespace {
+
+using detail::Slot;
+
+/// Gives a variable a value until the end of its scope.
+template <class T>
+class Replace {
+public:
+    Replace(T& variable, T value) : variable_(variable), before_(std::exchange(variable, std::move(value))) {}
+    Replace(const Replace&) = delete;
+    Replace& operator=(const Replace&) = delete;
+    ~Replace() { variable_ = before_; }
+
+private:
+    T& variable_;
+    T before_;
+};
+
+class Auditor : public detail::SlotWatcher, public detail::ModuleWatcher {
+public:
+    explicit Auditor(const Module& root) : root_(root) {
+        for (const auto& entry : detail::flatten_tree(root)) {
+            if (entry.module) paths_.try_emplace(entry.module, entry.path);
+            if (entry.parameter) listed_slots_.insert(&detail::ParameterAccess::slot(*entry.parameter));
+        }
+    }
+
+    Tensor call(Layer& layer, const Tensor& x) override {
+        root_was_called_ |= &layer == &root_;
+        const bool is_listed = paths_.contains(&layer);
+        const Replace<const Module*> caller(caller_, is_listed ? &layer : caller_);
+        const Replace<const Module*> stranger(stranger_, is_listed || stranger_ ? stranger_ : &layer);
+        return layer.forward(x);
+    }
+
+    void on_mode_read(const Module& module) override {
+        if (!paths_.contains(&module)) found_module(stranger_ ? *stranger_ : module, false);
+    }
+
+    void on_read(const std::shared_ptr<Slot>& slot) override {
+        if (listed_slots_.contains(slot.get())) return;
+        const bool trains = slot->value.requires_grad() && grad_enabled();
+        if (stranger_) return found_module(*stranger_, trains);
+        const char* what = slot->kind == detail::SlotKind::buffer ? "a buffer" : "a parameter";
+        found(slot.get(), detail::text(what, " of shape ", slot->value.shape()), trains);
+    }
+
+    [[nodiscard]] std::vector<std::string> unlisted() const {
+        std::vector<std::string> descriptions;
+        for (const Finding& finding : findings_) {
+            if (finding.certain || !root_was_called_) descriptions.push_back(finding.description);
+        }
+        return descriptions;
+    }
+
+private:
+    /// What runs beside the model and does not train, such as a frozen teacher, need not be part of it.
+    struct Finding {
+        std::string description;
+        bool certain;
+    };
+
+    void found_module(const Module& module, bool trains) {
+        found(&module, "a sublayer of kind " + module.kind(), trains);
+    }
+
+    void found(const void* identity, const std::string& what, bool trains) {
+        if (!caller_ && !grad_enabled()) return;
+        const auto [place, is_new] = seen_.try_emplace(identity, findings_.size());
+        if (is_new) findings_.push_back({what + used_by(), false});
+        findings_[place->second].certain |= caller_ || trains;
+    }
+
+    [[nodiscard]] std::string used_by() const {
+        if (!caller_) return "";
+        const std::string& path = paths_.at(caller_);
+        return ", used by " + caller_->kind() + (path.empty() ? "" : " at \"" + path + "\"");
+    }
+
+    const Module& root_;
+    std::map<const Module*, std::string> paths_;
+    std::set<const Slot*> listed_slots_;
+    const Module* caller_ = nullptr;    // The innermost listed layer that is running.
+    const Module* stranger_ = nullptr;  // The outermost unlisted one.
+    bool root_was_called_ = false;
+    std::map<const void*, std::size_t> seen_;
+    std::vector<Finding> findings_;
+};
+
+std::vector<std::string> unreached(const ParameterRegistry& parameters, const Tensor& loss) {
+    std::vector<GradCell> reached;
+    if (loss.requires_grad() && loss.is_leaf()) reached.push_back(loss.cell());
+    std::set<std::uint64_t> visited;
+    for (std::vector<GraphNode> pending{loss.grad_fn()}; !pending.empty();) {
+        const GraphNode node = std::move(pending.back());
+        pending.pop_back();
+        if (!node || !visited.insert(node.number()).second) continue;
+        if (node.is_leaf()) reached.push_back(node.cell());
+        for (GraphNode& input : node.inputs()) pending.push_back(std::move(input));
+    }
+    std::vector<std::string> names;
+    for (const auto& [name, parameter] : parameters.trainable()) {
+        if (std::ranges::find(reached, parameter.value().cell()) == reached.end()) names.push_back(name);
+    }
+    return names;
+}
+
+}  // namespace
+
+AuditReport audit_step(const Module& module, const std::function<Tensor()>& pass) {
+    Auditor auditor(module);
+    const Tensor loss = [&] {
+        const Replace<detail::SlotWatcher*> slots(detail::slot_watcher, &auditor);
+        const Replace<detail::ModuleWatcher*> modules(detail::module_watcher, &auditor);
+        return pass();
+    }();
+    return {.unlisted = auditor.unlisted(), .unused = unreached(module.parameters(), loss)};
+}
+
+AuditReport audit(const Module& module, const std::function<Tensor()>& pass) {
+    const Replace<Generator> generator(default_generator(), default_generator());
+    const Replace<bool> lock(detail::buffers_locked, true);
+    const GradMode recording(true);
+    return audit_step(module, pass);
+}
+
+std::ostream& operator<<(std::ostream& out, const AuditReport& report) {
+    if (report.clean()) return out << "the tree lists all that the pass used, and each parameter gets a gradient\n";
+    for (const std::string& what : report.unlisted) out << "not listed in members: " << what << '\n';
+    for (const std::string& name : report.unused) out << "no gradient reaches " << name << '\n';
+    return out;
+}
+
+}  // namespace spool::nn

@@ -1,0 +1,55 @@
+#include <map>
+#include <spool/detail/fail.hpp>
+#include <spool/nn/copy.hpp>
+#include <spool/random.hpp>
+#include <typeinfo>
+
+#include "tree.hpp"
+
+namespace spool::detail {
+namespace {
+
+Parameter in_new_slot(const Parameter& original) {
+    const SlotKind kind = ParameterAccess::slot(original).kind;
+    if (kind == SlotKind::buffer) return Parameter::buffer(original);
+    if (kind == SlotKind::fixed) return Parameter::fixed(original);
+    Parameter copy(original.value());
+    if (!original.trainable()) copy.freeze();
+    return copy;
+}
+
+}  // namespace
+
+std::unique_ptr<nn::Module> rebuild(const nn::Module& original) {
+    const auto& build = ModuleAccess::rebuild(original);
+    const Generator before = default_generator();
+    std::unique_ptr<nn::Module> blank = build ? build(original) : nullptr;
+    default_generator() = before;
+    const nn::Module* const built = blank.get();
+    if (!built || typeid(*built) != typeid(original)) {
+        fail("deep_copy: cannot build another ", original.kind(),
+             "; pass a newly built model as the second argument, or call built_from in its constructor");
+    }
+    return blank;
+}
+
+void copy_members(const nn::Module& original, nn::Module& blank) {
+    const auto from = flatten_tree(original);
+    const auto to = flatten_tree(blank);
+    for (std::size_t i = 0; i < std::max(from.size(), to.size()); ++i) {
+        const bool both = i < from.size() && i < to.size();
+        if (both && from[i].path == to[i].path && !from[i].module == !to[i].module) continue;
+        fail("deep_copy: the two trees differ at \"", (i < from.size() ? from : to)[i].path, "\"");
+    }
+    std::map<const Slot*, Parameter> copies;
+    for (std::size_t i = 0; i < from.size(); ++i) {
+        if (from[i].module) {
+            ModuleAccess::training(*to[i].module) = ModuleAccess::training(*from[i].module);
+        } else {
+            const Parameter& source = *from[i].parameter;
+            *to[i].parameter = copies.try_emplace(&ParameterAccess::slot(source), in_new_slot(source)).first->second;
+        }
+    }
+}
+
+}  // namespace spool::detail

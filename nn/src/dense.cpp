@@ -1,0 +1,63 @@
+#include <spool/detail/require.hpp>
+#include <spool/nn/dense.hpp>
+#include <spool/ops/indexing.hpp>
+#include <spool/ops/products.hpp>
+#include <spool/ops/slices.hpp>
+#include <spool/ops/views.hpp>
+
+#include "first_values.hpp"
+
+namespace spool::nn {
+
+using detail::require_positive;
+
+Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options) {
+    require_positive("Linear", "in_features", in_features);
+    require_positive("Linear", "out_features", out_features);
+    weight = detail::fan_in_uniform({out_features, in_features}, in_features);
+    if (options.bias) bias = detail::fan_in_uniform({out_features}, in_features);
+    built_from<Linear>(in_features, out_features, options);
+}
+
+void Linear::members(Members& add) {
+    add("weight", weight);
+    add("bias", bias);
+}
+
+Tensor Linear::forward(const Tensor& x) { return linear(x, weight, bias); }
+
+Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options)
+    : options_(options) {
+    require_positive("Embedding", "num_embeddings", num_embeddings);
+    Tensor table = randn({num_embeddings, require_positive("Embedding", "embedding_dim", embedding_dim)});
+    if (const auto row = options.padding_idx) {
+        if (*row < -num_embeddings || *row >= num_embeddings) {
+            detail::fail("Embedding: padding_idx ", *row, " is not among the ", num_embeddings, " rows");
+        }
+        set_select(table, 0, *row, 0);
+    }
+    weight = Parameter(table);
+    built_from<Embedding>(num_embeddings, embedding_dim, options);
+}
+
+void Embedding::members(Members& add) { add("weight", weight); }
+
+Tensor Embedding::forward(const Tensor& indices) { return embedding(weight, indices, options_.padding_idx); }
+
+Dropout::Dropout(double p) : p_(detail::require_fraction("Dropout", "p", p)) { built_from<Dropout>(p); }
+
+Tensor Dropout::forward(const Tensor& x) { return is_training() && p_ > 0 ? dropout(x, p_) : x; }
+
+Identity::Identity() : Lambda([](const Tensor& x) { return x; }) { built_from<Identity>(); }
+
+Flatten::Flatten(std::int64_t start_dim, std::int64_t end_dim)
+    : Lambda([=](const Tensor& x) { return flatten(x, start_dim, end_dim); }) {
+    built_from<Flatten>(start_dim, end_dim);
+}
+
+Unflatten::Unflatten(std::int64_t dim, const Shape& sizes)
+    : Lambda([=](const Tensor& x) { return unflatten(x, dim, sizes); }) {
+    built_from<Unflatten>(dim, sizes);
+}
+
+}  // namespace spool::nn

@@ -1,0 +1,121 @@
+#include <boost/core/demangle.hpp>
+#include <spool/detail/fail.hpp>
+#include <spool/nn/module.hpp>
+#include <typeinfo>
+
+#include "tree.hpp"
+#include "watch.hpp"
+
+namespace spool::nn {
+
+using detail::flatten_tree;
+using detail::ModuleAccess;
+
+namespace {
+
+ParameterRegistry slots_of(const Module& module, bool buffers) {
+    ParameterRegistry registry;
+    for (const auto& entry : flatten_tree(module)) {
+        if (entry.parameter && entry.parameter->is_buffer() == buffers) registry.add(entry.path, *entry.parameter);
+    }
+    return registry;
+}
+
+}  // namespace
+
+std::string Module::kind() const {
+    const std::string name = boost::core::demangle(typeid(*this).name());
+    const std::size_t scope = name.rfind("::", name.find('<'));
+    return scope == std::string::npos ? name : name.substr(scope + 2);
+}
+
+void Module::walk(const std::function<void(const LayerPath&, Module&)>& visit) {
+    for (const auto& entry : flatten_tree(*this)) {
+        if (entry.module) visit(LayerPath::parse(entry.path), *entry.module);
+    }
+}
+
+void Module::walk(const std::function<void(const LayerPath&, const Module&)>& visit) const {
+    const_cast<Module&>(*this).walk(std::function<void(const LayerPath&, Module&)>(visit));
+}
+
+std::vector<LayerPath> Module::layer_paths() const {
+    std::vector<LayerPath> paths;
+    walk([&](const LayerPath& path, const Module& /*module*/) {
+        if (!path.empty()) paths.push_back(path);
+    });
+    return paths;
+}
+
+Module* Module::find(const LayerPath& path) {
+    for (const auto& entry : flatten_tree(*this)) {
+        if (entry.module && entry.path == path.to_string()) return entry.module;
+    }
+    return nullptr;
+}
+
+void Module::fail_to_find(const LayerPath& path) {
+    if (const Module* found = find(path)) {
+        detail::fail(kind(), ": the module at \"", path, "\" is a ", found->kind(),
+                     ", not the kind that was asked for");
+    }
+    detail::fail(kind(), ": there is no module at \"", path, "\"");
+}
+
+ParameterRegistry Module::parameters() const { return slots_of(*this, false); }
+ParameterRegistry Module::buffers() const { return slots_of(*this, true); }
+
+void Module::train(bool training) {
+    for (const auto& entry : flatten_tree(*this)) {
+        if (entry.module && entry.module->training_ != training) entry.module->training_ = training;
+    }
+}
+
+bool Module::is_training() const {
+    if (detail::module_watcher) [[unlikely]] {
+        detail::module_watcher->on_mode_read(*this);
+    }
+    return training_;
+}
+
+void Module::to(DType dtype) {
+    for (const auto& entry : flatten_tree(*this)) {
+        if (entry.parameter) entry.parameter->convert_to(dtype);
+    }
+}
+
+HookHandle Module::add_hook(std::string_view path, ForwardHook hook) {
+    auto& hooks = ModuleAccess::hooks(at<Layer>(path));
+    if (!hooks) hooks = std::make_shared<std::vector<std::shared_ptr<ForwardHook>>>();
+    hooks->push_back(std::make_shared<ForwardHook>(std::move(hook)));
+    return HookHandle([list = std::weak_ptr(hooks), added = std::weak_ptr(hooks->back())] {
+        if (const auto alive = list.lock()) std::erase(*alive, added.lock());
+    });
+}
+
+Tensor Layer::operator()(const Tensor& x) {
+    Tensor output = detail::module_watcher ? detail::module_watcher->call(*this, x) : forward(x);
+    return hooks_ ? run_hooks(x, std::move(output)) : output;
+}
+
+Tensor Layer::run_hooks(const Tensor& input, Tensor output) const {
+    if (!hooks_) return output;
+    for (const auto& hook : std::vector(*hooks_)) {  // A copy, since a hook may remove itself.
+        if (Tensor other = (*hook)(input, output); other.defined()) output = std::move(other);
+    }
+    return output;
+}
+
+ScopedMode::ScopedMode(Module& module, bool training) : training_(training) {
+    // A module that is in the mode already is not written, so threads may share a model in eval mode.
+    for (const auto& entry : flatten_tree(module)) {
+        if (entry.module && ModuleAccess::training(*entry.module) != training) switched_.push_back(entry.module);
+    }
+    for (Module* switched : switched_) ModuleAccess::training(*switched) = training;
+}
+
+ScopedMode::~ScopedMode() {
+    for (Module* switched : switched_) ModuleAccess::training(*switched) = !training_;
+}
+
+}  // namespace spool::nn

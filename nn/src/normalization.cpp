@@ -1,0 +1,139 @@
+#include <spool/detail/require.hpp>
+#include <spool/nn/normalization.hpp>
+#include <spool/ops.hpp>
+
+namespace spool::nn {
+
+using detail::fail;
+using detail::require_not_negative;
+using detail::require_positive;
+
+template <int axes>
+BatchNorm<axes>::BatchNorm(std::int64_t num_features, const BatchNormOptions& options) : options_(options) {
+    const std::string name = BatchNorm::kind();
+    const Shape shape{require_positive(name, "num_features", num_features)};
+    require_not_negative(name, "eps", options.eps);
+    detail::require_fraction(name, "momentum", options.momentum.value_or(0));
+    if (options.affine) {
+        weight = Parameter(ones(shape));
+        bias = Parameter(zeros(shape));
+    }
+    if (options.track_running_stats) {
+        running_mean = Parameter::buffer(zeros(shape));
+        running_var = Parameter::buffer(ones(shape));
+        num_batches_tracked = Parameter::buffer(scalar(0));
+    }
+    built_from<BatchNorm>(num_features, options);
+}
+
+template <int axes>
+std::string BatchNorm<axes>::kind() const {
+    return "BatchNorm" + std::to_string(axes) + "d";
+}
+
+template <int axes>
+void BatchNorm<axes>::members(Members& add) {
+    add("weight", weight);
+    add("bias", bias);
+    add("running_mean", running_mean);
+    add("running_var", running_var);
+    add("num_batches_tracked", num_batches_tracked);
+}
+
+template <int axes>
+Tensor BatchNorm<axes>::forward(const Tensor& x) {
+    if (x.dim() != axes + 2 && !(axes == 1 && x.dim() == 2)) {
+        fail<ShapeError>(kind(), ": needs ", axes == 1 ? "2 or " : "", axes + 2, " dimensions, not ", x.shape());
+    }
+    const bool moves = is_training() && options_.track_running_stats;
+    const std::int64_t batches = moves ? num_batches_tracked.value().item<std::int64_t>() + 1 : 1;
+    Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
+                          {.training = moves || !options_.track_running_stats,
+                           .momentum = options_.momentum.value_or(1 / static_cast<double>(batches)),
+                           .eps = options_.eps});
+    if (moves) num_batches_tracked.set_value(scalar(batches));
+    return y;
+}
+
+template class BatchNorm<1>;
+template class BatchNorm<2>;
+template class BatchNorm<3>;
+
+LayerNorm::LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options)
+    : shape_(normalized_shape), eps_(require_not_negative("LayerNorm", "eps", options.eps)) {
+    if (options.elementwise_affine) weight = Parameter(ones(shape_));
+    if (options.elementwise_affine && options.bias) bias = Parameter(zeros(shape_));
+    built_from<LayerNorm>(normalized_shape, options);
+}
+
+void LayerNorm::members(Members& add) {
+    add("weight", weight);
+    add("bias", bias);
+}
+
+Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, shape_, weight, bias, eps_); }
+
+GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions& options)
+    : groups_(require_positive("GroupNorm", "num_groups", num_groups)),
+      eps_(require_not_negative("GroupNorm", "eps", options.eps)) {
+    if (require_positive("GroupNorm", "num_channels", num_channels) % num_groups != 0) {
+        fail("GroupNorm: ", num_groups, " groups do not divide ", num_channels, " channels");
+    }
+    if (options.affine) {
+        weight = Parameter(ones({num_channels}));
+        bias = Parameter(zeros({num_channels}));
+    }
+    built_from<GroupNorm>(num_groups, num_channels, options);
+}
+
+void GroupNorm::members(Members& add) {
+    add("weight", weight);
+    add("bias", bias);
+}
+
+Tensor GroupNorm::forward(const Tensor& x) { return group_norm(x, groups_, weight, bias, eps_); }
+
+RMSNorm::RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options)
+    : shape_(normalized_shape), eps_(options.eps) {
+    require_not_negative("RMSNorm", "eps", eps_.value_or(0));
+    if (options.elementwise_affine) weight = Parameter(ones(shape_));
+    built_from<RMSNorm>(normalized_shape, options);
+}
+
+void RMSNorm::members(Members& add) { add("weight", weight); }
+
+Tensor RMSNorm::forward(const Tensor& x) { return rms_norm(x, shape_, weight, eps_); }
+
+Standardize::Standardize(const Dims& features)
+    : mean(Parameter::buffer(zeros(features))), scale(Parameter::buffer(ones(features))) {
+    built_from<Standardize>(features);
+}
+
+void Standardize::fit(const Tensor& samples) {
+    const Tensor x = samples.detach().to(DType::f64);
+    if (x.dim() == 0 || x.size(0) == 0 || select(x, 0, 0).shape() != mean.shape()) {
+        fail<ShapeError>("Standardize: needs one or more samples of ", mean.shape(), ", not ", x.shape());
+    }
+    if (!all(isfinite(x)).item<bool>()) fail("Standardize: the samples are not all finite");
+    const Tensor deviation = stddev(x, 0, {.correction = 0}).to(scale.dtype());
+    scale.set_value(where(logical_or(all(x == select(x, 0, 0), 0), deviation == 0), 1, deviation));
+    mean.set_value(spool::mean(x, 0));
+}
+
+void Standardize::members(Members& add) {
+    add("mean", mean);
+    add("scale", scale);
+}
+
+Tensor Standardize::forward(const Tensor& x) {
+    const Shape& shape = x.shape();
+    const std::int64_t rank = mean.shape().rank();
+    if (x.dim() < rank || Shape(shape.end() - rank, shape.end()) != mean.shape()) {
+        fail<ShapeError>("Standardize: the input ", shape, " does not end in ", mean.shape());
+    }
+    return (x - mean) / scale;
+}
+
+Tensor Standardize::inverse(const Tensor& y) const { return y * scale + mean; }
+
+}  // namespace spool::nn

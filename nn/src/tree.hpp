@@ -1,0 +1,38 @@
+// The one walk over a module tree, and what the folder's sources may reach inside a module.
+#pragma once
+
+#include <functional>
+#include <spool/nn/module.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace spool::detail {
+
+struct ModuleAccess {
+    using Member = nn::Members::Member;
+
+    /// Listing changes nothing, so it serves readers too.
+    static std::vector<Member> members(const nn::Module& module);
+    static bool& training(nn::Module& module) { return module.training_; }
+    static bool training(const nn::Module& module) { return module.training_; }
+    static auto& rebuild(nn::Module& module) { return module.rebuild_; }
+    static const auto& rebuild(const nn::Module& module) { return module.rebuild_; }
+    static auto& hooks(nn::Layer& layer) { return layer.hooks_; }
+};
+
+/// A module or a slot, under its whole path.
+struct TreeEntry {
+    std::string path;
+    Parameter* parameter;
+    nn::Module* module;
+};
+
+/// The root and all below it, in pre-order.
+std::vector<TreeEntry> flatten_tree(const nn::Module& root);
+
+void check_name(std::string_view owner, std::string_view name);
+std::string joined_path(std::string_view prefix, std::string_view name);
+bool lies_under(std::string_view path, std::string_view prefix);
+
+}  // namespace spool::detail

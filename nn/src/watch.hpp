@@ -1,0 +1,18 @@
+// Lets an audit see which layers a pass calls, and whose mode it reads.
+#pragma once
+
+#include <spool/nn/module.hpp>
+
+namespace spool::detail {
+
+class ModuleWatcher {
+public:
+    virtual ~ModuleWatcher() = default;
+    /// Runs the layer's `forward`.
+    virtual Tensor call(nn::Layer& layer, const Tensor& x) = 0;
+    virtual void on_mode_read(const nn::Module& module) = 0;
+};
+
+inline constinit thread_local ModuleWatcher* module_watcher = nullptr;
+
+}  // namespace spool::detail
