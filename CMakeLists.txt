@@ -4,6 +4,8 @@ project(spool VERSION 0.1.0 DESCRIPTION "Reverse-mode automatic differentiation 
 option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_ONNX "Build spool::onnx, where ONNX and protobuf are found" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_MPI "Build spool::mpi, where MPI is found" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_OPENMP "Run large kernels on threads, where OpenMP is found" ON)
 option(SPOOL_WERROR "Treat warnings as errors" OFF)
 
@@ -23,8 +25,10 @@ include(cmake/Targets.cmake)
 add_library(spool)
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
-target_link_libraries(spool PUBLIC Boost::headers PRIVATE hwy::hwy ZLIB::ZLIB Threads::Threads ${SPOOL_OPENMP_TARGET})
-set_target_properties(spool PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_link_libraries(spool PUBLIC Boost::headers PRIVATE hwy::hwy ZLIB::ZLIB ${SPOOL_CSV_LIBRARY} Threads::Threads
+                      ${SPOOL_OPENMP_TARGET})
+set(SPOOL_LIBRARY_VERSIONS VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(spool PROPERTIES ${SPOOL_LIBRARY_VERSIONS})
 
 # Each folder sees its own headers and those of the folders before it.
 spool_add_folder(engine)
@@ -32,7 +36,19 @@ spool_add_folder(ops)
 spool_add_folder(optim)
 spool_add_folder(nn)
 spool_add_folder(io)
+target_include_directories(spool_io SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR})
+if(SPOOL_HAS_ONNX)
+  spool_add_component(onnx io ${SPOOL_ONNX_LIBRARY} ${SPOOL_ONNX_PROTO_LIBRARY} protobuf::libprotobuf)
+  target_include_directories(spool_onnx_objects SYSTEM PRIVATE ${SPOOL_ONNX_INCLUDE_DIR})
+  target_compile_definitions(spool_onnx_objects PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx SPOOL_VERSION="${PROJECT_VERSION}")
+  spool_precompile(spool_onnx_objects onnx)
+  # Writing nodes and walking graphs is no hot path, and optimizing it fully would double the build.
+  target_compile_options(spool_onnx_objects PRIVATE $<$<CONFIG:Release>:-O1>)
+endif()
 spool_add_folder(training)
+if(SPOOL_HAS_MPI)
+  spool_add_component(mpi training MPI::MPI_CXX)
+endif()
 
 include(cmake/Install.cmake)
 

@@ -20,22 +20,12 @@ function(spool_precompile target group)
     <mutex> <numeric> <optional> <ranges> <span> <sstream> <string> <variant> <vector> ${ARGN})
 endfunction()
 
-# Compiles one folder of the library, and adds it to the target `spool`.
-function(spool_add_folder folder)
-  set(root ${PROJECT_SOURCE_DIR}/${folder})
-  set(SPOOL_HEADER_FOLDERS ${SPOOL_HEADER_FOLDERS} ${root}/include)
-  set(SPOOL_HEADER_FOLDERS ${SPOOL_HEADER_FOLDERS} PARENT_SCOPE)
-  target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${root}/include>)
-
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
-  set(target spool_${folder})
-  add_library(${target} OBJECT ${sources})
+# Compiles library sources that see the public headers of the folders added so far, and adds them to `library`.
+function(spool_add_objects target library private_headers)
+  add_library(${target} OBJECT ${ARGN})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_features(${target} PRIVATE cxx_std_20)
-  target_include_directories(${target} PRIVATE ${root}/src ${SPOOL_HEADER_FOLDERS})
+  target_include_directories(${target} PRIVATE ${private_headers} ${SPOOL_HEADER_FOLDERS})
   target_link_libraries(${target} PRIVATE
     Boost::headers hwy::hwy Eigen3::Eigen nlohmann_json::nlohmann_json ZLIB::ZLIB ${SPOOL_OPENMP_TARGET})
   # A user's Eigen may be built with other flags. Under another name, the linker cannot merge it with ours.
@@ -43,8 +33,30 @@ function(spool_add_folder folder)
   # Without contraction, a multiply and an add fuse only where a kernel says so, on every instruction set alike.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
   spool_set_warnings(${target})
-  spool_precompile(${target} library)
-  target_sources(spool PRIVATE $<TARGET_OBJECTS:${target}>)
+  target_sources(${library} PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+# Adds one folder to the target `spool`, without the parts that have targets of their own.
+function(spool_add_folder folder)
+  set(root ${PROJECT_SOURCE_DIR}/${folder})
+  list(APPEND SPOOL_HEADER_FOLDERS ${root}/include)
+  set(SPOOL_HEADER_FOLDERS ${SPOOL_HEADER_FOLDERS} PARENT_SCOPE)
+  target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${root}/include>)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${root}/src/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/src/(onnx|mpi)/")
+  spool_add_objects(spool_${folder} spool ${root}/src ${sources})
+  spool_precompile(spool_${folder} library)
+endfunction()
+
+# Makes the library `spool::NAME` from FOLDER/src/NAME.
+function(spool_add_component name folder)
+  add_library(spool_${name})
+  add_library(spool::${name} ALIAS spool_${name})
+  target_link_libraries(spool_${name} PUBLIC spool PRIVATE ${ARGN})
+  set_target_properties(spool_${name} PROPERTIES EXPORT_NAME ${name} ${SPOOL_LIBRARY_VERSIONS})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/src/${name}/*.cpp)
+  spool_add_objects(spool_${name}_objects spool_${name} ${PROJECT_SOURCE_DIR}/${folder}/src/${name} ${sources})
+  target_link_libraries(spool_${name}_objects PRIVATE ${ARGN})
 endfunction()
 
 # A program of the project's own, built on the public target.

@@ -13,16 +13,25 @@ spool_precompile(spool_test_support tests <doctest/doctest.h>)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 add_custom_target(spool_tests)
-foreach(folder engine ops optim nn io training contract)
+
+# One program for the tests of a folder, which run in this one.
+function(spool_add_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources)
     spool_add_program(test_${folder} ${sources})
-    target_link_libraries(test_${folder} PRIVATE spool_test_support)
+    target_link_libraries(test_${folder} PRIVATE spool_test_support ${ARGN})
     spool_precompile(test_${folder} tests)
     add_dependencies(spool_tests test_${folder})
     add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   endif()
+endfunction()
+
+foreach(folder engine ops optim nn io training contract)
+  spool_add_tests(${folder})
 endforeach()
+if(TARGET spool::onnx)
+  spool_add_tests(onnx spool::onnx)
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS conformance/*.cpp)
 spool_add_program(spool_conformance ${sources})

@@ -1,0 +1,33 @@
+// Named tensors in the safetensors format, which Python reads and writes too.
+//
+//     io::save_safetensors("net.safetensors", net.state());
+//     net.load_state(io::load_safetensors("net.safetensors"));
+#pragma once
+
+#include <cstdint>
+#include <spool/io/files.hpp>
+#include <spool/named_tensors.hpp>
+
+namespace spool::io {
+
+/// How floating tensors are stored. A value is rounded to the nearest; one that would become infinite is an error.
+enum class Precision : std::uint8_t { same, f32, f16, bf16 };
+
+struct SafetensorsOptions {
+    Metadata metadata{};
+    Precision precision = Precision::same;
+};
+
+void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                      const SafetensorsOptions& options = {});
+/// In the header's order. f16 and bf16 widen to `f32`, and integers other than u8 to `i64`.
+NamedTensors load_safetensors(const std::filesystem::path& path);
+/// Reads only the header.
+Metadata load_safetensors_metadata(const std::filesystem::path& path);
+
+// The same in memory.
+Bytes to_safetensors(const NamedTensors& tensors, const SafetensorsOptions& options = {});
+NamedTensors from_safetensors(std::span<const std::byte> bytes);
+Metadata safetensors_metadata(std::span<const std::byte> bytes);
+
+}  // namespace spool::io

@@ -1,0 +1,173 @@
+#include "layout.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/utf8.hpp>
+#include <sstream>
+#include <tuple>
+
+#include "number.hpp"
+
+namespace spool::detail {
+namespace {
+
+constexpr std::size_t sampled_records = 200;
+
+/// One way to read the text.
+struct Reading {
+    char separator;
+    std::optional<std::size_t> header;  // A record. Nothing if the user said that there is none.
+    std::size_t width;
+    std::int64_t names_found = 0;
+    std::int64_t fitting_rows = 0;
+    std::int64_t misfits = 0;
+    double numeric_share = 0;
+
+    [[nodiscard]] auto merit() const { return std::tuple(names_found, fitting_rows, -misfits, numeric_share); }
+};
+
+/// Spreadsheets pad a row with empty cells, and some writers end only the header with a separator.
+bool fits(const CsvRecords& records, std::size_t record, const Reading& reading) {
+    return records.filled_width(record) <= reading.width &&
+           records.width(record) >= (reading.header ? records.filled_width(*reading.header) : reading.width);
+}
+
+std::set<std::string> keys_in(const CsvRecords& records, std::size_t record) {
+    std::set<std::string> keys;
+    for (std::size_t c = 0; c < records.width(record); ++c) keys.insert(column_key(records.cell(record, c)));
+    return keys;
+}
+
+std::int64_t count_names(const CsvRecords& records, std::size_t record, const std::vector<std::string>& names) {
+    const auto keys = names.empty() ? std::set<std::string>() : keys_in(records, record);
+    return std::ranges::count_if(names, [&](const std::string& name) { return keys.contains(column_key(name)); });
+}
+
+std::size_t count_numbers(const CsvRecords& records, std::size_t record) {
+    std::size_t count = 0;
+    for (std::size_t c = 0; c < records.width(record); ++c) count += parse_number(records.cell(record, c)).has_value();
+    return count;
+}
+
+/// Whether a record is as wide as the table below it. A title is narrower, or padded with empty cells.
+bool spans_table(const CsvRecords& records, std::size_t record) {
+    std::map<std::size_t, std::size_t> rows_of_width;
+    for (std::size_t r = record + 1; r < records.size(); ++r) ++rows_of_width[records.filled_width(r)];
+    const auto usual = std::ranges::max_element(rows_of_width, {}, [](const auto& entry) { return entry.second; });
+    return usual == rows_of_width.end() || records.filled_width(record) >= usual->first;
+}
+
+std::optional<std::size_t> find_header(const CsvRecords& records, const io::CsvOptions& options) {
+    std::optional<std::size_t> best;
+    std::pair<std::int64_t, bool> best_merit{0, false};
+    for (std::size_t r = 0; r < records.size(); ++r) {
+        if (options.header_line) {
+            if (records.line(r) == *options.header_line) return r;
+            continue;
+        }
+        const std::pair merit{count_names(records, r, options.columns), spans_table(records, r)};
+        if (merit > best_merit) std::tie(best, best_merit) = std::tuple(r, merit);
+    }
+    // With no name to go by, a row with numbers is data, and taking it for the header would drop it.
+    return best && best_merit.first == 0 && count_numbers(records, *best) > 0 ? std::nullopt : best;
+}
+
+std::optional<Reading> read_with(std::string_view text, char separator, const io::CsvOptions& options) {
+    const auto above_header = static_cast<std::size_t>(options.header_line.value_or(0));
+    const CsvRecords records(text, separator, sampled_records + above_header);
+    const bool has_header = options.header_line != 0;
+    const auto header = has_header ? find_header(records, options) : std::nullopt;
+    if (records.size() == 0 || (has_header && !header)) return std::nullopt;
+
+    Reading reading{separator, header, records.width(header.value_or(0))};
+    if (header) reading.names_found = count_names(records, *header, options.columns);
+    std::size_t numbers = 0;
+    std::size_t cells = 0;
+    for (std::size_t r = header.value_or(0); r < records.size(); ++r) {
+        const bool is_split = reading.width > 1 || records.cell(r, 0).find_first_of(",;\t") == std::string_view::npos ||
+                              count_numbers(records, r) == 1;
+        ++(fits(records, r, reading) && is_split ? reading.fitting_rows : reading.misfits);
+        numbers += count_numbers(records, r);
+        cells += records.width(r);
+    }
+    reading.numeric_share = static_cast<double>(numbers) / static_cast<double>(cells);
+    return reading;
+}
+
+const char* name_of(char separator) { return separator == ',' ? "commas" : separator == ';' ? "semicolons" : "tabs"; }
+
+Reading choose_reading(const std::string& source, std::string_view text, const io::CsvOptions& options) {
+    std::vector<Reading> readings;
+    for (const char separator : options.separator ? std::string(1, *options.separator) : ",;\t") {
+        const auto reading = read_with(text, separator, options);
+        const bool is_unsplit = reading && reading->width == 1 && reading->misfits > reading->fitting_rows;
+        if (reading && (!is_unsplit || options.separator || reading->names_found > 0)) readings.push_back(*reading);
+    }
+    if (readings.empty()) {
+        if (options.header_line > 0) fail<FileError>(source, ": no row starts on line ", *options.header_line);
+        fail<FileError>(source,
+                        ": cannot find a header row of names above the data; set header_line, to 0 if there is none");
+    }
+    std::ranges::stable_sort(readings, std::greater(), &Reading::merit);
+    if (readings.size() > 1 && readings[0].merit() == readings[1].merit() && readings[1].width > 1) {
+        fail<FileError>(source, ": both ", name_of(readings[0].separator), " and ", name_of(readings[1].separator),
+                        " split it into a table; set the separator");
+    }
+    return readings[0];
+}
+
+void check_options(const io::CsvOptions& options) {
+    if (options.decimal_mark && options.decimal_mark != '.' && options.decimal_mark != ',') {
+        fail("read_csv: the decimal mark is a point or a comma");
+    }
+    if (options.header_line < 0 && options.header_line) fail("read_csv: header_line is ", *options.header_line);
+    if (options.separator == '"' || options.separator == '\n' || options.separator == '\r') {
+        fail("read_csv: the separator may be neither a quote nor a line end");
+    }
+}
+
+}  // namespace
+
+std::string column_key(std::string_view name) {
+    std::istringstream words(lower_case(trimmed(name)));
+    std::string key;
+    for (std::string word; words >> word;) key += (key.empty() ? "" : " ") + word;
+    return key;
+}
+
+CsvTable find_table(const std::string& source, std::string_view text, const io::CsvOptions& options) {
+    check_options(options);
+    if (text.size() > io::max_csv_bytes)
+        fail<FileError>(source, ": ", text.size(), " bytes are past the limit of ", io::max_csv_bytes);
+    if (text.find('\0') != std::string_view::npos)
+        fail<FileError>(source, ": this is not UTF-8 text; save it as \"CSV UTF-8\"");
+    if (text.starts_with("\uFEFF")) text.remove_prefix(3);
+    if (trimmed(text).empty()) fail<FileError>(source, ": the file is empty");
+
+    const Reading reading = choose_reading(source, text, options);
+    CsvTable table{source,
+                   CsvRecords(text, reading.separator),
+                   reading.header ? *reading.header + 1 : 0,
+                   {},
+                   {},
+                   reading.separator,
+                   options.decimal_mark};
+    const CsvRecords& records = table.records;
+    if (const auto line = records.broken_quote_line())
+        fail<FileError>(source, ": line ", line, ": a quote does not close properly");
+    for (std::size_t c = 0; c < reading.width; ++c) {
+        table.names.push_back(reading.header ? std::string(records.cell(*reading.header, c)) : std::to_string(c + 1));
+        table.keys.push_back(column_key(table.names.back()));
+    }
+    for (std::size_t r = table.first_row; r < records.size(); ++r) {
+        if (fits(records, r, reading)) continue;
+        fail<FileError>(source, ": line ", records.line(r), ", column ", std::min(records.width(r), reading.width) + 1,
+                        ": the row has ", records.width(r), " cells, but line ",
+                        records.line(reading.header.value_or(0)), " has ", reading.width);
+    }
+    return table;
+}
+
+}  // namespace spool::detail

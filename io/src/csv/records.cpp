@@ -1,0 +1,108 @@
+#include "records.hpp"
+
+#include <csv.h>
+
+#include <algorithm>
+#include <new>
+
+namespace spool::detail {
+namespace {
+
+struct Parser : csv_parser {
+    Parser(char separator, unsigned char options) {
+        csv_init(this, options);
+        csv_set_delim(this, static_cast<unsigned char>(separator));
+        csv_set_blk_size(this, 1 << 16);
+        if (separator == '\t') csv_set_space_func(this, [](unsigned char c) -> int { return c == ' '; });
+    }
+    Parser(const Parser&) = delete;
+    Parser& operator=(const Parser&) = delete;
+    ~Parser() { csv_free(this); }
+};
+
+bool has_proper_quotes(std::string_view record, char separator) {
+    Parser parser(separator, CSV_STRICT);
+    return csv_parse(&parser, record.data(), record.size(), nullptr, nullptr, nullptr) == record.size();
+}
+
+/// Where the line that starts at `start` ends, after its LF, CRLF or CR.
+std::size_t end_of_line(std::string_view text, std::size_t start) {
+    const auto* const mark =
+        std::find_if(text.begin() + start, text.end(), [](char c) { return c == '\n' || c == '\r'; });
+    const auto at = static_cast<std::size_t>(mark - text.begin());
+    return std::min(text.size(), at + (text.substr(at, 2) == "\r\n" ? 2 : 1));
+}
+
+}  // namespace
+
+std::string_view trimmed(std::string_view text) {
+    for (std::size_t before = 0; before != text.size();) {
+        before = text.size();
+        for (const std::string_view space : {" ", "\t", "\r", "\n", "\u00A0"}) {
+            if (text.starts_with(space)) text.remove_prefix(space.size());
+            if (text.ends_with(space)) text.remove_suffix(space.size());
+        }
+    }
+    return text;
+}
+
+CsvRecords::CsvRecords(std::string_view text, char separator, std::size_t limit) {
+    const auto on_cell = [](void* cell, std::size_t size, void* self) {
+        static_cast<CsvRecords*>(self)->add_cell({static_cast<const char*>(cell), size});
+    };
+    const auto on_record = [](int /*mark*/, void* self) { static_cast<CsvRecords*>(self)->end_record(); };
+
+    // Not strict, so that 5" is a cell like any other. Line by line, because libcsv does not count them.
+    Parser parser(separator, CSV_REPALL_NL);
+    std::size_t record_start = 0;
+    std::int64_t line = 1;
+    for (std::size_t start = 0; start < text.size() && size() < limit; ++line) {
+        if (!is_open_) {
+            record_start = start;
+            open_.line = line;
+        }
+        is_open_ = true;
+        const std::size_t end = end_of_line(text, start);
+        if (csv_parse(&parser, &text[start], end - start, on_cell, on_record, this) != end - start)
+            throw std::bad_alloc();
+        if (end == text.size()) csv_parse(&parser, "\n", 1, on_cell, on_record, this);
+        const bool ends_many_lines = !is_open_ && line > open_.line;
+        if (ends_many_lines && !has_proper_quotes(text.substr(record_start, end - record_start), separator))
+            is_open_ = true;
+        if (is_open_ && (ends_many_lines || end == text.size())) {
+            broken_quote_line_ = open_.line;
+            return;
+        }
+        start = end;
+    }
+}
+
+void CsvRecords::add_cell(std::string_view cell) {
+    text_ += trimmed(cell);
+    bounds_.push_back(text_.size());
+    ++open_.width;
+}
+
+void CsvRecords::end_record() {
+    if (bounds_[open_.first_cell] == text_.size()) {
+        bounds_.resize(open_.first_cell + 1);
+    } else {
+        records_.push_back(open_);
+    }
+    open_ = {open_.line, bounds_.size() - 1, 0};
+    is_open_ = false;
+}
+
+std::size_t CsvRecords::filled_width(std::size_t record) const {
+    std::size_t filled = width(record);
+    while (cell(record, filled - 1).empty()) --filled;
+    return filled;
+}
+
+std::string_view CsvRecords::cell(std::size_t record, std::size_t column) const {
+    if (column >= width(record)) return {};
+    const std::size_t index = records_[record].first_cell + column;
+    return std::string_view(text_).substr(bounds_[index], bounds_[index + 1] - bounds_[index]);
+}
+
+}  // namespace spool::detail

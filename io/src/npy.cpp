@@ -1,0 +1,181 @@
+// The layout: a magic string, a version, the header's length, a Python dict as the header, then the elements.
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <numeric>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/mapped_file.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/detail/stored.hpp>
+#include <spool/detail/utf8.hpp>
+#include <spool/io/npy.hpp>
+#include <spool/ops/views.hpp>
+
+namespace spool::io {
+namespace {
+
+using detail::fail;
+using detail::Stored;
+
+constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::size_t max_header = 65535;
+// In the order of `Stored`. NumPy has no bf16.
+constexpr std::array<std::string_view, 13> type_codes{"b1", "u1", "i1", "u2",   "i2", "u4", "i4",
+                                                      "u8", "i8", "f2", "none", "f4", "f8"};
+
+struct Header {
+    std::optional<Stored> type;
+    std::endian order = std::endian::little;
+    std::optional<bool> fortran_order;
+    std::optional<Shape> shape;
+};
+
+class HeaderParser {
+public:
+    HeaderParser(const std::string& source, std::string_view text) : source_(source), rest_(text) {}
+
+    Header parse() {
+        Header header;
+        expect("{");
+        while (!take("}")) {
+            const std::string_view key = string();
+            expect(":");
+            if (key == "descr") {
+                read_type(header);
+            } else if (key == "fortran_order") {
+                header.fortran_order = take("True");
+                if (!*header.fortran_order) expect("False");
+            } else if (key == "shape") {
+                header.shape = tuple();
+            } else {
+                fail<FileError>(source_, ": the npy header has the unknown key ", detail::in_quotes(key));
+            }
+            take(",");
+        }
+        if (!header.type || !header.fortran_order || !header.shape) {
+            fail<FileError>(source_, ": the npy header needs descr, fortran_order and shape");
+        }
+        return header;
+    }
+
+private:
+    void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size())); }
+    bool take(std::string_view word) {
+        skip_spaces();
+        if (!rest_.starts_with(word)) return false;
+        rest_.remove_prefix(word.size());
+        return true;
+    }
+    [[noreturn]] void refuse() const {
+        fail<FileError>(source_, ": the npy header is malformed at ", detail::in_quotes(rest_));
+    }
+    void expect(std::string_view word) {
+        if (!take(word)) refuse();
+    }
+
+    std::string_view string() {
+        const std::size_t end = take("'") ? rest_.find('\'') : take("\"") ? rest_.find('"') : std::string_view::npos;
+        if (end == std::string_view::npos) refuse();
+        const std::string_view text = rest_.substr(0, end);
+        rest_.remove_prefix(end + 1);
+        return text;
+    }
+
+    void read_type(Header& header) {
+        if (take("[")) fail<FileError>(source_, ": a structured array cannot be a tensor");
+        const std::string_view given = string();
+        const std::size_t marks = given.find_first_of("<>|=") == 0 ? 1 : 0;
+        const auto* const found = std::ranges::find(type_codes, given.substr(marks));
+        if (found == type_codes.end() || *found == "none") {
+            fail<FileError>(source_, ": the type ", detail::in_quotes(given),
+                            " is not a boolean, an integer or a float of up to 8 bytes");
+        }
+        header.type = static_cast<Stored>(found - type_codes.begin());
+        header.order = given.starts_with('>') ? std::endian::big : std::endian::little;
+    }
+
+    Shape tuple() {
+        Shape shape;
+        expect("(");
+        while (!take(")")) {
+            std::int64_t size = 0;
+            const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), size);
+            if (error != std::errc()) refuse();
+            if (shape.rank() == max_rank)
+                fail<FileError>(source_, ": the array has more than ", max_rank, " dimensions");
+            shape.push_back(size);
+            rest_ = {end, rest_.end()};
+            take("L");  // Python 2 wrote long integers so.
+            take(",");
+        }
+        return shape;
+    }
+
+    const std::string& source_;
+    std::string_view rest_;
+};
+
+Tensor reversed_dims(const Tensor& x) {
+    Dims order = Shape::filled(x.dim(), 0);
+    std::iota(std::reverse_iterator(order.end()), std::reverse_iterator(order.begin()), 0);
+    return permute(x, order);
+}
+
+Tensor read(const std::string& source, std::span<const std::byte> bytes) {
+    const std::string_view text = detail::as_text(bytes);
+    if (text.starts_with("PK"))
+        fail<FileError>(source, ": this is a zip archive, as .npz is; unzip it to get .npy files");
+    if (!text.starts_with(magic) || text.size() < 12) fail<FileError>(source, ": not an npy file");
+    const int version = static_cast<int>(bytes[6]);
+    if (version < 1 || version > 3) fail<FileError>(source, ": npy version ", version, " is not one of 1, 2 and 3");
+    const std::size_t start = version == 1 ? 10 : 12;
+    std::uint32_t length = 0;
+    std::memcpy(&length, &bytes[8], start - 8);
+    if (length > max_header)
+        fail<FileError>(source, ": the npy header takes ", length, " bytes, and the limit is ", max_header);
+    if (length > bytes.size() - start) fail<FileError>(source, ": the file is cut short inside its header");
+
+    auto [type, order, fortran_order, shape] = HeaderParser(source, text.substr(start, length)).parse();
+    const auto data = bytes.subspan(start + length);
+    if (const std::size_t needed = detail::stored_bytes(source, *shape, *type); needed != data.size()) {
+        fail<FileError>(source, ": the shape ", *shape, " takes ", needed, " bytes, but there are ", data.size());
+    }
+    if (*fortran_order) std::ranges::reverse(*shape);
+    const Tensor stored = detail::decode(source, data, *type, *shape, order);
+    return *fortran_order ? detail::packed(reversed_dims(stored)) : stored;
+}
+
+}  // namespace
+
+Bytes to_npy(const Tensor& tensor, const NpyOptions& options) {
+    const Stored type = detail::stored_as(tensor.dtype());
+    std::string sizes;
+    for (const std::int64_t size : tensor.shape()) sizes += std::to_string(size) + ",";
+    std::string dict =
+        detail::text("{'descr': '",
+                     size_of(type) == 1   ? '|'
+                     : options.big_endian ? '>'
+                                          : '<',
+                     type_codes[static_cast<std::size_t>(type)],
+                     "', 'fortran_order': ", options.fortran_order ? "True" : "False", ", 'shape': (", sizes, "), }");
+    dict.append(63 - (10 + dict.size()) % 64, ' ').push_back('\n');  // The elements start at a multiple of 64.
+    const std::string header = std::string(magic) + '\1' + '\0' + static_cast<char>(dict.size() % 256) +
+                               static_cast<char>(dict.size() / 256) + dict;
+
+    Bytes bytes(header.size() + static_cast<std::size_t>(tensor.nbytes()));
+    std::memcpy(bytes.data(), header.data(), header.size());
+    detail::encode("to_npy", options.fortran_order ? reversed_dims(tensor.detach()) : tensor, type,
+                   bytes.data() + header.size(), options.big_endian ? std::endian::big : std::endian::little);
+    return bytes;
+}
+
+Tensor from_npy(std::span<const std::byte> bytes) { return read("from_npy", bytes); }
+
+void save_npy(const std::filesystem::path& path, const Tensor& tensor, const NpyOptions& options) {
+    write_file(path, to_npy(tensor, options));
+}
+
+Tensor load_npy(const std::filesystem::path& path) { return read(path.string(), detail::MappedFile(path).bytes()); }
+
+}  // namespace spool::io
