@@ -1,0 +1,111 @@
+// Data sets, and their batches in a seeded order.
+//
+//     training::DataLoader loader({images, labels}, {.batch_size = 128, .shuffle = true});
+//     for (const training::Batch& batch : loader) cross_entropy(net(batch[0]), batch[1]).backward();
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <iterator>
+#include <optional>
+#include <spool/named_tensors.hpp>
+#include <spool/random.hpp>
+#include <vector>
+
+namespace spool::training {
+
+/// Tensors with one row for each sample, such as inputs and targets.
+using Batch = std::vector<Tensor>;
+
+/// Numbered samples. Copies and subsets share the data.
+class Dataset {
+public:
+    using Fetch = std::function<Batch(const Tensor& indices)>;
+
+    /// The rows of tensors whose first sizes agree. A batch is one gather from each.
+    Dataset(std::vector<Tensor> tensors);
+    Dataset(std::initializer_list<Tensor> tensors) : Dataset(std::vector(tensors)) {}
+    /// A user's own data: `fetch` makes the batch for a vector of indices.
+    Dataset(std::int64_t size, Fetch fetch);
+    /// The same from a function that gives one sample's tensors, which are then stacked.
+    static Dataset from_samples(std::int64_t size, std::function<std::vector<Tensor>(std::int64_t)> sample);
+
+    [[nodiscard]] std::int64_t size() const { return size_; }
+    [[nodiscard]] Batch fetch(const Tensor& indices) const { return fetch_(indices); }
+    [[nodiscard]] Dataset subset(const Tensor& indices) const;
+    /// Random parts that share no sample. The fractions add up to 1.
+    [[nodiscard]] std::vector<Dataset> split(const std::vector<double>& fractions,
+                                             Generator& generator = default_generator()) const;
+
+private:
+    std::int64_t size_ = 0;
+    Fetch fetch_;
+};
+
+struct DataLoaderOptions {
+    std::int64_t batch_size = 1;
+    bool shuffle = false;    ///< Each epoch has an order of its own.
+    bool drop_last = false;  ///< Leaves out a last batch that is short.
+    /// By default drawn from the thread's generator when the loader is made.
+    std::optional<std::uint64_t> seed{};
+};
+
+/// Each loop over a loader is one epoch. After `load_state`, the next loop is the rest of the saved one.
+class DataLoader {
+public:
+    class Iterator {
+    public:
+        using value_type = Batch;
+        using difference_type = std::ptrdiff_t;
+
+        const Batch& operator*() const { return batch_; }
+        Iterator& operator++();
+        void operator++(int) { ++*this; }
+        bool operator==(std::default_sentinel_t /*end*/) const { return loader_ == nullptr; }
+
+    private:
+        friend class DataLoader;
+        DataLoader* loader_ = nullptr;
+        Tensor order_;
+        Batch batch_;
+    };
+
+    explicit DataLoader(Dataset dataset, const DataLoaderOptions& options = {});
+
+    Iterator begin();
+    [[nodiscard]] std::default_sentinel_t end() const { return {}; }
+
+    [[nodiscard]] const Dataset& dataset() const { return dataset_; }
+    /// Batches in an epoch.
+    [[nodiscard]] std::int64_t size() const;
+    /// Epochs that have ended, and batches of this one that have been handed out.
+    [[nodiscard]] std::int64_t epoch() const { return epoch_; }
+    [[nodiscard]] std::int64_t position() const { return position_; }
+    /// Samples in the latest batch.
+    [[nodiscard]] std::int64_t batch_samples() const { return batch_samples_; }
+    /// Moves on to the next epoch if one is under way, also after `load_state`.
+    void drop_open_epoch();
+
+    /// Makes this one of `count` loaders that share each batch of `count * batch_size` samples. They divide a short
+    /// one as evenly as they can, so a share may have no rows.
+    void set_shard(std::int64_t index, std::int64_t count);
+
+    [[nodiscard]] NamedTensors state() const;
+    /// The data's size and the options must be those that were saved.
+    void load_state(const NamedTensors& state);
+
+private:
+    [[nodiscard]] Tensor layout() const;
+
+    Dataset dataset_;
+    DataLoaderOptions options_;
+    std::int64_t shard_ = 0;
+    std::int64_t shards_ = 1;
+    std::int64_t epoch_ = 0;
+    std::int64_t position_ = 0;
+    std::int64_t batch_samples_ = 0;
+    bool resuming_ = false;
+};
+
+}  // namespace spool::training

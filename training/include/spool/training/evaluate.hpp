@@ -1,0 +1,45 @@
+// Running a model over data in eval mode, with nothing recorded. Each module gets its own mode back afterwards.
+//
+//     const double score = training::accuracy(training::predict(net, images), labels);
+#pragma once
+
+#include <functional>
+#include <map>
+#include <spool/nn/module.hpp>
+#include <spool/training/data.hpp>
+#include <string>
+#include <vector>
+
+namespace spool::training {
+
+/// Gives a batch's loss, as the mean over its samples, or a model's output for it.
+using BatchFunction = std::function<Tensor(const Batch&)>;
+
+/// Such as `{"accuracy", training::accuracy}`. It sees all predictions at once, and each batch's last tensor as
+/// targets.
+struct Metric {
+    std::string name;
+    std::function<double(const Tensor& predictions, const Tensor& targets)> measure;
+};
+
+struct EvaluateOptions {
+    std::vector<Metric> metrics{};
+    /// The predictions for the metrics. By default the model, if it is a layer, on the batch's first tensor.
+    BatchFunction predict{};
+};
+
+struct Evaluation {
+    double loss = 0;  ///< The mean over samples.
+    std::map<std::string, double> metrics;
+};
+
+/// One pass over a copy of `loader`.
+Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& loss,
+                    const EvaluateOptions& options = {});
+
+/// The outputs for all rows of `inputs`, in their order.
+Tensor predict(nn::Layer& model, const Tensor& inputs, std::int64_t batch_size = 256);
+/// The same for any module, in the loader's order.
+Tensor predict(nn::Module& model, DataLoader loader, const BatchFunction& output);
+
+}  // namespace spool::training

@@ -1,0 +1,64 @@
+// The usual training loop, made of the public pieces.
+//
+//     const auto loss = [&](const training::Batch& batch) { return cross_entropy(net(batch[0]), batch[1]); };
+//     training::fit(net, optimizer, loader, loss, {.epochs = 10, .progress = &std::cerr});
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <spool/training/checkpoint.hpp>
+#include <spool/training/evaluate.hpp>
+#include <spool/training/replicas.hpp>
+
+namespace spool::training {
+
+struct EarlyStoppingOptions {
+    std::int64_t patience = 5;  ///< The run ends after this many epochs in a row without progress.
+    double min_delta = 0;       ///< Progress is a change of more than this.
+    std::string metric{};       ///< By default the validation loss or, without validation, the training loss.
+    bool maximize = false;
+    bool restore_best = true;  ///< Unless it is interrupted, the run ends with the best epoch's weights.
+};
+
+/// Both counts start at 0.
+struct BatchReport {
+    std::int64_t epoch;
+    std::int64_t batch;
+    double loss;
+    bool stepped;  ///< Whether the optimizer took a step after it.
+};
+
+struct FitOptions {
+    std::int64_t epochs = 1;  ///< In all, with those of a resumed run.
+    /// Evaluated after each epoch. A plateau schedule follows its loss or, without it, the training loss.
+    const DataLoader* validation = nullptr;
+    std::vector<Metric> metrics{};
+    BatchFunction predict{};  ///< As in `EvaluateOptions`.
+    optim::Clipper* clipper = nullptr;
+    std::int64_t accumulate = 1;  ///< Batches in a step. An epoch's last step may have fewer.
+    std::optional<EarlyStoppingOptions> early_stopping{};
+
+    std::filesystem::path checkpoint{};  ///< Written after each epoch, and on a stop request.
+    bool resume = false;                 ///< Goes on from the checkpoint, if that file exists.
+    std::int64_t checkpoint_every = 0;   ///< If not 0, also written after so many batches.
+    /// Read after each batch. A signal handler or a callback may set it.
+    const std::atomic<bool>* stop = nullptr;
+
+    std::function<void(const BatchReport&)> on_batch{};
+    std::function<void(const History&)> on_epoch{};
+    std::ostream* progress = nullptr;
+
+    Replicas* replicas = nullptr;  ///< Callbacks run on every rank; only rank 0 validates, reports and saves.
+    /// Throws if the first batch uses a parameter, a buffer or a sublayer that the model's tree does not list.
+    bool audit = true;
+};
+
+/// Trains in training mode, and gives each module its own mode back. A step whose gradient is not finite is skipped,
+/// counted in the history and reported on the progress stream.
+History fit(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
+            const FitOptions& options = {});
+
+}  // namespace spool::training

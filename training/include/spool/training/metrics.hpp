@@ -1,0 +1,21 @@
+// Measures of predictions against targets. A class is predicted by scores of [samples, classes], or by its index.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <spool/tensor.hpp>
+
+namespace spool::training {
+
+double accuracy(const Tensor& predictions, const Tensor& labels);
+/// The share of samples whose label has one of the `k` highest scores.
+double top_k_accuracy(const Tensor& scores, const Tensor& labels, std::int64_t k);
+/// Counts in `i64`, with a row for each true class and a column for each predicted one.
+Tensor confusion_matrix(const Tensor& predictions, const Tensor& labels, std::optional<std::int64_t> classes = {});
+
+// These two need equal shapes, except that [samples, 1] may meet [samples].
+double mean_absolute_error(const Tensor& predictions, const Tensor& targets);
+/// The mean over the targets' columns. A constant column scores 1 if it is met exactly, and otherwise 0.
+double r2_score(const Tensor& predictions, const Tensor& targets);
+
+}  // namespace spool::training

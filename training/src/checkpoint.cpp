@@ -1,0 +1,126 @@
+// Each part's state lies under the part's name. The metadata holds the format, its version and the model's layers.
+#include <boost/core/demangle.hpp>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/utf8.hpp>
+#include <spool/io/safetensors.hpp>
+#include <spool/training/checkpoint.hpp>
+#include <sstream>
+#include <typeinfo>
+
+namespace spool::training {
+namespace {
+
+using detail::fail;
+
+constexpr const char* format_name = "spool-checkpoint";
+
+struct Part {
+    std::string name;
+    NamedTensors state;
+    std::function<void(const NamedTensors&)> load;
+};
+
+std::vector<Part> parts_of(const RunState& run) {
+    std::vector<Part> parts;
+    const auto add = [&](const char* name, auto* part) {
+        if (part)
+            parts.push_back({name, part->state(), [part](const NamedTensors& state) { part->load_state(state); }});
+    };
+    add("model", run.model);
+    add("optimizer", run.optimizer);
+    add("clipper", run.clipper);
+    add("accumulator", run.accumulator);
+    add("generator", run.generator);
+    add("history", run.history);
+    add("loader", run.loader);  // Last, because only a load that succeeds may leave it resuming.
+    return parts;
+}
+
+/// A line for each layer. Only Spool's own have their kind there, so that users can rename their classes.
+std::string layer_lines(const nn::Module& model) {
+    std::string lines;
+    model.walk([&](const nn::LayerPath& path, const nn::Module& layer) {
+        const bool is_own = boost::core::demangle(typeid(layer).name()).starts_with("spool::nn::");
+        if (!path.empty()) lines += path.to_string() + (is_own ? " (" + layer.kind() + ")\n" : "\n");
+    });
+    return lines;
+}
+
+void check_layers(const std::string& saved, const nn::Module& model) {
+    std::istringstream theirs(saved);
+    std::istringstream ours(layer_lines(model));
+    const auto next = [](std::istream& lines) {
+        std::string line;
+        return std::getline(lines, line) ? "the layer " + line : "no further layer";
+    };
+    while (theirs || ours) {
+        const std::string there = next(theirs);
+        const std::string here = next(ours);
+        if (there != here) fail("this is a checkpoint of another model: it has ", there, " where this one has ", here);
+    }
+}
+
+void check_version(io::Metadata& metadata) {
+    if (metadata["format"] != format_name) fail("this is not a checkpoint; load plain weights with load_safetensors");
+    if (metadata["version"] != std::to_string(checkpoint_version)) {
+        fail("the checkpoint has format version ", detail::in_quotes(metadata["version"]),
+             ", and this Spool reads version ", checkpoint_version, "; a newer Spool wrote it");
+    }
+}
+
+void restore(io::Metadata metadata, const NamedTensors& saved, const RunState& run) {
+    check_version(metadata);
+    const std::vector<Part> parts = parts_of(run);
+    for (const Part& part : parts) {
+        if (metadata["parts"].find(part.name) == std::string::npos) fail("the checkpoint holds no ", part.name);
+    }
+    if (run.model) check_layers(metadata["layers"], *run.model);
+    NamedTensors extra = saved.under("extra");
+    for (std::size_t loaded = 0; loaded < parts.size(); ++loaded) {
+        try {
+            parts[loaded].load(saved.under(parts[loaded].name));
+        } catch (...) {
+            for (std::size_t i = 0; i < loaded; ++i) parts[i].load(parts[i].state);
+            throw;
+        }
+    }
+    if (run.extra) *run.extra = std::move(extra);
+}
+
+void restore_from(const std::string& source, io::Metadata metadata, const NamedTensors& saved, const RunState& run) {
+    try {
+        restore(std::move(metadata), saved, run);
+    } catch (const MemoryError&) {
+        throw;
+    } catch (const Error& error) {
+        fail<FileError>(source, ": ", error.what());
+    }
+}
+
+}  // namespace
+
+io::Bytes to_checkpoint(const RunState& run) {
+    NamedTensors tensors;
+    io::Metadata metadata{{"format", format_name}, {"version", std::to_string(checkpoint_version)}};
+    for (const Part& part : parts_of(run)) {
+        tensors.add(part.name, part.state);
+        metadata["parts"] += (metadata["parts"].empty() ? "" : " ") + part.name;
+    }
+    if (run.extra) tensors.add("extra", *run.extra);
+    if (run.model) metadata["layers"] = layer_lines(*run.model);
+    return io::to_safetensors(tensors, {.metadata = metadata});
+}
+
+void from_checkpoint(std::span<const std::byte> bytes, const RunState& run) {
+    restore_from("from_checkpoint", io::safetensors_metadata(bytes), io::from_safetensors(bytes), run);
+}
+
+void save_checkpoint(const std::filesystem::path& path, const RunState& run) {
+    io::write_file(path, to_checkpoint(run));
+}
+
+void load_checkpoint(const std::filesystem::path& path, const RunState& run) {
+    restore_from(path.string(), io::load_safetensors_metadata(path), io::load_safetensors(path), run);
+}
+
+}  // namespace spool::training

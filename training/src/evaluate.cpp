@@ -1,0 +1,57 @@
+#include <spool/detail/fail.hpp>
+#include <spool/grad_mode.hpp>
+#include <spool/ops/slices.hpp>
+#include <spool/training/evaluate.hpp>
+
+namespace spool::training {
+
+Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& loss, const EvaluateOptions& options) {
+    auto* const layer = dynamic_cast<nn::Layer*>(&model);
+    if (!options.metrics.empty() && !options.predict && !layer) {
+        detail::fail("evaluate: ", model.kind(), " is not a layer, so its metrics need the option `predict`");
+    }
+    const nn::ScopedMode mode(model, false);
+    const NoGrad no_grad;
+    std::vector<Tensor> predictions;
+    std::vector<Tensor> targets;
+    double total = 0;
+    double samples = 0;
+    for (const Batch& batch : loader) {
+        if (loader.batch_samples() == 0) continue;
+        total += loss(batch).item() * static_cast<double>(loader.batch_samples());
+        samples += static_cast<double>(loader.batch_samples());
+        if (options.metrics.empty()) continue;
+        predictions.push_back(options.predict ? options.predict(batch) : (*layer)(batch.at(0)));
+        targets.push_back(batch.back());
+    }
+    if (samples == 0) detail::fail("evaluate: the loader has no batches");
+
+    Evaluation result{.loss = total / samples, .metrics = {}};
+    for (const auto& [name, measure] : options.metrics) {
+        const bool is_new = result.metrics.emplace(name, measure(cat(predictions), cat(targets))).second;
+        if (!is_new) detail::fail("evaluate: two metrics are named \"", name, "\"");
+    }
+    return result;
+}
+
+Tensor predict(nn::Layer& model, const Tensor& inputs, std::int64_t batch_size) {
+    DataLoader loader({inputs}, {.batch_size = batch_size});
+    if (loader.size() > 0)
+        return predict(model, std::move(loader), [&](const Batch& batch) { return model(batch[0]); });
+    const nn::ScopedMode mode(model, false);
+    const NoGrad no_grad;
+    return model(inputs);
+}
+
+Tensor predict(nn::Module& model, DataLoader loader, const BatchFunction& output) {
+    const nn::ScopedMode mode(model, false);
+    const NoGrad no_grad;
+    std::vector<Tensor> outputs;
+    for (const Batch& batch : loader) {
+        if (loader.batch_samples() > 0) outputs.push_back(output(batch));
+    }
+    if (outputs.empty()) detail::fail("predict: the loader has no batches");
+    return cat(outputs);
+}
+
+}  // namespace spool::training

@@ -1,0 +1,260 @@
+#include <cmath>
+#include <iomanip>
+#include <spool/detail/require.hpp>
+#include <spool/detail/state.hpp>
+#include <spool/factories.hpp>
+#include <spool/grad_mode.hpp>
+#include <spool/io/safetensors.hpp>
+#include <spool/nn/audit.hpp>
+#include <spool/optim/statistics.hpp>
+#include <spool/training/fit.hpp>
+#include <spool/training/progress.hpp>
+#include <sstream>
+
+#include "early_stopping.hpp"
+
+namespace spool::training {
+namespace {
+
+using detail::fail;
+using detail::text;
+
+/// The open epoch so far.
+struct Tally {
+    double loss_sum = 0;
+    double samples = 0;
+    double lr = 0;
+    std::int64_t skipped_steps = 0;
+};
+
+std::string describe(const Epoch& epoch) {
+    std::ostringstream line;
+    line << std::setprecision(4) << std::showpoint << "  loss " << epoch.loss;
+    if (epoch.validation_loss) line << "  validation loss " << *epoch.validation_loss;
+    for (const auto& [name, value] : epoch.metrics) line << "  " << name << ' ' << value;
+    line << std::noshowpoint << std::setprecision(2) << "  lr " << epoch.lr;
+    if (epoch.skipped_steps > 0) line << "  skipped steps " << epoch.skipped_steps;
+    return line.str();
+}
+
+class Run {
+public:
+    Run(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
+        const FitOptions& options)
+        : model_(model),
+          optimizer_(optimizer),
+          loader_(loader),
+          loss_(loss),
+          options_(options),
+          replicas_(options.replicas),
+          buffers_(model.buffers()),
+          accumulator_(optimizer.parameters(), {.steps = options.accumulate}),
+          early_stopping_(options),
+          must_audit_(options.audit) {}
+
+    History run() {
+        start();
+        if (loader_.size() == 0) fail("fit: the loader has no batches");
+        progress_.emplace(is_leader() ? options_.progress : nullptr, options_.epochs * loader_.size(), resumed_at_);
+        if (resumed_at_ > 0)
+            progress_->print(text("resumed ", options_.checkpoint.string(), " after ", resumed_at_, " batches"));
+        history_.ending = Ending::finished;
+        while (epoch() < options_.epochs && !early_stopping_.is_due(history_)) {
+            if (train_epoch()) continue;
+            history_.ending = Ending::interrupted;
+            save();
+            progress_->print("stopped on request" +
+                             (options_.checkpoint.empty() ? "" : "; saved " + options_.checkpoint.string()));
+            return history_;
+        }
+        if (epoch() < options_.epochs) {
+            history_.ending = Ending::stopped_early;
+            progress_->print(text("stopped early",
+                                  history_.best_epoch ? text("; epoch ", *history_.best_epoch + 1, " was best") : ""));
+        }
+        early_stopping_.restore_best(model_);
+        return history_;
+    }
+
+private:
+    [[nodiscard]] std::int64_t epoch() const { return std::ssize(history_.epochs); }
+    [[nodiscard]] bool is_leader() const { return !replicas_ || replicas_->rank() == 0; }
+
+    std::vector<double> summed_over_ranks(const std::vector<double>& values) {
+        return replicas_ ? replicas_->sum(tensor(values)).to_vector<double>() : values;
+    }
+
+    bool is_stop_requested() { return options_.stop && summed_over_ranks({*options_.stop ? 1.0 : 0.0})[0] > 0; }
+
+    RunState parts(NamedTensors* extra) {
+        return {&model_,  &optimizer_,          options_.clipper, &accumulator_,
+                &loader_, &default_generator(), &history_,        extra};
+    }
+
+    void start() {
+        optimizer_.zero_grad();
+        const bool has_file = options_.resume && is_leader() && std::filesystem::exists(options_.checkpoint);
+        if (summed_over_ranks({has_file ? 1.0 : 0.0})[0] == 0) {
+            loader_.drop_open_epoch();
+            if (replicas_) replicas_->start(parts(nullptr));
+            return;
+        }
+        NamedTensors extra;
+        replicas_ ? replicas_->load_checkpoint(options_.checkpoint, parts(&extra))
+                  : load_checkpoint(options_.checkpoint, parts(&extra));
+        const detail::StateReader reader("fit", extra);
+        tally_ = {reader.real("loss_sum"), reader.real("samples"), reader.real("lr"), reader.count("skipped_steps")};
+        early_stopping_.best_state = extra.under("best");
+        resumed_at_ = epoch() * loader_.size() + loader_.position();
+    }
+
+    void save() {
+        if (options_.checkpoint.empty()) return;
+        NamedTensors extra{{"loss_sum", scalar(tally_.loss_sum)},
+                           {"samples", scalar(tally_.samples)},
+                           {"lr", scalar(tally_.lr)},
+                           {"skipped_steps", scalar(tally_.skipped_steps)}};
+        extra.add("best", early_stopping_.best_state);
+        replicas_ ? replicas_->save_checkpoint(options_.checkpoint, parts(&extra))
+                  : save_checkpoint(options_.checkpoint, parts(&extra));
+    }
+
+    /// False on a stop request.
+    bool train_epoch() {
+        const std::string label = text("epoch ", epoch() + 1, "/", options_.epochs);
+        for (const Batch& batch : loader_) {
+            const double loss = learn_from(batch);
+            const bool is_last = loader_.position() == loader_.size();
+            const bool stepped = (is_last || loader_.position() % options_.accumulate == 0) && step(label);
+            const std::int64_t done = epoch() * loader_.size() + loader_.position();
+            progress_->update(done, label, tally_.loss_sum / tally_.samples, tally_.lr);
+            if (options_.on_batch) options_.on_batch({epoch(), loader_.position() - 1, loss, stepped});
+
+            if (is_last) continue;
+            if (is_stop_requested()) return false;
+            if (options_.checkpoint_every > 0 && done % options_.checkpoint_every == 0) save();
+        }
+        end_epoch(label);
+        return epoch() == options_.epochs || !is_stop_requested();
+    }
+
+    /// Leaves the batch's gradients in the cells or the accumulator, and returns its loss over all ranks.
+    double learn_from(const Batch& batch) {
+        const auto samples = static_cast<double>(loader_.batch_samples());
+        const std::vector<Tensor> buffers_before = buffers_.values();
+        double loss = 0;
+        if (samples > 0) {
+            const Tensor value = forward(batch);
+            loss = value.item();
+            value.backward();
+            if (options_.accumulate > 1) accumulator_.add(samples);
+        }
+        const auto totals = summed_over_ranks({loss * samples, samples});
+        if (std::isfinite(totals[0])) {
+            tally_.loss_sum += totals[0];
+            tally_.samples += totals[1];
+        } else {
+            // What made the loss infinite has most likely reached the running statistics too.
+            auto before = buffers_before.begin();
+            for (const auto& [name, buffer] : buffers_) buffer.set_value(*before++);
+        }
+        if (replicas_) replicas_->share_buffers(model_);
+        return replicas_ ? totals[0] / totals[1] : loss;
+    }
+
+    Tensor forward(const Batch& batch) {
+        if (!std::exchange(must_audit_, false)) return loss_(batch);
+        Tensor value;
+        const nn::AuditReport report = nn::audit_step(model_, [&] { return value = loss_(batch); });
+        if (!report.unlisted.empty()) {
+            fail("fit: the loss used something that ", model_.kind(),
+                 " does not list, and that would be neither trained nor saved\n", nn::AuditReport{report.unlisted, {}},
+                 "List it, or pass .audit = false if it is no part of the model.");
+        }
+        for (const std::string& name : report.unused)
+            progress_->print("no gradient reaches " + name + " in the first batch");
+        return value;
+    }
+
+    bool step(const std::string& label) {
+        const ParameterRegistry& parameters = optimizer_.parameters();
+        const double samples =
+            options_.accumulate > 1 ? accumulator_.weight() : static_cast<double>(loader_.batch_samples());
+        if (accumulator_.count() > 0) accumulator_.flush();
+        if (replicas_) replicas_->average_gradients(parameters, samples);
+        const bool finite = options_.clipper ? options_.clipper->clip(parameters).finite
+                                             : std::isfinite(optim::gradient_norm(parameters));
+        tally_.lr = optimizer_.lr();
+        if (finite) {
+            optimizer_.step();
+        } else if (++tally_.skipped_steps <= 3) {
+            progress_->print(
+                text(label, ", batch ", loader_.position(), ": skipped a step whose gradient is not finite"));
+        }
+        optimizer_.zero_grad();
+        return finite;
+    }
+
+    void end_epoch(const std::string& label) {
+        const Tally tally = std::exchange(tally_, {});
+        Epoch record{.loss = tally.loss_sum / tally.samples, .lr = tally.lr, .skipped_steps = tally.skipped_steps};
+        if (options_.validation && is_leader()) {
+            Evaluation result = evaluate(model_, *options_.validation, loss_, {options_.metrics, options_.predict});
+            record.validation_loss = result.loss;
+            record.metrics = std::move(result.metrics);
+        }
+        history_.epochs.push_back(record);
+        if (replicas_)
+            history_.load_state(io::from_safetensors(replicas_->broadcast(io::to_safetensors(history_.state()), 0)));
+
+        optimizer_.report(history_.epochs.back().validation_loss.value_or(record.loss));
+        early_stopping_.judge(history_, model_);
+        progress_->print(label + describe(record));
+        if (options_.on_epoch) options_.on_epoch(history_);
+        save();
+    }
+
+    nn::Module& model_;
+    optim::Optimizer& optimizer_;
+    DataLoader& loader_;
+    const BatchFunction& loss_;
+    const FitOptions& options_;
+    Replicas* replicas_;
+    ParameterRegistry buffers_;
+    optim::GradientAccumulator accumulator_;
+    detail::EarlyStopping early_stopping_;
+    std::optional<ProgressBar> progress_;
+    History history_;
+    Tally tally_;
+    std::int64_t resumed_at_ = 0;
+    bool must_audit_;
+};
+
+void check_options(const FitOptions& options) {
+    detail::require_not_negative("fit", "epochs", options.epochs);
+    detail::require_positive("fit", "accumulate", options.accumulate);
+    detail::require_not_negative("fit", "checkpoint_every", options.checkpoint_every);
+    if (!options.metrics.empty() && !options.validation) fail("fit: metrics need a validation loader");
+    if (options.checkpoint.empty()) {
+        if (options.resume || options.checkpoint_every > 0)
+            fail("fit: resume and checkpoint_every need a checkpoint's path");
+        return;
+    }
+    const auto folder = options.checkpoint.parent_path();
+    const bool writes = !options.replicas || options.replicas->rank() == 0;
+    if (writes && !folder.empty() && !std::filesystem::is_directory(folder)) {
+        fail<FileError>(options.checkpoint.string(), ": cannot write: there is no folder ", folder.string());
+    }
+}
+
+}  // namespace
+
+History fit(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
+            const FitOptions& options) {
+    check_options(options);
+    const nn::ScopedMode mode(model, true);
+    const GradMode recording(true);
+    return Run(model, optimizer, loader, loss, options).run();
+}
+
+}  // namespace spool::training

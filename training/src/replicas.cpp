@@ -1,0 +1,100 @@
+#include <spool/detail/fail.hpp>
+#include <spool/io/safetensors.hpp>
+#include <spool/ops.hpp>
+#include <spool/training/replicas.hpp>
+
+namespace spool::training {
+namespace {
+
+constexpr std::int64_t bucket_bytes = 4 << 20;
+
+/// What differs between ranks.
+RunState own_parts(const RunState& run) { return {.accumulator = run.accumulator, .generator = run.generator}; }
+
+std::string rank_entry(int rank) { return "ranks." + std::to_string(rank); }
+
+void reduce_bucket(Replicas& replicas, const std::vector<Parameter>& bucket, double share) {
+    std::vector<Tensor> parts;
+    Shape sizes;
+    for (const Parameter& parameter : bucket) {
+        parts.push_back(flatten(parameter.has_grad() && share > 0 ? parameter.grad() : zeros_like(parameter)));
+        sizes.push_back(parameter.numel());
+    }
+    parts = split(replicas.sum(cat(parts) * share), sizes);
+    for (std::size_t i = 0; i < bucket.size(); ++i) bucket[i].set_grad(reshape(parts[i], bucket[i].shape()));
+}
+
+}  // namespace
+
+void Replicas::start(const RunState& run) {
+    if (run.loader) run.loader->set_shard(rank(), size());
+    if (size() == 1) return;
+    from_checkpoint(broadcast(rank() == 0 ? to_checkpoint(run) : io::Bytes(), 0), run);
+    if (run.generator && rank() > 0) {
+        const Generator::Block bits = run.generator->peek(0);
+        *run.generator = Generator(std::uint64_t{bits[0]} << 32 | bits[1], static_cast<std::uint64_t>(rank()));
+    }
+}
+
+void Replicas::average_gradients(const ParameterRegistry& parameters, double samples) {
+    if (!(samples >= 0)) detail::fail("average_gradients: the count of samples is ", samples);
+    const NoGrad no_grad;
+    std::vector<double> counts{samples};
+    for (const auto& [name, parameter] : parameters) counts.push_back(parameter.has_grad() && samples > 0 ? 1 : 0);
+    counts = sum(tensor(counts)).to_vector<double>();
+
+    std::vector<Parameter> bucket;
+    std::int64_t bytes = 0;
+    const auto send = [&] {
+        if (!bucket.empty()) reduce_bucket(*this, std::exchange(bucket, {}), samples / counts[0]);
+        bytes = 0;
+    };
+    std::size_t next = 1;
+    for (const auto& [name, parameter] : parameters) {
+        if (counts[next++] == 0) {
+            parameter.zero_grad();
+            continue;
+        }
+        if (bytes >= bucket_bytes || (!bucket.empty() && bucket[0].dtype() != parameter.dtype())) send();
+        bucket.push_back(parameter);
+        bytes += parameter.value().nbytes();
+    }
+    send();
+}
+
+void Replicas::share_buffers(nn::Module& model) {
+    const ParameterRegistry buffers = model.buffers();
+    if (buffers.empty()) return;
+    NamedTensors values;
+    for (const auto& [name, buffer] : buffers) values.add(name, buffer);
+    values = io::from_safetensors(broadcast(io::to_safetensors(values), 0));
+    for (const auto& [name, buffer] : buffers) buffer.set_value(values.at(name));
+}
+
+void Replicas::save_checkpoint(const std::filesystem::path& path, const RunState& run) {
+    NamedTensors extra = run.extra ? *run.extra : NamedTensors();
+    for (int from = 1; from < size(); ++from) {
+        const io::Bytes bytes = broadcast(from == rank() ? to_checkpoint(own_parts(run)) : io::Bytes(), from);
+        extra.add(rank_entry(from),
+                  tensor(std::span(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size())));
+    }
+    RunState whole = run;
+    whole.extra = &extra;
+    if (rank() == 0) training::save_checkpoint(path, whole);
+    broadcast({}, 0);  // No rank goes on before the file is there.
+}
+
+void Replicas::load_checkpoint(const std::filesystem::path& path, const RunState& run) {
+    if (run.loader) run.loader->set_shard(rank(), size());
+    const io::Bytes bytes = broadcast(rank() == 0 ? io::read_file(path) : io::Bytes(), 0);
+    NamedTensors extra;
+    from_checkpoint(bytes, {.generator = nullptr, .extra = &extra});
+    if (const auto ranks = std::ssize(extra.under("ranks")) + 1; ranks != size()) {
+        detail::fail<FileError>(path.string(), ": the checkpoint is of ", ranks, " ranks, and there are ", size());
+    }
+    from_checkpoint(bytes, run);
+    if (rank() > 0) from_checkpoint(std::as_bytes(extra.at(rank_entry(rank())).data<std::uint8_t>()), own_parts(run));
+    for (int other = 1; run.extra && other < size(); ++other) run.extra->erase(rank_entry(other));
+}
+
+}  // namespace spool::training
