@@ -1,0 +1,157 @@
+// An ONNX model as plain data, to build by hand or to look into.
+//
+//     io::OnnxGraph graph;
+//     graph.add_input("x", DType::f32, {"batch", 3});
+//     graph.add_initializer("w", ones({3}));
+//     graph.add_node({"Mul", {"x", "w"}, {"scaled"}});
+//     graph.add_node({"LeakyRelu", {"scaled"}, {"y"}, {{"alpha", 0.1}}});
+//     graph.add_output("y", DType::f32, {"batch", 3});
+//     graph.save("model.onnx");
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <iosfwd>
+#include <map>
+#include <optional>
+#include <span>
+#include <spool/io/files.hpp>
+#include <spool/tensor.hpp>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace spool::io {
+
+/// ONNX's own numbers. A file may hold others too.
+enum class OnnxType : std::int32_t {
+    undefined = 0,
+    f32 = 1,
+    u8 = 2,
+    i8 = 3,
+    u16 = 4,
+    i16 = 5,
+    i32 = 6,
+    i64 = 7,
+    string = 8,
+    boolean = 9,
+    f16 = 10,
+    f64 = 11,
+    u32 = 12,
+    u64 = 13,
+    bf16 = 16,
+};
+
+OnnxType onnx_type(DType dtype);
+/// The type of the tensors that hold it: f16 and bf16 widen to `f32`, and integers other than u8 to `i64`.
+std::optional<DType> tensor_type(OnnxType type);
+std::ostream& operator<<(std::ostream& out, OnnxType type);
+
+/// Values, and the type that they have in the file. They are undefined for a type that no tensor holds.
+struct OnnxTensor {
+    OnnxTensor() = default;
+    OnnxTensor(const Tensor& tensor) : OnnxTensor(tensor, onnx_type(tensor.dtype())) {}
+    OnnxTensor(const Tensor& tensor, OnnxType stored) : values(tensor.detach()), type(stored) {}
+
+    Tensor values;
+    OnnxType type = OnnxType::undefined;
+};
+
+/// `monostate` stands for a kind that Spool does not read, such as a subgraph. Floats are stored as `f32`.
+using OnnxAttribute =
+    std::variant<std::monostate, std::int64_t, double, std::string, OnnxTensor, std::vector<std::int64_t>,
+                 std::vector<double>, std::vector<std::string>, std::vector<OnnxTensor>>;
+using OnnxAttributes = std::map<std::string, OnnxAttribute, std::less<>>;
+
+struct OnnxNode {
+    std::string op_type{};
+    std::vector<std::string> inputs{};  ///< An empty name stands for an absent one, here and among the outputs.
+    std::vector<std::string> outputs{};
+    OnnxAttributes attributes{};
+    std::string domain{};  ///< Empty for the standard operators.
+    std::string name{};
+
+    /// Throws `FileError` if the attribute is absent, or is no `T`.
+    template <class T>
+    [[nodiscard]] const T& attribute(std::string_view key) const {
+        const auto found = attributes.find(key);
+        if (found == attributes.end() || !std::holds_alternative<T>(found->second)) fail_on_attribute(key);
+        return std::get<T>(found->second);
+    }
+    template <class T>
+    [[nodiscard]] T attribute(std::string_view key, const std::type_identity_t<T>& otherwise) const {
+        return attributes.contains(key) ? attribute<T>(key) : otherwise;
+    }
+    /// "Relu", or "com.example::Swirl" in a domain of its own.
+    [[nodiscard]] std::string qualified_type() const { return domain.empty() ? op_type : domain + "::" + op_type; }
+
+private:
+    [[noreturn]] void fail_on_attribute(std::string_view key) const;
+};
+
+/// A size, or the name of one that may vary, or neither.
+struct OnnxDim {
+    OnnxDim() = default;
+    OnnxDim(std::integral auto fixed) : size(static_cast<std::int64_t>(fixed)) {}
+    OnnxDim(std::convertible_to<std::string> auto symbol) : name(std::move(symbol)) {}
+
+    std::optional<std::int64_t> size;
+    std::string name;
+};
+
+/// An input or an output of a graph.
+struct OnnxValue {
+    std::string name{};
+    OnnxType type = OnnxType::undefined;
+    std::optional<std::vector<OnnxDim>> shape{};  ///< Nothing if even the rank is unknown.
+};
+
+/// Prints `x: f32 [batch, 3]`.
+std::ostream& operator<<(std::ostream& out, const OnnxValue& value);
+
+struct OnnxInitializer {
+    std::string name{};
+    OnnxTensor tensor{};
+    bool is_buffer = false;  ///< A note for Spool's importer, which then never trains it.
+};
+
+struct OnnxGraph {
+    std::string name = "spool";
+    std::int64_t opset = 17;
+    /// The versions of other domains. One that a node uses and that is not here is saved as 1.
+    std::map<std::string, std::int64_t> domains{};
+    std::optional<std::int64_t> ir_version{};  ///< By default the oldest that has the opset.
+    std::string producer = "Spool";
+    std::string producer_version{};  ///< By default Spool's, if that is the producer.
+    Metadata metadata{};
+
+    std::vector<OnnxValue> inputs{};
+    std::vector<OnnxValue> outputs{};
+    std::vector<OnnxInitializer> initializers{};
+    std::vector<OnnxNode> nodes{};
+
+    void add_input(std::string value, DType dtype, std::vector<OnnxDim> shape) {
+        inputs.push_back({std::move(value), onnx_type(dtype), std::move(shape)});
+    }
+    void add_output(std::string value, DType dtype, std::vector<OnnxDim> shape) {
+        outputs.push_back({std::move(value), onnx_type(dtype), std::move(shape)});
+    }
+    void add_initializer(std::string value, OnnxTensor tensor) {
+        initializers.push_back({std::move(value), std::move(tensor)});
+    }
+    void add_node(OnnxNode node) { nodes.push_back(std::move(node)); }
+
+    /// Both put the nodes in an order that runs, and throw `FileError` for a cycle, a dangling input or a repeated
+    /// name.
+    void save(const std::filesystem::path& path) const;
+    [[nodiscard]] Bytes to_bytes() const;
+
+    /// External data is read from the model's own folder only, so bytes in memory can have none.
+    static OnnxGraph load(const std::filesystem::path& path);
+    static OnnxGraph from_bytes(std::span<const std::byte> bytes);
+};
+
+/// A file with one `TensorProto`, as in ONNX's test data.
+Tensor load_onnx_tensor(const std::filesystem::path& path);
+
+}  // namespace spool::io

@@ -1,0 +1,84 @@
+// An ONNX model as a module. It runs on Spool's ops, so it is differentiable and can go on training.
+//
+//     io::OnnxModel model = io::import_onnx("encoder.onnx");
+//     const Tensor hidden = model.run({{"input_ids", ids}, {"attention_mask", mask}}).at("last_hidden_state");
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <spool/nn/module.hpp>
+#include <spool/onnx/graph.hpp>
+
+namespace spool::detail {
+struct OnnxProgram;
+}
+
+namespace spool::io {
+
+inline constexpr std::int64_t max_import_opset = 27;
+
+/// Computes a node's outputs. An absent input is undefined.
+using OnnxHandler = std::function<std::vector<Tensor>(const OnnxNode& node, const std::vector<Tensor>& inputs)>;
+
+/// What becomes of a node that neither Spool nor a handler can run.
+enum class OnUnsupported : std::uint8_t {
+    error,     ///< A `FileError` that lists all such operators.
+    skip,      ///< It is left out, with each node and each output that depends on it.
+    identity,  ///< Each of its outputs is its first input.
+};
+
+struct OnnxImportOptions {
+    OnUnsupported unsupported = OnUnsupported::error;
+    /// By `OnnxNode::qualified_type`. A handler goes before Spool's own operator.
+    std::map<std::string, OnnxHandler> handlers{};
+};
+
+/// A node that does not run as the file has it.
+struct OnnxChange {
+    enum class Kind : std::uint8_t { skipped, identity, handled };
+    Kind kind;
+    std::string op_type;  ///< With its domain.
+    std::string node;     ///< Its name or, without one, that of its first output.
+};
+
+/// Its parameters are the floating initializers of rank 1 or more that feed a differentiable input, under the file's
+/// names and in its order. Batch-norm statistics are buffers. The file, not the mode, says how each node behaves.
+class OnnxModel : public nn::Layer {
+public:
+    explicit OnnxModel(OnnxGraph graph, const OnnxImportOptions& options = {});
+
+    /// Inputs and outputs by position.
+    std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+    std::vector<Tensor> run(std::initializer_list<Tensor> inputs) const { return run(std::vector(inputs)); }
+    /// By name.
+    NamedTensors run(const NamedTensors& inputs) const;
+    NamedTensors run(std::initializer_list<NamedTensors::Entry> inputs) const { return run(NamedTensors(inputs)); }
+    /// For a model with one input and one output.
+    Tensor forward(const Tensor& x) override;
+
+    [[nodiscard]] const std::vector<OnnxValue>& inputs() const;
+    [[nodiscard]] const std::vector<OnnxValue>& outputs() const;
+    [[nodiscard]] const Metadata& metadata() const;
+    /// What was skipped or replaced.
+    [[nodiscard]] const std::vector<OnnxChange>& changes() const;
+
+    void members(nn::Members& add) override;
+
+private:
+    friend class nn::Module;
+    friend OnnxModel import_onnx(const std::filesystem::path& path, const OnnxImportOptions& options);
+    OnnxModel(const std::string& source, OnnxGraph graph, const OnnxImportOptions& options);
+    /// A blank for `deep_copy`.
+    explicit OnnxModel(std::shared_ptr<const detail::OnnxProgram> program);
+
+    std::shared_ptr<const detail::OnnxProgram> program_;
+    std::vector<Parameter> slots_;
+};
+
+OnnxModel import_onnx(const std::filesystem::path& path, const OnnxImportOptions& options = {});
+OnnxModel import_onnx(std::span<const std::byte> bytes, const OnnxImportOptions& options = {});
+
+/// The standard operators that Spool runs, sorted.
+std::vector<std::string> onnx_operators();
+
+}  // namespace spool::io

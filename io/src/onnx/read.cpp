@@ -1,0 +1,238 @@
+// From the protobuf schema to a graph.
+#include <onnx/checker.h>
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <set>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/mapped_file.hpp>
+#include <spool/detail/utf8.hpp>
+
+#include "proto.hpp"
+#include "structure.hpp"
+#include "types.hpp"
+
+namespace spool {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace detail;
+using namespace io;
+
+template <class Message>
+Message parse(const std::string& source, std::span<const std::byte> bytes) {
+    if (bytes.size() > max_onnx_bytes)
+        fail<FileError>(source, ": ", bytes.size(), " bytes are past protobuf's limit of 2 GiB");
+    Message message;
+    if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+        fail<FileError>(source, ": not an ONNX file, or one that is damaged or cut short");
+    }
+    return message;
+}
+
+bool is_inside(const fs::path& file, const fs::path& folder) {
+    return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+}
+
+std::string standard_as_empty(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+class Reader {
+public:
+    /// `path` is empty for bytes in memory.
+    Reader(std::string source, fs::path path) : source_(std::move(source)), path_(std::move(path)) {}
+
+    [[nodiscard]] OnnxTensor tensor(const onnx::TensorProto& proto) const {
+        OnnxTensor tensor;
+        tensor.type = static_cast<OnnxType>(proto.data_type());
+        const auto type = stored_type(tensor.type);
+        if (!type) return tensor;
+        const std::string where = source_ + ": the tensor " + in_quotes(proto.name());
+        const Shape shape(proto.dims().data(), proto.dims().data() + proto.dims_size());
+        const std::size_t needed = stored_bytes(where, shape, *type);
+        const auto decoded = [&](std::span<const std::byte> bytes) {
+            if (bytes.size() != needed)
+                fail<FileError>(where, " is ", shape, ", which takes ", needed, " bytes, but has ", bytes.size());
+            return OnnxTensor(decode(where, bytes, *type, shape), tensor.type);
+        };
+        if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+            const MappedFile file(external_path(where, proto));
+            return decoded(external_range(where, proto, file.bytes(), needed));
+        }
+        return proto.has_raw_data() ? decoded(std::as_bytes(std::span(proto.raw_data())))
+                                    : decoded(typed_data(proto, *type));
+    }
+
+    [[nodiscard]] OnnxGraph graph(const onnx::ModelProto& model) const {
+        if (!model.has_graph() || model.ir_version() < 1)
+            fail<FileError>(source_, ": not an ONNX model: it has no graph or no version");
+        const onnx::GraphProto& proto = model.graph();
+        if (proto.sparse_initializer_size() > 0) fail<FileError>(source_, ": sparse initializers are not supported");
+        OnnxGraph graph{.name = proto.name(),
+                        .opset = model.ir_version() < 3 ? 1 : 0,
+                        .ir_version = model.ir_version(),
+                        .producer = model.producer_name(),
+                        .producer_version = model.producer_version()};
+        for (const auto& set : model.opset_import()) {
+            (standard_as_empty(set.domain()).empty() ? graph.opset : graph.domains[set.domain()]) = set.version();
+        }
+        for (const auto& entry : model.metadata_props()) graph.metadata[entry.key()] = entry.value();
+
+        std::set<std::string_view> initialized;
+        for (const auto& initializer : proto.initializer()) {
+            graph.initializers.push_back(
+                {initializer.name(), tensor(initializer), initializer.doc_string() == buffer_note});
+            initialized.insert(initializer.name());
+        }
+        for (const auto& input : proto.input()) {
+            if (!initialized.contains(input.name())) graph.inputs.push_back(value(input));  // Old files list both.
+        }
+        for (const auto& output : proto.output()) graph.outputs.push_back(value(output));
+        for (const auto& entry : proto.node()) graph.nodes.push_back(node(entry));
+        running_order(source_, graph);
+        return graph;
+    }
+
+private:
+    static std::optional<std::string> external_entry(const onnx::TensorProto& proto, std::string_view key) {
+        for (const auto& entry : proto.external_data()) {
+            if (entry.key() == key) return entry.value();
+        }
+        return std::nullopt;
+    }
+
+    [[nodiscard]] fs::path external_path(const std::string& where, const onnx::TensorProto& proto) const {
+        if (path_.empty()) fail<FileError>(where, " is in an external file, so load the model from its path");
+        const fs::path location = external_entry(proto, "location").value_or("");
+        const fs::path folder = fs::absolute(path_).parent_path();
+        std::error_code error;
+        const fs::path target = fs::weakly_canonical(folder / location, error);
+        // A download cache links the model and its data into one other folder.
+        const bool stays =
+            is_inside(target, fs::canonical(folder)) || target.parent_path() == fs::canonical(path_).parent_path();
+        if (error || location.empty() || location.is_absolute() ||
+            std::ranges::count(location.lexically_normal(), "..") > 0 || !stays) {
+            fail<FileError>(where, " is in ", in_quotes(location.string()), ", which is not inside the model's folder");
+        }
+        return target;
+    }
+
+    static std::span<const std::byte> external_range(const std::string& where, const onnx::TensorProto& proto,
+                                                     std::span<const std::byte> file, std::size_t needed) {
+        const auto number = [&](std::string_view key, std::size_t result) {
+            const std::string digits = external_entry(proto, key).value_or(std::to_string(result));
+            const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), result);
+            if (error != std::errc() || end != digits.data() + digits.size())
+                fail<FileError>(where, " has the ", key, " ", in_quotes(digits));
+            return result;
+        };
+        const std::size_t offset = number("offset", 0);
+        const std::size_t length = number("length", needed);
+        if (offset > file.size() || length > file.size() - offset)
+            fail<FileError>(where, " lies past the end of its external file");
+        return file.subspan(offset, length);
+    }
+
+    /// The schema keeps each narrow type in the low bytes of a wider list.
+    static Bytes typed_data(const onnx::TensorProto& proto, Stored type) {
+        const auto low_bytes = [width = size_of(type)](const auto& list) {
+            Bytes bytes(static_cast<std::size_t>(list.size()) * width);
+            for (int i = 0; i < list.size(); ++i)
+                std::memcpy(&bytes[i * width], &list[i], std::min(width, sizeof(list[i])));
+            return bytes;
+        };
+        if (type == Stored::f32) return low_bytes(proto.float_data());
+        if (type == Stored::f64) return low_bytes(proto.double_data());
+        if (type == Stored::i64) return low_bytes(proto.int64_data());
+        return type == Stored::u32 || type == Stored::u64 ? low_bytes(proto.uint64_data())
+                                                          : low_bytes(proto.int32_data());
+    }
+
+    static OnnxValue value(const onnx::ValueInfoProto& proto) {
+        const auto& type = proto.type().tensor_type();
+        OnnxValue value{proto.name(), static_cast<OnnxType>(type.elem_type())};
+        if (!type.has_shape()) return value;
+        value.shape.emplace();
+        for (const auto& dim : type.shape().dim()) {
+            value.shape->push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? OnnxDim(dim.dim_value())
+                                                                               : OnnxDim(dim.dim_param()));
+        }
+        return value;
+    }
+
+    [[nodiscard]] OnnxAttribute attribute(const onnx::AttributeProto& proto) const {
+        using Kind = onnx::AttributeProto;
+        switch (proto.type()) {
+            case Kind::INT:
+                return proto.i();
+            case Kind::FLOAT:
+                return proto.f();
+            case Kind::STRING:
+                return proto.s();
+            case Kind::TENSOR:
+                return tensor(proto.t());
+            case Kind::INTS:
+                return std::vector<std::int64_t>(proto.ints().begin(), proto.ints().end());
+            case Kind::FLOATS:
+                return std::vector<double>(proto.floats().begin(), proto.floats().end());
+            case Kind::STRINGS:
+                return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
+            case Kind::TENSORS: {
+                std::vector<OnnxTensor> tensors;
+                for (const auto& each : proto.tensors()) tensors.push_back(tensor(each));
+                return tensors;
+            }
+            default:
+                return {};
+        }
+    }
+
+    [[nodiscard]] OnnxNode node(const onnx::NodeProto& proto) const {
+        OnnxNode node{proto.op_type(),
+                      {proto.input().begin(), proto.input().end()},
+                      {proto.output().begin(), proto.output().end()},
+                      {},
+                      standard_as_empty(proto.domain()),
+                      proto.name()};
+        for (const auto& each : proto.attribute()) node.attributes[each.name()] = attribute(each);
+        return node;
+    }
+
+    std::string source_;
+    fs::path path_;
+};
+
+}  // namespace
+
+OnnxGraph OnnxGraph::load(const fs::path& path) {
+    return Reader(path.string(), path).graph(parse<onnx::ModelProto>(path.string(), MappedFile(path).bytes()));
+}
+
+OnnxGraph OnnxGraph::from_bytes(std::span<const std::byte> bytes) {
+    return Reader("ONNX bytes", {}).graph(parse<onnx::ModelProto>("ONNX bytes", bytes));
+}
+
+Tensor io::load_onnx_tensor(const fs::path& path) {
+    const OnnxTensor tensor =
+        Reader(path.string(), path).tensor(parse<onnx::TensorProto>(path.string(), MappedFile(path).bytes()));
+    if (!tensor.values.defined()) fail<FileError>(path.string(), ": no tensor holds the type ", tensor.type);
+    return tensor.values;
+}
+
+void detail::run_onnx_checker(const fs::path& path, const OnnxGraph& graph, OnnxValidation& validation) {
+    const int known_opset = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+    if (graph.opset > known_opset || graph.ir_version > static_cast<int>(onnx::IR_VERSION)) {
+        validation.warnings.push_back(text("only the structure was checked: the file has opset ", graph.opset,
+                                           " and IR version ", *graph.ir_version, ", and this ONNX library knows ",
+                                           known_opset, " and ", static_cast<int>(onnx::IR_VERSION)));
+        return;
+    }
+    try {
+        onnx::checker::check_model(fs::absolute(path).string());
+    } catch (const std::exception& error) {
+        validation.errors.push_back(printable(error.what()));
+    }
+}
+
+}  // namespace spool
