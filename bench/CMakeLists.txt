@@ -1,3 +1,5 @@
+spool_add_program(spool_workloads workloads.cpp)
+
 file(GLOB sweeps CONFIGURE_DEPENDS sweeps/*.cmake)
 foreach(sweep IN LISTS sweeps)
   include(${sweep})
