@@ -82,6 +82,16 @@ Rows<T> rows_of(const Tensor& x, Index number) {
     return {const_cast<T*>(matrix.data), matrix.row_stride};
 }
 
+/// Calls `run(number, head(number), the next head)` over [begin, end).
+template <class T, class Head, class Run>
+void walk_heads(Index begin, Index end, const Head& head, const Run& run) {
+    AttentionHead<T> next = head(begin);
+    for (Index number = begin; number < end; ++number) {
+        const AttentionHead<T> now = std::exchange(next, number + 1 < end ? head(number + 1) : AttentionHead<T>{});
+        run(number, now, next);
+    }
+}
+
 /// The heads of one call, for both passes.
 class Heads {
 public:
@@ -104,15 +114,18 @@ public:
         shape.back() = in_.shape.value_width;
         Tensor output = allocate_in_order(shape, in_.query.strides(), dtype_of<T>);
         const Index strips = in_.shape.strips();
-        parallel_for(count() * strips, grain_for(work() / strips), [&](Index item, Index end) {
-            while (item < end) {
-                const Index number = item / strips;
-                const Index first = item % strips;
-                const Index taken = std::min(end - item, strips - first);
-                attention_kernels(T{}).forward(in_.shape, head<T>(number), rows_of<T>(output, number), first,
-                                               first + taken);
-                item += taken;
-            }
+        const auto head = [&](Index number) {
+            AttentionHead<T> parts = inputs_of<T>(number);
+            parts.output = rows_of<T>(output, number);
+            return parts;
+        };
+        parallel_for(count() * strips, grain_for(work() / strips), [&](Index begin, Index end) {
+            walk_heads<T>(begin / strips, ceil_div(end, strips), head,
+                          [&](Index number, const auto& now, const auto& next) {
+                              const Index start = number * strips;
+                              attention_kernels(T{}).forward(in_.shape, now, next, std::max<Index>(begin - start, 0),
+                                                             std::min(end - start, strips));
+                          });
         });
         return output;
     }
@@ -121,14 +134,18 @@ public:
     void backward(BackwardContext& context) const {
         const Tensor& g = context.output_grad(0);
         std::array<Tensor, 3> to = allocate_gradients<T>(in_, context);
-        parallel_for(count(), grain_for(2 * work()), [&](Index number, Index end) {
-            for (; number < end; ++number) {
-                attention_kernels(T{}).backward(in_.shape, head<T>(number),
-                                                {.output = matrix_of<T>(g, number),
-                                                 .query = rows_of<T>(to[0], number),
-                                                 .key = rows_of<T>(to[1], number),
-                                                 .value = rows_of<T>(to[2], number)});
-            }
+        const auto head = [&](Index number) {
+            AttentionHead<T> parts = inputs_of<T>(number);
+            parts.output_grad = matrix_of<T>(g, number);
+            parts.query_grad = rows_of<T>(to[0], number);
+            parts.key_grad = rows_of<T>(to[1], number);
+            parts.value_grad = rows_of<T>(to[2], number);
+            return parts;
+        };
+        parallel_for(count(), grain_for(2 * work()), [&](Index begin, Index end) {
+            walk_heads<T>(begin, end, head, [&](Index /*number*/, const auto& now, const auto& next) {
+                attention_kernels(T{}).backward(in_.shape, now, next);
+            });
         });
         for (std::size_t i = 0; i < to.size(); ++i) context.set_input_grad(i, std::move(to[i]));
     }
@@ -158,7 +175,7 @@ private:
     }
 
     template <class T>
-    [[nodiscard]] AttentionHead<T> head(Index number) const {
+    [[nodiscard]] AttentionHead<T> inputs_of(Index number) const {
         return {.query = matrix_of<T>(in_.query, number),
                 .key = matrix_of<T>(in_.key, number),
                 .value = matrix_of<T>(in_.value, number),

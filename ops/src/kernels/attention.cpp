@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/decay-inl.hpp"
+#include "kernels/lookahead-inl.hpp"
 #include "kernels/rows-inl.hpp"
 #include "kernels/transpose-inl.hpp"
 
@@ -114,7 +115,7 @@ const T* drop(Strip strip, MatrixView<T> dropout, const T* from, T* to) {
 /// Sets `weights` for one strip. `turned` is room for its queries as columns.
 template <class T>
 void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, MatrixView<T> keys, MatrixView<T> mask,
-           T* turned, T* weights) {
+           T* turned, T* weights, Lookahead<T>& ahead) {
     copy_matrix(queries.transposed(), shape.width, strip.queries, turned, strip.stride);
     const Vec<T> scale = splat(static_cast<T>(shape.scale));
     for (T* row = turned; row < turned + shape.width * strip.stride; row += strip.stride) {
@@ -127,44 +128,69 @@ void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, Matr
     } else if (mask.data) {
         copy_matrix(mask.from(strip.first, 0).transposed(), strip.keys, strip.queries, weights, strip.stride);
     }
-    gemm(Gemm<T>{.m = strip.keys,
-                 .n = strip.queries,
-                 .k = shape.width,
-                 .a = keys,
-                 .b = {turned, strip.stride, 1},
-                 .c = weights,
-                 .c_stride = strip.stride,
-                 .accumulate = mask.data != nullptr});
+    multiply_and_fetch(Gemm<T>{.m = strip.keys,
+                               .n = strip.queries,
+                               .k = shape.width,
+                               .a = keys,
+                               .b = {turned, strip.stride, 1},
+                               .c = weights,
+                               .c_stride = strip.stride,
+                               .accumulate = mask.data != nullptr},
+                       ahead);
     softmax_strip(strip, shape.is_causal, weights);
 }
 
 /// `to = shares · rows`, where `shares` is a strip's [keys, queries]: a mix of `rows` for each query.
 template <class T>
-void mix_for_queries(Strip strip, const T* shares, MatrixView<T> rows, Index width, Rows<T> to) {
-    gemm(Gemm<T>{.m = strip.queries,
-                 .n = width,
-                 .k = strip.keys,
-                 .a = {shares, 1, strip.stride},
-                 .b = rows,
-                 .c = to.data + strip.first * to.stride,
-                 .c_stride = to.stride});
+void mix_for_queries(Strip strip, const T* shares, MatrixView<T> rows, Index width, Rows<T> to, Lookahead<T>& ahead) {
+    multiply_and_fetch(Gemm<T>{.m = strip.queries,
+                               .n = width,
+                               .k = strip.keys,
+                               .a = {shares, 1, strip.stride},
+                               .b = rows,
+                               .c = to.data + strip.first * to.stride,
+                               .c_stride = to.stride},
+                       ahead);
 }
 
 /// The reverse: a mix of `rows` for each key, which starts or adds to `to`.
 template <class T>
-void mix_for_keys(Strip strip, const T* shares, MatrixView<T> rows, Index width, T* to, bool accumulate) {
-    gemm(Gemm<T>{.m = strip.keys,
-                 .n = width,
-                 .k = strip.queries,
-                 .a = {shares, strip.stride, 1},
-                 .b = rows,
-                 .c = to,
-                 .c_stride = width,
-                 .accumulate = accumulate});
+void mix_for_keys(Strip strip, const T* shares, MatrixView<T> rows, Index width, T* to, bool accumulate,
+                  Lookahead<T>& ahead) {
+    multiply_and_fetch(Gemm<T>{.m = strip.keys,
+                               .n = width,
+                               .k = strip.queries,
+                               .a = {shares, strip.stride, 1},
+                               .b = rows,
+                               .c = to,
+                               .c_stride = width,
+                               .accumulate = accumulate},
+                       ahead);
+}
+
+/// All that either pass reads or writes of a head. The last to be added is fetched first.
+template <class T>
+Lookahead<T> lookahead_for(const AttentionShape& shape, const AttentionHead<T>& head) {
+    Lookahead<T> ahead;
+    ahead.add(head.key_grad.view(), shape.keys, shape.width);
+    ahead.add(head.value_grad.view(), shape.keys, shape.value_width);
+    ahead.add(head.query_grad.view(), shape.queries, shape.width);
+    ahead.add(head.output.view(), shape.queries, shape.value_width);
+    for (Index number = 0; head.weights && number < shape.strips() && number < 4; ++number) {
+        ahead.add({head.weights + number * shape.weights_in_strip(), shape.strip(), 1}, Strip(shape, number).keys,
+                  shape.strip());
+    }
+    ahead.add(head.output_grad, shape.queries, shape.value_width);
+    ahead.add(head.query, shape.queries, shape.width);
+    ahead.add(head.value, shape.keys, shape.value_width);
+    ahead.add(head.key, shape.keys, shape.width);
+    return ahead;
 }
 
 template <class T>
-void attend(const AttentionShape& shape, const AttentionHead<T>& head, Rows<T> output, Index begin, Index end) {
+void attend(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionHead<T>& next, Index begin,
+            Index end) {
+    Lookahead<T> ahead = lookahead_for(shape, next);
     const Index seen = Strip(shape, end - 1).keys;
     const Packed<T> key_room(seen, shape.width);
     const Packed<T> value_room(seen, shape.value_width);
@@ -177,8 +203,9 @@ void attend(const AttentionShape& shape, const AttentionHead<T>& head, Rows<T> o
         const Strip strip(shape, number);
         T* const weights = head.weights ? head.weights + number * shape.weights_in_strip() : room.data();
         const MatrixView<T> queries = query_room.fill(head.query.from(strip.first, 0), strip.queries);
-        weigh(shape, strip, queries, keys, head.mask, turned.data(), weights);
-        mix_for_queries(strip, drop(strip, head.dropout, weights, room.data()), values, shape.value_width, output);
+        weigh(shape, strip, queries, keys, head.mask, turned.data(), weights, ahead);
+        mix_for_queries(strip, drop(strip, head.dropout, weights, room.data()), values, shape.value_width, head.output,
+                        ahead);
     }
 }
 
@@ -191,7 +218,8 @@ void unpack_sums(const Packed<T>& sums, Index seen, Index keys, Index width, Row
 }
 
 template <class T>
-void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionGradients<T>& gradient) {
+void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionHead<T>& next) {
+    Lookahead<T> ahead = lookahead_for(shape, next);
     const Index last = shape.strips() - 1;
     const Index seen = Strip(shape, last).keys;
     const Packed<T> key_room(seen, shape.width);
@@ -210,30 +238,32 @@ void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, 
     for (Index number = last; number >= 0; --number) {
         const Strip strip(shape, number);
         const MatrixView<T> queries = query_room.fill(head.query.from(strip.first, 0), strip.queries);
-        const MatrixView<T> g = output_room.fill(gradient.output.from(strip.first, 0), strip.queries);
+        const MatrixView<T> g = output_room.fill(head.output_grad.from(strip.first, 0), strip.queries);
         T* const weights = head.weights ? head.weights + number * shape.weights_in_strip() : weight_room.data();
-        if (!head.weights) weigh(shape, strip, queries, keys, head.mask, turned.data(), weights);
-        if (gradient.value.data) {
+        if (!head.weights) weigh(shape, strip, queries, keys, head.mask, turned.data(), weights, ahead);
+        if (head.value_grad.data) {
             const T* const kept = drop(strip, head.dropout, weights, slopes.data());
-            mix_for_keys(strip, kept, g, shape.value_width, value_sums.data(), number < last);
+            mix_for_keys(strip, kept, g, shape.value_width, value_sums.data(), number < last, ahead);
         }
-        if (!gradient.query.data && !gradient.key.data) continue;
+        if (!head.query_grad.data && !head.key_grad.data) continue;
 
         copy_matrix(g.transposed(), shape.value_width, strip.queries, turned.data(), strip.stride);
-        gemm(Gemm<T>{.m = strip.keys,
-                     .n = strip.queries,
-                     .k = shape.value_width,
-                     .a = values,
-                     .b = {turned.data(), strip.stride, 1},
-                     .c = slopes.data(),
-                     .c_stride = strip.stride});
+        multiply_and_fetch(Gemm<T>{.m = strip.keys,
+                                   .n = strip.queries,
+                                   .k = shape.value_width,
+                                   .a = values,
+                                   .b = {turned.data(), strip.stride, 1},
+                                   .c = slopes.data(),
+                                   .c_stride = strip.stride},
+                           ahead);
         drop(strip, head.dropout, slopes.data(), slopes.data());
         softmax_strip_backward(strip, weights, static_cast<T>(shape.scale), slopes.data());
-        if (gradient.query.data) mix_for_queries(strip, slopes.data(), keys, shape.width, gradient.query);
-        if (gradient.key.data) mix_for_keys(strip, slopes.data(), queries, shape.width, key_sums.data(), number < last);
+        if (head.query_grad.data) mix_for_queries(strip, slopes.data(), keys, shape.width, head.query_grad, ahead);
+        if (head.key_grad.data)
+            mix_for_keys(strip, slopes.data(), queries, shape.width, key_sums.data(), number < last, ahead);
     }
-    unpack_sums(key_sums, seen, shape.keys, shape.width, gradient.key);
-    unpack_sums(value_sums, seen, shape.keys, shape.value_width, gradient.value);
+    unpack_sums(key_sums, seen, shape.keys, shape.width, head.key_grad);
+    unpack_sums(value_sums, seen, shape.keys, shape.value_width, head.value_grad);
 }
 
 template <class T>

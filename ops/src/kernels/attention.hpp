@@ -30,29 +30,31 @@ template <class T>
 struct Rows {
     T* data;
     std::int64_t stride;
+
+    [[nodiscard]] MatrixView<T> view() const { return {data, stride, 1}; }
 };
 
-/// The last three may be null.
 template <class T>
 struct AttentionHead {
     MatrixView<T> query, key, value;
+    // Each of these three may be null.
     MatrixView<T> mask;     ///< [queries, keys], added to the scores.
     MatrixView<T> dropout;  ///< [keys, queries] with contiguous rows, which multiply the weights.
     T* weights;             ///< Room for all strips, from one pass to the other. Without it they are computed again.
+
+    Rows<T> output{};  ///< For the forward pass.
+
+    MatrixView<T> output_grad{};                     ///< For the backward pass.
+    Rows<T> query_grad{}, key_grad{}, value_grad{};  ///< Null where none is wanted.
 };
 
-template <class T>
-struct AttentionGradients {
-    MatrixView<T> output;
-    Rows<T> query, key, value;  ///< Null where none is wanted.
-};
-
+/// `next` is the head that the caller will pass next, so that it can be fetched meanwhile. It may be all null.
 template <class T>
 struct AttentionKernels {
     /// Writes the output for the strips [begin, end).
-    void (*forward)(const AttentionShape& shape, const AttentionHead<T>& head, Rows<T> output, std::int64_t begin,
-                    std::int64_t end);
-    void (*backward)(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionGradients<T>& gradients);
+    void (*forward)(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionHead<T>& next,
+                    std::int64_t begin, std::int64_t end);
+    void (*backward)(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionHead<T>& next);
 };
 
 const AttentionKernels<float>& attention_kernels(float);
