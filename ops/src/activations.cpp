@@ -38,10 +38,6 @@ Tensor record_activation(Op& op, Tensor x, const Activation& activation, Constan
                      }));
 }
 
-Tensor unless_outside(const Tensor& x, double low, double high, const Tensor& g) {
-    return where(logical_or(x <= low, x >= high), 0, g);
-}
-
 Tensor gelu_backward(const Tensor& g, const Tensor& x, Constants /*k*/) {
     return g * (ndtr(x) + x * exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2));
 }
@@ -55,9 +51,8 @@ Tensor sigmoid_gated_backward(const Tensor& g, const Tensor& x, Constants k) {
 Tensor leaky_relu_backward(const Tensor& g, const Tensor& x, Constants k) { return where(x > 0, g, g * k.a); }
 
 Tensor elu_backward(const Tensor& g, const Tensor& x, Constants k) {
-    const Tensor curved = x <= 0;
     // The inner `where` keeps an overflow on the unused side out of the next derivative.
-    return g * where(curved, exp(where(curved, x, 0) * k.c) * (k.b * k.c), k.a);
+    return g * where(x <= 0, exp(where(x < 0, x, 0) * k.c) * (k.b * k.c), k.a);
 }
 
 Tensor softplus_backward(const Tensor& g, const Tensor& x, Constants k) {
@@ -65,14 +60,16 @@ Tensor softplus_backward(const Tensor& g, const Tensor& x, Constants k) {
     return where(z > k.b, g, g * sigmoid(z));
 }
 
-Tensor hardtanh_backward(const Tensor& g, const Tensor& x, Constants k) { return unless_outside(x, k.a, k.b, g); }
+Tensor hardtanh_backward(const Tensor& g, const Tensor& x, Constants k) {
+    return where(logical_or(x <= k.a, x >= k.b), 0, g);
+}
 
 Tensor hardsigmoid_backward(const Tensor& g, const Tensor& x, Constants /*k*/) {
-    return unless_outside(x, -3, 3, g * hardsigmoid_slope);
+    return where(abs(x.detach()) < 3, g * hardsigmoid_slope, 0);
 }
 
 Tensor hardswish_backward(const Tensor& g, const Tensor& x, Constants /*k*/) {
-    return where(x >= 3, g, where(x <= -3, 0, g * (x / 3 + 0.5)));
+    return where(x <= -3, 0, where(x < 3, g * (x / 3 + 0.5), g));
 }
 
 constexpr Activation normal_gated{&ActivationKernels::gelu, gelu_backward};

@@ -1,7 +1,7 @@
 // The last step of every loss.
 #pragma once
 
-#include <spool/detail/op.hpp>
+#include <limits>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/losses.hpp>
 #include <spool/ops/sums.hpp>
@@ -17,7 +17,9 @@ inline double loss_divisor(Reduction reduction, const Shape& shape, std::int64_t
 inline Tensor reduce_losses(Tensor losses, Reduction reduction, std::int64_t counted) {
     if (reduction == Reduction::none) return losses;
     if (reduction == Reduction::sum) return sum(losses);
-    return sum(losses) / loss_divisor(reduction, losses.shape(), counted);
+    const double divisor = loss_divisor(reduction, losses.shape(), counted);
+    // The mean of nothing is NaN. A division by 0 would make its higher derivatives NaN too.
+    return divisor == 0 ? sum(losses) + std::numeric_limits<double>::quiet_NaN() : sum(losses) / divisor;
 }
 
 inline Tensor reduce_losses(const Tensor& losses, Reduction reduction) {

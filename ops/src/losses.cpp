@@ -2,6 +2,7 @@
 #include <cmath>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/map.hpp>
+#include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/reduce.hpp>
 #include <spool/factories.hpp>
@@ -32,8 +33,7 @@ Tensor huber(const Tensor& error, double delta) {
 /// The derivative of the squared error by `own`: `factor * g * (own - other)`.
 auto squared_error_slope(const Tensor& own, const Tensor& other, double factor) {
     return [own, other, factor](const Tensor& g) {
-        if (grad_enabled()) return (own - other) * (g * factor);
-        if (g.dim() > 0) return (own - other) * g * factor;
+        if (grad_enabled() || g.dim() > 0) return (own - other) * g * factor;
         const double scale = g.item() * factor;
         return map_floats([scale]<class T>(T a, T b) { return (a - b) * static_cast<T>(scale); }, own, other);
     };
@@ -68,7 +68,7 @@ Tensor bernoulli_losses(const Tensor& p, const Tensor& t) {
     const Tensor q = p.detach();
     const Tensor truth = t.detach();
     return op.record((truth - 1) * cut(log1p(-q)) - truth * cut(log(q)),
-                     wrt(p, [p, t](const Tensor& g) { return g * (p - t) / clamp(p * (1 - p), 1e-12); }),
+                     wrt(p, [p, t](const Tensor& g) { return g * (p - t) / clamp(p * (1 - p), 1e-12F); }),
                      wrt(t, [p](const Tensor& g) { return -g * logit(p); }));
 }
 

@@ -23,9 +23,7 @@ struct Activation {
     static HWY_INLINE V between(V x, V low, V high) {
         return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
     }
-    static HWY_INLINE V unless_outside(V x, V low, V high, V g) {
-        return hn::IfThenZeroElse(hn::Or(hn::Le(x, low), hn::Ge(x, high)), g);
-    }
+
     static HWY_INLINE V decay(V z) { return exp_nonpositive<T>(hn::Neg(hn::Abs(z))); }
     static HWY_INLINE V sigmoid(V z, V decayed) {
         return hn::Div(hn::IfThenElse(is_positive(z), of(1), decayed), hn::Add(of(1), decayed));
@@ -56,13 +54,16 @@ template <class T, class V = Vec<T>>
 struct SigmoidGated : Activation<T> {
     using Activation<T>::of, Activation<T>::a, Activation<T>::b;
 
+    /// `b x²`, which without a cubic term is 0 even for an infinite `x`.
+    HWY_INLINE V bend_of(V x) const { return hn::IfThenZeroElse(hn::Eq(b, of(0)), hn::Mul(hn::Mul(b, x), x)); }
+
     HWY_INLINE V value(V x) const {
-        const V z = hn::Mul(x, hn::MulAdd(hn::Mul(b, x), x, a));
+        const V z = hn::Mul(x, hn::Add(bend_of(x), a));
         return hn::Mul(x, this->sigmoid(z, this->decay(z)));
     }
     HWY_INLINE V backward(V g, V x) const {
-        const V bend = hn::Mul(hn::Mul(b, x), x);
-        const V z = hn::Mul(x, hn::MulAdd(hn::Mul(b, x), x, a));
+        const V bend = bend_of(x);
+        const V z = hn::Mul(x, hn::Add(bend, a));
         const V decayed = this->decay(z);
         const V larger = hn::Div(of(1), hn::Add(of(1), decayed));  // Of sigmoid(z) and sigmoid(-z).
         const V smaller = hn::Mul(decayed, larger);
@@ -113,7 +114,9 @@ struct Softplus : Activation<T> {
 template <class T, class V = Vec<T>>
 struct Hardtanh : Activation<T> {
     HWY_INLINE V value(V x) const { return this->between(x, this->a, this->b); }
-    HWY_INLINE V backward(V g, V x) const { return this->unless_outside(x, this->a, this->b, g); }
+    HWY_INLINE V backward(V g, V x) const {
+        return hn::IfThenZeroElse(hn::Or(hn::Le(x, this->a), hn::Ge(x, this->b)), g);
+    }
 };
 
 template <class T, class V = Vec<T>>
@@ -122,7 +125,7 @@ struct Hardsigmoid : Activation<T> {
 
     HWY_INLINE V value(V x) const { return hn::Div(this->between(hn::Add(x, of(3)), of(0), of(6)), of(6)); }
     HWY_INLINE V backward(V g, V x) const {
-        return this->unless_outside(x, of(-3), of(3), hn::Mul(g, of(hardsigmoid_slope)));
+        return hn::IfThenElseZero(hn::Lt(hn::Abs(x), of(3)), hn::Mul(g, of(hardsigmoid_slope)));
     }
 };
 
@@ -133,7 +136,7 @@ struct Hardswish : Activation<T> {
     HWY_INLINE V value(V x) const { return hn::Mul(x, hn::Div(this->between(hn::Add(x, of(3)), of(0), of(6)), of(6))); }
     HWY_INLINE V backward(V g, V x) const {
         const V inside = hn::Mul(g, hn::MulAdd(x, of(1.0 / 3), of(0.5)));
-        return hn::IfThenElse(hn::Ge(x, of(3)), g, hn::IfThenZeroElse(hn::Le(x, of(-3)), inside));
+        return hn::IfThenZeroElse(hn::Le(x, of(-3)), hn::IfThenElse(hn::Lt(x, of(3)), inside, g));
     }
 };
 
