@@ -1,0 +1,127 @@
+// Losses: derivatives in every floating argument, values worked out by hand, and targets that do not count.
+#include <cmath>
+#include <limits>
+#include <spool/graph.hpp>
+
+#include "support/checks.hpp"
+
+using namespace spool;
+using namespace spool::testing;
+using doctest::Approx;
+
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+Tensor gradient(const std::function<Tensor(const Tensor&)>& loss, const Tensor& at, bool create_graph = false) {
+    const Tensor x = variable(at);
+    return grad(loss(x), {x}, {.create_graph = create_graph})[0];
+}
+
+}  // namespace
+
+TEST_CASE("losses have their derivatives under each reduction") {
+    const Tensors pair{sample({2, 3}), sample({3})};
+    const Tensors chances{sample({2, 3}, 0.1, 0.9), sample({2, 3}, 0.1, 0.9), sample({3}, 0.5, 2), sample({3}, 0.5, 2)};
+    const Tensors rows{sample({4, 3}), tensor({2, -100, 0, 2}), sample({3}, 0.5, 2)};
+    const Tensors planes{sample({2, 3, 2}), tensor({2, 1, 0, 2}, {2, 2}), sample({3}, 0.5, 2)};
+    for (const Reduction r : {Reduction::none, Reduction::mean, Reduction::sum, Reduction::batchmean}) {
+        check_ops({
+            {"mse_loss", pair, [r](In in) { return mse_loss(in[0], in[1], {r}); }},
+            {"l1_loss", pair, [r](In in) { return l1_loss(in[0], in[1], {r}); }},
+            {"huber_loss", pair, [r](In in) { return huber_loss(in[0], in[1], {r, 0.8}); }},
+            {"smooth_l1_loss", pair, [r](In in) { return smooth_l1_loss(in[0], in[1], {r, 1.5}); }},
+            {"binary_cross_entropy", chances, [r](In in) { return binary_cross_entropy(in[0], in[1], {in[2], r}); }},
+            {"with logits", chances,
+             [r](In in) { return binary_cross_entropy_with_logits(in[0], in[1], {in[2], r, in[3]}); }},
+            {"kl_div", chances, [r](In in) { return kl_div(in[0], in[1], {r}) + kl_div(in[0], in[1], {r, true}); }},
+            {"cross_entropy", rows, [r](In in) { return cross_entropy(in[0], in[1], {.reduction = r}); }},
+            {"weighted and smoothed", planes, [r](In in) { return cross_entropy(in[0], in[1], {in[2], 1, r, 0.2}); }},
+            {"of probabilities", chances, [r](In in) { return cross_entropy(in[0], in[1], {in[2], -100, r, 0.2}); }},
+            {"nll_loss", rows, [r](In in) { return nll_loss(in[0], in[1], {in[2], -100, r}); }},
+        });
+    }
+}
+
+TEST_CASE("elementwise losses have their values") {
+    const Tensor x = tensor({0.5, -3.0});
+    const Tensor zero = zeros({2}, DType::f64);
+    CHECK(mse_loss(x, zero).item() == 4.625);
+    CHECK(equal(mse_loss(x, zero, {Reduction::none}), tensor({0.25, 9.0})));
+    CHECK(l1_loss(x, zero, {Reduction::sum}).item() == 3.5);
+    CHECK(equal(huber_loss(x, zero, {Reduction::none, 2}), tensor({0.125, 4.0})));
+    CHECK(equal(smooth_l1_loss(x, zero, {Reduction::none, 2}), tensor({0.0625, 2.0})));
+    CHECK(smooth_l1_loss(x, zero, {.beta = 0}).item() == 1.75);
+    CHECK(std::isnan(mse_loss(zeros({0}), zeros({0})).item()));
+
+    const Tensor p = tensor({0.0, 0.25, 0.75}, {1, 3});
+    CHECK(kl_div(log(full({1, 3}, 0.25, DType::f64)), p, {Reduction::batchmean}).item() == Approx(0.75 * std::log(3)));
+    CHECK(binary_cross_entropy(p, ones({1, 3}), {.reduction = Reduction::sum}).item() ==
+          Approx(100 - std::log(0.1875)));
+    CHECK(close(binary_cross_entropy_with_logits(x, tensor({0.3, 1.0})),
+                binary_cross_entropy(sigmoid(x), tensor({0.3, 1.0}))));
+    CHECK(binary_cross_entropy_with_logits(tensor({-1e4F}), ones({1})).item() == 1e4);
+}
+
+TEST_CASE("mse_loss is one node") {
+    const Tensor x = exp(variable(ones({3})));
+    CHECK((mse_loss(x, zeros({3})).grad_fn().inputs()[0] == x.grad_fn()));
+}
+
+TEST_CASE("cross-entropy weighs, smooths and ignores") {
+    const Tensor logits = log(tensor({0.5, 0.25, 0.25, 0.125, 0.125, 0.75}, {2, 3}));
+    const double bit = std::log(2);
+    CHECK(cross_entropy(logits, tensor({0, 1})).item() == Approx(2 * bit));
+    CHECK(cross_entropy(logits, tensor({0, 1}), {.ignore_index = 0}).item() == Approx(3 * bit));
+    CHECK(cross_entropy(logits, tensor({0, 1}), {.weight = tensor({3.0, 1.0, 1.0})}).item() == Approx(1.5 * bit));
+    CHECK(cross_entropy(select(logits, 0, 0), scalar(0), {.label_smoothing = 0.3}).item() == Approx(1.2 * bit));
+    CHECK(nll_loss(logits, tensor({1, 0}), {.reduction = Reduction::sum}).item() == Approx(5 * bit));
+}
+
+TEST_CASE("an ignored sample has no loss and no gradient, whatever its scores") {
+    const Tensor scores = tensor({-infinity, -infinity, 0.0, 0.0}, {2, 2});
+    const auto second_only = [](const Tensor& x) { return cross_entropy(x, tensor({-100, 1})); };
+    const auto neither = [](const Tensor& x) { return cross_entropy(x, tensor({-100, -100})); };
+    CHECK(neither(scores).item() == 0);
+    CHECK(cross_entropy(ones({1, 2}), tensor({-100}), {.weight = ones({2})}).item() == 0);
+    for (const bool create_graph : {false, true}) {
+        CHECK(close(gradient(second_only, scores, create_graph), tensor({0.0, 0.0, 0.5, -0.5}, {2, 2})));
+        CHECK(equal(gradient(neither, scores, create_graph), zeros_like(scores)));
+    }
+}
+
+TEST_CASE("fused cross-entropy matches its formula at awkward sizes on each instruction set") {
+    for (const std::int64_t classes : {1, 7, 16, 33, 1031}) {
+        const Tensor labels = randint(0, classes, {5});
+        const Tensor x = sample({5, classes}, -20, 20);
+        const auto fused = [&](const Tensor& v) { return cross_entropy(v, labels); };
+        const auto plain = [&](const Tensor& v) {
+            return mean(log(sum(exp(v), 1)) - sum(v * one_hot(labels, classes), 1));
+        };
+        const Tensor expected = joined({plain(x), gradient(plain, x)});
+        on_each_instruction_set([&] {
+            CHECK(close(joined({fused(x), gradient(fused, x)}), expected, 1e-14));
+            CHECK(close(gradient(fused, x.to(DType::f32)), gradient(plain, x), 2e-6));
+        });
+    }
+}
+
+TEST_CASE("cross-entropy is reproducible") {
+    const Tensor x = sample({501, 97}).to(DType::f32);
+    const auto loss = [labels = randint(0, 97, {501})](const Tensor& v) { return cross_entropy(v, labels); };
+    check_reproducible([&] { return joined({loss(x), gradient(loss, x)}); });
+}
+
+TEST_CASE("losses name what is wrong") {
+    const Tensor x = ones({2, 3});
+    CHECK(fails_with([&] { mse_loss(x, ones({2})); }, {"mse_loss", "[2, 3]", "[2]"}));
+    CHECK(fails_with([&] { cross_entropy(x, tensor({0, 3})); }, {"cross_entropy", "target 3", "3 classes"}));
+    CHECK(fails_with([&] { nll_loss(x, tensor({-1, 0})); }, {"nll_loss", "target -1"}));
+    CHECK(fails_with([&] { cross_entropy(x, tensor({0})); }, {"cross_entropy", "[2, 3]", "[1]"}));
+    CHECK(fails_with([&] { cross_entropy(x, ones({2})); }, {"cross_entropy", "probabilities"}));
+    CHECK(fails_with([&] { cross_entropy(x, x, {.weight = ones({2})}); }, {"weight", "[2]"}));
+    CHECK(fails_with([&] { cross_entropy(x, x, {.label_smoothing = 2}); }, {"label_smoothing", "2"}));
+    CHECK(fails_with([&] { huber_loss(x, x, {.delta = 0}); }, {"huber_loss", "delta"}));
+    CHECK(fails_with([&] { binary_cross_entropy(x * 2, x); }, {"binary_cross_entropy", "from 0 to 1", "2"}));
+    CHECK(fails_with([&] { binary_cross_entropy_with_logits(x, x, {.weight = ones({2})}); }, {"weight", "[2]"}));
+}
