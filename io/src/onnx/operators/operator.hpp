@@ -1,31 +1,39 @@
-// The standard operators that an imported model runs, in a table for each family.
+// The standard operators that an imported model runs, in a table for each family. Each is composed of Spool's public
+// ops, so a model is differentiable and can be traced for export again.
 #pragma once
 
-#include <cstdint>
-#include <spool/onnx/graph.hpp>
 #include <string_view>
+#include <variant>
 #include <vector>
+
+#include "call.hpp"
 
 namespace spool::detail::onnx_operators {
 
-using Tensors = std::vector<Tensor>;
-
-/// One node's turn in a run.
-struct Call {
-    const io::OnnxNode& node;
-    std::int64_t opset;
-    const Tensors& inputs;  ///< An absent one is undefined.
-};
-
 struct Operator {
     std::string_view name;
-    /// Gives at least the outputs that the node names. It throws `spool::Error` for whatever a file gets wrong.
-    Tensors (*run)(const Call& call);
-    /// How many of the first inputs are differentiable.
-    std::size_t differentiable_inputs = SIZE_MAX;
+    /// A mark for each input: `d` if it is differentiable, and otherwise `-`. A lone `*` is any number of `d`.
+    std::string_view inputs;
+    std::variant<Tensor (*)(const Call&), Tensors (*)(const Call&)> compute;
 
-    [[nodiscard]] bool is_differentiable(std::size_t input) const { return input < differentiable_inputs; }
+    /// Gives the outputs that the node names. It throws `spool::Error` for whatever a file gets wrong.
+    [[nodiscard]] Tensors run(const Call& call) const;
+    [[nodiscard]] bool is_differentiable(std::size_t input) const {
+        return inputs == "*" || (input < inputs.size() && inputs[input] == 'd');
+    }
 };
+
+using Family = std::vector<Operator>;
+
+Family elementwise_family();
+Family value_family();
+Family shape_family();
+Family indexing_family();
+Family reduction_family();
+Family network_family();
+Family window_family();
+Family resize_family();
+Family recurrent_family();
 
 /// Sorted by name.
 const std::vector<Operator>& all();

@@ -1,11 +1,28 @@
 #include <algorithm>
+#include <spool/detail/fail.hpp>
 
 #include "operator.hpp"
 
 namespace spool::detail::onnx_operators {
 
+Tensors Operator::run(const Call& call) const {
+    if (inputs != "*" && call.inputs.size() > inputs.size()) {
+        fail<FileError>("takes at most ", inputs.size(), " inputs, not ", call.inputs.size());
+    }
+    return std::visit([&](auto function) { return Tensors{function(call)}; }, compute);
+}
+
 const std::vector<Operator>& all() {
-    static const std::vector<Operator> table{{"Identity", [](const Call& call) { return call.inputs; }}};
+    static const std::vector<Operator> table = [] {
+        std::vector<Operator> joined;
+        for (const Family& family :
+             {elementwise_family(), value_family(), shape_family(), indexing_family(), reduction_family(),
+              network_family(), window_family(), resize_family(), recurrent_family()}) {
+            joined.insert(joined.end(), family.begin(), family.end());
+        }
+        std::ranges::sort(joined, {}, &Operator::name);
+        return joined;
+    }();
     return table;
 }
 

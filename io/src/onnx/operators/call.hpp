@@ -1,0 +1,77 @@
+// One node's turn in a run, and checked reading of what the file gives it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <spool/onnx/graph.hpp>
+#include <string_view>
+#include <vector>
+
+namespace spool::detail::onnx_operators {
+
+using Tensors = std::vector<Tensor>;
+
+struct Call {
+    const io::OnnxNode& node;
+    std::int64_t opset;
+    const Tensors& inputs;  ///< An absent one is undefined.
+
+    /// Throws if the input is absent.
+    const Tensor& operator[](std::size_t input) const;
+    [[nodiscard]] bool has(std::size_t input) const { return input < inputs.size() && inputs[input].defined(); }
+    [[nodiscard]] Tensor optional(std::size_t input) const { return has(input) ? inputs[input] : Tensor(); }
+    /// The inputs of an operator that takes one or more.
+    [[nodiscard]] const Tensors& variadic() const;
+    [[nodiscard]] bool wants(std::size_t output) const {
+        return output < node.outputs.size() && !node.outputs[output].empty();
+    }
+
+    // These read an input's values, so they are for sizes and settings, never for data.
+    [[nodiscard]] Scalar number_in(std::size_t input) const;
+    [[nodiscard]] std::int64_t integer_in(std::size_t input) const;
+    [[nodiscard]] Dims integers_in(std::size_t input) const;
+    /// Empty for an absent input.
+    [[nodiscard]] std::vector<double> reals_in(std::size_t input) const;
+
+    // Attributes. Without `otherwise`, one is required.
+    [[nodiscard]] bool has(std::string_view name) const { return node.attributes.contains(name); }
+    [[nodiscard]] std::int64_t integer(std::string_view name) const;
+    [[nodiscard]] std::int64_t integer(std::string_view name, std::int64_t otherwise) const;
+    [[nodiscard]] bool flag(std::string_view name, bool otherwise = false) const;
+    [[nodiscard]] double real(std::string_view name, double otherwise) const;
+    [[nodiscard]] Dims integers(std::string_view name) const;
+    [[nodiscard]] Dims integers(std::string_view name, const Dims& otherwise) const;
+    /// A string attribute, as its place among `words`. The first is the default.
+    template <class Enum>
+    [[nodiscard]] Enum choice(std::string_view name, std::initializer_list<std::string_view> words) const {
+        return static_cast<Enum>(place_among(name, words));
+    }
+
+    /// A list that early opsets have as an attribute, and later ones as an input.
+    [[nodiscard]] Dims list(std::string_view name, std::size_t input) const;
+    [[nodiscard]] std::optional<Dims> optional_list(std::string_view name, std::size_t input) const;
+
+private:
+    [[nodiscard]] std::size_t place_among(std::string_view name, std::initializer_list<std::string_view> words) const;
+};
+
+/// `axis` as an index from the front. Unlike in Spool's ops, a scalar has none.
+std::int64_t wrap_axis(std::int64_t axis, std::int64_t rank);
+/// The same for several, of which none may repeat.
+Dims wrap_axes(Dims axes, std::int64_t rank);
+/// The axes from `first` up to but not including `end`.
+Dims axis_range(std::int64_t first, std::int64_t end);
+/// The sizes of those axes.
+Shape sizes_of(const Tensor& x, std::int64_t first, std::int64_t end);
+
+/// `x` with `count` more axes of size 1 at the end.
+Tensor with_trailing_axes(Tensor x, std::int64_t count);
+/// `part` itself. Throws unless it broadcasts to `shape`, and so cannot enlarge it.
+const Tensor& fitting(std::string_view role, const Tensor& part, const Shape& shape);
+void require_shape(std::string_view role, const Tensor& x, const Shape& shape);
+void require_least_rank(const Tensor& x, std::int64_t rank);
+
+/// True division for floats. Integers divide exactly, rounding towards zero.
+Tensor quotient(const Tensor& a, const Tensor& b);
+
+}  // namespace spool::detail::onnx_operators

@@ -1,0 +1,133 @@
+// Operators that read or write at indices, or that find them.
+#include <spool/detail/fail.hpp>
+#include <spool/ops.hpp>
+
+#include "operator.hpp"
+
+namespace spool::detail::onnx_operators {
+namespace {
+
+std::int64_t axis_of(const Call& call) { return wrap_axis(call.integer("axis", 0), call[0].dim()); }
+
+/// The entries along `axis`, which gives way to the axes of `indices`.
+Tensor take(const Tensor& x, std::int64_t axis, const Tensor& indices) {
+    if (indices.dim() == 1) return index_select(x, axis, indices);
+    const Tensor entries = index_select(x, axis, flatten(indices));
+    return indices.dim() == 0 ? squeeze(entries, axis) : unflatten(entries, axis, indices.shape());
+}
+
+/// Tuples of indices into the first axes of a tensor, as single indices into those axes flattened.
+struct FlatIndices {
+    FlatIndices(const Tensor& x, const Tensor& tuples, std::int64_t batch_axes) {
+        require_least_rank(tuples, 1);
+        const std::int64_t length = tuples.size(-1);
+        if (batch_axes < 0 || batch_axes >= tuples.dim() || length > x.dim() - batch_axes ||
+            sizes_of(x, 0, batch_axes) != sizes_of(tuples, 0, batch_axes)) {
+            fail<ShapeError>("indices of ", tuples.shape(), " with ", batch_axes, " batch axes do not fit ", x.shape());
+        }
+        axes = batch_axes + length;
+        const Shape batch = sizes_of(x, 0, batch_axes);
+        indices = with_trailing_axes(reshape(arange(batch.numel()), batch), tuples.dim() - 1 - batch_axes);
+        if (length == 0) indices = broadcast_to(indices, sizes_of(tuples, 0, tuples.dim() - 1));
+        for (std::int64_t i = 0; i < length; ++i) {
+            const std::int64_t size = x.size(batch_axes + i);
+            // The look-up counts a negative index from the end, and refuses one that is out of range.
+            indices = indices * size + take(arange(size), 0, select(tuples, -1, i));
+        }
+    }
+
+    [[nodiscard]] Tensor flattened(const Tensor& x) const {
+        return axes == 0 ? unsqueeze(x, 0) : flatten(x, 0, axes - 1);
+    }
+
+    std::int64_t axes;
+    Tensor indices;
+};
+
+Tensor gather_tuples(const Call& call) {
+    const FlatIndices flat(call[0], call[1], call.integer("batch_dims", 0));
+    return take(flat.flattened(call[0]), 0, flat.indices);
+}
+
+Tensor scatter_along(const Call& call, const Tensor& x, std::int64_t axis, const Tensor& indices,
+                     const Tensor& updates) {
+    enum class Combine : std::uint8_t { none, add, mul, max, min };
+    const DType dtype = std::max(x.dtype(), updates.dtype());
+    const auto reduced = [&](ScatterReduction reduction) {
+        return scatter_reduce(x.to(dtype), axis, indices, updates.to(dtype), {.reduce = reduction});
+    };
+    switch (call.choice<Combine>("reduction", {"none", "add", "mul", "max", "min"})) {
+        case Combine::none:
+            return scatter(x.to(dtype), axis, indices, updates.to(dtype));
+        case Combine::add:
+            return scatter_add(x.to(dtype), axis, indices, updates.to(dtype));
+        case Combine::mul:
+            return reduced(ScatterReduction::prod);
+        case Combine::max:
+            return reduced(ScatterReduction::amax);
+        default:
+            return reduced(ScatterReduction::amin);
+    }
+}
+
+Tensor scatter_elements(const Call& call) {
+    require_shape("the updates", call[2], call[1].shape());
+    return scatter_along(call, call[0], axis_of(call), call[1], call[2]);
+}
+
+Tensor scatter_tuples(const Call& call) {
+    const Tensor& x = call[0];
+    const FlatIndices flat(x, call[1], 0);
+    Shape expected = flat.indices.shape();
+    for (const std::int64_t size : sizes_of(x, flat.axes, x.dim())) expected.push_back(size);
+    require_shape("the updates", call[2], expected);
+
+    const Tensor updates = flatten(unsqueeze(call[2], 0), 0, flat.indices.dim());
+    const Tensor places = broadcast_to(with_trailing_axes(flatten(flat.indices), updates.dim() - 1), updates.shape());
+    return reshape(scatter_along(call, flat.flattened(x), 0, places, updates), x.shape());
+}
+
+Tensor one_hot_values(const Call& call) {
+    const auto depth = call.number_in(1).as<std::int64_t>();
+    if (depth < 1) fail<ShapeError>("the depth must be positive, not ", depth);
+    require_shape("the values", call[2], {2});
+    const std::int64_t axis = wrap_axis(call.integer("axis", -1), call[0].dim() + 1);
+    Tensor indices = unsqueeze(call[0].to(DType::i64), axis);
+    if (call.opset >= 11) indices = where(indices < 0, indices + depth, indices);
+    const Tensor classes = with_trailing_axes(arange(depth), call[0].dim() - axis);
+    return where(indices == classes, select(call[2], 0, 1), select(call[2], 0, 0));
+}
+
+Tensors top_k(const Call& call) {
+    const std::int64_t count = call.opset < 10 ? call.integer("k") : call.integer_in(1);
+    const std::int64_t axis = wrap_axis(call.integer("axis", -1), call[0].dim());
+    const auto [values, indices] = topk(call[0], count, axis, call.flag("largest", true));
+    return {values, indices};
+}
+
+template <Tensor (*Locate)(const Tensor&, std::optional<std::int64_t>, bool)>
+Tensor located(const Call& call) {
+    const std::int64_t axis = axis_of(call);
+    const bool keep = call.flag("keepdims", true);
+    if (!call.flag("select_last_index")) return Locate(call[0], axis, keep);
+    return call[0].size(axis) - 1 - Locate(flip(call[0], axis), axis, keep);
+}
+
+}  // namespace
+
+Family indexing_family() {
+    return {
+        {"Gather", "d-", [](const Call& c) { return take(c[0], axis_of(c), c[1]); }},
+        {"GatherElements", "d-", [](const Call& c) { return gather(c[0], axis_of(c), c[1]); }},
+        {"GatherND", "d-", gather_tuples},
+        {"ScatterElements", "d-d", scatter_elements},
+        {"ScatterND", "d-d", scatter_tuples},
+        {"OneHot", "---", one_hot_values},
+        {"NonZero", "-", [](const Call& c) { return transpose(nonzero(c[0])); }},
+        {"TopK", "d-", top_k},
+        {"ArgMax", "-", located<argmax>},
+        {"ArgMin", "-", located<argmin>},
+    };
+}
+
+}  // namespace spool::detail::onnx_operators
