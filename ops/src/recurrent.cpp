@@ -8,27 +8,18 @@
 #include <spool/ops/recurrent.hpp>
 #include <spool/ops/slices.hpp>
 
+#include "recurrent_layer.hpp"
+
 namespace spool {
 
 using namespace detail;
 
 namespace {
 
-enum class CellKind : std::uint8_t { lstm, gru, tanh, relu };
-
-constexpr std::int64_t gate_count(CellKind kind) { return kind == CellKind::lstm ? 4 : kind == CellKind::gru ? 3 : 1; }
-
-/// The places of a layer's tensors among the op's recorded inputs.
-enum Input : std::uint8_t { x, h0, c0, weight_ih, weight_hh, bias_ih, bias_hh };
-
-struct Layer {
-    CellKind kind;
-    bool reverse;
-    std::vector<Tensor> inputs;
-};
+using enum RecurrentLayer::Input;
 
 /// Checks the shapes, brings all tensors to one type, and fills in absent states.
-void prepare(const Op& op, Layer& layer) {
+void prepare(const Op& op, RecurrentLayer& layer) {
     std::vector<Tensor>& in = layer.inputs;
     if (!in[x].defined() || !in[weight_ih].defined() || !in[weight_hh].defined()) {
         op.fail<Error>("needs an input, weight_ih and weight_hh");
@@ -40,7 +31,7 @@ void prepare(const Op& op, Layer& layer) {
     }
     const std::int64_t hidden = in[weight_hh].size(1);
     const Shape state{in[x].size(1), hidden};
-    const auto require = [&](Input input, const char* name, const Shape& shape) {
+    const auto require = [&](RecurrentLayer::Input input, const char* name, const Shape& shape) {
         if (!in[input].defined() || in[input].shape() == shape) return;
         op.fail("for an input of ", in[x].shape(), " and a hidden size of ", hidden, ", ", name, " must be ", shape,
                 ", not ", in[input].shape());
@@ -59,8 +50,30 @@ void prepare(const Op& op, Layer& layer) {
     if (!in[c0].defined() && layer.kind == CellKind::lstm) in[c0] = zeros(state, dtype);
 }
 
-/// The layer in plain ops. Gives the output, `h`, and for an LSTM `c`.
-std::vector<Tensor> unrolled(const Layer& layer) {
+/// Without steps the states pass through. The output is empty, but still linked to the input and the weights.
+std::vector<Tensor> run_empty(const RecurrentLayer& layer) {
+    const std::vector<Tensor>& in = layer.inputs;
+    const Tensor gates = linear(in[x], in[weight_ih], in[bias_ih]) + linear(in[h0], in[weight_hh], in[bias_hh]);
+    std::vector<Tensor> outputs{narrow(gates, 2, 0, layer.hidden()), in[h0]};
+    if (in[c0].defined()) outputs.push_back(in[c0]);
+    return outputs;
+}
+
+std::vector<Tensor> run(Op& op, RecurrentLayer layer) {
+    prepare(op, layer);
+    return layer.steps() == 0 || layer.inputs[h0].empty() ? op.results(run_empty(layer)) : run_fused(op, layer);
+}
+
+RecurrentResult run_without_cell_state(OpName name, CellKind kind, const Tensor& input, const Tensor& state,
+                                       const RecurrentWeights& w, bool reverse) {
+    Op op(name, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, attribute("reverse", reverse));
+    const auto outputs = run(op, {kind, reverse, {input, state, {}, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh}});
+    return {outputs[0], outputs[1]};
+}
+
+}  // namespace
+
+std::vector<Tensor> detail::run_unrolled(const RecurrentLayer& layer) {
     const std::vector<Tensor>& in = layer.inputs;
     std::vector<Tensor> steps = unbind(linear(in[x], in[weight_ih], in[bias_ih]));
     Tensor h = in[h0];
@@ -82,24 +95,10 @@ std::vector<Tensor> unrolled(const Layer& layer) {
         }
         step = h;
     }
-    std::vector<Tensor> outputs{steps.empty() ? zeros({0, h.size(0), h.size(1)}, h.dtype()) : stack(steps), h};
+    std::vector<Tensor> outputs{stack(steps), h};
     if (c.defined()) outputs.push_back(c);
     return outputs;
 }
-
-std::vector<Tensor> run(Op& op, Layer layer) {
-    prepare(op, layer);
-    return op.results(unrolled(layer));
-}
-
-RecurrentResult run_without_cell_state(OpName name, CellKind kind, const Tensor& input, const Tensor& state,
-                                       const RecurrentWeights& w, bool reverse) {
-    Op op(name, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, attribute("reverse", reverse));
-    const auto outputs = run(op, {kind, reverse, {input, state, {}, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh}});
-    return {outputs[0], outputs[1]};
-}
-
-}  // namespace
 
 LstmResult lstm(const Tensor& x, const Tensor& h0, const Tensor& c0, const RecurrentWeights& weights,
                 const RecurrentOptions& options) {

@@ -1,2 +1,124 @@
-// Dense linear algebra.
+// Dense linear algebra. The last two dimensions are a matrix, and leading ones are a batch that broadcasts.
+//
+//     const Tensor x = solve(a, b);
+//     const auto [values, vectors] = eigh(covariance);
+//
+// Each function takes `f32` or `f64`, factorizes in `f64`, and is differentiable to any order.
 #pragma once
+
+#include <cstdint>
+#include <optional>
+#include <spool/tensor.hpp>
+
+namespace spool {
+
+/// Throws if a matrix is singular.
+Tensor inv(const Tensor& a);
+
+/// Its derivatives are right at singular matrices too.
+Tensor det(const Tensor& a);
+
+struct SlogdetResult {
+    Tensor sign;  ///< 0 for a singular matrix. It has no history.
+    Tensor logabsdet;
+};
+
+/// The determinant as `sign * exp(logabsdet)`, which neither overflows nor underflows.
+SlogdetResult slogdet(const Tensor& a);
+
+struct SolveOptions {
+    bool left = true;  ///< If not, solves `x · a = b`.
+};
+
+/// The `x` of `a · x = b`. A `b` of one dimension, or with the shape of `a` less its last, holds vectors. Throws if a
+/// matrix is singular.
+Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options = {});
+
+struct SolveTriangularOptions {
+    bool upper = false;          ///< Which triangle of `a` is read.
+    bool left = true;            ///< If not, solves `x · a = b`.
+    bool unitriangular = false;  ///< Takes the diagonal as ones, without reading it.
+};
+
+/// The same for a triangular `a` and a matrix `b`. A zero on the diagonal gives infinities or NaN.
+Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularOptions& options = {});
+
+struct CholeskyOptions {
+    bool upper = false;  ///< Whether the factor is `u` in `uᵀ · u`, and not `l` in `l · lᵀ`.
+};
+
+/// Reads the factor's triangle of `a`, and gives a symmetric gradient. Throws unless `a` is positive definite.
+Tensor cholesky(const Tensor& a, const CholeskyOptions& options = {});
+
+/// The `x` of `a · x = b` for a matrix `b`, from the Cholesky factor of `a`.
+Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptions& options = {});
+
+struct PinvOptions {
+    /// Singular values up to this share of the largest count as zero. By default it is the type's epsilon times the
+    /// longer side.
+    std::optional<double> rtol{};
+};
+
+/// The Moore-Penrose inverse. Derivatives are those along which the rank stays the same.
+Tensor pinv(const Tensor& a, const PinvOptions& options = {});
+
+struct LstsqOptions {
+    std::optional<double> rcond{};  ///< As `PinvOptions::rtol`.
+};
+
+struct LstsqResult {
+    Tensor solution;
+    Tensor residuals;  ///< The sum of squares of `a · x - b`, for each column of `b`.
+    Tensor rank;       ///< Of each matrix of `a`, in `i64`.
+};
+
+/// The shortest `x` that minimizes `|a · x - b|`, for an `a` of any shape and rank. `b` is as in `solve`.
+LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options = {});
+
+enum class QrMode : std::uint8_t {
+    reduced,   ///< For `a` of [m, n] and k = min(m, n): `q` is [m, k] and `r` is [k, n].
+    complete,  ///< `q` is [m, m] and `r` is [m, n]. The columns of `q` past k have no derivative.
+};
+
+struct QrOptions {
+    QrMode mode = QrMode::reduced;
+};
+
+struct QrResult {
+    Tensor q;
+    Tensor r;
+};
+
+/// `a = q · r`. The derivative needs the first min(m, n) columns of `a` to be independent.
+QrResult qr(const Tensor& a, const QrOptions& options = {});
+
+struct SvdOptions {
+    /// Makes `u` and `vh` square. Their vectors past min(m, n) have no derivative.
+    bool full_matrices = true;
+};
+
+struct SvdResult {
+    Tensor u;
+    Tensor s;  ///< Descending.
+    Tensor vh;
+};
+
+/// `a = u · diag(s) · vh`. The vectors' derivatives need distinct singular values. Throws unless `a` is finite.
+SvdResult svd(const Tensor& a, const SvdOptions& options = {});
+Tensor svdvals(const Tensor& a);
+
+struct EighOptions {
+    bool upper = false;  ///< Which triangle of `a` is read.
+};
+
+struct EighResult {
+    Tensor eigenvalues;   ///< Ascending.
+    Tensor eigenvectors;  ///< In columns, each with its largest entry positive.
+};
+
+/// For a symmetric `a`, and with a symmetric gradient. The vectors' derivatives need distinct eigenvalues. Throws
+/// unless the triangle is finite.
+EighResult eigh(const Tensor& a, const EighOptions& options = {});
+Tensor eigvalsh(const Tensor& a, const EighOptions& options = {});
+
+}  // namespace spool

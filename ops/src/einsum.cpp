@@ -1,0 +1,173 @@
+#include <algorithm>
+#include <limits>
+#include <spool/basic_ops.hpp>
+#include <spool/ops/einsum.hpp>
+#include <spool/ops/products.hpp>
+#include <spool/ops/rearrange.hpp>
+#include <spool/ops/sums.hpp>
+#include <spool/ops/views.hpp>
+
+#include "einsum_equation.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// The search for the cheapest pair looks at this many terms, so that its time stays linear in their number.
+constexpr std::size_t search_window = 12;
+
+/// A tensor with a different label on each dimension, none of which has size 1.
+struct Term {
+    Tensor tensor;
+    Labels labels;
+
+    [[nodiscard]] std::int64_t dim_of(std::int64_t label) const {
+        return std::ranges::find(labels, label) - labels.begin();
+    }
+    [[nodiscard]] bool has(std::int64_t label) const { return dim_of(label) < labels.rank(); }
+};
+
+Labels joined(std::initializer_list<Labels> groups) {
+    Labels all;
+    for (const Labels& group : groups) {
+        for (const std::int64_t label : group) all.push_back(label);
+    }
+    return all;
+}
+
+/// The term with its dimensions in `order`, under `shape`. Labels that it lacks are skipped.
+Tensor arranged(const Term& term, const Labels& order, const Shape& shape) {
+    Dims dims;
+    for (const std::int64_t label : order) {
+        if (term.has(label)) dims.push_back(term.dim_of(label));
+    }
+    return reshape(std::ranges::is_sorted(dims) ? term.tensor : permute(term.tensor, dims), shape);
+}
+
+/// Takes the diagonals of repeated labels. Dimensions of size 1 go, which is all that broadcasting needs.
+Term term_of(const Tensor& operand, const Labels& labels) {
+    Term term{squeeze(operand), {}};
+    for (std::int64_t dim = 0; dim < operand.dim(); ++dim) {
+        if (operand.size(dim) != 1) term.labels.push_back(labels[dim]);
+    }
+    for (std::int64_t dim = 1; dim < term.labels.rank(); ++dim) {
+        const std::int64_t label = term.labels[dim];
+        const std::int64_t first = term.dim_of(label);
+        if (first == dim) continue;
+        term.tensor = diagonal(term.tensor, 0, first, dim);
+        term.labels.erase(dim);
+        term.labels.erase(first);
+        term.labels.push_back(label);
+        dim = 0;
+    }
+    return term;
+}
+
+/// Multiplies terms two at a time, and sums each label as soon as nothing else has it.
+class Contraction {
+public:
+    Contraction(const Equation& equation, PoolVector<Term> terms) : equation_(equation), terms_(std::move(terms)) {
+        for (const std::int64_t label : equation.output) ++holders_[label];
+        for (const Term& term : terms_) hold(term, 1);
+    }
+
+    Tensor run() && {
+        for (Term& term : terms_) sum_own_labels(term);
+        while (terms_.size() > 1) {
+            const auto [first, second] = cheapest_pair();
+            terms_[first] = multiply(terms_[first], terms_[second]);
+            terms_.erase(terms_.begin() + static_cast<std::ptrdiff_t>(second));
+        }
+        return arranged(terms_[0], equation_.output, sizes_of(equation_.output));
+    }
+
+private:
+    void hold(const Term& term, std::int64_t change) {
+        for (const std::int64_t label : term.labels) holders_[label] += change;
+    }
+
+    [[nodiscard]] Shape sizes_of(Labels labels) const {
+        for (std::int64_t& label : labels) label = equation_.sizes[label];
+        return labels;
+    }
+
+    void sum_own_labels(Term& term) const {
+        Dims own;
+        for (std::int64_t dim = term.labels.rank() - 1; dim >= 0; --dim) {
+            if (holders_[term.labels[dim]] > 1) continue;
+            own.push_back(dim);
+            term.labels.erase(dim);
+        }
+        if (!own.empty()) term.tensor = sum(term.tensor, own);
+    }
+
+    /// The multiplications that a pair takes.
+    [[nodiscard]] double cost(const Term& a, const Term& b) const {
+        auto count = static_cast<double>(a.tensor.numel());
+        for (const std::int64_t label : b.labels) {
+            if (!a.has(label)) count *= static_cast<double>(equation_.sizes[label]);
+        }
+        return count;
+    }
+
+    [[nodiscard]] std::pair<std::size_t, std::size_t> cheapest_pair() const {
+        const std::size_t start = terms_.size() - std::min(terms_.size(), search_window);
+        std::pair best{start, start + 1};
+        double least = std::numeric_limits<double>::infinity();
+        for (std::size_t first = start; first < terms_.size(); ++first) {
+            for (std::size_t second = first + 1; second < terms_.size(); ++second) {
+                const double work = cost(terms_[first], terms_[second]);
+                if (work < least) best = {first, second};
+                least = std::min(least, work);
+            }
+        }
+        return best;
+    }
+
+    /// One batched product: [batch, rows, inner] times [batch, inner, columns].
+    Term multiply(const Term& a, const Term& b) {
+        hold(a, -1);
+        hold(b, -1);
+        Labels batch, rows, inner, columns;
+        for (const std::int64_t label : a.labels) {
+            (!b.has(label) ? rows : holders_[label] > 0 ? batch : inner).push_back(label);
+        }
+        for (const std::int64_t label : b.labels) {
+            if (!a.has(label)) columns.push_back(label);
+        }
+        const auto matrices = [&](const Term& term, const Labels& down, const Labels& across) {
+            Shape shape{sizes_of(down).numel(), sizes_of(across).numel()};
+            if (!batch.empty()) shape.insert(0, sizes_of(batch).numel());
+            return arranged(term, joined({batch, down, across}), shape);
+        };
+        const Tensor left = matrices(a, rows, inner);
+        const Tensor right = matrices(b, inner, columns);
+        const bool dots = rows.empty() && columns.empty();
+        Tensor values = inner.empty() ? left * right : dots ? sum(left * transpose(right), -1) : matmul(left, right);
+
+        const Labels labels = joined({batch, rows, columns});
+        Term product{reshape(std::move(values), sizes_of(labels)), labels};
+        hold(product, 1);
+        return product;
+    }
+
+    const Equation& equation_;
+    PoolVector<Term> terms_;
+    PerLabel holders_{0};  ///< How many terms have the label, counting the output as one.
+};
+
+}  // namespace
+
+Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
+    Op op("einsum", operands, attribute("equation", equation));
+    const Equation parsed = parse_equation(op, equation, operands);
+    const DType dtype = std::ranges::max(operands, {}, &Tensor::dtype).dtype();
+    PoolVector<Term> terms;
+    for (std::size_t i = 0; i < operands.size(); ++i)
+        terms.push_back(term_of(operands[i].to(dtype), parsed.operands[i]));
+    return op.result(Contraction(parsed, std::move(terms)).run().to(dtype));
+}
+
+}  // namespace spool

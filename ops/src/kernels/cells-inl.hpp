@@ -1,0 +1,166 @@
+// The elementwise part of one step of each recurrent cell, for one sample: the value, then the derivative.
+#if defined(SPOOL_CELLS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_CELLS_INL
+#undef SPOOL_CELLS_INL
+#else
+#define SPOOL_CELLS_INL
+#endif
+
+#include "kernels/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+
+/// One sample's rows of a `Sequence` at one step.
+template <class T>
+struct CellRows {
+    std::int64_t hidden;
+    T* gates;
+    const T* h_before;
+    T* h;
+    const T* c_before;
+    T* c;
+};
+
+/// The same of `SequenceGrads`.
+template <class T>
+struct CellGrads {
+    const T* output;
+    /// Comes as the gradient of `h` from later steps. It is left as the share of `h_before` that bypasses the weights.
+    T* h;
+    T* c;
+    T* from_input;
+    T* from_state;
+    T* from_input_sums;
+    T* from_state_sums;
+};
+
+template <class V>
+HWY_INLINE V sigmoid_slope(V y) {
+    return hn::NegMulAdd(y, y, y);
+}
+
+template <class V>
+HWY_INLINE V tanh_slope(V y) {
+    return hn::NegMulAdd(y, y, constant(hn::DFromV<V>(), 1));
+}
+
+template <class Part, class T>
+HWY_INLINE void store_and_add(Part part, Vec<T> value, T* to, T* sums) {
+    part.store(value, to);
+    part.store(hn::Add(part.load(sums), value), sums);
+}
+
+template <class T>
+HWY_NOINLINE void lstm_forward(CellRows<T> row, const T* from_state) {
+    const Tag<T> d;
+    const std::int64_t n = row.hidden;
+    for_vectors<T>(n, [&](auto part) HWY_ATTR {
+        const auto total = [&](int gate) HWY_ATTR {
+            return hn::Add(part.load(row.gates + gate * n), part.load(from_state + gate * n));
+        };
+        const auto input = vector_sigmoid(d, total(0));
+        const auto forget = vector_sigmoid(d, total(1));
+        const auto fresh = vector_tanh(d, total(2));
+        const auto output = vector_sigmoid(d, total(3));
+        part.store(input, row.gates);
+        part.store(forget, row.gates + n);
+        part.store(fresh, row.gates + 2 * n);
+        part.store(output, row.gates + 3 * n);
+        part.store(hn::MulAdd(forget, part.load(row.c_before), hn::Mul(input, fresh)), row.c);
+    });
+    // A loop of its own keeps each chain of dependent operations short enough for the processor to overlap them.
+    for_vectors<T>(n, [&](auto part) HWY_ATTR {
+        part.store(hn::Mul(part.load(row.gates + 3 * n), vector_tanh(d, part.load(row.c))), row.h);
+    });
+}
+
+template <class T>
+HWY_NOINLINE void lstm_backward(CellRows<T> row, CellGrads<T> grad) {
+    const Tag<T> d;
+    const std::int64_t n = row.hidden;
+    for_vectors<T>(n, [&](auto part) HWY_ATTR {
+        const auto set = [&](int gate, Vec<T> value) HWY_ATTR {
+            store_and_add(part, value, grad.from_input + gate * n, grad.from_input_sums + gate * n);
+        };
+        const auto input = part.load(row.gates);
+        const auto forget = part.load(row.gates + n);
+        const auto fresh = part.load(row.gates + 2 * n);
+        const auto output = part.load(row.gates + 3 * n);
+        const auto squashed = vector_tanh(d, part.load(row.c));
+        const auto dh = hn::Add(part.load(grad.h), part.load(grad.output));
+        const auto dc = hn::MulAdd(hn::Mul(dh, output), tanh_slope(squashed), part.load(grad.c));
+        set(0, hn::Mul(dc, hn::Mul(fresh, sigmoid_slope(input))));
+        set(1, hn::Mul(dc, hn::Mul(part.load(row.c_before), sigmoid_slope(forget))));
+        set(2, hn::Mul(dc, hn::Mul(input, tanh_slope(fresh))));
+        set(3, hn::Mul(dh, hn::Mul(squashed, sigmoid_slope(output))));
+        part.store(hn::Mul(dc, forget), grad.c);
+        part.store(hn::Zero(d), grad.h);
+    });
+}
+
+template <class T>
+HWY_NOINLINE void gru_forward(CellRows<T> row, const T* from_state) {
+    const Tag<T> d;
+    const std::int64_t n = row.hidden;
+    for_vectors<T>(2 * n, [&](auto part) HWY_ATTR {
+        part.store(vector_sigmoid(d, hn::Add(part.load(row.gates), part.load(from_state))), row.gates);
+    });
+    for_vectors<T>(n, [&](auto part) HWY_ATTR {
+        const auto reset = part.load(row.gates);
+        const auto update = part.load(row.gates + n);
+        const auto recalled = part.load(from_state + 2 * n);
+        const auto fresh = vector_tanh(d, hn::MulAdd(reset, recalled, part.load(row.gates + 2 * n)));
+        part.store(recalled, row.c);
+        part.store(fresh, row.gates + 2 * n);
+        part.store(hn::MulAdd(update, hn::Sub(part.load(row.h_before), fresh), fresh), row.h);
+    });
+}
+
+template <class T>
+HWY_NOINLINE void gru_backward(CellRows<T> row, CellGrads<T> grad) {
+    const std::int64_t n = row.hidden;
+    for_vectors<T>(n, [&](auto part) HWY_ATTR {
+        const auto set = [&](int gate, Vec<T> from_input, Vec<T> from_state) HWY_ATTR {
+            store_and_add(part, from_input, grad.from_input + gate * n, grad.from_input_sums + gate * n);
+            store_and_add(part, from_state, grad.from_state + gate * n, grad.from_state_sums + gate * n);
+        };
+        const auto reset = part.load(row.gates);
+        const auto update = part.load(row.gates + n);
+        const auto fresh = part.load(row.gates + 2 * n);
+        const auto dh = hn::Add(part.load(grad.h), part.load(grad.output));
+        const auto d_fresh = hn::Mul(hn::NegMulAdd(dh, update, dh), tanh_slope(fresh));
+        const auto d_reset = hn::Mul(d_fresh, hn::Mul(part.load(row.c), sigmoid_slope(reset)));
+        const auto d_update = hn::Mul(dh, hn::Mul(hn::Sub(part.load(row.h_before), fresh), sigmoid_slope(update)));
+        set(0, d_reset, d_reset);
+        set(1, d_update, d_update);
+        set(2, d_fresh, hn::Mul(d_fresh, reset));
+        part.store(hn::Mul(dh, update), grad.h);
+    });
+}
+
+template <class T>
+HWY_NOINLINE void rnn_forward(CellRows<T> row, const T* from_state, bool relu) {
+    const Tag<T> d;
+    for_vectors<T>(row.hidden, [&](auto part) HWY_ATTR {
+        const auto total = hn::Add(part.load(row.gates), part.load(from_state));
+        part.store(relu ? hn::IfThenZeroElse(hn::Le(total, hn::Zero(d)), total) : vector_tanh(d, total), row.h);
+    });
+}
+
+template <class T>
+HWY_NOINLINE void rnn_backward(CellRows<T> row, CellGrads<T> grad, bool relu) {
+    const Tag<T> d;
+    for_vectors<T>(row.hidden, [&](auto part) HWY_ATTR {
+        const auto h = part.load(row.h);
+        const auto dh = hn::Add(part.load(grad.h), part.load(grad.output));
+        const auto total = relu ? hn::IfThenZeroElse(hn::Le(h, hn::Zero(d)), dh) : hn::Mul(dh, tanh_slope(h));
+        store_and_add(part, total, grad.from_input, grad.from_input_sums);
+        part.store(hn::Zero(d), grad.h);
+    });
+}
+
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,142 @@
+#include "kernels/recurrent.hpp"
+
+#include <spool/detail/simd_targets.hpp>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/recurrent.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cells-inl.hpp"
+#include "kernels/packed_matrix-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+namespace {
+
+/// The samples that go through the sequence together: enough to pay for reading the weights, few enough for the cache.
+constexpr std::int64_t largest_group = 48;
+
+/// Samples do not depend on each other, so a thread takes some through all steps and never waits. But large weights
+/// for few samples are better shared out by columns at each step, which the product does if the threads are left free.
+template <class T, class Body>
+void for_sample_groups(const Sequence<T>& s, const Body& body) {
+    constexpr std::int64_t cached_weights = (std::int64_t{1} << 19) / sizeof(T);
+    const std::int64_t weights = gate_count(s.kind) * s.hidden * s.hidden;
+    const bool by_samples = weights <= cached_weights || s.batch >= 12 * std::int64_t{available_threads()};
+    const std::int64_t grain = by_samples ? grain_for(s.steps * (weights / 12 + 8 * s.hidden)) : s.batch;
+    parallel_for(s.batch, grain, [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+        const std::int64_t size = ceil_div(end - begin, ceil_div(end - begin, largest_group));
+        for (std::int64_t first = begin; first < end; first += size) body(first, std::min(size, end - first));
+    });
+}
+
+template <class T>
+CellRows<T> cell_rows(const Sequence<T>& s, std::int64_t step, std::int64_t sample) {
+    const std::int64_t before = ((s.reverse ? step + 1 : step) * s.batch + sample) * s.hidden;
+    const std::int64_t after = ((s.reverse ? step : step + 1) * s.batch + sample) * s.hidden;
+    return {.hidden = s.hidden,
+            .gates = s.gates + (step * s.batch + sample) * s.gate_stride,
+            .h_before = s.states + before,
+            .h = s.states + after,
+            .c_before = s.cells ? s.cells + before : nullptr,
+            .c = s.cells ? s.cells + after : nullptr};
+}
+
+template <class T>
+void forward(const Sequence<T>& s, const T* bias_hh) {
+    const std::int64_t columns = gate_count(s.kind) * s.hidden;
+    const PackedMatrix<T> weights(s.weight_hh.transposed(), s.hidden, columns);
+    const Scratch<T> bias(weights.width());
+    std::fill_n(bias.data(), weights.width(), T{0});
+    if (bias_hh) std::copy_n(bias_hh, columns, bias.data());
+
+    for_sample_groups(s, [&](std::int64_t first, std::int64_t count) HWY_ATTR {
+        const Scratch<T> space(count * weights.width());
+        const Rows<T> from_state{space.data(), weights.width()};
+        for (std::int64_t done = 0; done < s.steps; ++done) {
+            const std::int64_t step = s.reverse ? s.steps - 1 - done : done;
+            weights.multiply(count, {cell_rows(s, step, first).h_before, s.hidden}, {bias.data(), 0}, from_state);
+            for (std::int64_t i = 0; i < count; ++i) {
+                const CellRows<T> row = cell_rows(s, step, first + i);
+                if (s.kind == CellKind::lstm) {
+                    lstm_forward(row, from_state[i]);
+                } else if (s.kind == CellKind::gru) {
+                    gru_forward(row, from_state[i]);
+                } else {
+                    rnn_forward(row, from_state[i], s.kind == CellKind::relu);
+                }
+            }
+        }
+    });
+}
+
+template <class T>
+void backward(const Sequence<T>& s, const SequenceGrads<T>& g) {
+    const std::int64_t columns = gate_count(s.kind) * s.hidden;
+    const PackedMatrix<T> weights(s.weight_hh, columns, s.hidden);
+    const PoolVector<T> zeros(static_cast<std::size_t>(s.hidden));
+
+    for_sample_groups(s, [&](std::int64_t first, std::int64_t count) HWY_ATTR {
+        PoolVector<T> space(static_cast<std::size_t>(count * weights.width()));
+        const Rows<T> state{space.data(), weights.width()};
+        T* const carried = g.state + first * s.hidden;
+        copy_matrix<T>({carried, s.hidden, 1}, count, s.hidden, state.data, state.stride);
+        for (std::int64_t done = 0; done < s.steps; ++done) {
+            const std::int64_t step = s.reverse ? done : s.steps - 1 - done;
+            const std::int64_t first_row = step * s.batch + first;
+            for (std::int64_t i = 0; i < count; ++i) {
+                const CellRows<T> row = cell_rows(s, step, first + i);
+                const CellGrads<T> grad{.output = g.output ? g.output + (first_row + i) * s.hidden : zeros.data(),
+                                        .h = state[i],
+                                        .c = g.cell ? g.cell + (first + i) * s.hidden : nullptr,
+                                        .from_input = g.from_input + (first_row + i) * s.gate_stride,
+                                        .from_state = g.from_state + (first_row + i) * s.gate_stride,
+                                        .from_input_sums = g.from_input_sums + (first + i) * columns,
+                                        .from_state_sums = g.from_state_sums + (first + i) * columns};
+                if (s.kind == CellKind::lstm) {
+                    lstm_backward(row, grad);
+                } else if (s.kind == CellKind::gru) {
+                    gru_backward(row, grad);
+                } else {
+                    rnn_backward(row, grad, s.kind == CellKind::relu);
+                }
+            }
+            weights.multiply(count, {g.from_state + first_row * s.gate_stride, s.gate_stride},
+                             {state.data, state.stride}, state);
+        }
+        copy_matrix<T>({state.data, state.stride, 1}, count, s.hidden, carried, s.hidden);
+    });
+}
+
+void forward_f32(const Sequence<float>& s, const float* bias_hh) { forward(s, bias_hh); }
+void forward_f64(const Sequence<double>& s, const double* bias_hh) { forward(s, bias_hh); }
+void backward_f32(const Sequence<float>& s, const SequenceGrads<float>& grads) { backward(s, grads); }
+void backward_f64(const Sequence<double>& s, const SequenceGrads<double>& grads) { backward(s, grads); }
+
+}  // namespace
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::detail {
+
+HWY_EXPORT(forward_f32);
+HWY_EXPORT(forward_f64);
+HWY_EXPORT(backward_f32);
+HWY_EXPORT(backward_f64);
+
+void sweep_forward(const Sequence<float>& sequence, const float* bias_hh) {
+    HWY_DYNAMIC_DISPATCH(forward_f32)(sequence, bias_hh);
+}
+void sweep_forward(const Sequence<double>& sequence, const double* bias_hh) {
+    HWY_DYNAMIC_DISPATCH(forward_f64)(sequence, bias_hh);
+}
+void sweep_backward(const Sequence<float>& sequence, const SequenceGrads<float>& grads) {
+    HWY_DYNAMIC_DISPATCH(backward_f32)(sequence, grads);
+}
+void sweep_backward(const Sequence<double>& sequence, const SequenceGrads<double>& grads) {
+    HWY_DYNAMIC_DISPATCH(backward_f64)(sequence, grads);
+}
+
+}  // namespace spool::detail
+#endif

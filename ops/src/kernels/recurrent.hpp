@@ -1,0 +1,50 @@
+// The part of a recurrent layer that must go step by step. The products that span all steps are the caller's.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gemm.hpp"
+
+namespace spool::detail {
+
+enum class CellKind : std::uint8_t { lstm, gru, tanh, relu };
+
+constexpr std::int64_t gate_count(CellKind kind) { return kind == CellKind::lstm ? 4 : kind == CellKind::gru ? 3 : 1; }
+
+/// What the forward sweep writes and the backward sweep reads. No size is 0.
+template <class T>
+struct Sequence {
+    CellKind kind;
+    bool reverse;
+    std::int64_t steps, batch, hidden;
+    MatrixView<T> weight_hh;
+    /// A row for each step and sample. It comes with the input's product, and is left with the gates' values.
+    T* gates;
+    std::int64_t gate_stride;
+    /// [steps + 1, batch, hidden], in the order of time. The initial state is at the end where the sweep starts.
+    T* states;
+    /// In the same layout: an LSTM's cell states, or the product that a GRU's reset gate scales.
+    T* cells;
+};
+
+template <class T>
+struct SequenceGrads {
+    const T* output;  ///< [steps, batch, hidden], or null for zeros.
+    T* state;         ///< [batch, hidden]. It comes as the last state's gradient, and is left as the first's.
+    T* cell;          ///< The same for an LSTM's cell state.
+    /// The gradients of the input's product and of the state's, laid out as `gates`. Only a GRU's are two arrays.
+    T* from_input;
+    T* from_state;
+    /// [batch, gates * hidden]. The rows of those two are added to these, for the biases.
+    T* from_input_sums;
+    T* from_state_sums;
+};
+
+/// `bias_hh` may be null.
+void sweep_forward(const Sequence<float>& sequence, const float* bias_hh);
+void sweep_forward(const Sequence<double>& sequence, const double* bias_hh);
+
+void sweep_backward(const Sequence<float>& sequence, const SequenceGrads<float>& grads);
+void sweep_backward(const Sequence<double>& sequence, const SequenceGrads<double>& grads);
+
+}  // namespace spool::detail
