@@ -56,7 +56,6 @@ void add_nearest_exact(Bands& bands, const Axis& axis, std::int64_t o) {
 }
 
 void add_linear(Bands& bands, const Axis& axis, std::int64_t o) {
-    if (axis.output == axis.input) return add_copy(bands, o);
     const double position = std::max(axis.position(o), 0.0);
     const double t = position - std::floor(position);
     add_weighted(bands, axis, std::floor(position), {1 - t, t});
@@ -96,6 +95,8 @@ void add_filtered(Bands& bands, const Axis& axis, std::int64_t o, double radius,
 void add_output(Bands& bands, const Axis& axis, std::int64_t o, const InterpolateOptions& options) {
     if (options.mode == Mode::nearest) return add_nearest(bands, axis, o);
     if (options.mode == Mode::nearest_exact) return add_nearest_exact(bands, axis, o);
+    // As in PyTorch, an axis that keeps its size is copied whatever the factor, except by the plain cubic.
+    if (axis.output == axis.input && (options.antialias || options.mode != Mode::bicubic)) return add_copy(bands, o);
     if (options.mode != Mode::bicubic) {
         return options.antialias ? add_filtered(bands, axis, o, 1, triangle) : add_linear(bands, axis, o);
     }

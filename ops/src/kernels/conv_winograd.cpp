@@ -10,6 +10,9 @@ namespace {
 
 constexpr std::int64_t taps = 9;
 
+/// Neighbouring kernels that are transposed together, so that they fill whole vectors.
+constexpr std::int64_t kernels_in_group = 16;
+
 /// The point that enters all four outputs of a tile with the factor 1, as a bias does.
 constexpr std::int64_t bias_point = 5;
 
@@ -93,6 +96,18 @@ public:
         });
     }
 
+    /// Starts to fetch one share of a block for each point, so that memory works while the products run.
+    void prefetch(const T* tensor, std::int64_t block, std::int64_t point) const {
+        if (block >= blocks_.count()) return;
+        for_bands(block, [&](const Band& band) {
+            for (std::int64_t c = channels_ * point / winograd_points; c < channels_ * (point + 1) / winograd_points;
+                 ++c) {
+                const T* const first = tensor + band.first + c * height_ * width_;
+                prefetch_lines(first, band.size);
+            }
+        });
+    }
+
 private:
     /// The part of a block that lies in one image.
     struct Band {
@@ -160,14 +175,21 @@ struct KernelOrder {
 
 template <class T>
 void transform_weight(const ConvSizes& s, const T* weight, KernelOrder order, const PointLayout<T>& layout, T* points) {
-    parallel_for(s.in_channels, grain_for(winograd_points * layout.width), [&](std::int64_t begin, std::int64_t end) {
-        const ZeroedScratch<T> kernels(taps * layout.width);
-        const T* tile[taps];
-        for (std::int64_t t = 0; t < taps; ++t) tile[t] = &kernels[(order.mirrored ? taps - 1 - t : t) * layout.width];
-        for (std::int64_t c = begin; c < end; ++c) {
-            window_loops<T>().copy({weight + c * order.c_stride, 1, order.k_stride}, taps, s.out_channels,
-                                   kernels.data(), layout.width);
-            winograd_transforms<T>().weight(tile, points + c * layout.width, layout.stride, layout.width);
+    const std::int64_t group = order.c_stride == taps ? kernels_in_group : 1;
+    const std::int64_t grain = grain_for(group * winograd_points * layout.width);
+    parallel_for(ceil_div(s.in_channels, group), grain, [&](std::int64_t begin, std::int64_t end) {
+        const std::int64_t row = odd_lines<T>(layout.width);
+        const ZeroedScratch<T> kernels(group * taps * row);
+        for (std::int64_t first = begin * group; first < end * group; first += group) {
+            const std::int64_t count = std::min(group, s.in_channels - first);
+            window_loops<T>().copy({weight + first * order.c_stride, 1, order.k_stride}, count * taps, s.out_channels,
+                                   kernels.data(), row);
+            for (std::int64_t c = 0; c < count; ++c) {
+                const T* tile[taps];
+                for (std::int64_t t = 0; t < taps; ++t)
+                    tile[order.mirrored ? taps - 1 - t : t] = &kernels[(c * taps + t) * row];
+                winograd_transforms<T>().weight(tile, points + (first + c) * layout.width, layout.stride, layout.width);
+            }
         }
     });
 }
@@ -189,6 +211,8 @@ void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder o
         for (std::int64_t block = begin; block < end; ++block) {
             in.read(input, block, transforms.input);
             for (std::int64_t point = 0; point < winograd_points; ++point) {
+                in.prefetch(input, block + 1, point);
+                out.prefetch(output, block, point);
                 gemm(Gemm<T>{.m = blocks.tiles(block),
                              .n = layout.width,
                              .k = s.in_channels,
@@ -216,7 +240,7 @@ void compute_input(const ConvSizes& s, const T* output, const T* weight, T* inpu
 
 template <class T>
 void transform_weight_gradient(const ConvSizes& s, const PointLayout<T>& layout, const T* points, T* weight) {
-    constexpr std::int64_t group = 16;  // Input channels that are transposed together, to fill whole vectors.
+    constexpr std::int64_t group = kernels_in_group;
     const std::int64_t grain = grain_for(group * winograd_points * layout.width);
     parallel_for(ceil_div(s.in_channels, group), grain, [&](std::int64_t begin, std::int64_t end) {
         const std::int64_t row = odd_lines<T>(layout.width);
@@ -261,6 +285,8 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
                                  .accumulate = block > slabs.first_sample(slab)});
                 };
                 for (std::int64_t point = 0; point < winograd_points; ++point) {
+                    in.prefetch(input, block + 1, point);
+                    out.prefetch(output, block + 1, point);
                     add(s.in_channels, in.matrix(point).transposed(), point, point * layout.stride);
                 }
                 const T one = 1;
