@@ -7,6 +7,7 @@ micromamba. The exit status is 1 if a ratio is below 0.8, or if the two sides co
 
 import argparse
 import hashlib
+import itertools
 import math
 import os
 import subprocess
@@ -70,16 +71,16 @@ def main() -> int:
 
     ours: list[dict[str, Timing]] = []
     theirs: list[dict[str, Timing]] = []
-    for _ in range(args.rounds):
+    for _, peer, layout in itertools.product(range(args.rounds), peers, LAYOUTS):
         ours.append(measure(args.program.resolve(), args.instruction_set, args))
-        theirs += [measure(peer, layout, args) for peer in peers for layout in LAYOUTS]
+        theirs.append(measure(peer, layout, args))
 
     passed = True
     print(f"{'shape':26}", *(f"{way + ' us':>12} {'libtorch':>9} {'ratio':>6}" for way in ("forward", "backward")))
     for name in ours[0]:
-        mine, peer = best(ours, name), best(theirs, name)
-        pairs = [(mine.forward, peer.forward), (mine.backward, peer.backward)]
-        same = math.isclose(mine.checksum, peer.checksum, rel_tol=1e-4)
+        mine, other = best(ours, name), best(theirs, name)
+        pairs = [(mine.forward, other.forward), (mine.backward, other.backward)]
+        same = math.isclose(mine.checksum, other.checksum, rel_tol=1e-4)
         fast = all(b / a >= LEAST_RATIO for a, b in pairs)
         verdict = "results differ" if not same else "" if fast else "short"
         print(f"{name:26}", *(f"{a:12.0f} {b:9.0f} {b / a:6.2f}" for a, b in pairs), verdict)

@@ -4,6 +4,24 @@
 
 namespace spool::detail {
 
+PoolVector<Link> links_of(const Windows& windows) {
+    PoolVector<Link> links{{0, 0, 0}};
+    for (const WindowAxis& axis : windows) {
+        PoolVector<Link> longer;
+        for (const Link& link : links) {
+            for (std::int64_t o = 0; o < axis.output; ++o) {
+                const Interval taps = axis.taps_inside(o);
+                for (std::int64_t t = taps.begin; t < taps.end; ++t) {
+                    longer.push_back({link.output * axis.output + o, link.tap * axis.kernel + t,
+                                      link.input * axis.input + axis.source(o, t)});
+                }
+            }
+        }
+        links = std::move(longer);
+    }
+    return links;
+}
+
 Dims per_axis(std::string_view op, std::string_view option, const Dims& values, std::int64_t rank, std::int64_t least,
               std::int64_t most) {
     if (values.rank() != 1 && values.rank() != rank) {

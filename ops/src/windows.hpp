@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <spool/detail/parallel.hpp>
+#include <spool/detail/pool.hpp>
 #include <spool/tensor.hpp>
 #include <string_view>
 
@@ -57,6 +58,12 @@ struct Windows : std::array<WindowAxis, 3> {
     [[nodiscard]] std::int64_t inputs() const { return product(&WindowAxis::input); }
     [[nodiscard]] std::int64_t outputs() const { return product(&WindowAxis::output); }
     [[nodiscard]] std::int64_t taps() const { return product(&WindowAxis::kernel); }
+    /// Whether each output reads just the input at its own position.
+    [[nodiscard]] bool is_pointwise() const {
+        return std::ranges::all_of(*this, [](const WindowAxis& axis) {
+            return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.output == axis.input;
+        });
+    }
 
     /// Number `axis` of the last `rank`.
     WindowAxis& spatial(std::int64_t axis, std::int64_t rank) { return end()[axis - rank]; }
@@ -67,6 +74,13 @@ private:
         return (*this)[0].*size * (*this)[1].*size * (*this)[2].*size;
     }
 };
+
+/// A tap of a window that falls inside the input.
+struct Link {
+    std::int64_t output, tap, input;
+};
+
+PoolVector<Link> links_of(const Windows& windows);
 
 /// An option as one number for each of `rank` axes, each in [least, most].
 Dims per_axis(std::string_view op, std::string_view option, const Dims& values, std::int64_t rank, std::int64_t least,

@@ -6,29 +6,6 @@
 namespace spool::detail {
 namespace {
 
-/// A tap of a window that falls inside the input.
-struct Link {
-    std::int64_t output, tap, input;
-};
-
-PoolVector<Link> links_of(const Windows& windows) {
-    PoolVector<Link> links{{0, 0, 0}};
-    for (const WindowAxis& axis : windows) {
-        PoolVector<Link> longer;
-        for (const Link& link : links) {
-            for (std::int64_t o = 0; o < axis.output; ++o) {
-                const Interval taps = axis.taps_inside(o);
-                for (std::int64_t t = taps.begin; t < taps.end; ++t) {
-                    longer.push_back({link.output * axis.output + o, link.tap * axis.kernel + t,
-                                      link.input * axis.input + axis.source(o, t)});
-                }
-            }
-        }
-        links = std::move(longer);
-    }
-    return links;
-}
-
 /// The input as a matrix of [rows, groups * terms], and the output as one of [rows, groups * out_channels].
 template <class T>
 struct Matrices {

@@ -1,12 +1,11 @@
 // 3x3 convolution by Winograd's method. The output is cut into 2x2 tiles. Once tiles and kernels are transformed, the
 // sum over the channels is one matrix product for each of 16 points. Vectors run along the channels.
-#include "kernels/conv_scratch.hpp"
-#include "kernels/convolution.hpp"
-#include "kernels/window_loops.hpp"
-#include "kernels/winograd_transforms.hpp"
+#include "kernels/winograd_tiles.hpp"
 
 namespace spool::detail {
 namespace {
+
+using namespace winograd;
 
 constexpr std::int64_t taps = 9;
 
@@ -16,196 +15,69 @@ constexpr std::int64_t kernels_in_group = 16;
 /// The point that enters all four outputs of a tile with the factor 1, as a bias does.
 constexpr std::int64_t bias_point = 5;
 
-/// Cuts the batch into blocks that stay in the cache: a few small images, or a few rows of tiles of a large one.
-class TileBlocks {
-public:
-    explicit TileBlocks(const ConvSizes& s)
-        : image_rows(ceil_div(s.windows[1].output, 2)),
-          columns(ceil_div(s.windows[2].output, 2)),
-          unit_rows_(image_rows * columns <= block_tiles ? image_rows : 1),
-          units_(s.batch * image_rows / unit_rows_),
-          count_(ceil_div(units_, std::max<std::int64_t>(block_tiles / (unit_rows_ * columns), 1))) {
-        if (count_ > 1) count_ = std::min(count_ + count_ % 2, units_);  // An odd one would leave a thread idle.
-    }
-
-    [[nodiscard]] std::int64_t count() const { return count_; }
-    [[nodiscard]] std::int64_t most_rows() const { return ceil_div(units_, count_) * unit_rows_; }
-    [[nodiscard]] std::int64_t most_tiles() const { return most_rows() * columns; }
-    /// A block's rows of tiles, counted on through the batch.
-    [[nodiscard]] Interval rows(std::int64_t block) const {
-        return {units_ * block / count_ * unit_rows_, units_ * (block + 1) / count_ * unit_rows_};
-    }
-    [[nodiscard]] std::int64_t tiles(std::int64_t block) const { return rows(block).size() * columns; }
-
-    std::int64_t image_rows, columns;  ///< Of tiles.
-
-private:
-    static constexpr std::int64_t block_tiles = 64;
-
-    std::int64_t unit_rows_, units_, count_;
-};
-
-/// Where a matrix of [rows, channels] for each point lies. Rows are padded to whole vectors.
-template <class T>
-struct PointLayout {
-    PointLayout(std::int64_t rows, std::int64_t channels)
-        : width(whole_lines<T>(channels)), stride(odd_lines<T>(rows * width)) {}
-
-    [[nodiscard]] std::int64_t size() const { return winograd_points * stride; }
-    [[nodiscard]] MatrixView<T> matrix(const T* points, std::int64_t point) const {
-        return {points + point * stride, width, 1};
-    }
-
-    std::int64_t width, stride;
-};
-
-/// One block of the input or the output, as transformed tiles. On the way, a band of one image at a time is held with
-/// its channels last.
-template <class T, int tile_size>
-class Tiles {
-public:
-    /// Tiles of 4x4 read the input, and those of 2x2 are the output.
-    static constexpr bool of_input = tile_size == 4;
-
-    Tiles(const ConvSizes& s, const TileBlocks& blocks)
-        : blocks_(blocks),
-          channels_(of_input ? s.in_channels : s.out_channels),
-          height_(of_input ? s.windows[1].input : s.windows[1].output),
-          width_(of_input ? s.windows[2].input : s.windows[2].output),
-          top_(of_input ? -s.windows[1].padding : 0),
-          left_(of_input ? -s.windows[2].padding : 0),
-          layout_(blocks.most_tiles(), channels_),
-          points_(layout_.size()),
-          band_((std::min(2 * blocks.most_rows() + 2, height_) * width_ + 1) * layout_.width) {}
-
-    [[nodiscard]] MatrixView<T> matrix(std::int64_t point) const { return layout_.matrix(points_.data(), point); }
-    [[nodiscard]] T* data(std::int64_t point) const { return points_.data() + point * layout_.stride; }
-    [[nodiscard]] std::int64_t width() const { return layout_.width; }
-
-    void read(const T* tensor, std::int64_t block, typename WinogradTransforms<T>::Into transform) {
-        for_bands(block, [&](const Band& band) {
-            copy_({tensor + band.first, 1, height_ * width_}, band.size, channels_, pixels(), width());
-            for_tiles(band, [&](T* const* tile, T* points) { transform(tile, points, layout_.stride, width()); });
-        });
-    }
-
-    void write(T* tensor, std::int64_t block, typename WinogradTransforms<T>::Back transform) {
-        for_bands(block, [&](const Band& band) {
-            for_tiles(band, [&](T* const* tile, T* points) { transform(points, layout_.stride, tile, width()); });
-            copy_({pixels(), 1, width()}, channels_, band.size, tensor + band.first, height_ * width_);
-        });
-    }
-
-    /// Starts to fetch one share of a block for each point, so that memory works while the products run.
-    void prefetch(const T* tensor, std::int64_t block, std::int64_t point) const {
-        if (block >= blocks_.count()) return;
-        for_bands(block, [&](const Band& band) {
-            for (std::int64_t c = channels_ * point / winograd_points; c < channels_ * (point + 1) / winograd_points;
-                 ++c) {
-                const T* const first = tensor + band.first + c * height_ * width_;
-                prefetch_lines(first, band.size);
-            }
-        });
-    }
-
-private:
-    /// The part of a block that lies in one image.
-    struct Band {
-        Interval tile_rows;
-        Interval rows;
-        std::int64_t first, size;  // Its elements in the image's first channel.
-        T* points;
-    };
-
-    /// The first pixel of `band_` stands for all that lie outside the image: zeros to read, or a place to write to.
-    [[nodiscard]] T* outside() const { return band_.data(); }
-    [[nodiscard]] T* pixels() const { return band_.data() + width(); }
-
-    template <class Visit>
-    void for_bands(std::int64_t block, const Visit& visit) const {
-        const Interval all = blocks_.rows(block);
-        for (std::int64_t row = all.begin; row < all.end;) {
-            const std::int64_t image = row / blocks_.image_rows;
-            const std::int64_t skipped = image * blocks_.image_rows;
-            const Interval tile_rows{row - skipped, std::min(all.end - skipped, blocks_.image_rows)};
-            const Interval rows{std::clamp<std::int64_t>(top_ + 2 * tile_rows.begin, 0, height_),
-                                std::clamp<std::int64_t>(top_ + 2 * (tile_rows.end - 1) + tile_size, 0, height_)};
-            visit(Band{tile_rows, rows, (image * channels_ * height_ + rows.begin) * width_, rows.size() * width_,
-                       points_.data() + (row - all.begin) * blocks_.columns * width()});
-            row += tile_rows.size();
-        }
-    }
-
-    template <class Visit>
-    void for_tiles(const Band& band, const Visit& visit) const {
-        T* points = band.points;
-        for (std::int64_t row = band.tile_rows.begin; row < band.tile_rows.end; ++row) {
-            T* starts[tile_size];
-            for (int i = 0; i < tile_size; ++i) {
-                const std::int64_t y = top_ + 2 * row + i;
-                starts[i] = band.rows.contains(y) ? pixels() + (y - band.rows.begin) * width_ * width() : nullptr;
-            }
-            for (std::int64_t column = 0; column < blocks_.columns; ++column, points += width()) {
-                T* tile[tile_size * tile_size];
-                for (int j = 0; j < tile_size; ++j) {
-                    const std::int64_t x = left_ + 2 * column + j;
-                    for (int i = 0; i < tile_size; ++i) {
-                        tile[i * tile_size + j] =
-                            starts[i] && x >= 0 && x < width_ ? starts[i] + x * width() : outside();
-                    }
-                }
-                visit(tile, points);
-            }
-        }
-    }
-
-    decltype(WindowLoops<T>::copy) copy_ = window_loops<T>().copy;
-    const TileBlocks& blocks_;
-    std::int64_t channels_, height_, width_, top_, left_;
-    PointLayout<T> layout_;
-    Scratch<T> points_;
-    ZeroedScratch<T> band_;
-};
-
 /// Where the kernel from input channel `c` to output channel `k` starts in a weight.
 struct KernelOrder {
     std::int64_t c_stride, k_stride;
     bool mirrored;
 };
 
+/// The transformed weight, in panels of output channels that a matrix product reads in place.
 template <class T>
-void transform_weight(const ConvSizes& s, const T* weight, KernelOrder order, const PointLayout<T>& layout, T* points) {
-    const std::int64_t group = order.c_stride == taps ? kernels_in_group : 1;
-    const std::int64_t grain = grain_for(group * winograd_points * layout.width);
-    parallel_for(ceil_div(s.in_channels, group), grain, [&](std::int64_t begin, std::int64_t end) {
-        const std::int64_t row = odd_lines<T>(layout.width);
-        const ZeroedScratch<T> kernels(group * taps * row);
-        for (std::int64_t first = begin * group; first < end * group; first += group) {
-            const std::int64_t count = std::min(group, s.in_channels - first);
-            window_loops<T>().copy({weight + first * order.c_stride, 1, order.k_stride}, count * taps, s.out_channels,
-                                   kernels.data(), row);
-            for (std::int64_t c = 0; c < count; ++c) {
-                const T* tile[taps];
-                for (std::int64_t t = 0; t < taps; ++t)
-                    tile[order.mirrored ? taps - 1 - t : t] = &kernels[(c * taps + t) * row];
-                winograd_transforms<T>().weight(tile, points + (first + c) * layout.width, layout.stride, layout.width);
+class Kernels {
+public:
+    static constexpr std::int64_t panel_width = 4 * line_size<T>;
+
+    Kernels(const ConvSizes& s, const T* weight, KernelOrder order)
+        : s_(s), layout_(s.in_channels, std::min(s.out_channels, panel_width)), points_(panels() * layout_.size()) {
+        const std::int64_t group = order.c_stride == taps ? kernels_in_group : 1;
+        const std::int64_t groups = ceil_div(s.in_channels, group);
+        const std::int64_t grain = grain_for(group * winograd_points * layout_.width);
+        parallel_for(panels() * groups, grain, [&](std::int64_t begin, std::int64_t end) {
+            const ZeroedScratch<T> transposed(group * taps * layout_.width);
+            for (std::int64_t item = begin; item < end; ++item) {
+                const std::int64_t first = item % groups * group;
+                transform(weight, order, item / groups, {first, std::min(first + group, s.in_channels)},
+                          transposed.data());
             }
+        });
+    }
+
+    [[nodiscard]] std::int64_t panels() const { return ceil_div(s_.out_channels, panel_width); }
+    [[nodiscard]] std::int64_t columns(std::int64_t panel) const {
+        return std::min(panel_width, s_.out_channels - panel * panel_width);
+    }
+    [[nodiscard]] MatrixView<T> matrix(std::int64_t panel, std::int64_t point) const {
+        return layout_.matrix(&points_[panel * layout_.size()], point);
+    }
+
+private:
+    void transform(const T* weight, KernelOrder order, std::int64_t panel, Interval channels, T* transposed) const {
+        const MatrixView<T> from{weight + channels.begin * order.c_stride, 1, order.k_stride};
+        window_loops<T>().copy(from.from(0, panel * panel_width), channels.size() * taps, columns(panel), transposed,
+                               layout_.width);
+        for (std::int64_t c = channels.begin; c < channels.end; ++c) {
+            const T* tile[taps];
+            for (std::int64_t t = 0; t < taps; ++t, transposed += layout_.width)
+                tile[order.mirrored ? taps - 1 - t : t] = transposed;
+            winograd_transforms<T>().weight(tile, &points_[panel * layout_.size() + c * layout_.width], layout_.stride,
+                                            layout_.width);
         }
-    });
-}
+    }
+
+    const ConvSizes& s_;
+    PointLayout<T> layout_;
+    Scratch<T> points_;
+};
 
 template <class T>
 void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder order, const T* bias, T* output) {
     const WinogradTransforms<T>& transforms = winograd_transforms<T>();
-    const PointLayout<T> layout(s.in_channels, s.out_channels);
-    const Scratch<T> kernels(layout.size());
-    transform_weight(s, weight, order, layout, kernels.data());
-    const ZeroedScratch<T> padded_bias(layout.width);
+    const Kernels<T> kernels(s, weight, order);
+    const ZeroedScratch<T> padded_bias(whole_lines<T>(s.out_channels));
     if (bias) std::copy_n(bias, s.out_channels, padded_bias.data());
 
     const TileBlocks blocks(s);
-    const std::int64_t grain = grain_for_products(blocks.most_tiles(), layout.size() / line_size<T>);
-    parallel_for(blocks.count(), grain, [&](std::int64_t begin, std::int64_t end) {
+    parallel_for(blocks.count(), block_grain(s, blocks), [&](std::int64_t begin, std::int64_t end) {
         Tiles<T, 4> in(s, blocks);
         Tiles<T, 2> out(s, blocks);
         for (std::int64_t block = begin; block < end; ++block) {
@@ -213,14 +85,17 @@ void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder o
             for (std::int64_t point = 0; point < winograd_points; ++point) {
                 in.prefetch(input, block + 1, point);
                 out.prefetch(output, block, point);
-                gemm(Gemm<T>{.m = blocks.tiles(block),
-                             .n = layout.width,
-                             .k = s.in_channels,
-                             .a = in.matrix(point),
-                             .b = layout.matrix(kernels.data(), point),
-                             .c = out.data(point),
-                             .c_stride = out.width(),
-                             .bias = bias && point == bias_point ? padded_bias.data() : nullptr});
+                for (std::int64_t panel = 0; panel < kernels.panels(); ++panel) {
+                    const std::int64_t k = panel * Kernels<T>::panel_width;
+                    gemm(Gemm<T>{.m = blocks.tiles(block),
+                                 .n = whole_lines<T>(kernels.columns(panel)),
+                                 .k = s.in_channels,
+                                 .a = in.matrix(point),
+                                 .b = kernels.matrix(panel, point),
+                                 .c = out.data(point) + k,
+                                 .c_stride = out.width(),
+                                 .bias = bias && point == bias_point ? &padded_bias[k] : nullptr});
+                }
             }
             out.write(output, block, transforms.output);
         }
@@ -264,8 +139,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
     const WinogradTransforms<T>& transforms = winograd_transforms<T>();
     const PointLayout<T> layout(s.in_channels, s.out_channels);
     const TileBlocks blocks(s);
-    const std::int64_t grain = grain_for_products(blocks.most_tiles(), layout.size() / line_size<T>);
-    SlabSums<T> slabs(blocks.count(), grain, layout.size() + layout.width);  // The bias comes last.
+    SlabSums<T> slabs(blocks.count(), block_grain(s, blocks), layout.size() + layout.width);  // The bias comes last.
 
     parallel_for(slabs.count(), 1, [&](std::int64_t begin, std::int64_t end) {
         Tiles<T, 4> in(s, blocks);

@@ -16,6 +16,12 @@ bool suits_winograd(const ConvSizes& s) {
            std::min(s.in_channels, s.out_channels) >= 16 && s.batch * s.windows.outputs() >= 96;
 }
 
+bool suits_depthwise(const ConvSizes& s) {
+    // Longer rows fill the direct kernel's vectors, and larger images would not stay in the cache.
+    return s.in_channels == 1 && s.out_channels == 1 && s.groups >= 16 && s.windows.outputs() <= 256 &&
+           s.windows.inputs() <= 1024 && s.windows.taps() <= 1024;
+}
+
 }  // namespace
 
 ConvSizes ConvSizes::reversed() const {
@@ -30,6 +36,7 @@ ConvSizes ConvSizes::reversed() const {
 template <class T>
 ConvKernels<T> conv_kernels(const ConvSizes& sizes) {
     if (suits_winograd(sizes)) return winograd_kernels<T>();
+    if (suits_depthwise(sizes)) return depthwise_kernels<T>();
     return sizes.windows.outputs() < 12 && sizes.out_channels >= 8 ? lowered_kernels<T>() : direct_kernels<T>();
 }
 

@@ -43,6 +43,10 @@ ConvKernels<T> lowered_kernels();
 template <class T>
 ConvKernels<T> winograd_kernels();
 
+/// For small images with one input and one output channel in each group. Vectors run along the channels.
+template <class T>
+ConvKernels<T> depthwise_kernels();
+
 /// The fastest of them for these sizes.
 template <class T>
 ConvKernels<T> conv_kernels(const ConvSizes& sizes);

@@ -113,6 +113,22 @@ void unfold(const Unfolding& unfolding, const T* tensor, std::int64_t size, Inte
 }
 
 template <class T>
+HWY_INLINE void add_row(const T* in, std::int64_t count, T* out, std::int64_t step) {
+    const Tag<T> d;
+    if (step == 1) {
+        for_vectors<T>(count, [=](auto part) HWY_ATTR { part.store(hn::Add(part.load(out), part.load(in)), out); });
+    } else if (step == 2 && lanes<T> == widest_lanes<T>) {  // Narrower targets have no fast masked store.
+        const auto halves = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(hn::RebindToSigned<Tag<T>>(), 0)));
+        for_vectors<T>(2 * count - 1, [=](auto part) HWY_ATTR {
+            const Vec<T> doubled = hn::TableLookupLanes(hn::LoadU(d, in + part.at / 2), halves);
+            part.store(hn::Add(part.load(out), hn::OddEven(hn::Zero(d), doubled)), out);
+        });
+    } else {
+        for (std::int64_t c = 0; c < count; ++c) out[c * step] += in[c];
+    }
+}
+
+template <class T>
 void fold(const Unfolding& unfolding, const T* unfolded, Interval channels, T* tensor) {
     const Windows& windows = unfolding.windows();
     const std::int64_t step = windows[2].stride;
@@ -124,12 +140,7 @@ void fold(const Unfolding& unfolding, const T* unfolded, Interval channels, T* t
             for (std::int64_t r = 0; r < strip.inside_rows.size(); ++r) {
                 const T* const in = unfolded + strip.to + (strip.inside_rows.begin + r) * unfolding.columns() + first;
                 T* const out = tensor + (channel * windows.inputs() + strip.from + r * row_step + first * step);
-                if (step == 1) {
-                    for_vectors<T>(
-                        count, [=](auto part) HWY_ATTR { part.store(hn::Add(part.load(out), part.load(in)), out); });
-                } else {
-                    for (std::int64_t c = 0; c < count; ++c) out[c * step] += in[c];
-                }
+                add_row(in, count, out, step);
             }
         }
         unfolded += unfolding.channel_size();

@@ -21,6 +21,20 @@ constexpr int tile_vectors = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 /// Taps that are summed in registers before they join the output. It fixes the rounding on every target.
 constexpr std::int64_t tap_block = 192;
 
+/// Fetches an array into the second-level cache, a few lines at each step.
+template <class T>
+struct Fetcher {
+    std::span<const T> array;
+    std::size_t step_size;
+    std::size_t done = 0;
+
+    HWY_INLINE void step() {
+        for (const std::size_t end = std::min(done + step_size, array.size()); done < end; done += widest_lanes<T>) {
+            __builtin_prefetch(array.data() + done, 0, 2);
+        }
+    }
+};
+
 /// A few vectors' worth of positions, and one block of taps.
 template <class T>
 struct Panel {
@@ -33,6 +47,7 @@ struct Panel {
     T* out;
     std::int64_t out_stride;
     std::int64_t last_lanes;  // Positions in the last vector.
+    Fetcher<T>& fetcher;
 };
 
 template <class T, int rows, int vectors>
@@ -82,6 +97,7 @@ template <class T, int vectors, int rows = tile_rows>
 HWY_INLINE void weigh_rows(const Panel<T>& panel, std::int64_t row, std::int64_t end) {
     // Eight rows are better cut in halves than into six and two.
     for (; row + rows <= end && (rows != tile_rows || end - row != 8); row += rows) {
+        panel.fetcher.step();
         weigh_tile<T, rows, vectors>(panel, row);
     }
     if constexpr (rows > 1) {
@@ -98,10 +114,12 @@ HWY_INLINE void weigh_panel(const Panel<T>& panel, std::int64_t needed_vectors, 
 }
 
 template <class T>
-void weigh(const TapArrays<T>& taps, std::int64_t rows, const T* weights, const T* bias, T* out,
-           std::int64_t out_stride) {
+void weigh(const TapArrays<T>& taps, const WeightedRows<T>& weighted) {
+    const auto [rows, weights, bias, out, out_stride, upcoming] = weighted;
     const std::int64_t count = std::ssize(taps.offsets);
     const std::int64_t vectors = ceil_div(taps.length, lanes<T>);
+    const std::int64_t tiles = ceil_div(rows, tile_rows) * ceil_div(count, tap_block) * ceil_div(vectors, tile_vectors);
+    Fetcher<T> fetcher{upcoming, upcoming.size() / static_cast<std::size_t>(tiles)};
     // With few taps the stores set the pace, and they are fastest along few rows at a time.
     const std::int64_t row_block = count <= 32 ? tile_rows : rows;
     for (std::int64_t row = 0; row < rows; row += row_block) {
@@ -119,9 +137,33 @@ void weigh(const TapArrays<T>& taps, std::int64_t rows, const T* weights, const 
                                      .accumulate = tap > 0,
                                      .out = out + done * lanes<T>,
                                      .out_stride = out_stride,
-                                     .last_lanes = std::min(lanes<T>, taps.length - (done + width - 1) * lanes<T>)};
+                                     .last_lanes = std::min(lanes<T>, taps.length - (done + width - 1) * lanes<T>),
+                                     .fetcher = fetcher};
                 weigh_panel(panel, width, row, std::min(row + row_block, rows));
             }
+        }
+    }
+}
+
+template <class T>
+void sum_pairs(const SparseSums& sums, const T* a, const T* b, T* out, bool accumulate) {
+    const Tag<T> d;
+    constexpr int vectors = pair_width<T> / lanes<T>;
+    const SparseSums::Pair* pair = sums.pairs.data();
+    for (const std::int32_t end : sums.ends) {
+        Vec<T> sum[vectors];
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors; ++v) sum[v] = hn::Zero(d);
+        for (const SparseSums::Pair* const last = sums.pairs.data() + end; pair < last; ++pair) {
+#pragma GCC unroll 8
+            for (int v = 0; v < vectors; ++v) {
+                sum[v] = hn::MulAdd(hn::Load(d, a + pair->a + v * lanes<T>), hn::Load(d, b + pair->b + v * lanes<T>),
+                                    sum[v]);
+            }
+        }
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors; ++v, out += lanes<T>) {
+            hn::Store(accumulate ? hn::Add(sum[v], hn::Load(d, out)) : sum[v], d, out);
         }
     }
 }
@@ -203,7 +245,7 @@ void copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, st
 }
 
 template <class T>
-constexpr WindowLoops<T> loops{weigh<T>, correlate<T>, maximize<T>, copy<T>};
+constexpr WindowLoops<T> loops{weigh<T>, sum_pairs<T>, correlate<T>, maximize<T>, copy<T>};
 
 constexpr std::tuple both_loops{loops<float>, loops<double>};
 const auto* window_loop_table() { return &both_loops; }

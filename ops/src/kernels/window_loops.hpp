@@ -1,7 +1,8 @@
-// The innermost loops of direct convolution and max pooling, over the arrays that an `Unfolding` lays out.
+// The innermost loops of convolution and max pooling. Most work on the arrays that an `Unfolding` lays out.
 #pragma once
 
 #include <span>
+#include <spool/detail/pool.hpp>
 
 #include "kernels/gemm.hpp"
 
@@ -15,11 +16,36 @@ struct TapArrays {
     std::int64_t length;
 };
 
+/// Rows of weights, with one for each tap, and where their results go.
+template <class T>
+struct WeightedRows {
+    std::int64_t rows;
+    const T* weights;
+    const T* bias;  ///< One for each row, or null.
+    T* out;
+    std::int64_t out_stride;
+    std::span<const T> upcoming;  ///< What the caller will read next, to be fetched on the side.
+};
+
+/// The products that each of some results sums, as pairs of offsets into two arrays.
+struct SparseSums {
+    struct Pair {
+        std::int32_t a, b;
+    };
+    PoolVector<Pair> pairs;
+    PoolVector<std::int32_t> ends;  ///< Of each result's pairs.
+};
+
+/// The elements that `sum_pairs` takes at each offset.
+template <class T>
+inline constexpr std::int64_t pair_width = 128 / sizeof(T);
+
 template <class T>
 struct WindowLoops {
-    /// Sets each of `rows` rows of `out` to its bias, if any, plus the taps times that row of `weights`.
-    void (*weigh)(const TapArrays<T>& taps, std::int64_t rows, const T* weights, const T* bias, T* out,
-                  std::int64_t out_stride);
+    /// Sets each row of the output to its bias plus the taps times its weights.
+    void (*weigh)(const TapArrays<T>& taps, const WeightedRows<T>& rows);
+    /// Sets or adds to a row of `pair_width` elements in `out` for each of the sums.
+    void (*sum_pairs)(const SparseSums& sums, const T* a, const T* b, T* out, bool accumulate);
     /// Sets `sums` to the dot product of each tap with `values`, and returns the sum of `values`.
     T (*correlate)(const TapArrays<T>& taps, const T* values, T* sums);
     /// Finds the largest tap at each position, and what `labels`, laid out like the taps, holds there. A tap with a
