@@ -26,7 +26,7 @@ struct RowNorm {
     std::int64_t size;
     double eps;
     bool centered;
-    Tensor statistics = allocate({2, rows}, x.dtype());
+    Tensor statistics = allocate({rows, std::int64_t{RowStatistics::count}}, x.dtype());
 
     template <class T>
     [[nodiscard]] NormalizedRows<T> for_kernel() const {
@@ -34,8 +34,7 @@ struct RowNorm {
                 .centered = centered,
                 .x = raw<T>(x),
                 .weight = raw_or_null<T>(weight),
-                .mean = raw_mut<T>(statistics),
-                .scale = raw_mut<T>(statistics) + rows};
+                .statistics = raw_mut<T>(statistics)};
     }
 };
 

@@ -89,10 +89,18 @@ TEST_CASE("the kernels match the formula at awkward sizes on each instruction se
 }
 
 TEST_CASE("a large mean does not swamp a small variance") {
-    const Tensor x = reshape(arange(256, DType::f32) / 4 + 40000, {2, 2, 64});
-    CHECK(close(layer_norm(x, 64), standardized(x.to(DType::f64), 2), 1e-6));
-    CHECK(close(group_norm(x, 1), standardized(x.to(DType::f64), {1, 2}), 1e-6));
-    CHECK(close(batch_norm(x, {}, {}, {}, {}, {.training = true}), standardized(x.to(DType::f64), {0, 2}), 1e-6));
+    const auto far_from_zero = [](const Shape& shape) {
+        Tensors in = channel_inputs(shape);
+        in[0] = (in[0] + 40000).to(DType::f32);
+        return in;
+    };
+    const auto check = [](const TensorFunction& op, const Tensors& in) {
+        CHECK(close(joined(both_passes(op, in, DType::f32)), joined(both_passes(op, in, DType::f64)), 2e-6));
+    };
+    check(layer, far_from_zero({3, 77}));
+    check(two_groups, far_from_zero({2, 4, 77}));
+    check(batch, far_from_zero({2, 4, 77}));
+    check(batch, far_from_zero({11, 3}));
 }
 
 TEST_CASE("running statistics move once for each training pass") {

@@ -23,40 +23,58 @@ HWY_INLINE double sum_of(const T* x, Index size) {
     return sum_row<T>(size, [=](auto part) HWY_ATTR { return part.load(x); });
 }
 
-/// A second pass around the mean does not cancel, as the mean of squares less the squared mean would.
+/// The mean is `center + residual`, and `squares` is the sum of squared deviations from it.
+struct Spread {
+    double residual;
+    double squares;
+};
+
+/// A second pass around a first estimate of the mean does not cancel, as the mean of squares less the squared mean
+/// would. A third measures the estimate's own error, where that matters beside the spread.
 template <class T>
-HWY_INLINE double squared_deviations(const T* x, Index size, T center) {
-    return sum_row<T>(size, [=](auto part) HWY_ATTR {
-        const Vec<T> deviation = hn::Sub(part.load(x), splat(center));
-        return hn::Mul(deviation, deviation);
-    });
+HWY_INLINE Spread spread_around(const T* x, Index size, T center) {
+    const auto deviation = [=](auto part) HWY_ATTR { return hn::Sub(part.load(x), splat(center)); };
+    const double squares = sum_row<T>(size, [=](auto part) HWY_ATTR { return hn::Mul(deviation(part), deviation(part)); });
+    const auto count = static_cast<double>(size);
+    if (HWY_LIKELY(!(count * center * center > 16 * squares))) return {0, squares};
+    const double residual = sum_row<T>(size, deviation) / count;
+    return {residual, std::max(squares - count * residual * residual, 0.0)};
+}
+
+/// Standardizes the elements of one row.
+template <class T>
+HWY_INLINE auto standardizer(const NormalizedRows<T>& rows, Index row) {
+    const T* const of_row = rows.statistics + row * RowStatistics::count;
+    return [x = rows.x + row * rows.size, center = of_row[RowStatistics::center], scale = of_row[RowStatistics::scale],
+            offset = of_row[RowStatistics::offset]](auto part) HWY_ATTR {
+        return hn::MulAdd(hn::Sub(part.load(x), splat(center)), splat(scale), splat(offset));
+    };
 }
 
 template <class T>
-HWY_FLATTEN void normalize_rows(const NormalizedRows<T>& rows, const T* bias, double eps, T* y, Index begin,
-                                Index end) {
+HWY_FLATTEN void normalize_rows(const NormalizedRows<T>& rows, const T* bias, double eps, T* y, Index begin, Index end) {
     const Index size = rows.size;
     const double share = 1 / static_cast<double>(size);
     const T* const weight = rows.weight;
     for (; begin < end; begin += rows_together) {
         const Index stop = std::min(begin + rows_together, end);
-        for (Index r = begin; r < stop; ++r) {
-            rows.mean[r] = rows.centered ? static_cast<T>(sum_of(rows.x + r * size, size) * share) : 0;
+        T centers[rows_together] = {};
+        for (Index r = begin; r < stop && rows.centered; ++r) {
+            centers[r - begin] = static_cast<T>(sum_of(rows.x + r * size, size) * share);
         }
         for (Index r = begin; r < stop; ++r) {
-            const double variance = squared_deviations(rows.x + r * size, size, rows.mean[r]) * share;
-            rows.scale[r] = 1 / std::sqrt(static_cast<T>(variance + eps));
+            const Spread spread = spread_around(rows.x + r * size, size, centers[r - begin]);
+            const T scale = 1 / std::sqrt(static_cast<T>(spread.squares * share + eps));
+            T* const of_row = rows.statistics + r * RowStatistics::count;
+            of_row[RowStatistics::center] = centers[r - begin];
+            of_row[RowStatistics::scale] = scale;
+            of_row[RowStatistics::offset] = static_cast<T>(-spread.residual * scale);
         }
         for (Index r = begin; r < stop; ++r) {
-            const T* const in = rows.x + r * size;
-            T* const out = y + r * size;
-            const Vec<T> mean = splat(rows.mean[r]);
-            const Vec<T> scale = splat(rows.scale[r]);
+            const auto standard = standardizer(rows, r);
             for_vectors<T>(size, [&](auto part) HWY_ATTR {
-                const Vec<T> standard = hn::Mul(hn::Sub(part.load(in), mean), scale);
-                part.store(hn::MulAdd(standard, weight ? part.load(weight) : splat<T>(1),
-                                      bias ? part.load(bias) : splat<T>(0)),
-                           out);
+                const Vec<T> factor = weight ? part.load(weight) : splat<T>(1);
+                part.store(hn::MulAdd(standard(part), factor, bias ? part.load(bias) : splat<T>(0)), y + r * size);
             });
         }
     }
@@ -82,22 +100,21 @@ HWY_FLATTEN void normalize_rows_backward(const NormalizedRows<T>& given_rows, co
         T stretch[rows_together] = {};
         for (Index r = begin; r < stop && to.dx; ++r) {
             const T* const g = to.g + r * size;
-            const T* const x = rows.x + r * size;
-            const Vec<T> mean = splat(rows.mean[r]);
+            const auto standardize = standardizer(rows, r);
             const auto h = [&](auto part) HWY_ATTR { return weighted(part, part.load(g)); };
-            const auto along_x = [&](auto part) HWY_ATTR { return hn::Mul(h(part), hn::Sub(part.load(x), mean)); };
+            const auto along_x = [&](auto part) HWY_ATTR { return hn::Mul(h(part), standardize(part)); };
             if (rows.centered) drift[r - begin] = static_cast<T>(sum_row<T>(size, h) * share);
-            stretch[r - begin] = static_cast<T>(sum_row<T>(size, along_x) * share * rows.scale[r]);
+            stretch[r - begin] = static_cast<T>(sum_row<T>(size, along_x) * share);
         }
         for (Index r = begin; r < stop; ++r) {
             const Index at = r * size;
-            const Vec<T> mean = splat(rows.mean[r]);
-            const Vec<T> scale = splat(rows.scale[r]);
+            const auto standardize = standardizer(rows, r);
+const Vec<T> scale = splat(rows.statistics[r * RowStatistics::count + RowStatistics::scale]);
             const Vec<T> row_drift = splat(drift[r - begin]);
             const Vec<T> row_stretch = splat(stretch[r - begin]);
             for_vectors<T>(size, [&](auto part) HWY_ATTR {
                 const Vec<T> g = part.load(to.g + at);
-                const Vec<T> standard = hn::Mul(hn::Sub(part.load(rows.x + at), mean), scale);
+                const Vec<T> standard = standardize(part);
                 if (to.dweight) {
                     part.store(hn::MulAdd(g, standard, part.load(to.dweight)), to.dweight);
                     part.store(hn::Add(g, part.load(to.dbias)), to.dbias);
@@ -137,8 +154,10 @@ HWY_FLATTEN void moments(Cells cells, const T* x, double* mean, double* squares,
         return;
     }
     for (Index cell = begin; cell < end; ++cell) {
-        mean[cell] = sum_of(x + cell * cells.size, cells.size) / count;
-        squares[cell] = squared_deviations(x + cell * cells.size, cells.size, static_cast<T>(mean[cell]));
+        const auto center = static_cast<T>(sum_of(x + cell * cells.size, cells.size) / count);
+const Spread spread = spread_around(x + cell * cells.size, cells.size, center);
+mean[cell] = center + spread.residual;
+squares[cell] = spread.squares;
     }
 }
 

@@ -5,6 +5,11 @@
 
 namespace spool::detail {
 
+/// A row's standardized values are `(x - center) * scale + offset`. The offset makes up for the rounding of the center.
+struct RowStatistics {
+    enum Field : std::uint8_t { center, scale, offset, count };
+};
+
 /// Rows that are each normalized by themselves. A null `weight` stands for ones, and a null `bias` for zeros.
 template <class T>
 struct NormalizedRows {
@@ -12,8 +17,7 @@ struct NormalizedRows {
     bool centered;  ///< Otherwise the mean counts as 0.
     const T* x;
     const T* weight;
-    T* mean;   ///< One for each row. The forward pass writes these two.
-    T* scale;  ///< 1 / sqrt(variance + eps)
+    T* statistics;  ///< `RowStatistics::count` for each row, which the forward pass writes.
 };
 
 /// Any output may be null. The gradients of the weight and the bias come together or not at all.
