@@ -27,7 +27,11 @@ Tensor mul(Operand a, Operand b) {
         return op.result(map_any([](auto p, auto q) { return wrapping(p) * wrapping(q); }, x, y));
     Tensor value = map(engine_kernels().mul, x.dtype(), {reuse(x, !needs_grad(y)), reuse(y, !needs_grad(x))});
     if (!needs_grad(x, y)) return op.result(std::move(value));
-    const auto times = [](const Tensor& factor) { return [factor](Tensor g) { return std::move(g) * factor; }; };
+    const auto times = [](Tensor factor) {
+        return [factor = std::move(factor)](Tensor g) {
+            return grad_enabled() ? std::move(g) * factor : map(engine_kernels().mul, g.dtype(), {reuse(g), factor});
+        };
+    };
     return op.record(std::move(value), wrt(x, times(y)), wrt(y, times(x)));
 }
 

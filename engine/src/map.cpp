@@ -42,14 +42,8 @@ void run_range(MapKernel kernel, MapChunk chunk, Arrays inputs, const Array& out
     }
 }
 
-Tensor result_for(const Shape& shape, DType dtype, std::initializer_list<MapInput> inputs) {
-    for (const MapInput& input : inputs) {
-        if (input.donor && is_exclusive(*input.donor) && input.donor->dtype() == dtype &&
-            input.donor->shape() == shape) {
-            return take_value(*input.donor);
-        }
-    }
-    return allocate(shape, dtype);
+bool can_donate(const MapInput& input, DType result) {
+    return input.donor && is_exclusive(*input.donor) && input.donor->dtype() == result;
 }
 
 Shape common_shape(Arrays inputs) {
@@ -58,35 +52,44 @@ Shape common_shape(Arrays inputs) {
     return shape;
 }
 
+/// Any shapes, strides and size.
+[[gnu::noinline]] Tensor map_in_chunks(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs,
+                                       const void* context) {
+    const Array* arrays[max_map_inputs] = {};
+    std::size_t count = 0;
+    for (const MapInput& input : inputs) arrays[count++] = &TensorAccess::array(*input.tensor);
+    const Arrays used(arrays, count);
+    const Shape shape = common_shape(used);
+    const auto* const donor = std::ranges::find_if(
+        inputs, [&](const MapInput& input) { return can_donate(input, result) && input.tensor->shape() == shape; });
+    Tensor output = donor != inputs.end() ? take_value(*donor->donor) : allocate(shape, result);
+    const Array& out = TensorAccess::array(output);
+    const MapChunk chunk{arrays[0]->dtype, 0, nullptr, {}, context};
+    parallel_for(out.numel, parallel_grain,
+                 [&](std::int64_t begin, std::int64_t end) { run_range(kernel, chunk, used, out, begin, end); });
+    return output;
+}
+
 }  // namespace
 
+// Small contiguous inputs of one shape take one call of the kernel, and as little else as can be.
 Tensor map(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs, const void* context) {
-    const Array* arrays[max_map_inputs] = {};
-    MapChunk chunk{};
-    std::size_t count = 0;
-    bool same_shapes = true;
-    bool contiguous = true;
+    const Array& first = TensorAccess::array(*inputs.begin()->tensor);
+    if (first.numel >= 2 * parallel_grain) return map_in_chunks(kernel, result, inputs, context);
+    MapChunk chunk{first.dtype, first.numel, nullptr, {}, context};
+    const void** in = chunk.in;
+    Tensor* donor = nullptr;
     for (const MapInput& input : inputs) {
         const Array& array = TensorAccess::array(*input.tensor);
-        same_shapes = same_shapes && (count == 0 || array.shape == arrays[0]->shape);
-        contiguous = contiguous && array.contiguous;
-        chunk.in[count] = array.data;
-        arrays[count++] = &array;
+        if (!array.contiguous || (&array != &first && array.shape != first.shape)) {
+            return map_in_chunks(kernel, result, inputs, context);
+        }
+        *in++ = array.data;
+        if (!donor && can_donate(input, result)) donor = input.donor;
     }
-    const Arrays used(arrays, count);
-    Tensor output =
-        same_shapes ? result_for(arrays[0]->shape, result, inputs) : result_for(common_shape(used), result, inputs);
-    const Array& out = TensorAccess::array(output);
-    chunk.dtype = arrays[0]->dtype;
-    chunk.context = context;
-    if (same_shapes && contiguous && out.numel < 2 * parallel_grain) {
-        chunk.count = out.numel;
-        chunk.out = out.data;
-        kernel(chunk);
-    } else {
-        parallel_for(out.numel, parallel_grain,
-                     [&](std::int64_t begin, std::int64_t end) { run_range(kernel, chunk, used, out, begin, end); });
-    }
+    Tensor output = donor ? take_value(*donor) : allocate(first.shape, result);
+    chunk.out = raw_mut<void>(output);
+    kernel(chunk);
     return output;
 }
 

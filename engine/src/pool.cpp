@@ -15,6 +15,8 @@
 #include <spool/memory.hpp>
 #include <utility>
 
+#include "prefetch.hpp"
+
 namespace spool {
 namespace {
 
@@ -151,6 +153,7 @@ void* detail::pool_allocate(std::size_t bytes) {
     FreeBlock* const block = cache.free[size.index];
     if (!block) return allocate_from_system(size.bytes);
     cache.free[size.index] = block->next;
+    if (block->next) prefetch_block(block->next);
     cache.cached.add(-size.bytes);
     cache.live.add(size.bytes);
     cache.allocated.add(size.bytes);

@@ -45,8 +45,14 @@ Tensor as_floating(Tensor x) {
 }
 
 Promoted promote(std::string_view op, Operand&& a, Operand&& b, DType least) {
-    const DType dtype = std::max(result_type(a, b), least);
-    Promoted both{as_tensor(std::move(a), dtype), as_tensor(std::move(b), dtype)};
+    Tensor& x = OperandAccess::tensor(a);
+    Tensor& y = OperandAccess::tensor(b);
+    if (!x.defined() || !y.defined() || x.dtype() != y.dtype() || x.dtype() < least) {
+        const DType dtype = std::max(result_type(a, b), least);
+        x = as_tensor(std::move(a), dtype);
+        y = as_tensor(std::move(b), dtype);
+    }
+    Promoted both{std::move(x), std::move(y)};
     const Shape& first = both.a.shape();
     const Shape& second = both.b.shape();
     if (!first.empty() && !second.empty() && first != second) broadcast_shapes(op, first, second);

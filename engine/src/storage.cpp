@@ -37,6 +37,20 @@ bool is_row_major(const Shape& shape, const Strides& strides) {
     return true;
 }
 
+/// Copies `source` to a contiguous `target`.
+void gather_into(const Tensor& target, const Tensor& source) {
+    const std::size_t bytes = size_of(source.dtype());
+    if (source.is_contiguous() && source.numel() < parallel_grain) {
+        std::memcpy(raw_mut<void>(target), raw<void>(source), static_cast<std::size_t>(source.numel()) * bytes);
+        return;
+    }
+    const StridedRuns runs(source.shape(), source.strides());
+    parallel_for(source.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
+        std::byte* const out = raw_mut<std::byte>(target) + static_cast<std::size_t>(begin) * bytes;
+        runs.gather(raw<void>(source), bytes, begin, end - begin, out);
+    });
+}
+
 }  // namespace
 
 template <>
@@ -75,12 +89,7 @@ Tensor view(const Tensor& x, const Shape& shape, const Strides& strides, std::in
 
 Tensor copy_of(const Tensor& x) {
     Tensor result = allocate(x.shape(), x.dtype());
-    const StridedRuns runs(x.shape(), x.strides());
-    const std::size_t bytes = size_of(x.dtype());
-    parallel_for(x.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
-        std::byte* const out = raw_mut<std::byte>(result) + static_cast<std::size_t>(begin) * bytes;
-        runs.gather(raw<void>(x), bytes, begin, end - begin, out);
-    });
+    gather_into(result, x);
     return result;
 }
 
@@ -95,19 +104,18 @@ void make_exclusive(Tensor& x) {
 
 void copy_into(const Tensor& target, const Tensor& source) {
     if (target.empty()) return;
-    if (target.is_contiguous()) {
-        const StridedRuns runs(source.shape(), source.strides());
-        return runs.gather(raw<void>(source), size_of(source.dtype()), 0, source.numel(), raw_mut<void>(target));
-    }
+    if (target.is_contiguous()) return gather_into(target, source);
     const Tensor values = packed(source);
     const StridedRuns runs(target.shape(), target.strides());
     visit(target.dtype(), [&]<class T>(T) {
-        const T* from = raw<T>(values);
-        T* const to = raw_mut<T>(target);
-        const std::int64_t step = runs.step();
-        runs.for_each(0, target.numel(), [&](std::int64_t offset, std::int64_t length) {
-            for (std::int64_t i = 0; i < length; ++i) to[offset + i * step] = from[i];
-            from += length;
+        parallel_for(target.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
+            const T* from = raw<T>(values) + begin;
+            T* const to = raw_mut<T>(target);
+            const std::int64_t step = runs.step();
+            runs.for_each(begin, end - begin, [&](std::int64_t offset, std::int64_t length) {
+                for (std::int64_t i = 0; i < length; ++i) to[offset + i * step] = from[i];
+                from += length;
+            });
         });
     });
 }

@@ -5,6 +5,9 @@
 #include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
 
+#include "kernels.hpp"
+#include "prefetch.hpp"
+
 namespace spool::detail {
 namespace {
 
@@ -104,14 +107,21 @@ bool Walk::wanted(const Edge& edge) const {
     return role && (role->leads_to_target || std::ranges::count(role->target_outputs, edge.output) > 0);
 }
 
-void Walk::send(const Edge& edge, Tensor gradient) {
+void Walk::send(const Edge& edge, Tensor&& gradient) {
     Waiting& waiting = waiting_[edge.node->number];
     if (!waiting.node) {
         waiting.node = edge.node.get();
+        __builtin_prefetch(edge.node->op.get());
         waiting.gradients.resize(edge.node->outputs.size());
     }
     Tensor& sum = waiting.gradients[edge.output];
-    sum = sum.defined() ? add(std::move(sum), std::move(gradient)) : std::move(gradient);
+    if (!sum.defined()) {
+        sum = std::move(gradient);
+    } else if (options_.create_graph || observed) {
+        sum = add(std::move(sum), std::move(gradient));
+    } else {
+        sum = map(engine_kernels().add, sum.dtype(), {reuse(sum), reuse(gradient)});
+    }
 }
 
 Tensor Walk::take_back(const Node& op, const Edge& edge) {
@@ -149,7 +159,10 @@ void Walk::differentiate(Node& node, std::span<Tensor> gradients) {
         fail<GraphError>("backward: an earlier pass freed what ", node.name, " had saved; give that pass retain_graph");
     }
     Inputs inputs;
-    for (const Edge& edge : node.inputs) inputs.push_back({wanted(edge), {}});
+    for (const Edge& edge : node.inputs) {
+        if (edge) prefetch_block(edge.node.get());
+        inputs.push_back({wanted(edge), {}});
+    }
 
     if (observed) [[unlikely]] {
         OpScope scope(node.name, BackwardPhase{}, std::vector<Tensor>(gradients.begin(), gradients.end()));
@@ -165,7 +178,9 @@ void Walk::differentiate(Node& node, std::span<Tensor> gradients) {
         node.op.reset();
         for (Node::Output& output : node.outputs) output.saved = {};
     }
-    for (Tensor& gradient : gradients) gradient = Tensor();  // An op may have passed it on: leave that one owner.
+    for (Tensor& gradient : gradients) {
+        if (gradient.defined()) gradient = Tensor();  // An op may have passed it on: leave that one owner.
+    }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (inputs[i].needed) send(node.inputs[i], std::move(inputs[i].gradient));
     }

@@ -29,7 +29,7 @@ public:
     Walk(std::span<const Tensor> outputs, std::span<const Tensor> targets, const WalkOptions& options);
 
     /// Adds to the gradient that waits at an edge.
-    void send(const Edge& edge, Tensor gradient);
+    void send(const Edge& edge, Tensor&& gradient);
     /// Takes that gradient out again, where an op may add to it by itself.
     Tensor take_back(const Node& op, const Edge& edge);
     PoolVector<Arrival> run();

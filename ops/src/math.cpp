@@ -87,13 +87,17 @@ Tensor sigmoid(Tensor x) {
 }
 
 Tensor sin(Tensor x) {
-    return unary_by_input("sin", std::move(x), elementwise_kernels().sin,
-                          [](Tensor g, const Tensor& v) { return std::move(g) * cos(v); });
+    return unary_by_input("sin", std::move(x), elementwise_kernels().sin, [](Tensor g, const Tensor& v) {
+        if (grad_enabled()) return std::move(g) * cos(v);
+        return map(elementwise_kernels().sin_backward, v.dtype(), {reuse(g), v});
+    });
 }
 
 Tensor cos(Tensor x) {
-    return unary_by_input("cos", std::move(x), elementwise_kernels().cos,
-                          [](Tensor g, const Tensor& v) { return std::move(g) * -sin(v); });
+    return unary_by_input("cos", std::move(x), elementwise_kernels().cos, [](Tensor g, const Tensor& v) {
+        if (grad_enabled()) return std::move(g) * -sin(v);
+        return map(elementwise_kernels().cos_backward, v.dtype(), {reuse(g), v});
+    });
 }
 
 Tensor tan(Tensor x) {

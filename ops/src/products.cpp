@@ -96,12 +96,12 @@ Tensor record_product(Op& op, const Factor& a, const Factor& b, const Tensor& bi
     const auto same = [](Tensor g) { return g; };  // The walk sums it for the bias.
     return op.record(std::move(value),
                      wrt_adding(a.tensor,
-                                [b, transposed = a.transposed](const Tensor& g, Tensor sum) {
+                                [b = b, transposed = a.transposed](const Tensor& g, Tensor sum) {
                                     return transposed ? add_product(std::move(sum), b, {g, true})
                                                       : add_product(std::move(sum), {g}, b.flipped());
                                 }),
                      wrt_adding(b.tensor,
-                                [a, transposed = b.transposed](const Tensor& g, Tensor sum) {
+                                [a = a, transposed = b.transposed](const Tensor& g, Tensor sum) {
                                     return transposed ? add_product(std::move(sum), {g, true}, a)
                                                       : add_product(std::move(sum), a.flipped(), {g});
                                 }),

@@ -61,8 +61,16 @@ struct SplitGradient final : BackwardOp {
 
     void backward(BackwardContext& context) override {
         const Tensor& g = context.output_grad(0);
-        std::vector<Tensor> parts = stacked ? unbind(g, dim) : split(g, sizes, dim);
-        for (std::size_t i = 0; i < parts.size(); ++i) context.set_input_grad(i, std::move(parts[i]));
+        if (grad_enabled()) {
+            std::vector<Tensor> parts = stacked ? unbind(g, dim) : split(g, sizes, dim);
+            for (std::size_t i = 0; i < parts.size(); ++i) context.set_input_grad(i, std::move(parts[i]));
+            return;
+        }
+        Region region{.dim = dim, .drops_dim = stacked};
+        for (std::size_t i = 0; i < sizes.size(); ++i, region.start += region.length) {
+            region.length = sizes[static_cast<std::int64_t>(i)];
+            if (context.needs_grad(i)) context.set_input_grad(i, region.of(g));
+        }
     }
 
     Shape sizes;
@@ -80,8 +88,13 @@ Tensor record_join(Op& op, const std::vector<Tensor>& tensors, const Shape& shap
         region.length = sizes[static_cast<std::int64_t>(i)];
         copy_into(region.of(value), cast(tensors[i].detach(), dtype));
     }
-    return std::move(
-        op.record({std::move(value)}, tensors, std::make_unique<SplitGradient>(std::move(sizes), dim, stacked))[0]);
+    if (grad_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
+        PoolVector<const Tensor*> inputs(tensors.size());
+        std::ranges::transform(tensors, inputs.begin(), [](const Tensor& part) { return &part; });
+        attach({.name = op.name(), .order = Order::any}, {&value, 1}, inputs,
+               std::make_unique<SplitGradient>(std::move(sizes), dim, stacked));
+    }
+    return op.result(std::move(value));
 }
 
 Shape equal_parts(std::int64_t total, std::int64_t size, std::int64_t count) {

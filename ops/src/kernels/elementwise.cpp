@@ -51,6 +51,12 @@ struct Sigmoid {
 struct ReluBackward {
     static HWY_INLINE auto apply(auto d, auto g, auto y) { return hn::IfThenZeroElse(hn::Le(y, hn::Zero(d)), g); }
 };
+struct SinBackward {
+    static HWY_INLINE auto apply(auto d, auto g, auto x) { return hn::Mul(g, vector_cos(d, x)); }
+};
+struct CosBackward {
+    static HWY_INLINE auto apply(auto d, auto g, auto x) { return hn::Mul(g, hn::Neg(vector_sin(d, x))); }
+};
 struct TanhBackward {
     static HWY_INLINE auto apply(auto d, auto g, auto y) { return hn::Mul(g, hn::NegMulAdd(y, y, constant(d, 1))); }
 };
@@ -76,6 +82,8 @@ constexpr ElementwiseKernels kernels{
     .cos = map_kernel<Cos, 1>,
     .tanh = map_kernel<Tanh, 1>,
     .sigmoid = map_kernel<Sigmoid, 1>,
+    .sin_backward = map_kernel<SinBackward, 2>,
+    .cos_backward = map_kernel<CosBackward, 2>,
     .relu_backward = map_kernel<ReluBackward, 2>,
     .tanh_backward = map_kernel<TanhBackward, 2>,
     .sigmoid_backward = map_kernel<SigmoidBackward, 2>,

@@ -8,6 +8,8 @@ namespace spool::detail {
 struct ElementwiseKernels {
     MapKernel sub, div, neg, square, sqrt, relu;
     MapKernel exp, log, sin, cos, tanh, sigmoid;
+    /// These take the gradient and the op's input.
+    MapKernel sin_backward, cos_backward;
     /// These take the gradient and the op's output.
     MapKernel relu_backward, tanh_backward, sigmoid_backward;
     /// `-2 a b c`, for the derivative of `tanh_backward`.
