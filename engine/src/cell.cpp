@@ -28,9 +28,9 @@ private:
 };
 
 Tensor fitted(std::string_view action, const Node& cell, const Tensor& gradient) {
-    const Node::Output& leaf = cell.outputs[0];
-    if (gradient.shape() != leaf.shape) {
-        fail<ShapeError>(action, ": the gradient is ", gradient.shape(), " but the tensor is ", leaf.shape);
+    const Node::Output& leaf = cell.outputs()[0];
+    if (!leaf.has_shape(gradient.shape())) {
+        fail<ShapeError>(action, ": the gradient is ", gradient.shape(), " but the tensor is ", leaf.shape());
     }
     return cast(gradient.detach(), leaf.dtype);
 }
@@ -41,15 +41,6 @@ Node* find_cell(const Tensor& x) {
 }
 
 }  // namespace
-
-Ref<Node> detail::new_cell(const Tensor& value) {
-    if (!is_floating(value.dtype()))
-        fail<GraphError>("only f32 and f64 tensors can have a gradient, not ", value.dtype());
-    Ref<Node> cell(new Cell);
-    cell->number = next_node_number();
-    cell->outputs.emplace_back(TensorAccess::array(value));
-    return cell;
-}
 
 void detail::add_to_cell(Node& cell, Tensor gradient) {
     const Locked locked(cell);

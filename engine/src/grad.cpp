@@ -138,8 +138,8 @@ std::vector<Tensor> detail::grad_at_boundary(const std::vector<Tensor>& outputs,
     std::vector<Tensor> gradients = in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
     for (std::size_t i = 0; i < boundary.size(); ++i) {
         const Edge& edge = TensorAccess::edge(boundary[i]);
-        const Node::Output& place = edge.node->outputs[edge.output];
-        if (!gradients[i].defined()) gradients[i] = zeros(place.shape, place.dtype);
+        const Node::Output& place = edge.node->outputs()[edge.output];
+        if (!gradients[i].defined()) gradients[i] = zeros(place.shape(), place.dtype);
     }
     return gradients;
 }

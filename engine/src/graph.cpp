@@ -22,7 +22,7 @@ GraphNode Tensor::grad_fn() const { return is_leaf() ? GraphNode() : GraphNode(e
 void Tensor::retain_grad() const {
     if (edge_ && edge_.node->cell_for(edge_.output)) return;
     auto& retained = extras_of("retain_grad", edge_)->retained;
-    retained.resize(edge_.node->outputs.size());
+    retained.resize(edge_.node->outputs().size());
     retained[edge_.output] = detail::new_cell(*this);
 }
 
@@ -52,13 +52,13 @@ GradCell GraphNode::cell() const {
 
 std::vector<GraphNode> GraphNode::inputs() const {
     std::vector<GraphNode> nodes;
-    for (const detail::Edge& edge : node().inputs) nodes.push_back(GraphNode(edge.node));
+    for (const detail::Edge& edge : node().inputs()) nodes.push_back(GraphNode(edge.node));
     return nodes;
 }
 
 std::vector<Shape> GraphNode::output_shapes() const {
     std::vector<Shape> shapes;
-    for (const auto& output : node().outputs) shapes.push_back(output.shape);
+    for (const auto& output : node().outputs()) shapes.push_back(output.shape());
     return shapes;
 }
 

@@ -70,27 +70,31 @@ Shape common_shape(Arrays inputs) {
     return output;
 }
 
-}  // namespace
-
-// Small contiguous inputs of one shape take one call of the kernel, and as little else as can be.
-Tensor map(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs, const void* context) {
+/// Small contiguous inputs of one shape, which take one call of the kernel.
+Tensor map_at_once(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs, const void* context) {
     const Array& first = TensorAccess::array(*inputs.begin()->tensor);
-    if (first.numel >= 2 * parallel_grain) return map_in_chunks(kernel, result, inputs, context);
     MapChunk chunk{first.dtype, first.numel, nullptr, {}, context};
     const void** in = chunk.in;
     Tensor* donor = nullptr;
     for (const MapInput& input : inputs) {
-        const Array& array = TensorAccess::array(*input.tensor);
-        if (!array.contiguous || (&array != &first && array.shape != first.shape)) {
-            return map_in_chunks(kernel, result, inputs, context);
-        }
-        *in++ = array.data;
+        *in++ = raw<void>(*input.tensor);
         if (!donor && can_donate(input, result)) donor = input.donor;
     }
     Tensor output = donor ? take_value(*donor) : allocate(first.shape, result);
     chunk.out = raw_mut<void>(output);
     kernel(chunk);
     return output;
+}
+
+}  // namespace
+
+Tensor map(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs, const void* context) {
+    const Tensor& first = *inputs.begin()->tensor;
+    bool at_once = first.numel() < 2 * parallel_grain && first.is_contiguous();
+    for (const MapInput* input = inputs.begin() + 1; at_once && input != inputs.end(); ++input) {
+        at_once = input->tensor->is_contiguous() && input->tensor->shape() == first.shape();
+    }
+    return at_once ? map_at_once(kernel, result, inputs, context) : map_in_chunks(kernel, result, inputs, context);
 }
 
 }  // namespace spool::detail

@@ -5,6 +5,8 @@
 #include <spool/detail/fail.hpp>
 #include <spool/detail/subgraph.hpp>
 
+#include "node_pool.hpp"
+
 namespace spool {
 namespace detail {
 namespace {
@@ -16,6 +18,45 @@ constinit thread_local std::uint64_t next_number = 0;
 
 constinit thread_local Node* to_destroy = nullptr;
 constinit thread_local bool destroying = false;
+
+template <class Kind>
+std::size_t block_bytes(std::size_t inputs, std::size_t outputs, std::size_t sizes) {
+    return sizeof(Kind) + inputs * sizeof(Edge) + outputs * sizeof(Node::Output) + sizes * sizeof(std::int64_t);
+}
+
+template <class Kind>
+Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<const Tensor* const> inputs) {
+    std::size_t size_count = 0;
+    for (const Tensor& output : outputs) {
+        if (!output.defined()) fail<GraphError>(info.name, ": an output is undefined");
+        size_count += output.shape().size();
+    }
+    auto* const node = new (allocate_node(block_bytes<Kind>(inputs.size(), outputs.size(), size_count))) Kind(info);
+    node->input_count = static_cast<std::uint32_t>(inputs.size());
+    node->output_count = static_cast<std::uint32_t>(outputs.size());
+
+    Edge* edge = node->inputs().data();
+    for (const Tensor* input : inputs) new (edge++) Edge(TensorAccess::edge(*input));
+    Node::Output* described = node->outputs().data();
+    auto* sizes = reinterpret_cast<std::int64_t*>(described + outputs.size());
+    for (const Tensor& output : outputs) {
+        new (described++) Node::Output{sizes, static_cast<std::uint8_t>(output.dim()), output.dtype(),
+                                       info.save_outputs ? TensorAccess::array_ref(output) : Ref<Array>()};
+        for (const std::int64_t size : output.shape()) *sizes++ = size;
+    }
+    return Ref<Node>(node);
+}
+
+template <class Kind>
+void delete_node(Kind* node) {
+    std::size_t size_count = 0;
+    for (const Node::Output& output : node->outputs()) size_count += output.rank;
+    const std::size_t bytes = block_bytes<Kind>(node->input_count, node->output_count, size_count);
+    std::ranges::destroy(node->inputs());
+    std::ranges::destroy(node->outputs());
+    std::destroy_at(node);
+    free_node(node, bytes);
+}
 
 }  // namespace
 
@@ -36,32 +77,32 @@ void destroy<Node>(Counted* object) noexcept {
     if (std::exchange(destroying, true)) return;
     while (to_destroy) {
         Node* const node = std::exchange(to_destroy, to_destroy->next_to_destroy);
-        if (node->is_cell) {
-            delete static_cast<Cell*>(node);
-        } else {
-            delete node;
-        }
+        node->is_cell ? delete_node(static_cast<Cell*>(node)) : delete_node(node);
     }
     destroying = false;
 }
 
+Ref<Node> new_cell(const Tensor& value) {
+    if (!is_floating(value.dtype())) {
+        fail<GraphError>("only f32 and f64 tensors can have a gradient, not ", value.dtype());
+    }
+    Ref<Node> cell = new_node<Cell>({.name = "leaf"}, {&value, 1}, {});
+    cell->number = next_node_number();
+    return cell;
+}
+
 void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<const Tensor* const> inputs,
             std::unique_ptr<BackwardOp> op) {
-    Ref<Node> node(new Node(info));
+    Ref<Node> node = new_node<Node>(info, outputs, inputs);
     node->op = std::move(op);
     std::uint64_t latest_input = 0;
     for (const Tensor* input : inputs) {
-        const Edge& edge = node->inputs.emplace_back(TensorAccess::edge(*input));
+        const Edge& edge = TensorAccess::edge(*input);
         if (!edge) continue;
         latest_input = std::max(latest_input, edge.node->number);
         if (edge.node->is_cell && open_subgraph) open_subgraph->note_leaf(*input);
     }
     node->number = next_node_number(latest_input);
-    for (const Tensor& output : outputs) {
-        if (!output.defined()) fail<GraphError>(info.name, ": an output is undefined");
-        Node::Output& described = node->outputs.emplace_back(TensorAccess::array(output));
-        if (info.save_outputs) described.saved = TensorAccess::array_ref(output);
-    }
     for (std::uint32_t k = 0; k < outputs.size(); ++k) {
         Edge& edge = TensorAccess::edge(outputs[k]);
         if (!is_floating(outputs[k].dtype())) continue;

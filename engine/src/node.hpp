@@ -1,10 +1,11 @@
 // The tape's vertices: recorded ops, and the cells in which leaves' gradients collect.
 #pragma once
 
-#include <boost/container/small_vector.hpp>
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <spool/record.hpp>
 #include <vector>
 
@@ -22,11 +23,16 @@ struct NodeExtras {
     std::vector<Ref<Node>> retained;
 };
 
-struct Node : Counted, Pooled {
+/// Its inputs, its outputs and their sizes follow it in the same block, so that most nodes fill two cache lines.
+struct Node : Counted {
     struct Output {
-        explicit Output(const Array& value) : shape(value.shape), dtype(value.dtype) {}
+        [[nodiscard]] Shape shape() const { return {sizes, sizes + rank}; }
+        [[nodiscard]] bool has_shape(const Shape& other) const {
+            return other.rank() == rank && std::mismatch(sizes, sizes + rank, other.begin()).second == other.end();
+        }
 
-        Shape shape;
+        const std::int64_t* sizes;
+        std::uint8_t rank;
         DType dtype;
         Ref<Array> saved;
     };
@@ -35,16 +41,21 @@ struct Node : Counted, Pooled {
 
     bool is_cell = false;
     Order order;
+    std::uint32_t input_count = 0;
+    std::uint32_t output_count = 0;
     OpName name;
     union {
         std::uint64_t number = 0;  ///< Unique, and greater than that of each input.
         Node* next_to_destroy;
     };
-    boost::container::small_vector<Edge, 3> inputs;
-    boost::container::small_vector<Output, 1> outputs;
     /// Empty for a cell, and after a pass that did not retain the graph.
     std::unique_ptr<BackwardOp> op;
     std::shared_ptr<NodeExtras> extras;
+
+    [[nodiscard]] std::span<Edge> inputs() const;
+    [[nodiscard]] std::span<Output> outputs() const {
+        return {reinterpret_cast<Output*>(inputs().data() + input_count), output_count};
+    }
 
     /// The cell that keeps an output's gradient, if there is one.
     [[nodiscard]] Node* cell_for(std::uint32_t output) {
@@ -54,11 +65,16 @@ struct Node : Counted, Pooled {
 };
 
 struct Cell : Node {
-    Cell() : Node({.name = "leaf"}) { is_cell = true; }
+    explicit Cell(const OpInfo& info) : Node(info) { is_cell = true; }
 
     std::mutex mutex;
     Tensor gradient;
 };
+
+inline std::span<Edge> Node::inputs() const {
+    auto* const block = reinterpret_cast<std::byte*>(const_cast<Node*>(this));
+    return {reinterpret_cast<Edge*>(block + (is_cell ? sizeof(Cell) : sizeof(Node))), input_count};
+}
 
 /// A number that no node has had, greater than `after` and than each that this thread was given before.
 std::uint64_t next_node_number(std::uint64_t after = 0);

@@ -15,12 +15,14 @@
 #include <spool/memory.hpp>
 #include <utility>
 
-#include "prefetch.hpp"
+#include "node_pool.hpp"
+#include "slab.hpp"
 
 namespace spool {
 namespace {
 
 using detail::block_alignment;
+using detail::Slab;
 
 // A thread caches up to twice the most that it has had in use, within these bounds.
 constexpr std::int64_t least_cache_limit = std::int64_t{16} << 20;
@@ -36,7 +38,10 @@ struct SizeClass {
 /// Steps of 64 bytes up to 1 KiB, then eight steps for each doubling.
 SizeClass size_class(std::size_t bytes) {
     const std::size_t units = bytes == 0 ? 0 : (bytes - 1) / block_alignment;
-    const auto shift = static_cast<std::size_t>(units < 16 ? 0 : std::bit_width(units) - 4);
+    if (units < 16) [[likely]] {
+        return {units, static_cast<std::int64_t>((units + 1) * block_alignment)};
+    }
+    const auto shift = static_cast<std::size_t>(std::bit_width(units) - 4);
     const std::size_t step = units >> shift;
     return {8 * shift + step, static_cast<std::int64_t>(((step + 1) << shift) * block_alignment)};
 }
@@ -51,9 +56,14 @@ private:
     std::atomic<std::int64_t> value_{0};
 };
 
+enum Use : std::uint8_t { general, nodes, use_count };
+
 struct FreeBlock {
     FreeBlock* next;
+    std::int64_t bytes;
 };
+
+void release(void* block, std::int64_t bytes) { bytes > Slab::largest_block ? std::free(block) : Slab::release(block); }
 
 /// Trivially destructible, so that tensors which outlive their thread's clean-up can still be freed.
 struct Cache {
@@ -63,7 +73,7 @@ struct Cache {
     std::int64_t limit = 0;  // Zero unless listed, which sends every call down the slow path.
     Counter live, cached, allocated, system_allocations, copies_on_write;
     Cache* next = nullptr;
-    FreeBlock* free[class_count] = {};
+    FreeBlock* free[use_count][class_count] = {};
 
     void add_to(MemoryStats& stats) const {
         stats.live_bytes += live.get();
@@ -73,11 +83,24 @@ struct Cache {
         stats.copies_on_write += copies_on_write.get();
     }
 
-    void flush() {
-        for (FreeBlock*& list : free) {
-            while (list) std::free(std::exchange(list, list->next));
+    void push(Use use, SizeClass size, void* block) {
+        FreeBlock*& list = free[use][size.index];
+        list = new (block) FreeBlock{list, size.bytes};
+        cached.add(size.bytes);
+        ASAN_POISON_MEMORY_REGION(list + 1, static_cast<std::size_t>(size.bytes) - sizeof(FreeBlock));
+    }
+
+    /// Releases the blocks of at least `least_bytes`.
+    void flush(std::int64_t least_bytes = 0) {
+        for (auto& lists : free) {
+            for (FreeBlock*& list : lists) {
+                while (list && list->bytes >= least_bytes) {
+                    const FreeBlock block = *list;
+                    cached.add(-block.bytes);
+                    release(std::exchange(list, block.next), block.bytes);
+                }
+            }
         }
-        cached.add(-cached.get());
     }
 };
 
@@ -121,13 +144,24 @@ void count_live(std::int64_t bytes) {
     retired_stats.live_bytes += bytes;
 }
 
-[[gnu::noinline]] void* allocate_from_system(std::int64_t bytes) {
+/// One new block, or null. The rest of its slab, if it has one, goes to the cache.
+void* new_block(Use use, SizeClass size) {
+    if (size.bytes > Slab::largest_block)
+        return std::aligned_alloc(block_alignment, static_cast<std::size_t>(size.bytes));
+    const std::int64_t count = cache.stage == Cache::Stage::listed ? Slab::capacity(size.bytes) : 1;
+    std::byte* const first = Slab::allocate(count);
+    for (std::int64_t i = count - 1; first && i > 0; --i) cache.push(use, size, first + i * size.bytes);
+    return first;
+}
+
+[[gnu::noinline]] void* allocate_from_system(Use use, SizeClass size) {
     list_cache();
-    void* block = std::aligned_alloc(block_alignment, static_cast<std::size_t>(bytes));
+    void* block = new_block(use, size);
     if (!block) {
         cache.flush();
-        block = std::aligned_alloc(block_alignment, static_cast<std::size_t>(bytes));
+        block = new_block(use, size);
     }
+    const std::int64_t bytes = size.bytes;
     if (!block) detail::fail<MemoryError>("out of memory: the system refused ", bytes, " bytes");
     count_live(bytes);
     cache.allocated.add(bytes);
@@ -141,19 +175,21 @@ void count_live(std::int64_t bytes) {
 /// A full cache holds sizes that are no longer asked for. Emptying it lets the current ones refill it.
 [[gnu::noinline]] void free_to_system(void* block, std::int64_t bytes) {
     list_cache();
-    std::free(block);
+    release(block, bytes);
     count_live(-bytes);
-    if (bytes <= cache.limit) cache.flush();
+    if (bytes > cache.limit) return;
+    // Small blocks go last, since one that is still in use would keep its slab.
+    cache.flush(Slab::largest_block + 1);
+    if (2 * cache.cached.get() > cache.limit) cache.flush();
 }
 
-}  // namespace
-
-void* detail::pool_allocate(std::size_t bytes) {
+template <Use use>
+void* take_block(std::size_t bytes) {
     const SizeClass size = size_class(bytes);
-    FreeBlock* const block = cache.free[size.index];
-    if (!block) return allocate_from_system(size.bytes);
-    cache.free[size.index] = block->next;
-    if (block->next) prefetch_block(block->next);
+    FreeBlock*& list = cache.free[use][size.index];
+    FreeBlock* const block = list;
+    if (!block) return allocate_from_system(use, size);
+    list = block->next;
     cache.cached.add(-size.bytes);
     cache.live.add(size.bytes);
     cache.allocated.add(size.bytes);
@@ -161,15 +197,20 @@ void* detail::pool_allocate(std::size_t bytes) {
     return block;
 }
 
-void detail::pool_free(void* block, std::size_t bytes) noexcept {
+template <Use use>
+void return_block(void* block, std::size_t bytes) {
     const SizeClass size = size_class(bytes);
     if (cache.cached.get() + size.bytes > cache.limit) return free_to_system(block, size.bytes);
-    auto* const freed = new (block) FreeBlock{cache.free[size.index]};
-    cache.free[size.index] = freed;
-    cache.cached.add(size.bytes);
+    cache.push(use, size, block);
     cache.live.add(-size.bytes);
-    ASAN_POISON_MEMORY_REGION(freed + 1, static_cast<std::size_t>(size.bytes) - sizeof(FreeBlock));
 }
+
+}  // namespace
+
+void* detail::pool_allocate(std::size_t bytes) { return take_block<general>(bytes); }
+void detail::pool_free(void* block, std::size_t bytes) noexcept { return_block<general>(block, bytes); }
+void* detail::allocate_node(std::size_t bytes) { return take_block<nodes>(bytes); }
+void detail::free_node(void* block, std::size_t bytes) noexcept { return_block<nodes>(block, bytes); }
 
 void detail::count_copy_on_write() { cache.copies_on_write.add(1); }
 

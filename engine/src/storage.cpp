@@ -13,7 +13,10 @@ constexpr std::size_t header_bytes = (sizeof(Array) + block_alignment - 1) / blo
 /// A row-major array with room for `element_bytes` for each element after its header.
 Ref<Array> new_array(const Shape& shape, DType dtype, std::size_t element_bytes) {
     const std::int64_t numel = shape.numel();
-    const std::size_t block_bytes = header_bytes + static_cast<std::size_t>(numel) * element_bytes;
+    const std::size_t data_bytes = static_cast<std::size_t>(numel) * element_bytes;
+    // A scalar fits into the header's padding.
+    const std::size_t data_offset = data_bytes <= header_bytes - sizeof(Array) ? sizeof(Array) : header_bytes;
+    const std::size_t block_bytes = data_offset + data_bytes;
     void* const block = pool_allocate(block_bytes);
     Ref<Array> array;
     try {
@@ -24,7 +27,7 @@ Ref<Array> new_array(const Shape& shape, DType dtype, std::size_t element_bytes)
     }
     array->numel = numel;
     array->block_bytes = block_bytes;
-    array->data = static_cast<std::byte*>(block) + header_bytes;
+    array->data = static_cast<std::byte*>(block) + data_offset;
     return array;
 }
 

@@ -32,7 +32,7 @@ std::vector<Tensor> Subgraph::boundary_of(const std::vector<Tensor>& outputs) co
         if (outside) {
             TensorAccess::edge(boundary.emplace_back()) = edge;
         } else {
-            for (const Edge& input : edge.node->inputs) stack.push_back(&input);
+            for (const Edge& input : edge.node->inputs()) stack.push_back(&input);
         }
     }
     return boundary;

@@ -4,9 +4,10 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
+#include <spool/detail/parallel.hpp>
+#include <spool/detail/storage.hpp>
 
 #include "kernels.hpp"
-#include "prefetch.hpp"
 
 namespace spool::detail {
 namespace {
@@ -24,28 +25,48 @@ struct Refusal final : BackwardOp {
 /// Hangs `gradient` on a node that throws, and that leads to everything the gradient may depend on.
 void refuse_second_order(const Node& node, std::span<const Tensor> output_grads, Tensor& gradient) {
     std::vector<Tensor> sources(output_grads.begin(), output_grads.end());
-    for (const Edge& input : node.inputs) TensorAccess::edge(sources.emplace_back()) = input;
+    for (const Edge& input : node.inputs()) TensorAccess::edge(sources.emplace_back()) = input;
     std::vector<const Tensor*> pointers;
     pointers.reserve(sources.size());
     for (const Tensor& source : sources) pointers.push_back(&source);
     attach({.name = node.name}, {&gradient, 1}, pointers, std::make_unique<Refusal>(node.name));
 }
 
-/// Brings the gradient that an op gave to the shape and type of its input.
-void fit_to_input(const Node& node, std::size_t input, Tensor& gradient) {
-    if (!gradient.defined()) fail<GraphError>(node.name, ": backward set no gradient for input ", input);
-    const Edge& edge = node.inputs[input];
-    const Node::Output& wanted = edge.node->outputs[edge.output];
-    if (gradient.dtype() != wanted.dtype) gradient = cast(std::move(gradient), wanted.dtype);
-    if (gradient.shape() == wanted.shape) return;
-    if (!broadcasts_to(wanted.shape, gradient.shape())) {
-        fail<ShapeError>(node.name, ": the gradient for input ", input, " is ", gradient.shape(), " but the input is ",
-                         wanted.shape);
-    }
-    gradient = sum_to(std::move(gradient), wanted.shape);
+bool fits(const Tensor& gradient, const Edge& edge) {
+    const Node::Output& wanted = edge.node->outputs()[edge.output];
+    return gradient.defined() && gradient.dtype() == wanted.dtype && wanted.has_shape(gradient.shape());
 }
 
-void run_hooks(const Node& node, std::span<Tensor> gradients) {
+/// Brings the gradient that an op gave to the shape and type of its input.
+[[gnu::noinline]] void fit_to_input(const Node& node, std::size_t input, Tensor& gradient) {
+    if (!gradient.defined()) fail<GraphError>(node.name, ": backward set no gradient for input ", input);
+    const Edge& edge = node.inputs()[input];
+    const Node::Output& wanted = edge.node->outputs()[edge.output];
+    if (gradient.dtype() != wanted.dtype) gradient = cast(std::move(gradient), wanted.dtype);
+    if (wanted.has_shape(gradient.shape())) return;
+    if (!broadcasts_to(wanted.shape(), gradient.shape())) {
+        fail<ShapeError>(node.name, ": the gradient for input ", input, " is ", gradient.shape(), " but the input is ",
+                         wanted.shape());
+    }
+    gradient = sum_to(std::move(gradient), wanted.shape());
+}
+
+void clear(Tensor& x) {
+    if (x.defined() || x.requires_grad()) x = Tensor();
+}
+
+[[gnu::noinline]] void add_share(Tensor& sum, Tensor& share) {
+    if (grad_enabled() || observed) {
+        sum = add(std::move(sum), std::move(share));
+    } else if (is_exclusive(sum) && share.is_contiguous() && sum.numel() < parallel_grain) {
+        engine_kernels().add(
+            {sum.dtype(), sum.numel(), raw_mut<void>(sum), {raw<void>(sum), raw<void>(share)}, nullptr});
+    } else {
+        sum = map(engine_kernels().add, sum.dtype(), {reuse(sum), reuse(share)});
+    }
+}
+
+[[gnu::noinline]] void run_hooks(const Node& node, std::span<Tensor> gradients) {
     const auto hooks = node.extras->hooks;  // A hook may remove itself.
     for (const auto& hook : hooks) {
         Tensor& gradient = gradients[hook->output];
@@ -86,13 +107,14 @@ void Walk::find_roles(std::span<const Tensor> outputs, std::span<const Tensor> t
     for (std::size_t i = 0; i < reached.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows meanwhile.
         const auto [node, role] = reached[i];
         if (options_.stop_at_targets && !role->target_outputs.empty()) continue;
-        for (const Edge& input : node->inputs) reach(input);
+        for (const Edge& input : node->inputs()) reach(input);
     }
 
     std::ranges::sort(reached, {}, [](const auto& entry) { return entry.first->number; });
     for (const auto& [node, role] : reached) {
         if (options_.stop_at_targets && !role->target_outputs.empty()) continue;
-        role->leads_to_target = std::ranges::any_of(node->inputs, [this](const Edge& input) { return wanted(input); });
+        role->leads_to_target =
+            std::ranges::any_of(node->inputs(), [this](const Edge& input) { return wanted(input); });
     }
 }
 
@@ -108,34 +130,23 @@ bool Walk::wanted(const Edge& edge) const {
 }
 
 void Walk::send(const Edge& edge, Tensor&& gradient) {
-    Waiting& waiting = waiting_[edge.node->number];
-    if (!waiting.node) {
-        waiting.node = edge.node.get();
-        __builtin_prefetch(edge.node->op.get());
-        waiting.gradients.resize(edge.node->outputs.size());
-    }
-    Tensor& sum = waiting.gradients[edge.output];
-    if (!sum.defined()) {
-        sum = std::move(gradient);
-    } else if (options_.create_graph || observed) {
-        sum = add(std::move(sum), std::move(gradient));
-    } else {
-        sum = map(engine_kernels().add, sum.dtype(), {reuse(sum), reuse(gradient)});
-    }
+    Tensor& sum = agenda_.find_or_add(*edge.node).gradients()[edge.output];
+    if (sum.defined()) return add_share(sum, gradient);
+    sum = std::move(gradient);
 }
 
 Tensor Walk::take_back(const Node& op, const Edge& edge) {
     // A first-order op would cut the history of what it took. An observer should see each op's own share.
     if ((options_.create_graph && op.order == Order::first) || observed) return {};
-    const auto found = waiting_.find(edge.node->number);
-    return found == waiting_.end() ? Tensor() : std::move(found->second.gradients[edge.output]);
+    Agenda::Entry* const entry = agenda_.find(*edge.node);
+    return entry ? std::move(entry->gradients()[edge.output]) : Tensor();
 }
 
 PoolVector<Walk::Arrival> Walk::run() {
-    while (!waiting_.empty()) {
-        const auto entry = waiting_.extract(waiting_.begin());
-        Node& node = *entry.mapped().node;
-        const std::span<Tensor> gradients(entry.mapped().gradients.data(), node.outputs.size());
+    while (!agenda_.empty()) {
+        Agenda::Entry entry = agenda_.take_latest();
+        Node& node = *entry.node;
+        const std::span<Tensor> gradients = entry.gradients();
         const Role* const role = has_targets_ ? role_of(&node) : nullptr;
         if (has_targets_ && !role) continue;
 
@@ -154,52 +165,55 @@ void Walk::collect(Node& node, const Role* role, std::span<Tensor> gradients) {
     }
 }
 
+[[gnu::always_inline]] inline void Walk::call_op(Node& node, std::span<Tensor> gradients, Inputs inputs) {
+    BackwardContext context(*this, node, gradients, inputs);
+    node.op->backward(context);
+    const std::span<const Edge> edges = node.inputs();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!inputs[i].needed) continue;
+        Tensor& gradient = inputs[i].gradient;
+        if (!fits(gradient, edges[i])) fit_to_input(node, i, gradient);
+        if (gradient.requires_grad() && !grad_enabled()) TensorAccess::edge(gradient) = {};
+    }
+}
+
+void Walk::call_op_with_care(Node& node, std::span<Tensor> gradients, Inputs inputs) {
+    const std::vector<Tensor> incoming(gradients.begin(), gradients.end());
+    const bool refuses = options_.create_graph && node.order == Order::first;
+    OpScope scope(node.name, BackwardPhase{}, incoming);
+    const GradMode mode(options_.create_graph && !refuses);
+    call_op(node, gradients, inputs);
+    std::vector<Tensor> results;
+    for (auto& [needed, gradient] : inputs) {
+        if (needed && refuses) refuse_second_order(node, incoming, gradient);
+        results.push_back(needed ? gradient : Tensor());
+    }
+    scope.results(std::move(results));
+}
+
 void Walk::differentiate(Node& node, std::span<Tensor> gradients) {
     if (!node.op) {
         fail<GraphError>("backward: an earlier pass freed what ", node.name, " had saved; give that pass retain_graph");
     }
-    Inputs inputs;
-    for (const Edge& edge : node.inputs) {
-        if (edge) prefetch_block(edge.node.get());
-        inputs.push_back({wanted(edge), {}});
-    }
+    const std::span<const Edge> edges = node.inputs();
+    if (inputs_.size() < edges.size()) inputs_.resize(edges.size());
+    const Inputs inputs(inputs_.data(), edges.size());
+    for (std::size_t i = 0; i < edges.size(); ++i) inputs[i].needed = wanted(edges[i]);
 
-    if (observed) [[unlikely]] {
-        OpScope scope(node.name, BackwardPhase{}, std::vector<Tensor>(gradients.begin(), gradients.end()));
-        call_op(node, gradients, inputs);
-        std::vector<Tensor> results;
-        for (const auto& input : inputs) results.push_back(input.needed ? input.gradient : Tensor());
-        scope.results(std::move(results));
+    if (observed || (options_.create_graph && node.order == Order::first)) [[unlikely]] {
+        call_op_with_care(node, gradients, inputs);
     } else {
         call_op(node, gradients, inputs);
     }
 
     if (!options_.retain_graph) {
         node.op.reset();
-        for (Node::Output& output : node.outputs) output.saved = {};
+        for (Node::Output& output : node.outputs()) output.saved = {};
     }
-    for (Tensor& gradient : gradients) {
-        if (gradient.defined()) gradient = Tensor();  // An op may have passed it on: leave that one owner.
-    }
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (inputs[i].needed) send(node.inputs[i], std::move(inputs[i].gradient));
-    }
-}
-
-void Walk::call_op(Node& node, std::span<Tensor> gradients, Inputs& inputs) {
-    const bool refuses = options_.create_graph && node.order == Order::first;
-    std::vector<Tensor> incoming;
-    if (refuses) incoming.assign(gradients.begin(), gradients.end());
-
-    const GradMode mode(options_.create_graph && !refuses);
-    BackwardContext context(*this, node, gradients, {inputs.data(), inputs.size()});
-    node.op->backward(context);
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (!inputs[i].needed) continue;
-        Tensor& gradient = inputs[i].gradient;
-        fit_to_input(node, i, gradient);
-        if (!grad_enabled()) TensorAccess::edge(gradient) = {};
-        if (refuses) refuse_second_order(node, incoming, gradient);
+    for (Tensor& gradient : gradients) clear(gradient);  // An op may have passed it on: leave that one owner.
+    for (std::size_t i = 0; i < edges.size(); ++i) {
+        if (inputs[i].needed) send(edges[i], std::move(inputs[i].gradient));
+        clear(inputs[i].gradient);
     }
 }
 

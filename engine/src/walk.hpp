@@ -1,10 +1,11 @@
 // One backward pass over the tape.
 #pragma once
 
-#include <map>
+#include <boost/container/small_vector.hpp>
 #include <span>
 #include <unordered_map>
 
+#include "agenda.hpp"
 #include "node.hpp"
 
 namespace spool::detail {
@@ -32,33 +33,32 @@ public:
     void send(const Edge& edge, Tensor&& gradient);
     /// Takes that gradient out again, where an op may add to it by itself.
     Tensor take_back(const Node& op, const Edge& edge);
+    /// The thread must record if and only if the pass does.
     PoolVector<Arrival> run();
 
 private:
-    struct Waiting {
-        Node* node = nullptr;  // The outputs keep the whole graph alive.
-        boost::container::small_vector<Tensor, 1> gradients;
-    };
     struct Role {
         bool reached = false;
         bool leads_to_target = false;
         boost::container::small_vector<std::uint32_t, 1> target_outputs;
     };
-    template <class Key, class Value>
-    using Allocator = PoolAllocator<std::pair<const Key, Value>>;
-    using Inputs = boost::container::small_vector<BackwardContext::Input, 4>;
+    using RoleAllocator = PoolAllocator<std::pair<const Node* const, Role>>;
+    using Inputs = std::span<BackwardContext::Input>;
 
     void find_roles(std::span<const Tensor> outputs, std::span<const Tensor> targets);
     [[nodiscard]] const Role* role_of(const Node* node) const;
     [[nodiscard]] bool wanted(const Edge& edge) const;
     void collect(Node& node, const Role* role, std::span<Tensor> gradients);
     void differentiate(Node& node, std::span<Tensor> gradients);
-    void call_op(Node& node, std::span<Tensor> gradients, Inputs& inputs);
+    void call_op(Node& node, std::span<Tensor> gradients, Inputs inputs);
+    /// The same for an observer, or for a first-order op in a pass that records.
+    [[gnu::noinline]] void call_op_with_care(Node& node, std::span<Tensor> gradients, Inputs inputs);
 
     WalkOptions options_;
     bool has_targets_;
-    std::map<std::uint64_t, Waiting, std::greater<>, Allocator<std::uint64_t, Waiting>> waiting_;
-    std::unordered_map<const Node*, Role, std::hash<const Node*>, std::equal_to<>, Allocator<const Node*, Role>> roles_;
+    Agenda agenda_;
+    std::unordered_map<const Node*, Role, std::hash<const Node*>, std::equal_to<>, RoleAllocator> roles_;
+    PoolVector<BackwardContext::Input> inputs_;  // Those of the current node come first. Between nodes, all are empty.
     PoolVector<Arrival> arrivals_;
 };
 

@@ -1,0 +1,12 @@
+// Blocks for the tape's nodes. Nodes die in the reverse order of their making, and later than what they saved. Kept
+// apart from other blocks, they therefore stay in address order from step to step, and a long tape streams.
+#pragma once
+
+#include <cstddef>
+
+namespace spool::detail {
+
+void* allocate_node(std::size_t bytes);
+void free_node(void* block, std::size_t bytes) noexcept;
+
+}  // namespace spool::detail
