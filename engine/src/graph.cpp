@@ -19,6 +19,8 @@ const std::shared_ptr<detail::NodeExtras>& extras_of(std::string_view action, co
 
 GraphNode Tensor::grad_fn() const { return is_leaf() ? GraphNode() : GraphNode(edge_.node); }
 
+GraphNode Tensor::graph_node() const { return GraphNode(edge_.node); }
+
 void Tensor::retain_grad() const {
     if (edge_ && edge_.node->cell_for(edge_.output)) return;
     auto& retained = extras_of("retain_grad", edge_)->retained;

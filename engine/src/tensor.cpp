@@ -1,6 +1,7 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/detail/value_watch.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/graph.hpp>
 
@@ -20,6 +21,7 @@ std::int64_t offset_of(std::string_view action, const Position& position, const 
 }
 
 Scalar read(const Tensor& x, std::int64_t offset) {
+    detail::report_read(x);
     return detail::visit(x.dtype(), [&]<class T>(T) { return Scalar(detail::raw<T>(x)[offset]); });
 }
 
@@ -41,7 +43,10 @@ Scalar Tensor::element(const Position& position) const {
     return read(*this, offset_of("at", position, shape(), strides()));
 }
 
-Tensor Tensor::packed_as(DType dtype) const { return detail::packed(cast(detach(), dtype)); }
+Tensor Tensor::packed_as(DType dtype) const {
+    detail::report_read(*this);
+    return detail::packed(cast(detach(), dtype));
+}
 
 const void* Tensor::readable(DType wanted) const {
     if (wanted != dtype()) fail("data: the tensor holds ", dtype(), ", not ", wanted);
@@ -49,6 +54,7 @@ const void* Tensor::readable(DType wanted) const {
         fail<ShapeError>("data: the tensor is a strided view, ", shape(), " with strides ", strides(),
                          "; use contiguous() or to_vector()");
     }
+    detail::report_read(*this);
     return array().data;
 }
 
@@ -58,6 +64,7 @@ void* Tensor::writable(DType wanted) {
         fail<GraphError>("cannot write to a tensor that comes from ", grad_fn().name(),
                          ": its gradient would be wrong; detach() it first");
     }
+    detail::report_read(*this);
     detail::make_exclusive(*this);
     return array().data;
 }

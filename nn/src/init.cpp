@@ -75,4 +75,13 @@ void kaiming_normal(const Parameter& weight, const KaimingOptions& options) {
     normal(weight, 0, kaiming_deviation("kaiming_normal", weight, options));
 }
 
+void orthogonal(const Parameter& weight, double gain) {
+    const auto columns = static_cast<std::int64_t>(fans_of("orthogonal", weight).in);
+    const std::int64_t rows = weight.shape()[0];
+    const auto [q, r] = qr(randn({std::max(rows, columns), std::min(rows, columns)}, DType::f64));
+    // With the signs of the factorization undone, every orthogonal matrix is as likely.
+    const Tensor tall = q * sign(diagonal(r)) * gain;
+    weight.set_value(reshape(rows < columns ? transpose(tall) : tall, weight.shape()));
+}
+
 }  // namespace spool::nn::init

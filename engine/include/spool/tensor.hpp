@@ -110,6 +110,8 @@ public:
     [[nodiscard]] GradCell cell() const;
     /// The op that made this tensor. Empty for a leaf.
     [[nodiscard]] GraphNode grad_fn() const;
+    /// That op, or the leaf itself. Empty if the tensor requires no gradient.
+    [[nodiscard]] GraphNode graph_node() const;
     /// Makes `backward` keep the gradient of this interior tensor, in a cell of its own.
     void retain_grad() const;
 

@@ -1,7 +1,9 @@
 // The engine and every differentiable op, without layers, optimizers or files.
 #pragma once
 
+#include <spool/anomaly.hpp>
 #include <spool/basic_ops.hpp>
+#include <spool/dot.hpp>
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
 #include <spool/grad.hpp>
@@ -38,6 +40,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 #include <spool/parameter.hpp>
+#include <spool/profiler.hpp>
 #include <spool/random.hpp>
 #include <spool/recompute.hpp>
 #include <spool/record.hpp>

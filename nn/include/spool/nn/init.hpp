@@ -30,4 +30,7 @@ struct KaimingOptions {
 void kaiming_uniform(const Parameter& weight, const KaimingOptions& options = {});
 void kaiming_normal(const Parameter& weight, const KaimingOptions& options = {});
 
+/// Orthonormal rows, or columns if there are fewer of those, with the dimensions after the first taken as one.
+void orthogonal(const Parameter& weight, double gain = 1);
+
 }  // namespace spool::nn::init
