@@ -3,6 +3,7 @@
 #include <mutex>
 #include <ostream>
 #include <set>
+#include <spool/detail/value_watch.hpp>
 #include <spool/grad_mode.hpp>
 #include <spool/observer.hpp>
 
@@ -54,9 +55,9 @@ void detail::describe(OpEvent& event, const std::vector<Tensor>& inputs) {
 
 void detail::report_recorded(OpName name, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
     if (innermost && innermost->event_->name == std::string_view(name) && !innermost->event_->backward) {
-        return innermost->finish(outputs);
+        return innermost->report(outputs);
     }
-    OpScope(name, inputs).results(outputs);
+    OpScope(name, inputs).report(outputs);
 }
 
 void OpScope::begin(OpEvent&& event) {
@@ -68,11 +69,18 @@ void OpScope::begin(OpEvent&& event) {
     outer_ = std::exchange(innermost, this);
 }
 
-void OpScope::finish(const std::vector<Tensor>& outputs) {
+void OpScope::finish(std::span<Tensor> outputs) {
+    if (detail::value_watcher) {
+        for (Tensor& output : outputs) detail::value_watcher->on_result(output);
+    }
+    report(outputs);
+}
+
+void OpScope::report(std::span<const Tensor> outputs) {
     OpEvent event = std::move(*event_);
     close();
     event.duration = std::chrono::steady_clock::now() - event.start;
-    event.outputs = outputs;
+    event.outputs.assign(outputs.begin(), outputs.end());
     notify(&Observer::on_end, event);
 }
 

@@ -137,7 +137,7 @@ public:
 
     Tensor result(Tensor output) {
         if (event_) [[unlikely]] {
-            finish({output});
+            finish({&output, 1});
         }
         return output;
     }
@@ -164,7 +164,8 @@ private:
         describe(event, argument);
     }
     void begin(OpEvent&& event);
-    void finish(const std::vector<Tensor>& outputs);
+    void finish(std::span<Tensor> outputs);
+    void report(std::span<const Tensor> outputs);
     void close() noexcept;
 
     OpName name_;
