@@ -17,6 +17,7 @@ using detail::OnnxProgram;
 
 /// Any floating type will do for a floating input, so that a model can run after `to(DType::f64)`.
 void check_input(const OnnxValue& declared, const Tensor& given) {
+    if (!given.defined()) fail("OnnxModel: the input ", declared, " is an undefined tensor");
     const DType wanted = tensor_type(declared.type).value_or(given.dtype());
     bool fits = wanted == given.dtype() || (is_floating(wanted) && is_floating(given.dtype()));
     if (const auto& shape = declared.shape) {

@@ -50,7 +50,9 @@ std::vector<OnnxProgram::Step> plan_steps(const std::string& source, io::OnnxGra
             continue;
         }
         if (!run || handler != options.handlers.end()) note(run ? Change::handled : Change::identity);
-        steps.push_back({node, run ? std::move(run) : pass_through});
+        steps.push_back({node, run ? run : pass_through});
+        // The other inputs go unread, so an initializer among them is no weight.
+        if (!run && node.inputs.size() > 1) steps.back().node.inputs.resize(1);
     }
     std::erase_if(graph.outputs, [&](const io::OnnxValue& output) { return lost.contains(output.name); });
 

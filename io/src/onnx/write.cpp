@@ -21,6 +21,20 @@ std::int64_t oldest_ir_version(std::int64_t opset) {
     return 4 + std::ranges::upper_bound(first_opsets, opset) - first_opsets;
 }
 
+/// Encoding keeps only the low bytes, so an integer that the type does not hold comes back as another.
+void check_integers_fit(const std::string& where, const OnnxTensor& tensor, Stored type, const std::string& bytes) {
+    const auto given = tensor.values.to_vector<std::int64_t>();
+    const auto kept =
+        type == Stored::u64
+            ? given
+            : decode(where, std::as_bytes(std::span(bytes)), type, tensor.values.shape()).to_vector<std::int64_t>();
+    for (std::size_t i = 0; i < given.size(); ++i) {
+        if (given[i] != kept[i] || (type == Stored::u64 && given[i] < 0)) {
+            fail<FileError>(where, ": the value ", given[i], " does not fit in ", tensor.type);
+        }
+    }
+}
+
 void write(const std::string& where, const OnnxTensor& tensor, onnx::TensorProto& proto) {
     const auto type = stored_type(tensor.type);
     if (!type || !tensor.values.defined() || is_floating(widened(*type)) != is_floating(tensor.values.dtype())) {
@@ -31,6 +45,8 @@ void write(const std::string& where, const OnnxTensor& tensor, onnx::TensorProto
     std::string& bytes = *proto.mutable_raw_data();
     bytes.resize(stored_bytes(where, tensor.values.shape(), *type));
     encode(where, tensor.values, *type, reinterpret_cast<std::byte*>(bytes.data()));
+    if (!is_floating(widened(*type)) && *type != stored_as(tensor.values.dtype()))
+        check_integers_fit(where, tensor, *type, bytes);
 }
 
 struct AttributeWriter {

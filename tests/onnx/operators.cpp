@@ -1,0 +1,172 @@
+// Runs the table of operators, and checks what a table cannot hold.
+#include "operators.hpp"
+
+#include <algorithm>
+#include <spool/onnx/import.hpp>
+
+namespace spool::testing::onnx {
+
+Tensor mixed(const Shape& shape, int phase) {
+    Floats values;
+    for (std::int64_t i = 0; i < shape.numel(); ++i) {
+        values.push_back((static_cast<double>((17 * i + 7 * phase) % 41) - 20.5) / 10);
+    }
+    return tensor(values, shape);
+}
+
+Tensor reals(std::initializer_list<double> values, const Shape& shape) {
+    return shape.empty() ? tensor(values) : tensor(values, shape);
+}
+Tensor integers(std::initializer_list<std::int64_t> values, const Shape& shape) {
+    return shape.empty() ? tensor(values) : tensor(values, shape);
+}
+Tensor settings(std::initializer_list<double> values, const Shape& shape) {
+    return reals(values, shape).to(DType::f32);
+}
+Tensor flags(std::initializer_list<std::int64_t> values, const Shape& shape) {
+    return integers(values, shape).to(DType::boolean);
+}
+Tensor bytes(std::initializer_list<std::int64_t> values, const Shape& shape) {
+    return integers(values, shape).to(DType::u8);
+}
+
+namespace {
+
+bool is_data(const Tensor& x) { return x.defined() && x.dtype() == DType::f64; }
+
+/// Runs the row's node, by way of a file's bytes.
+Tensors run(const Row& row, const Tensors& inputs) {
+    io::OnnxGraph graph{.opset = row.opset};
+    io::OnnxNode node{row.op, {}, {}, row.attributes};
+    Tensors given;
+    for (const Tensor& input : inputs) {
+        node.inputs.push_back(input.defined() ? "in" + std::to_string(given.size()) : "");
+        if (!input.defined()) continue;
+        graph.inputs.push_back({node.inputs.back(), io::onnx_type(input.dtype())});
+        given.push_back(input);
+    }
+    for (std::size_t i = 0; i < std::max<std::size_t>(row.outputs.size(), 1); ++i) {
+        node.outputs.push_back("out" + std::to_string(i));
+        graph.outputs.push_back({node.outputs.back()});
+    }
+    graph.add_node(node);
+    return io::import_onnx(graph.to_bytes()).run(given);
+}
+
+void check_values(const Row& row, DType precision) {
+    Tensors inputs;
+    for (const Tensor& input : row.inputs) inputs.push_back(is_data(input) ? input.to(precision) : input);
+    const Tensors outputs = run(row, inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+        const Tensor& actual = outputs[i];
+        const Tensor& expected = row.outputs[i];
+        INFO("output ", i, " is ", actual, ", against ", expected);
+        if (is_data(expected)) {
+            CHECK((actual.dtype() == precision || row.op == "Cast" || std::ranges::none_of(row.inputs, is_data)));
+            CHECK(is_floating(actual.dtype()));
+            CHECK(close(actual.to(DType::f64), expected, 1e-5));
+        } else {
+            CHECK(actual.dtype() == expected.dtype());
+            CHECK(actual.shape() == expected.shape());
+            CHECK((actual.to_vector<std::int64_t>() == expected.to_vector<std::int64_t>()));
+        }
+    }
+}
+
+void check_gradients(const Row& row) {
+    Tensors data;
+    std::ranges::copy_if(row.inputs, std::back_inserter(data), is_data);
+    if (data.empty() || !is_data(row.outputs[0]) || row.outputs[0].empty()) return;
+    const auto function = [&](In varied) {
+        Tensors inputs;
+        auto next = varied.begin();
+        for (const Tensor& input : row.inputs) inputs.push_back(is_data(input) ? *next++ : input);
+        Tensors outputs = run(row, inputs);
+        std::erase_if(outputs, [](const Tensor& output) { return !is_data(output); });
+        return joined(outputs);
+    };
+    const GradcheckReport report = gradcheck(function, data);
+    CHECK_MESSAGE(report.passed, report);
+}
+
+Rows all_rows() {
+    Rows rows;
+    for (const Rows& family : {elementwise_rows(), shape_rows(), reduction_rows(), network_rows()}) {
+        rows.insert(rows.end(), family.begin(), family.end());
+    }
+    return rows;
+}
+
+TEST_CASE("each ONNX operator has a row, and each row an operator") {
+    Words names;
+    for (const Row& row : all_rows()) names.push_back(row.op);
+    std::ranges::sort(names);
+    names.erase(std::unique(names.begin(), names.end()), names.end());
+    CHECK((names == io::onnx_operators()));
+    CHECK(names.size() == 130);
+}
+
+TEST_CASE("each ONNX operator gives its rows' values, and the gradients of central differences") {
+    for (const Row& row : all_rows()) {
+        INFO(row.op, " at opset ", row.opset, ", expecting ", row.outputs[0]);
+        CHECK_NOTHROW(check_values(row, DType::f64));
+        CHECK_NOTHROW(check_values(row, DType::f32));
+        CHECK_NOTHROW(check_gradients(row));
+    }
+}
+
+TEST_CASE("ONNX Softmax has the default axis of the model's opset") {
+    const Tensors x{zeros({1, 2, 2})};
+    CHECK(close(run({.op = "Softmax", .inputs = x, .outputs = {}, .opset = 11}, x)[0], full({1, 2, 2}, 0.25)));
+    CHECK(close(run({.op = "Softmax", .inputs = x, .outputs = {}, .opset = 13}, x)[0], full({1, 2, 2}, 0.5)));
+}
+
+TEST_CASE("ONNX Dropout in training scales what its mask keeps") {
+    manual_seed(3);
+    const Row row{"Dropout", {ones({4000}), scalar(0.75F), scalar(true)}, Tensors(2)};
+    const Tensors outputs = run(row, row.inputs);
+    CHECK(close(outputs[0], outputs[1].to(DType::f32) * 4));
+    CHECK(mean(outputs[0]).item() == doctest::Approx(1).epsilon(0.05));
+}
+
+TEST_CASE("a cast to half precision passes the gradient on") {
+    const Tensor x = variable(settings({3.14, 0, -1e-9}));
+    sum(run({"Cast", {}, {}, {{"to", 10}}}, {x})[0]).backward();
+    CHECK(close(x.grad(), ones({3})));
+}
+
+TEST_CASE("an ONNX operator names itself and what is wrong with its node") {
+    const auto refuses = [](const std::string& op, In inputs, const io::OnnxAttributes& attributes, const char* word) {
+        return fails_with([&] { run({op, {}, {}, attributes}, inputs); }, {op, word});
+    };
+    const Tensor x = mixed({2, 3});
+    const Tensor image = mixed({1, 1, 4});
+    CHECK(refuses("Add", {x}, {}, "input 1 is missing"));
+    CHECK(refuses("Relu", {x, x}, {}, "at most 1"));
+    CHECK(refuses("Concat", {x}, {}, "\"axis\" is missing"));
+    CHECK(refuses("Softmax", {x}, {{"axis", 0.5}}, "wrong kind"));
+    CHECK(refuses("Softmax", {x}, {{"axis", 2}}, "no axis 2"));
+    CHECK(refuses("Gelu", {x}, {{"approximate", "fast"}}, "\"fast\""));
+    CHECK(refuses("Gather", {x, integers({7})}, {}, "7"));
+    CHECK(refuses("Div", {integers({1}), integers({0})}, {}, "zero"));
+    CHECK(refuses("Slice", {x, integers({0}), integers({1}), absent, integers({0})}, {}, "is 0"));
+    CHECK(refuses("Cast", {x}, {{"to", 8}}, "string"));
+    CHECK(refuses("MaxPool", {image}, {{"kernel_shape", Ints{2}}, {"strides", Ints{0}}}, "strides"));
+    CHECK(refuses("Resize", {image, absent, settings({1, 1, -2})}, {}, "-2"));
+    CHECK(refuses("LSTM", {image, image, image}, {}, "W must be"));
+}
+
+TEST_CASE("an ONNX operator refuses a result that no machine holds") {
+    const Tensor huge = integers({std::int64_t{1} << 40, std::int64_t{1} << 40});
+    const Tensor x = mixed({1, 1});
+    CHECK_THROWS_AS(run({"ConstantOfShape", {}, {}}, {huge}), Error);
+    CHECK_THROWS_AS(run({"Expand", {}, {}}, {x, huge}), Error);
+    CHECK_THROWS_AS(run({"Tile", {}, {}}, {x, huge}), Error);
+    CHECK_THROWS_AS(run({"Resize", {}, {}}, {x, absent, absent, huge}), Error);
+    for (const char* const mode : {"constant", "edge", "reflect", "wrap"}) {
+        CHECK_THROWS_AS(run({"Pad", {}, {}, {{"mode", mode}}}, {mixed({2, 2}), cat({huge, huge})}), Error);
+    }
+}
+
+}  // namespace
+}  // namespace spool::testing::onnx

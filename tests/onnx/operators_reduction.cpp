@@ -1,0 +1,61 @@
+// Rows for reductions and products.
+#include "operators.hpp"
+
+namespace spool::testing::onnx {
+
+Rows reduction_rows() {
+    return {
+        {"ReduceSum", {mixed({2, 3}), integers({-1})}, {reals({-1.05, -2.15})}, {{"keepdims", 0}}},
+        {"ReduceSum", {mixed({2, 3})}, {reals({-3.1, 0.3, -0.4}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceMean", {mixed({2, 3}), integers({-1})}, {reals({-0.35, -0.716667})}, {{"keepdims", 0}}},
+        {"ReduceMean", {mixed({2, 3})}, {reals({-1.55, 0.15, -0.2}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceProd", {mixed({2, 3}), integers({-1})}, {reals({0.968625, 1.19437})}, {{"keepdims", 0}}},
+        {"ReduceProd", {mixed({2, 3})}, {reals({2.1525, -0.2275, -2.3625}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceMax", {mixed({2, 3}), integers({-1})}, {reals({1.35, 0.65})}, {{"keepdims", 0}}},
+        {"ReduceMax", {mixed({2, 3})}, {reals({-1.05, 0.65, 1.35}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceMin", {mixed({2, 3}), integers({-1})}, {reals({-2.05, -1.75})}, {{"keepdims", 0}}},
+        {"ReduceMin", {mixed({2, 3})}, {reals({-2.05, -0.35, -1.75}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceL1", {mixed({2, 3}), integers({-1})}, {reals({3.75, 3.45})}, {{"keepdims", 0}}},
+        {"ReduceL1", {mixed({2, 3})}, {reals({3.1, 1, 3.1}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceL2", {mixed({2, 3}), integers({-1})}, {reals({2.47941, 2.14184})}, {{"keepdims", 0}}},
+        {"ReduceL2", {mixed({2, 3})}, {reals({2.30326, 0.738241, 2.2102}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceSumSquare", {mixed({2, 3}), integers({-1})}, {reals({6.1475, 4.5875})}, {{"keepdims", 0}}},
+        {"ReduceSumSquare", {mixed({2, 3})}, {reals({5.305, 0.545, 4.885}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceLogSumExp", {mixed({2, 3}), integers({-1})}, {reals({1.54561, 0.891692})}, {{"keepdims", 0}}},
+        {"ReduceLogSumExp", {mixed({2, 3})}, {reals({-0.736738, 0.963262, 1.39406}, {1, 3})}, {{"axes", Ints{0}}}, 11},
+        {"ReduceLogSum", {reals({1, 2, 3, 4}, {2, 2}), integers({1})}, {reals({1.09861, 1.94591}, {2, 1})}},
+        {"ReduceSum", {mixed({2, 2})}, {reals({-2.1}, {1, 1})}},
+        {"ReduceSum", {mixed({2})}, {reals({-2.05, -0.35})}, {{"noop_with_empty_axes", 1}}},
+        {"ReduceSumSquare", {reals({2, -3})}, {reals({4, 9})}, {{"noop_with_empty_axes", 1}}},
+        {"ReduceMean", {integers({1, 2, -10})}, {integers({-2})}},
+        {"ReduceMax", {flags({0, 1})}, {flags({1})}},
+        {"ReduceMax", {settings({})}, {reals({-infinity})}},
+        {"ReduceMin", {settings({})}, {reals({infinity})}},
+        {"ReduceProd", {settings({})}, {reals({1})}},
+        {"ReduceLogSumExp", {settings({})}, {reals({-infinity})}},
+        {"CumSum", {mixed({3}), scalar(0)}, {reals({-2.05, -2.4, -1.05})}},
+        {"CumSum",
+         {mixed({2, 3}), scalar(-1)},
+         {reals({1, 1.35, 0, -1.1, -1.75, 0}, {2, 3})},
+         {{"exclusive", 1}, {"reverse", 1}}},
+        {"MatMul", {mixed({2, 1, 3}), mixed({3, 2}, 1)}, {reals({5.3075, -2.0125, -2.2775, 1.2425}, {2, 1, 2})}},
+        {"MatMul", {integers({1, 2}), integers({3, 4}, {2, 1})}, {integers({11})}},
+        {"Gemm",
+         {mixed({2, 3}), mixed({2, 3}, 1), mixed({2}, 2)},
+         {reals({-0.7725, -0.1225, 4.5825, 4.1325}, {2, 2})},
+         {{"transB", 1}}},
+        {"Gemm",
+         {mixed({3, 2}), mixed({3, 2}, 1), mixed({2, 1})},
+         {reals({-3.66125, -5.03625, -0.56875, 0.34125}, {2, 2})},
+         {{"transA", 1}, {"alpha", 0.5}, {"beta", 2.0}}},
+        {"Gemm", {mixed({1, 2}), mixed({2, 2}, 1)}, {reals({3.485, -0.595}, {1, 2})}},
+        {"Einsum",
+         {mixed({2, 3}), mixed({2, 3}, 1)},
+         {reals({-0.1225, 5.2325, -1.1725, 3.0825}, {2, 2})},
+         {{"equation", "ij, kj -> ki"}}},
+        {"Einsum", {mixed({2, 2, 2})}, {reals({-2.05, -1.05, 0.65, 1.65}, {2, 2})}, {{"equation", "...ii->...i"}}},
+        {"Det", {mixed({2, 2, 2})}, {reals({2.625, 0.985})}},
+    };
+}
+
+}  // namespace spool::testing::onnx
