@@ -26,6 +26,12 @@ TEST_CASE("PyTorch's exports give its outputs and gradients" * doctest::skip(!st
             INFO("weight ", weight);
             CHECK(close(model.parameters().at(weight).grad(), gradients.at(weight), 1e-4));
         }
+
+        model.to(DType::f64);
+        const Tensor& input = expected.at("input");
+        const Tensor wide = model(is_floating(input.dtype()) ? input.to(DType::f64) : input);
+        CHECK(wide.dtype() == DType::f64);
+        CHECK(close(wide, expected.at("output").to(DType::f64), 1e-5));
     }
 }
 
