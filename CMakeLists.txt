@@ -32,6 +32,11 @@ set_target_properties(spool PROPERTIES ${SPOOL_LIBRARY_VERSIONS})
 
 # Each folder sees its own headers and those of the folders before it.
 spool_add_folder(engine)
+# These files move handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
+foreach(file IN ITEMS backward_context basic_ops map node promote walk)
+  set_source_files_properties(engine/src/${file}.cpp PROPERTIES
+    COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+endforeach()
 spool_add_folder(ops)
 spool_add_folder(optim)
 spool_add_folder(nn)

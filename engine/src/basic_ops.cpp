@@ -1,4 +1,5 @@
 #include <spool/basic_ops.hpp>
+#include <spool/detail/hand_over.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
@@ -17,7 +18,8 @@ Tensor add(Operand a, Operand b) {
     if (!is_floating(x.dtype()))
         return op.result(map_any([](auto p, auto q) { return wrapping(p) + wrapping(q); }, x, y));
     Tensor value = map(engine_kernels().add, x.dtype(), {reuse(x), reuse(y)});
-    return op.record(std::move(value), wrt(x, [](Tensor g) { return g; }), wrt(y, [](Tensor g) { return g; }));
+    return hand_over(op, std::move(value), {{x}, {y}},
+                     [](std::size_t /*input*/, Tensor g, const auto& /*in*/) { return g; });
 }
 
 Tensor mul(Operand a, Operand b) {
@@ -26,13 +28,11 @@ Tensor mul(Operand a, Operand b) {
     if (!is_floating(x.dtype()))
         return op.result(map_any([](auto p, auto q) { return wrapping(p) * wrapping(q); }, x, y));
     Tensor value = map(engine_kernels().mul, x.dtype(), {reuse(x, !needs_grad(y)), reuse(y, !needs_grad(x))});
-    if (!needs_grad(x, y)) return op.result(std::move(value));
-    const auto times = [](Tensor factor) {
-        return [factor = std::move(factor)](Tensor g) {
-            return grad_enabled() ? std::move(g) * factor : map(engine_kernels().mul, g.dtype(), {reuse(g), factor});
-        };
+    const auto derivative = [](std::size_t input, Tensor g, const auto& in) {
+        const Tensor& other = in[1 - input];
+        return grad_enabled() ? std::move(g) * other : map(engine_kernels().mul, g.dtype(), {reuse(g), other});
     };
-    return op.record(std::move(value), wrt(x, times(y)), wrt(y, times(x)));
+    return hand_over(op, std::move(value), {{x, y.requires_grad()}, {y, x.requires_grad()}}, derivative);
 }
 
 Tensor& operator+=(Tensor& x, Operand y) { return update("add", x, std::move(y), add); }

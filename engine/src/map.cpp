@@ -42,8 +42,8 @@ void run_range(MapKernel kernel, MapChunk chunk, Arrays inputs, const Array& out
     }
 }
 
-bool can_donate(const MapInput& input, DType result) {
-    return input.donor && is_exclusive(*input.donor) && input.donor->dtype() == result;
+[[gnu::always_inline]] inline bool can_donate(const MapInput& input, const Array& array, DType result) {
+    return input.donor && array.dtype == result && array.exclusive();
 }
 
 Shape common_shape(Arrays inputs) {
@@ -60,8 +60,10 @@ Shape common_shape(Arrays inputs) {
     for (const MapInput& input : inputs) arrays[count++] = &TensorAccess::array(*input.tensor);
     const Arrays used(arrays, count);
     const Shape shape = common_shape(used);
-    const auto* const donor = std::ranges::find_if(
-        inputs, [&](const MapInput& input) { return can_donate(input, result) && input.tensor->shape() == shape; });
+    const auto* const donor = std::ranges::find_if(inputs, [&](const MapInput& input) {
+        const Array& array = TensorAccess::array(*input.tensor);
+        return can_donate(input, array, result) && array.shape == shape;
+    });
     Tensor output = donor != inputs.end() ? take_value(*donor->donor) : allocate(shape, result);
     const Array& out = TensorAccess::array(output);
     const MapChunk chunk{arrays[0]->dtype, 0, nullptr, {}, context};
@@ -70,15 +72,19 @@ Shape common_shape(Arrays inputs) {
     return output;
 }
 
-/// Small contiguous inputs of one shape, which take one call of the kernel.
-Tensor map_at_once(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs, const void* context) {
-    const Array& first = TensorAccess::array(*inputs.begin()->tensor);
-    MapChunk chunk{first.dtype, first.numel, nullptr, {}, context};
-    const void** in = chunk.in;
-    Tensor* donor = nullptr;
-    for (const MapInput& input : inputs) {
-        *in++ = raw<void>(*input.tensor);
-        if (!donor && can_donate(input, result)) donor = input.donor;
+/// Small contiguous inputs of one shape take one call of the kernel. The loops over the inputs unroll.
+template <std::size_t count>
+Tensor map_inputs(MapKernel kernel, DType result, std::initializer_list<MapInput> list, const void* context) {
+    const std::span<const MapInput, count> inputs(list.begin(), list.size());
+    const Array& first = TensorAccess::array(*inputs[0].tensor);
+    if (first.numel >= 2 * parallel_grain || !first.contiguous) return map_in_chunks(kernel, result, list, context);
+    MapChunk chunk{first.dtype, first.numel, nullptr, {first.data}, context};
+    Tensor* donor = can_donate(inputs[0], first, result) ? inputs[0].donor : nullptr;
+    for (std::size_t k = 1; k < inputs.size(); ++k) {
+        const Array& input = TensorAccess::array(*inputs[k].tensor);
+        if (!input.contiguous || input.shape != first.shape) return map_in_chunks(kernel, result, list, context);
+        chunk.in[k] = input.data;
+        if (!donor && can_donate(inputs[k], input, result)) donor = inputs[k].donor;
     }
     Tensor output = donor ? take_value(*donor) : allocate(first.shape, result);
     chunk.out = raw_mut<void>(output);
@@ -89,12 +95,9 @@ Tensor map_at_once(MapKernel kernel, DType result, std::initializer_list<MapInpu
 }  // namespace
 
 Tensor map(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs, const void* context) {
-    const Tensor& first = *inputs.begin()->tensor;
-    bool at_once = first.numel() < 2 * parallel_grain && first.is_contiguous();
-    for (const MapInput* input = inputs.begin() + 1; at_once && input != inputs.end(); ++input) {
-        at_once = input->tensor->is_contiguous() && input->tensor->shape() == first.shape();
-    }
-    return at_once ? map_at_once(kernel, result, inputs, context) : map_in_chunks(kernel, result, inputs, context);
+    if (inputs.size() == 1) return map_inputs<1>(kernel, result, inputs, context);
+    if (inputs.size() == 2) return map_inputs<2>(kernel, result, inputs, context);
+    return map_inputs<std::dynamic_extent>(kernel, result, inputs, context);
 }
 
 }  // namespace spool::detail

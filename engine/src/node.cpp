@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/hand_over.hpp>
 #include <spool/detail/subgraph.hpp>
 
 #include "node_pool.hpp"
@@ -24,8 +25,9 @@ std::size_t block_bytes(std::size_t inputs, std::size_t outputs, std::size_t siz
     return sizeof(Kind) + inputs * sizeof(Edge) + outputs * sizeof(Node::Output) + sizes * sizeof(std::int64_t);
 }
 
-template <class Kind>
-Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<const Tensor* const> inputs) {
+/// Takes over the edges of inputs that are not const.
+template <class Kind, class Input = const Tensor>
+Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input* const> inputs = {}) {
     std::size_t size_count = 0;
     for (const Tensor& output : outputs) {
         if (!output.defined()) fail<GraphError>(info.name, ": an output is undefined");
@@ -36,7 +38,7 @@ Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::spa
     node->output_count = static_cast<std::uint32_t>(outputs.size());
 
     Edge* edge = node->inputs().data();
-    for (const Tensor* input : inputs) new (edge++) Edge(TensorAccess::edge(*input));
+    for (Input* input : inputs) new (edge++) Edge(std::move(TensorAccess::edge(*input)));
     Node::Output* described = node->outputs().data();
     auto* sizes = reinterpret_cast<std::int64_t*>(described + outputs.size());
     for (const Tensor& output : outputs) {
@@ -56,6 +58,22 @@ void delete_node(Kind* node) {
     std::ranges::destroy(node->outputs());
     std::destroy_at(node);
     free_node(node, bytes);
+}
+
+template <class Input>
+Ref<Node> new_op_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input* const> inputs,
+                      std::unique_ptr<BackwardOp> op) {
+    std::uint64_t latest_input = 0;
+    for (const Tensor* input : inputs) {
+        const Edge& edge = TensorAccess::edge(*input);
+        if (!edge) continue;
+        latest_input = std::max(latest_input, edge.node->number);
+        if (edge.node->is_cell && open_subgraph) open_subgraph->note_leaf(*input);
+    }
+    Ref<Node> node = new_node<Node>(info, outputs, inputs);
+    node->op = std::move(op);
+    node->number = next_node_number(latest_input);
+    return node;
 }
 
 }  // namespace
@@ -86,23 +104,14 @@ Ref<Node> new_cell(const Tensor& value) {
     if (!is_floating(value.dtype())) {
         fail<GraphError>("only f32 and f64 tensors can have a gradient, not ", value.dtype());
     }
-    Ref<Node> cell = new_node<Cell>({.name = "leaf"}, {&value, 1}, {});
+    Ref<Node> cell = new_node<Cell>({.name = "leaf"}, {&value, 1});
     cell->number = next_node_number();
     return cell;
 }
 
 void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<const Tensor* const> inputs,
             std::unique_ptr<BackwardOp> op) {
-    Ref<Node> node = new_node<Node>(info, outputs, inputs);
-    node->op = std::move(op);
-    std::uint64_t latest_input = 0;
-    for (const Tensor* input : inputs) {
-        const Edge& edge = TensorAccess::edge(*input);
-        if (!edge) continue;
-        latest_input = std::max(latest_input, edge.node->number);
-        if (edge.node->is_cell && open_subgraph) open_subgraph->note_leaf(*input);
-    }
-    node->number = next_node_number(latest_input);
+    Ref<Node> node = new_op_node(info, outputs, inputs, std::move(op));
     for (std::uint32_t k = 0; k < outputs.size(); ++k) {
         Edge& edge = TensorAccess::edge(outputs[k]);
         if (!is_floating(outputs[k].dtype())) continue;
@@ -113,6 +122,13 @@ void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<const Tenso
         }
         edge.node = node;
     }
+}
+
+const Edge* attach_moving(OpName name, Tensor& output, std::span<Tensor* const> inputs,
+                          std::unique_ptr<BackwardOp> op) {
+    Ref<Node>& node = TensorAccess::edge(output).node;
+    node = new_op_node({.name = name, .order = Order::any}, {&output, 1}, inputs, std::move(op));
+    return node->inputs().data();
 }
 
 }  // namespace detail

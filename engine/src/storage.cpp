@@ -11,8 +11,8 @@ namespace {
 constexpr std::size_t header_bytes = (sizeof(Array) + block_alignment - 1) / block_alignment * block_alignment;
 
 /// A row-major array with room for `element_bytes` for each element after its header.
-Ref<Array> new_array(const Shape& shape, DType dtype, std::size_t element_bytes) {
-    const std::int64_t numel = shape.numel();
+[[gnu::always_inline]] inline Ref<Array> new_array(const Shape& shape, DType dtype, std::size_t element_bytes) {
+    const std::int64_t numel = shape.empty() ? 1 : shape.numel();
     const std::size_t data_bytes = static_cast<std::size_t>(numel) * element_bytes;
     // A scalar fits into the header's padding.
     const std::size_t data_offset = data_bytes <= header_bytes - sizeof(Array) ? sizeof(Array) : header_bytes;

@@ -32,7 +32,7 @@ void refuse_second_order(const Node& node, std::span<const Tensor> output_grads,
     attach({.name = node.name}, {&gradient, 1}, pointers, std::make_unique<Refusal>(node.name));
 }
 
-bool fits(const Tensor& gradient, const Edge& edge) {
+[[gnu::always_inline]] inline bool fits(const Tensor& gradient, const Edge& edge) {
     const Node::Output& wanted = edge.node->outputs()[edge.output];
     return gradient.defined() && gradient.dtype() == wanted.dtype && wanted.has_shape(gradient.shape());
 }

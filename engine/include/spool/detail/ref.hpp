@@ -5,13 +5,36 @@
 #include <cstdint>
 #include <utility>
 
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
+
 namespace spool::detail {
+
+/// Whether the process has never started a second thread. `std::shared_ptr` asks the same, to skip locked steps.
+inline bool is_only_thread() noexcept {
+#if __has_include(<sys/single_threaded.h>)
+    return __libc_single_threaded != 0;
+#else
+    return false;
+#endif
+}
 
 class RefCount {
 public:
-    void add() noexcept { count_.fetch_add(1, std::memory_order_relaxed); }
+    void add() noexcept {
+        if (is_only_thread())
+            return count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+        count_.fetch_add(1, std::memory_order_relaxed);
+    }
     /// Whether this was the last reference. A sole owner has nobody to race with, so it skips the locked step.
-    bool drop() noexcept { return is_one() || count_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+    bool drop() noexcept {
+        const std::uint32_t count = count_.load(std::memory_order_acquire);
+        if (count == 1) return true;
+        if (!is_only_thread()) return count_.fetch_sub(1, std::memory_order_acq_rel) == 1;
+        count_.store(count - 1, std::memory_order_relaxed);
+        return false;
+    }
     [[nodiscard]] bool is_one() const noexcept { return count_.load(std::memory_order_acquire) == 1; }
 
 private:
