@@ -106,6 +106,9 @@ const std::vector<Problem> problems{
     {"blocks of channels", {1, 101, 1, 6, 7}, {103, 101, 1, 2, 3}, {1, 1, 2}, {0, 1, 1}},
     {"pointwise", {5, 210, 1, 9, 9}, {23, 210, 1, 1, 1}},
     {"depthwise", {7, 37, 1, 19, 15}, {37, 1, 1, 3, 3}, {1, 1, 1}, {0, 1, 1}},
+    {"depthwise, dilated", {9, 11, 1, 13, 10}, {11, 1, 1, 5, 2}, {1, 1, 1}, {0, 4, 3}, {1, 2, 6}},
+    {"depthwise, one row", {3, 8, 1, 1, 192}, {8, 1, 1, 1, 7}, {1, 1, 1}, {0, 0, 3}},
+    {"depthwise, shrinking", {3, 9, 1, 21, 17}, {9, 1, 1, 3, 3}},
     {"depthwise, strided", {7, 19, 1, 17, 35}, {38, 1, 1, 3, 3}, {1, 2, 2}, {0, 1, 1}},
     {"depthwise, small", {19, 45, 1, 7, 6}, {45, 1, 1, 5, 3}, {1, 1, 1}, {0, 2, 1}},
     {"depthwise, small and strided", {5, 17, 2, 23, 9}, {17, 1, 2, 3, 2}, {1, 2, 3}, {1, 1, 0}, {1, 2, 1}},
@@ -205,6 +208,20 @@ TEST_CASE("a NaN reaches only the outputs whose windows hold it, and its own cha
         CHECK(sum(spoiled).item() >= channels * 3 * 2);
         CHECK(sum(spoiled).item() == sum(select(spoiled, 1, 1)).item());
     }
+}
+
+TEST_CASE("a depthwise convolution carries nothing from the end of a row to the start of the next") {
+    Tensor x = ones({1, 8, 10, 11});
+    x.set({0, 1, 4, 10}, std::numeric_limits<float>::quiet_NaN());
+    CHECK(sum(isnan(conv2d(x, ones({8, 1, 3, 3}), {}, {.padding = 1, .groups = 8}))).item() == 3 * 2);
+}
+
+TEST_CASE("a depthwise convolution pads an even kernel at the end") {
+    manual_seed(5);
+    const Tensors in{variable(sample({2, 8, 10, 11})), variable(sample({8, 1, 4, 2}))};
+    const auto both_passes = [&](const Tensor& y) { return joined({y, joined(grad(sum(square(y)), in))}); };
+    CHECK(close(both_passes(conv2d(in[0], in[1], {}, {.padding = "same", .groups = 8})),
+                both_passes(conv2d(pad(in[0], {0, 1, 1, 2}), in[1], {}, {.groups = 8}))));
 }
 
 TEST_CASE("convolutions take empty batches and channels") {

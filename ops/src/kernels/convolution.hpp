@@ -47,6 +47,10 @@ ConvKernels<T> winograd_kernels();
 template <class T>
 ConvKernels<T> depthwise_kernels();
 
+/// For flat images that keep their size, with one input and one output channel in each group.
+template <class T>
+ConvKernels<T> stencil_kernels();
+
 /// The fastest of them for these sizes.
 template <class T>
 ConvKernels<T> conv_kernels(const ConvSizes& sizes);
