@@ -3,6 +3,9 @@
 //
 //     spool_product_sweep          the standard shapes
 //     spool_product_sweep M K N... those given
+//
+// On a processor that it does not know, OpenBLAS falls back on older kernels. The first line of output names them, and
+// OPENBLAS_CORETYPE=SkylakeX in the environment chooses those for AVX-512.
 #include "products.hpp"
 
 #include <cblas.h>
@@ -72,7 +75,7 @@ Rates measure(Sizes sizes, Form form) {
     const std::array libraries{multiply_with_spool<T>, sweep::multiply_with_eigen<T>, multiply_with_openblas<T>};
     const double flops = 2.0 * m * k * n;
     const int calls = static_cast<int>(2e7 / (flops + 1e4)) + 1;
-    const int rounds = static_cast<int>(std::clamp(2e9 / flops, 2.0, 12.0));
+    const int rounds = static_cast<int>(std::clamp(4e9 / flops, 2.0, 100.0));
 
     std::array<spool::Tensor, 3> results;
     std::array<double, 3> rates{};

@@ -27,10 +27,11 @@ double tolerance_for(DType dtype) { return dtype == DType::f32 ? 2e-6 : 1e-14; }
 
 /// m, k and n around the edges of tiles, of vectors and of cache blocks.
 constexpr std::array<std::int64_t, 3> awkward_sizes[] = {
-    {1, 1, 1},      {2, 3, 1},     {1, 40, 9},    {1, 130, 300}, {3, 70, 5},    {5, 1, 17},     {6, 7, 16},
-    {7, 300, 65},   {8, 8, 8},     {13, 33, 10},  {16, 2, 32},   {17, 530, 3},  {31, 31, 31},   {40, 17, 1},
-    {37, 65, 49},   {4, 1100, 18}, {70, 260, 97}, {530, 9, 70},  {9, 20, 1100}, {16, 2100, 16}, {101, 200, 150},
-    {50, 256, 530}, {0, 3, 2},     {2, 0, 3},     {2, 3, 0}};
+    {1, 1, 1},     {2, 3, 1},      {1, 40, 9},      {1, 130, 300},  {3, 70, 5},    {5, 1, 17},
+    {6, 7, 16},    {7, 300, 65},   {8, 8, 8},       {13, 33, 10},   {16, 2, 32},   {17, 530, 3},
+    {31, 31, 31},  {40, 17, 1},    {37, 65, 49},    {4, 1100, 18},  {70, 260, 97}, {530, 9, 70},
+    {9, 20, 1100}, {16, 2100, 16}, {101, 200, 150}, {50, 256, 530}, {1, 301, 523}, {100, 100, 100},
+    {61, 5, 69},   {45, 64, 16},   {0, 3, 2},       {2, 0, 3},      {2, 3, 0}};
 
 }  // namespace
 
@@ -155,7 +156,8 @@ TEST_CASE("products agree with Eigen in every form, at awkward sizes") {
 }
 
 TEST_CASE("products have the same bits on any thread count") {
-    for (const auto& [m, k, n] : {std::array{150, 530, 200}, {1, 700, 1500}, {7, 300, 1000}, {3000, 33, 10}}) {
+    for (const auto& [m, k, n] :
+         {std::array{150, 530, 200}, {1, 700, 1500}, {7, 300, 1000}, {3000, 33, 10}, {100, 100, 100}, {23, 17, 27}}) {
         for (const DType dtype : {DType::f32, DType::f64}) {
             const Tensor a = randn({m, k}, dtype);
             const Tensor b = randn({k, n}, dtype);

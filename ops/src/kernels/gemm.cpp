@@ -29,6 +29,8 @@ constexpr bool masked_loads = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
 /// Terms that are summed in registers before they join `c`. It fixes the rounding, so it is the same on every target.
 constexpr std::int64_t depth_block = 256;
+/// One row times a `b` that is too large for the cache takes fewer, so that the prefetcher can follow each row of `b`.
+constexpr std::int64_t streaming_depth = 16;
 /// A block of `b` stays in the second-level cache while strips of `a` pass over it.
 constexpr std::int64_t block_bytes = std::int64_t{512} << 10;
 constexpr std::int64_t strip_rows = 48;
@@ -101,7 +103,7 @@ HWY_INLINE void multiply_tile(const Panel<T>& panel, std::int64_t first_row) {
 /// Covers the rows with the tallest tiles that fit, except that eight rows are better taken as four and four.
 template <class T, int vectors, int rows = tile_rows>
 HWY_NOINLINE void multiply_rows(const Panel<T>& panel, std::int64_t row) {
-    for (; row + rows <= panel.rows && (rows < tile_rows || row + 8 != panel.rows); row += rows) {
+    for (; row + rows <= panel.rows && (rows != tile_rows || row + 8 != panel.rows); row += rows) {
         multiply_tile<T, rows, vectors>(panel, row);
     }
     if constexpr (rows > 1) {
@@ -114,7 +116,8 @@ HWY_INLINE void multiply_panel(const Panel<T>& panel) {
     if constexpr (vectors > 1) {
         if (panel.width <= (vectors - 1) * lanes<T>) return multiply_panel<T, vectors - 1>(panel);
     }
-    multiply_rows<T, vectors>(panel, 0);
+    // Tiles of one vector need more rows to have enough independent sums.
+    multiply_rows<T, vectors, vectors == 1 ? 8 : tile_rows>(panel, 0);
 }
 
 /// The product for some rows and columns of `c`.
@@ -138,6 +141,24 @@ void pack_panel(MatrixView<T> b, std::int64_t depth, std::int64_t width, T* to, 
     copy_matrix(b, depth, width, to, stride);
 }
 
+/// A part of `c`, with `b` read in place. `a` starts at the part's first row.
+template <class T>
+HWY_INLINE Panel<T> panel_of(const Gemm<T>& p, MatrixView<T> a, std::int64_t row, std::int64_t rows,
+                             std::int64_t column, std::int64_t width) {
+    T* const c = p.c + row * p.c_stride + column;
+    const T* const bias = p.bias ? p.bias + column : nullptr;
+    return {.rows = rows,
+            .width = width,
+            .depth = p.k,
+            .a = a,
+            .b = p.b.from(0, column).data,
+            .b_stride = p.b.row_stride,
+            .c = c,
+            .c_stride = p.c_stride,
+            .addend = p.accumulate ? c : bias,
+            .addend_stride = p.accumulate ? p.c_stride : 0};
+}
+
 /// A product whose `b` fits the cache. An operand is packed if there is space for it, and read in place otherwise.
 template <class T>
 HWY_INLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space) {
@@ -151,18 +172,9 @@ HWY_INLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space) {
         for (std::int64_t column = 0, width = 0; column < p.n; column += width) {
             const bool wide = p.m == 1 && !b_space && column + row_vectors * lanes<T> <= p.n;
             width = wide ? row_vectors * lanes<T> : std::min(panel_width<T>, p.n - column);
-            T* const c = p.c + row * p.c_stride + column;
-            const T* const bias = p.bias ? p.bias + column : nullptr;
-            Panel<T> panel{.rows = rows,
-                           .width = width,
-                           .depth = p.k,
-                           .a = a,
-                           .b = p.b.from(0, column).data,
-                           .b_stride = p.b.row_stride,
-                           .c = c,
-                           .c_stride = p.c_stride,
-                           .addend = p.accumulate ? c : bias,
-                           .addend_stride = p.accumulate ? p.c_stride : 0};
+            // A last panel of one vector would be slow, so it takes one from the panel before.
+            if (tile_vectors > 2 && !wide && ceil_div(p.n - column, lanes<T>) == tile_vectors + 1) width -= lanes<T>;
+            Panel<T> panel = panel_of(p, a, row, rows, column, width);
             if (b_space) {
                 T* const packed = p.m > strip_rows ? b_space + column * p.k : b_space;  // One strip keeps no panel.
                 panel.b = packed;
@@ -182,9 +194,13 @@ bool is_scattered(std::int64_t rows, std::int64_t stride) {
 
 template <class T>
 void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
-    const bool packs_a =
-        p.a.row_stride == 1 && p.m > tile_rows && p.n > 2 * panel_width<T> && is_scattered<T>(depth, p.a.column_stride);
-    const bool packs_b = p.b.column_stride != 1 || (!masked_loads && p.n % lanes<T> != 0) ||
+    // Columns that share few of the cache's sets repay packing sooner.
+    const bool crowded = p.a.column_stride % (4 * widest_lanes<T>) == 0;
+    const bool packs_a = p.a.row_stride == 1 && p.m > tile_rows && p.n > (crowded ? 2 : 4) * panel_width<T> &&
+                         is_scattered<T>(depth, p.a.column_stride);
+    // A vector that straddles two cache lines costs two loads, for each tile that reads it.
+    const bool straddles = p.m > strip_rows && p.n > lanes<T> && p.b.row_stride % lanes<T> != 0;
+    const bool packs_b = straddles || p.b.column_stride != 1 || (!masked_loads && p.n % lanes<T> != 0) ||
                          (p.m > 4 * tile_rows && is_scattered<T>(depth, p.b.row_stride));
     if (!packs_a && !packs_b && p.k == depth) return multiply_block<T>(p, nullptr, nullptr);
 
@@ -220,7 +236,10 @@ std::pair<std::int64_t, std::int64_t> share_for(const Gemm<T>& p, std::int64_t t
 
 template <class T>
 void multiply_by_tiles(const Gemm<T>& p) {
-    const std::int64_t depth = p.k <= depth_block ? p.k : ceil_div(p.k, ceil_div(p.k, depth_block));
+    const bool streams = p.m == 1 && p.b.column_stride == 1 && p.n * std::int64_t{sizeof(T)} >= 1024 &&
+                         p.n * p.k * std::int64_t{sizeof(T)} > block_bytes;
+    const std::int64_t most_depth = streams ? streaming_depth : depth_block;
+    const std::int64_t depth = p.k <= most_depth ? p.k : ceil_div(p.k, ceil_div(p.k, most_depth));
     // Fewer rows than a tile's still read all of `b`.
     const std::int64_t work = std::max<std::int64_t>(p.m, 4) * p.n * p.k / products_per_element;
     const std::int64_t threads =
@@ -295,7 +314,7 @@ void multiply_by_dots(const Gemm<T>& p) {
 }
 
 template <class T>
-void multiply(Gemm<T> p) {
+HWY_NOINLINE void multiply(Gemm<T> p) {
     if (p.m == 0 || p.n == 0) return;
     // One column would fill one lane of each vector, so it is computed as the transposed row.
     const bool as_row = p.n == 1 && p.m > 1 && p.c_stride == 1;
@@ -323,8 +342,17 @@ void multiply(Gemm<T> p) {
     multiply_by_tiles(p);
 }
 
-void gemm_f32(const Gemm<float>& product) { multiply(product); }
-void gemm_f64(const Gemm<double>& product) { multiply(product); }
+/// A product of a few tiles takes less time than planning for it would.
+template <class T>
+HWY_INLINE void multiply_any(const Gemm<T>& p) {
+    const bool is_one_panel = p.m > 1 && p.m <= strip_rows && p.n > 1 && p.n <= panel_width<T> && p.k > 1 && p.k <= 64;
+    const bool in_place = p.b.column_stride == 1 && p.b.row_stride != 1 && (masked_loads || p.n % lanes<T> == 0);
+    if (!is_one_panel || !in_place) return multiply(p);
+    multiply_panel(panel_of(p, p.a, 0, p.m, 0, p.n));
+}
+
+void gemm_f32(const Gemm<float>& product) { multiply_any(product); }
+void gemm_f64(const Gemm<double>& product) { multiply_any(product); }
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
