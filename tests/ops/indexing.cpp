@@ -30,6 +30,13 @@ TEST_CASE("derivatives of indexing") {
     const Tensors rows{x, list, sample({3, 4})};
     const Tensors elements{x, grid, sample({3, 3})};
     check_ops({
+        {"set_index",
+         {x, list, sample({4})},
+         [](In in) {
+             Tensor y = in[0];
+             set_index(y, 0, narrow(in[1], 0, 0, 2), in[2]);
+             return y;
+         }},
         {"index_select", {x, list}, [](In in) { return index_select(in[0], 1, in[1]); }},
         {"index_add", rows, [](In in) { return index_add(in[0], 0, in[1], in[2], -0.5); }},
         {"index_copy", rows, [](In in) { return index_copy(in[0], 0, in[1], in[2]); }},
