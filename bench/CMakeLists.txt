@@ -1,4 +1,5 @@
 spool_add_program(spool_workloads workloads.cpp)
+spool_add_program(spool_scaling scaling.cpp)
 
 file(GLOB sweeps CONFIGURE_DEPENDS sweeps/*.cmake)
 foreach(sweep IN LISTS sweeps)

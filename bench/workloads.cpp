@@ -1,10 +1,15 @@
 // The eight workloads of libtorch.cpp, on Spool's stock layers and optimizer. Both draw the same numbers in the same
 // order.
+//
+//     spool_workloads WORKLOAD THREADS [SECONDS [INSTRUCTION_SET]]   times a step, as harness.hpp describes
+//     spool_workloads --memory WORKLOAD THREADS                      measures its memory
 #include <cmath>
+#include <iostream>
 #include <memory>
 #include <spool/spool.hpp>
 
 #include "harness.hpp"
+#include "resident.hpp"
 
 namespace {
 
@@ -168,11 +173,29 @@ Step gpt() {
     };
 }
 
+/// Prints the peak resident bytes, and the blocks that steady steps take from the system.
+void print_memory(const Step& step) {
+    constexpr int cycle = 32;  // Every workload's shapes repeat after this many steps.
+    for (int i = 0; i < cycle; ++i) step(i);
+    const std::int64_t before = memory_stats().system_allocations;
+    for (int i = 0; i < cycle; ++i) step(i);
+    std::cout << workloads::peak_resident_bytes() << ' ' << memory_stats().system_allocations - before << '\n';
+}
+
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
     const workloads::Table table{{"scalar", scalar_chain}, {"tiny", tiny}, {"tree", tree},
                                  {"pinn", pinn},           {"mlp", mlp},   {"cnn", cnn},
                                  {"lstm", character_lstm}, {"gpt", gpt}};
+    if (argc == 4 && std::string_view(argv[1]) == "--memory" && table.contains(argv[2])) {
+        set_num_threads(std::atoi(argv[3]));
+        print_memory(table.at(argv[2])());
+        return 0;
+    }
+    if (argc > 4) set_instruction_set(argv[4]);
     return workloads::run(argc, argv, table, set_num_threads);
+} catch (const Error& error) {
+    std::cerr << "spool_workloads: " << error.what() << '\n';
+    return 2;
 }

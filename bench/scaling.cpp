@@ -1,0 +1,159 @@
+// Shows in Markdown tables, on one thread, that the pools stay bounded when shapes change at every step, and that ten
+// times the problem costs about ten times the time and memory. It fails if either is not so.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <spool/spool.hpp>
+
+#include "resident.hpp"
+
+namespace {
+
+using namespace spool;
+using Step = std::function<void()>;
+
+constexpr double megabyte = 1e6;
+/// The larger problem may leave a cache that holds the smaller one.
+constexpr double most_time_ratio = 15;
+constexpr double most_memory_ratio = 12;
+/// A step's own blocks, and a cache of twice as many.
+constexpr double most_pool_ratio = 3;
+
+template <class... Layers>
+std::shared_ptr<nn::Sequential> chain_of(Layers... layers) {
+    return std::make_shared<nn::Sequential>(std::move(layers)...);
+}
+
+/// Takes one step of AdamW on each input that it is given.
+auto trainer(const std::shared_ptr<nn::Sequential>& model) {
+    return [model, optimizer = std::make_shared<optim::AdamW>(model->parameters())](const Tensor& x) {
+        mean(square((*model)(x))).backward();
+        optimizer->step();
+        optimizer->zero_grad();
+    };
+}
+
+Step training(const std::shared_ptr<nn::Sequential>& model, const Shape& input) {
+    return std::bind_front(trainer(model), randn(input));
+}
+
+Step dense_batch(std::int64_t batch) {
+    return training(chain_of(nn::Linear(128, 128), nn::ReLU(), nn::Linear(128, 10)), {batch, 128});
+}
+
+Step image_batch(std::int64_t batch) {
+    return training(chain_of(nn::Conv2d(3, 32, 3), nn::ReLU(), nn::MaxPool2d(2), nn::Conv2d(32, 64, 3)),
+                    {batch, 3, 28, 28});
+}
+
+Step sequence(std::int64_t steps) { return training(chain_of(nn::LSTM(64, 128)), {steps, 32, 64}); }
+
+Step wide(std::int64_t width) {
+    return training(chain_of(nn::Linear(256, width), nn::ReLU(), nn::Linear(width, 256)), {64, 256});
+}
+
+Step deep(std::int64_t layers) {
+    const auto model = chain_of();
+    for (std::int64_t i = 0; i < layers; ++i) model->push_back(nn::Linear(16, 16));
+    return training(model, {16, 16});
+}
+
+Step tape(std::int64_t ops) {
+    return [ops, a = variable(scalar(0.9)), c = variable(scalar(0.1))] {
+        Tensor y = c;
+        for (std::int64_t i = 0; i < ops / 3; ++i) y = sin(y * a + c);
+        y.backward();
+    };
+}
+
+/// What the pools have taken from the system, whether in use or cached.
+double held_megabytes() {
+    const MemoryStats stats = memory_stats();
+    return static_cast<double>(stats.live_bytes + stats.cached_bytes) / megabyte;
+}
+
+struct Cost {
+    double milliseconds = std::numeric_limits<double>::infinity();  ///< Of the fastest step.
+    double megabytes = 0;
+};
+
+Cost cost_of(Step (*prepare)(std::int64_t), std::int64_t size) {
+    release_cached_memory();
+    const Step step = prepare(size);
+    Cost cost;
+    double spent = 0;
+    for (int steps = 0; steps < 4 || spent < 400; ++steps) {
+        const auto start = std::chrono::steady_clock::now();
+        step();
+        const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+        spent += taken.count();
+        cost = {std::min(cost.milliseconds, taken.count()), std::max(cost.megabytes, held_megabytes())};
+    }
+    return cost;
+}
+
+bool print_tenfold() {
+    struct Problem {
+        const char* name;
+        Step (*prepare)(std::int64_t);
+        int size;
+    };
+    constexpr Problem problems[] = {{"batch, dense layers", dense_batch, 512}, {"batch, convolutions", image_batch, 16},
+                                    {"sequence length, LSTM", sequence, 32},   {"parameters, by width", wide, 256},
+                                    {"parameters, by depth", deep, 100},       {"ops on the tape", tape, 3000},
+                                    {"ops on a long tape", tape, 300'000}};
+    std::puts("| What grows | From | ms | ms at ten times | Ratio | MB | MB at ten times | Ratio |");
+    std::puts("|---|--:|--:|--:|--:|--:|--:|--:|");
+    bool linear = true;
+    for (const auto& [name, prepare, size] : problems) {
+        const Cost small = cost_of(prepare, size);
+        const Cost large = cost_of(prepare, std::int64_t{10} * size);
+        const double time = large.milliseconds / small.milliseconds;
+        const double memory = large.megabytes / small.megabytes;
+        std::printf("| %s | %d | %.2f | %.2f | %.1f | %.1f | %.1f | %.1f |\n", name, size, small.milliseconds,
+                    large.milliseconds, time, small.megabytes, large.megabytes, memory);
+        linear &= time <= most_time_ratio && memory <= most_memory_ratio;
+    }
+    return linear;
+}
+
+/// Each step has a batch size and a sequence length of its own.
+bool print_changing_shapes() {
+    constexpr std::int64_t longest = 128;
+    const auto train = trainer(chain_of(nn::Linear(8, 64), nn::GRU(64, 32), nn::LayerNorm(32), nn::Linear(32, 8)));
+    const auto print_row = [](int steps, double pools) {
+        std::printf("| %d | %.1f | %.1f |\n", steps, pools,
+                    static_cast<double>(workloads::peak_resident_bytes()) / megabyte);
+    };
+    std::puts("| Steps of random shape after the largest | Most MB in the pools | Peak resident MB |\n|--:|--:|--:|");
+    train(randn({longest, longest, 8}));
+    const double largest_step = held_megabytes();
+    print_row(0, largest_step);
+    double most = largest_step;
+    for (int step = 1, next_row = 20; step <= 2000; ++step) {
+        const Tensor sizes = randint(1, longest + 1, {2});
+        train(randn({sizes.at<std::int64_t>({0}), sizes.at<std::int64_t>({1}), 8}));
+        most = std::max(most, held_megabytes());
+        if (step < next_row) continue;
+        print_row(step, most);
+        next_row *= 10;
+    }
+    return most <= most_pool_ratio * largest_step;
+}
+
+}  // namespace
+
+int main() try {
+    set_num_threads(1);
+    manual_seed(1);
+    const bool bounded = print_changing_shapes();  // First, since the peak of resident memory never falls.
+    std::puts("");
+    const bool linear = print_tenfold();
+    return bounded && linear ? 0 : 1;
+} catch (const Error& error) {
+    std::fprintf(stderr, "spool_scaling: %s\n", error.what());
+    return 2;
+}
