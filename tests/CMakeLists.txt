@@ -14,23 +14,45 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 
 add_custom_target(spool_tests)
 
-# One program for the tests of a folder, which run in this one.
-function(spool_add_tests folder)
+# One program for the tests of a folder.
+function(spool_add_test_program folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(sources)
-    spool_add_program(test_${folder} ${sources})
-    target_link_libraries(test_${folder} PRIVATE spool_test_support ${ARGN})
-    spool_precompile(test_${folder} tests)
-    add_dependencies(spool_tests test_${folder})
-    add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  endif()
+  spool_add_program(test_${folder} ${sources})
+  target_link_libraries(test_${folder} PRIVATE spool_test_support ${ARGN})
+  spool_precompile(test_${folder} tests)
+  add_dependencies(spool_tests test_${folder})
 endfunction()
 
-foreach(folder engine ops optim nn io training contract)
+function(spool_add_tests folder)
+  spool_add_test_program(${folder} ${ARGN})
+  add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+endfunction()
+
+foreach(folder engine optim nn training contract)
   spool_add_tests(${folder})
 endforeach()
+spool_add_tests(ops nlohmann_json::nlohmann_json)
+spool_add_tests(io ZLIB::ZLIB)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_compile_definitions(spool_test_support PUBLIC SPOOL_SANITIZED)
+endif()
+
 if(TARGET spool::onnx)
+  find_package(rapidcheck CONFIG REQUIRED)
   spool_add_tests(onnx spool::onnx)
+  spool_add_tests(properties spool::onnx rapidcheck)
+endif()
+
+if(TARGET spool::mpi)
+  spool_add_test_program(mpi spool::mpi)
+  foreach(ranks 2 3)
+    add_test(NAME mpi_${ranks} COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test_mpi>)
+    # On this machine alone, whoever runs it. Open MPI keeps its memory to the end.
+    set_tests_properties(mpi_${ranks} PROPERTIES TIMEOUT 120 ENVIRONMENT
+      "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;\
+OMPI_MCA_btl=self,vader;OMPI_MCA_pml=ob1;OMPI_MCA_oob_tcp_if_include=lo;OMPI_MCA_plm=isolated;\
+OMPI_MCA_mpi_yield_when_idle=1;ASAN_OPTIONS=detect_leaks=0")
+  endforeach()
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS conformance/*.cpp)
@@ -56,5 +78,23 @@ if(TARGET spool::onnx)
     add_test(NAME conformance_onnx COMMAND spool_onnx_conformance node)
     set_tests_properties(unpack_onnx_cases PROPERTIES FIXTURES_SETUP onnx_cases)
     set_tests_properties(conformance_onnx PROPERTIES FIXTURES_REQUIRED onnx_cases)
+  endif()
+
+  add_library(spool_export_cases OBJECT export_cases/layers.cpp export_cases/ops.cpp)
+  spool_set_warnings(spool_export_cases)
+  target_link_libraries(spool_export_cases PUBLIC spool::onnx)
+  spool_add_program(spool_interop interop/main.cpp)
+  spool_add_program(spool_fuzz_seeds fuzz/seeds.cpp)
+  foreach(program test_onnx spool_interop spool_fuzz_seeds)
+    target_link_libraries(${program} PRIVATE spool_export_cases)
+  endforeach()
+
+  # Every build compiles the fuzz targets. Only Clang can link them.
+  add_library(spool_fuzz_targets OBJECT fuzz/targets.cpp)
+  target_link_libraries(spool_fuzz_targets PUBLIC spool::onnx)
+  spool_set_warnings(spool_fuzz_targets)
+  if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+    add_executable(spool_fuzz)
+    target_link_libraries(spool_fuzz PRIVATE spool_fuzz_targets -fsanitize=fuzzer)
   endif()
 endif()

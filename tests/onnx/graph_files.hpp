@@ -1,27 +1,12 @@
-// A folder to write ONNX files in, and a small graph to write.
+// A small graph to write to files.
 #pragma once
-
-#include <unistd.h>
 
 #include <spool/onnx/graph.hpp>
 
 #include "support/checks.hpp"
+#include "support/folder.hpp"
 
 namespace spool::testing::onnx {
-
-/// Empty at first, and removed at the end of its scope.
-class Folder {
-public:
-    Folder() { std::filesystem::create_directories(path_); }
-    Folder(const Folder&) = delete;
-    Folder& operator=(const Folder&) = delete;
-    ~Folder() { std::filesystem::remove_all(path_); }
-
-    std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
-
-private:
-    std::filesystem::path path_ = std::filesystem::temp_directory_path() / ("spool_onnx_" + std::to_string(getpid()));
-};
 
 /// `y = relu(x * w)`, with `w = [1, 2, 3]`.
 inline io::OnnxGraph small_graph() {

@@ -1,0 +1,107 @@
+// One traced op, as its form sees it.
+#pragma once
+
+#include "sizes.hpp"
+#include "trace.hpp"
+
+namespace spool::detail::onnx_export {
+
+/// The shapes that a value had.
+PerRun<Shape> shapes_of(const Traces& traces, ValueId id);
+
+class Call final : public io::OnnxCall {
+public:
+    using AttributeValue = decltype(OpAttribute::value);
+
+    /// `name_of` gives a value's name in the graph.
+    Call(const Traces& traces, std::size_t step, Writer& writer, Sizes& sizes, std::function<Name(ValueId)> name_of);
+
+    [[nodiscard]] std::int64_t opset() const override { return write.opset(); }
+    Name input(std::size_t index) override { return name_of_(input_id(index)); }
+    [[nodiscard]] std::size_t input_count() const override { return step().inputs.size(); }
+    [[nodiscard]] std::size_t output_count() const override { return step().outputs.size(); }
+    [[nodiscard]] DType dtype(std::size_t index) const override { return write.stored(value(input_id(index)).dtype); }
+    [[nodiscard]] const Shape& example_shape(std::size_t index) const override { return value(input_id(index)).shape; }
+    [[nodiscard]] const AttributeValue& attribute(std::string_view name) const override;
+    Names add(io::OnnxNode node, std::size_t outputs) override { return write.add(std::move(node), outputs); }
+    Name constant(const Tensor& tensor) override { return write.constant(tensor); }
+
+    [[nodiscard]] std::string_view op() const { return step().op; }
+    /// Throws "export_onnx: op: reason".
+    [[noreturn]] void refuse(const std::string& reason) const;
+    void need_opset(std::int64_t least) const;
+
+    // Inputs. ONNX has little arithmetic on booleans and bytes, so an op on those works in `i64`.
+    [[nodiscard]] bool has(std::size_t index) const { return index < input_count() && step().inputs[index] != 0; }
+    [[nodiscard]] DType result_type() const { return value(step().outputs[0]).dtype; }
+    [[nodiscard]] DType working_type() const { return std::max(result_type(), DType::i64); }
+    /// An input in the working type, or nothing for an absent one. The first result is then cast back.
+    Name operator[](std::size_t index);
+    Name input_as(std::size_t index, DType dtype);
+    /// A scalar of the working type.
+    Name number(Scalar value) { return write.number(value, working_type()); }
+    /// Gives the form's results their types.
+    Names finish(Names results);
+
+    // Shapes.
+    [[nodiscard]] std::int64_t rank(std::size_t index = 0) const { return example_shape(index).rank(); }
+    /// Counts from the front of an input.
+    [[nodiscard]] std::int64_t wrapped(std::int64_t axis, std::size_t index = 0) const;
+    [[nodiscard]] PerRun<Shape> input_shapes(std::size_t index) const { return shapes_of(traces_, input_id(index)); }
+    [[nodiscard]] PerRun<Shape> output_shapes(std::size_t index = 0) const;
+    /// The size of an input's axis, unless it changes with a free one.
+    [[nodiscard]] std::optional<std::int64_t> fixed_size(std::size_t index, std::int64_t axis) const;
+    /// The same for an op that cannot do without it.
+    [[nodiscard]] std::int64_t size(std::size_t index, std::int64_t axis) const;
+
+    // Attributes that are the same in all runs.
+    template <class T>
+    [[nodiscard]] const T& get(std::string_view name) const {
+        if (const T* const found = std::get_if<T>(&attribute(name))) return *found;
+        refuse(text("its attribute ", name, " is not of the usual type"));
+    }
+    [[nodiscard]] bool is_set(std::string_view name) const;
+    [[nodiscard]] bool flag(std::string_view name) const { return get<bool>(name); }
+    [[nodiscard]] std::int64_t integer(std::string_view name) const { return get<std::int64_t>(name); }
+    [[nodiscard]] double real(std::string_view name) const;
+    [[nodiscard]] Ints ints(std::string_view name) const { return {get<Shape>(name).begin(), get<Shape>(name).end()}; }
+    /// Axes of the first input, from its front. A scalar has none.
+    [[nodiscard]] std::int64_t axis(std::string_view name = "dim") const { return wrapped(integer(name)); }
+    [[nodiscard]] Ints axes(std::string_view name = "dims") const;
+
+    // Attributes that may follow the free axes.
+    template <class T>
+    [[nodiscard]] PerRun<T> in_each_run(std::string_view name) const {
+        PerRun<T> values;
+        for (const Trace& run : traces_) {
+            const T* const found = std::get_if<T>(&attribute_in(run, name));
+            if (!found) refuse(text("its attribute ", name, " is not of the usual type"));
+            values.push_back(*found);
+        }
+        return values;
+    }
+    /// An `i64` vector with these entries.
+    Name list(const PerRun<Shape>& lists);
+    Name list(const PerRun<std::int64_t>& entries);
+    /// A scalar of the working type.
+    Name number_from(std::string_view name);
+    /// `x` in the shape of the op's result.
+    Name reshaped_to_result(const Name& x);
+
+    Writer& write;
+
+private:
+    [[nodiscard]] const TracedStep& step() const { return traces_[0].steps[step_]; }
+    [[nodiscard]] const TracedValue& value(ValueId id) const { return traces_[0].values[id]; }
+    [[nodiscard]] ValueId input_id(std::size_t index) const;
+    [[nodiscard]] const AttributeValue& attribute_in(const Trace& run, std::string_view name) const;
+    [[nodiscard]] Name found(const std::optional<Name>& formula) const;
+
+    const Traces& traces_;
+    std::size_t step_;
+    Sizes& sizes_;
+    std::function<Name(ValueId)> name_of_;
+    bool uses_working_type_ = false;
+};
+
+}  // namespace spool::detail::onnx_export

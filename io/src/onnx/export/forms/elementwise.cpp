@@ -1,0 +1,175 @@
+// Arithmetic, comparisons, logic and functions of one element.
+#include <numbers>
+
+#include "form.hpp"
+
+namespace spool::detail::onnx_export {
+namespace {
+
+/// An op that ONNX has under another name.
+NamedForm renamed(std::string_view op, const char* op_type) {
+    return {op, [op_type](Call& c) { return c.write(op_type, {c[0], c[1]}); }};
+}
+
+NamedForm comparison(std::string_view op, const char* op_type) {
+    return {op, [op_type](Call& c) {
+                const DType dtype = std::max(c.dtype(0), DType::i64);
+                const Names operands{c.input_as(0, dtype), c.input_as(1, dtype)};
+                const Name strict = c.write(op_type, operands);
+                if (c.op() == "ne") return c.write("Not", {strict});
+                return c.op() == "le" || c.op() == "ge" ? c.write("Or", {strict, c.write("Equal", operands)}) : strict;
+            }};
+}
+
+NamedForm logical(std::string_view op, const char* op_type) {
+    return {op, [op_type](Call& c) {
+                return c.write(op_type, {c.input_as(0, DType::boolean), c.has(1) ? c.input_as(1, DType::boolean) : ""});
+            }};
+}
+
+NamedForm extreme(std::string_view op, bool greatest) {
+    return {op, [greatest](Call& c) {
+                if (is_floating(c.working_type())) return c.write(greatest ? "Max" : "Min", {c[0], c[1]});
+                return c.write("Where", {c.write(greatest ? "Greater" : "Less", {c[0], c[1]}), c[0], c[1]});
+            }};
+}
+
+NamedForm rounding(std::string_view op, const char* op_type) {
+    return {op, [op_type](Call& c) { return is_floating(c.result_type()) ? c.write(op_type, {c[0]}) : c.input(0); }};
+}
+
+/// ONNX tests only `f32` everywhere, and a large `f64` would overflow it. `x - x` is NaN unless `x` is finite.
+Name is_finite(Call& c) {
+    const Name x = c.input_as(0, std::max(c.dtype(0), DType::f32));
+    const Name difference = c.write("Sub", {x, x});
+    return c.write("Equal", {difference, difference});
+}
+
+Name is_number(Call& c) {
+    const Name x = c.input_as(0, std::max(c.dtype(0), DType::f32));
+    return c.write("Equal", {x, x});
+}
+
+Name power(Call& c) {
+    if (!is_floating(c.working_type())) c.need_opset(12);
+    return c.write("Pow", {c[0], c.has(1) ? c[1] : c.number_from("exponent")});
+}
+
+Name remainder(Call& c) {
+    if (!is_floating(c.working_type())) return c.write("Mod", {c[0], c[1]});
+    const Name rest = c.write("Mod", {c[0], c[1]}, {{"fmod", 1}});
+    const Name signs = c.write("Mul", {c.write("Sign", {rest}), c.write("Sign", {c[1]})});
+    return c.write("Where", {c.write("Less", {signs, c.number(0)}), c.write("Add", {rest, c[1]}), rest});
+}
+
+Name truncated(Call& c) {
+    if (!is_floating(c.result_type())) return c.input(0);
+    return c.write("Where", {c.write("Less", {c[0], c.number(0)}), c.write("Ceil", {c[0]}), c.write("Floor", {c[0]})});
+}
+
+Name log_add_exp(Call& c) {
+    const Name equal = c.write("Equal", {c[0], c[1]});  // Equal infinities have no difference.
+    const Name gap = c.write("Where", {equal, c.number(0), c.write("Abs", {c.write("Sub", {c[0], c[1]})})});
+    return c.write("Add", {c.write("Max", {c[0], c[1]}), c.write("Softplus", {c.write("Neg", {gap})})});
+}
+
+Name angle(Call& c) {
+    const Name zero = c.number(0);
+    const Name slope = c.write("Where", {c.write("Equal", {c[0], zero}), zero, c.write("Div", {c[0], c[1]})});
+    const Name half_turn =
+        c.write("Where", {c.write("Less", {c[0], zero}), c.number(-std::numbers::pi), c.number(std::numbers::pi)});
+    return c.write("Add",
+                   {c.write("Atan", {slope}), c.write("Where", {c.write("Less", {c[1], zero}), half_turn, zero})});
+}
+
+Name logit(Call& c) {
+    Name p = c[0];
+    if (c.is_set("eps")) p = c.write("Clip", {p, c.number(c.real("eps")), c.number(1 - c.real("eps"))});
+    return c.write("Log", {c.write("Div", {p, c.write("Sub", {c.number(1), p})})});
+}
+
+Name normal_distribution(Call& c) {
+    const Name erf = c.write("Erf", {c.write("Div", {c[0], c.number(std::numbers::sqrt2)})});
+    return c.write("Mul", {c.write("Add", {erf, c.number(1)}), c.number(0.5)});
+}
+
+Name x_log_y(Call& c) {
+    const Name product = c.write("Mul", {c[0], c.write("Log", {c[1]})});
+    return c.write("Where", {c.write("Equal", {c[0], c.number(0)}), c.number(0), product});
+}
+
+}  // namespace
+
+Family elementwise_forms() {
+    return {
+        renamed("add", "Add"),
+        renamed("sub", "Sub"),
+        renamed("mul", "Mul"),
+        renamed("div", "Div"),
+        renamed("neg", "Neg"),
+        renamed("abs", "Abs"),
+        renamed("sign", "Sign"),
+        renamed("sqrt", "Sqrt"),
+        renamed("reciprocal", "Reciprocal"),
+        {"square", [](Call& c) { return c.write("Mul", {c[0], c[0]}); }},
+        {"rsqrt", [](Call& c) { return c.write("Reciprocal", {c.write("Sqrt", {c[0]})}); }},
+        {"pow", power},
+        {"remainder", remainder},
+        {"cast", [](Call& c) { return c.input_as(0, c.result_type()); }},
+
+        extreme("maximum", true),
+        extreme("minimum", false),
+        extreme("clamp_min", true),
+        extreme("clamp_max", false),
+        rounding("floor", "Floor"),
+        rounding("ceil", "Ceil"),
+        rounding("round", "Round"),
+        {"trunc", truncated},
+
+        comparison("eq", "Equal"),
+        comparison("ne", "Equal"),
+        comparison("lt", "Less"),
+        comparison("le", "Less"),
+        comparison("gt", "Greater"),
+        comparison("ge", "Greater"),
+        logical("logical_and", "And"),
+        logical("logical_or", "Or"),
+        logical("logical_xor", "Xor"),
+        logical("logical_not", "Not"),
+        {"isfinite", is_finite},
+        {"isnan", [](Call& c) { return c.write("Not", {is_number(c)}); }},
+        {"isinf", [](Call& c) { return c.write("Xor", {is_number(c), is_finite(c)}); }},
+        {"where", [](Call& c) { return c.write("Where", {c.input(0), c[1], c[2]}); }},
+
+        renamed("exp", "Exp"),
+        renamed("log", "Log"),
+        {"expm1", [](Call& c) { return c.write("Sub", {c.write("Exp", {c[0]}), c.number(1)}); }},
+        {"log1p", [](Call& c) { return c.write("Log", {c.write("Add", {c[0], c.number(1)})}); }},
+        {"log2", [](Call& c) { return c.write("Div", {c.write("Log", {c[0]}), c.number(std::numbers::ln2)}); }},
+        {"log10", [](Call& c) { return c.write("Div", {c.write("Log", {c[0]}), c.number(std::numbers::ln10)}); }},
+        {"logaddexp", log_add_exp},
+        {"logit", logit},
+        {"xlogy", x_log_y},
+        renamed("erf", "Erf"),
+        {"erfc", [](Call& c) { return c.write("Sub", {c.number(1), c.write("Erf", {c[0]})}); }},
+        {"ndtr", normal_distribution},
+        renamed("sigmoid", "Sigmoid"),
+        renamed("relu", "Relu"),
+
+        renamed("sin", "Sin"),
+        renamed("cos", "Cos"),
+        renamed("tan", "Tan"),
+        renamed("asin", "Asin"),
+        renamed("acos", "Acos"),
+        renamed("atan", "Atan"),
+        renamed("sinh", "Sinh"),
+        renamed("cosh", "Cosh"),
+        renamed("tanh", "Tanh"),
+        renamed("asinh", "Asinh"),
+        renamed("acosh", "Acosh"),
+        renamed("atanh", "Atanh"),
+        {"atan2", angle},
+    };
+}
+
+}  // namespace spool::detail::onnx_export

@@ -1,0 +1,111 @@
+// Reductions, sorting and products.
+#include <cmath>
+
+#include "form.hpp"
+
+namespace spool::detail::onnx_export {
+namespace {
+
+Name reduced(Call& c, const char* op_type, const Name& x) {
+    return c.write.reduce(op_type, x, c.axes(), c.flag("keepdim"));
+}
+
+NamedForm reduction(std::string_view op, const char* op_type) {
+    return {op, [op_type](Call& c) { return reduced(c, op_type, c[0]); }};
+}
+
+Name comparable(Call& c) { return c.input_as(0, std::max(c.dtype(0), DType::i64)); }
+
+Name position_of(Call& c, const char* op_type) {
+    if (c.is_set("dim"))
+        return c.write(op_type, {comparable(c)}, {{"axis", c.axis()}, {"keepdims", std::int64_t{c.flag("keepdim")}}});
+    const Name flat = c.write("Reshape", {comparable(c), c.write.ints({-1})});
+    return c.reshaped_to_result(c.write(op_type, {flat}, {{"axis", 0}}));
+}
+
+NamedForm first_extreme(std::string_view op, const char* values, const char* indices) {
+    return {op, [=](Call& c) {
+                return Names{c.write.reduce(values, c[0], {c.axis()}, c.flag("keepdim")), position_of(c, indices)};
+            }};
+}
+
+/// How many elements are true or, with `negated`, false.
+Name count_of(Call& c, bool negated, DType dtype) {
+    const Name flags = c.input_as(0, DType::boolean);
+    return reduced(c, "ReduceSum", c.write.cast(negated ? c.write("Not", {flags}) : flags, DType::boolean, dtype));
+}
+
+Name variance(Call& c) {
+    const Name centred = c.write("Sub", {c[0], c.write.reduce("ReduceMean", c[0], c.axes(), true)});
+    const Name squares = reduced(c, "ReduceSumSquare", centred);
+    Name count = c.axes().empty() ? c.write("Size", {c[0]}) : c.write.number(1, DType::i64);
+    for (const std::int64_t axis : c.axes()) count = c.write("Mul", {count, c.write.size_of(c[0], axis)});
+    count = c.write("Sub", {c.write.cast(count, DType::i64, c.working_type()), c.number(c.real("correction"))});
+    return c.write("Div", {squares, c.write("Max", {count, c.number(0)})});
+}
+
+Name norm(Call& c) {
+    const double order = c.real("ord");
+    if (order == 0) return count_of(c, false, c.working_type());
+    if (order == 1 || order == 2) return reduced(c, order == 1 ? "ReduceL1" : "ReduceL2", c[0]);
+    const Name sizes = c.write("Abs", {c[0]});
+    if (std::isinf(order)) return reduced(c, order > 0 ? "ReduceMax" : "ReduceMin", sizes);
+    return c.write("Pow", {reduced(c, "ReduceSum", c.write("Pow", {sizes, c.number(order)})), c.number(1 / order)});
+}
+
+Names ordered(Call& c, const Name& x, const Name& count, bool largest) {
+    return c.write.add({"TopK", {x, count}, {}, {{"axis", c.axis()}, {"largest", std::int64_t{largest}}}}, 2);
+}
+
+Names sorted(Call& c, const Name& x) {
+    return ordered(c, x, c.write.unsqueeze(c.write.size_of(x, c.axis()), {0}), c.flag("descending"));
+}
+
+Name linear(Call& c) {
+    if (c.rank() == 2 && c.rank(1) == 2 && is_floating(c.working_type()))
+        return c.write("Gemm", {c[0], c[1], c[2]}, {{"transB", 1}});
+    const Name product = c.write("MatMul", {c[0], c.write("Transpose", {c[1]})});
+    return c.has(2) ? c.write("Add", {product, c[2]}) : product;
+}
+
+Name einsum(Call& c) {
+    c.need_opset(12);
+    Names operands;
+    for (std::size_t i = 0; i < c.input_count(); ++i) operands.push_back(c[i]);
+    return c.write("Einsum", operands, {{"equation", c.get<std::string>("equation")}});
+}
+
+}  // namespace
+
+Family reduction_forms() {
+    return {
+        reduction("sum", "ReduceSum"),
+        reduction("mean", "ReduceMean"),
+        reduction("prod", "ReduceProd"),
+        reduction("amax", "ReduceMax"),
+        reduction("amin", "ReduceMin"),
+        reduction("logsumexp", "ReduceLogSumExp"),
+        {"argmax", [](Call& c) { return position_of(c, "ArgMax"); }},
+        {"argmin", [](Call& c) { return position_of(c, "ArgMin"); }},
+        first_extreme("max", "ReduceMax", "ArgMax"),
+        first_extreme("min", "ReduceMin", "ArgMin"),
+        {"any", [](Call& c) { return c.write("Greater", {count_of(c, false, DType::i64), c.number(0)}); }},
+        {"all", [](Call& c) { return c.write("Equal", {count_of(c, true, DType::i64), c.number(0)}); }},
+        {"var", variance},
+        {"std", [](Call& c) { return c.write("Sqrt", {variance(c)}); }},
+        {"vector_norm", norm},
+        {"cumsum", [](Call& c) { return c.write("CumSum", {c[0], c.write.number(c.axis(), DType::i64)}); }},
+
+        {"sort", [](Call& c) { return sorted(c, c[0]); }},
+        {"argsort", [](Call& c) { return sorted(c, comparable(c))[1]; }},
+        {"topk", [](Call& c) { return ordered(c, c[0], c.list(c.in_each_run<std::int64_t>("k")), c.flag("largest")); }},
+
+        {"matmul", [](Call& c) { return c.write("MatMul", {c[0], c[1]}); }},
+        {"dot", [](Call& c) { return c.write("MatMul", {c[0], c[1]}); }},
+        {"linear", linear},
+        {"einsum", einsum},
+        {"det", [](Call& c) { return c.write("Det", {c[0]}); }},
+    };
+}
+
+}  // namespace spool::detail::onnx_export

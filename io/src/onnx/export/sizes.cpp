@@ -1,0 +1,245 @@
+#include "sizes.hpp"
+
+#include <cmath>
+#include <spool/ops.hpp>
+
+namespace spool::detail::onnx_export {
+namespace {
+
+/// No size is this large. Below it, the products in a fit cannot overflow.
+constexpr std::int64_t size_limit = std::int64_t{1} << 31;
+
+template <class T, class Function>
+auto each(const PerRun<T>& values, Function function) {
+    PerRun<decltype(function(values[0]))> results;
+    for (const T& value : values) results.push_back(function(value));
+    return results;
+}
+
+template <class Predicate>
+bool in_all_runs(std::size_t runs, Predicate holds) {
+    return std::ranges::all_of(std::views::iota(std::size_t{0}, runs), holds);
+}
+
+/// The slope of the line through the first run and another, if that is an integer.
+std::optional<std::int64_t> slope_between(const PerRun<std::int64_t>& x, const PerRun<std::int64_t>& y) {
+    const auto other = std::ranges::find_if(x, [&](std::int64_t value) { return value != x[0]; }) - x.begin();
+    if ((y[other] - y[0]) % (x[other] - x[0]) != 0) return std::nullopt;
+    return (y[other] - y[0]) / (x[other] - x[0]);
+}
+
+}  // namespace
+
+std::optional<std::vector<PerRun<std::int64_t>>> by_entry(const PerRun<Shape>& lists) {
+    if (!is_fixed(each(lists, [](const Shape& list) { return list.rank(); }))) return std::nullopt;
+    std::vector<PerRun<std::int64_t>> entries;
+    for (std::int64_t i = 0; i < lists[0].rank(); ++i)
+        entries.push_back(each(lists, [i](const Shape& list) { return list[i]; }));
+    return entries;
+}
+
+bool same_bits(const PerRun<Tensor>& tensors) {
+    const Tensor& first = tensors[0];
+    return std::ranges::all_of(tensors, [&](const Tensor& x) {
+        if (&TensorAccess::array(x) == &TensorAccess::array(first)) return true;
+        return x.shape() == first.shape() &&
+               all(logical_or(x == first, logical_and(x != x, first != first))).item<bool>();
+    });
+}
+
+void Sizes::learn(const Name& value, const PerRun<Shape>& shapes) {
+    std::int64_t axis = 0;
+    const auto entries = by_entry(shapes);
+    for (const PerRun<std::int64_t>& sizes : entries.value()) {
+        if (!is_fixed(sizes) && std::ranges::count(known_, sizes, &Term::values) == 0 &&
+            std::ranges::max(sizes) < size_limit) {
+            known_.push_back({sizes, {{value, axis}}});
+        }
+        ++axis;
+    }
+}
+
+std::vector<Sizes::Term> Sizes::terms() const {
+    std::vector<Term> terms = known_;
+    for (std::size_t i = 0; i < known_.size(); ++i) {
+        for (std::size_t j = i; j < known_.size(); ++j) {
+            Term product{known_[i].values, {known_[i].axes[0], known_[j].axes[0]}};
+            std::ranges::transform(product.values, known_[j].values, product.values.begin(), std::multiplies());
+            if (!is_fixed(product.values) && std::ranges::max(product.values) < size_limit) terms.push_back(product);
+        }
+    }
+    return terms;
+}
+
+Name Sizes::write_term(const Term& term) {
+    Name product;
+    for (const auto& [value, axis] : term.axes) {
+        const Name size = write_.size_of(value, axis);
+        product = product.empty() ? size : write_("Mul", {product, size});
+    }
+    return product;
+}
+
+Name Sizes::write_line(const Term& term, std::int64_t slope, std::int64_t offset) {
+    Name x = write_term(term);
+    if (slope != 1) x = write_("Mul", {x, write_.number(slope, DType::i64)});
+    return offset == 0 ? x : write_("Add", {x, write_.number(offset, DType::i64)});
+}
+
+std::optional<Name> Sizes::integer(const PerRun<std::int64_t>& values) {
+    if (is_fixed(values)) return write_.number(values[0], DType::i64);
+    if (std::ranges::min(values) <= -size_limit || std::ranges::max(values) >= size_limit) return std::nullopt;
+    const std::size_t runs = values.size();
+    const std::vector<Term> candidates = terms();
+    if (const auto same = std::ranges::find(candidates, values, &Term::values); same != candidates.end())
+        return write_term(*same);
+
+    // The simplest formulas go first. One with an offset must hold in more runs than it has unknowns.
+    for (const bool has_offset : {false, true}) {
+        if (has_offset && runs < 3) break;
+        for (const Term& term : candidates) {
+            const PerRun<std::int64_t>& x = term.values;
+            if (const auto slope = slope_between(x, values)) {
+                const std::int64_t offset = has_offset ? values[0] - *slope * x[0] : 0;
+                if (in_all_runs(runs, [&](std::size_t r) { return *slope * x[r] + offset == values[r]; }))
+                    return write_line(term, *slope, offset);
+            }
+        }
+    }
+    // Several quotients may fit a few runs. Then none can be trusted.
+    std::vector<std::tuple<const Term*, std::int64_t, std::int64_t>> fits;
+    for (const Term& term : known_) {
+        for (std::int64_t divisor = 2; divisor <= 64; ++divisor) {
+            for (const std::int64_t offset : {std::int64_t{0}, divisor - 1}) {
+                if (in_all_runs(runs, [&](std::size_t r) { return (term.values[r] + offset) / divisor == values[r]; }))
+                    fits.emplace_back(&term, offset, divisor);
+            }
+        }
+        if (!fits.empty()) break;
+    }
+    if (fits.empty() || std::get<2>(fits.front()) != std::get<2>(fits.back())) return std::nullopt;
+    const auto [term, offset, divisor] = fits.front();
+    return write_("Div", {write_line(*term, 1, offset), write_.number(divisor, DType::i64)});
+}
+
+std::optional<Name> Sizes::join(const std::vector<PerRun<std::int64_t>>& entries) {
+    Names parts;
+    Ints fixed;
+    for (const PerRun<std::int64_t>& entry : entries) {
+        if (is_fixed(entry)) {
+            fixed.push_back(entry[0]);
+            continue;
+        }
+        const std::optional<Name> size = integer(entry);
+        if (!size) return std::nullopt;
+        if (!fixed.empty()) parts.push_back(write_.ints(std::exchange(fixed, {})));
+        parts.push_back(write_.unsqueeze(*size, {0}));
+    }
+    if (!fixed.empty() || parts.empty()) parts.push_back(write_.ints(fixed));
+    return write_.concat(parts, 0);
+}
+
+std::optional<Name> Sizes::integers(const PerRun<Shape>& lists) {
+    const auto entries = by_entry(lists);
+    return entries ? join(*entries) : std::nullopt;
+}
+
+std::optional<Name> Sizes::new_shape(const PerRun<Shape>& shapes) {
+    auto entries = by_entry(shapes).value();
+    const auto varies = [](const PerRun<std::int64_t>& entry) { return !is_fixed(entry); };
+    const auto is_unknown = [&](const PerRun<std::int64_t>& entry) {
+        return varies(entry) && std::ranges::count(known_, entry, &Term::values) == 0;
+    };
+    auto open = std::ranges::find_if(entries, is_unknown);
+    if (open == entries.end()) open = std::ranges::find_if(entries, varies);
+    if (open != entries.end() && shapes[0].numel() > 0) std::ranges::fill(*open, -1);
+    return join(entries);
+}
+
+std::optional<Name> Sizes::real(const PerRun<double>& values, DType dtype) {
+    if (is_fixed(values) || std::ranges::all_of(values, [](double value) { return std::isnan(value); }))
+        return write_.number(values[0], dtype);
+    const double tolerance = dtype == DType::f32 ? 1e-6 : 1e-12;
+    // A multiple of a power of a size, or of one less or more: a mean, a deviation, an even spacing.
+    for (const std::int64_t offset : {0, -1, 1}) {
+        for (const Term& term : terms()) {
+            for (const double power : {1.0, -1.0, 0.5, -0.5}) {
+                const auto x = [&](std::size_t r) { return std::pow(term.values[r] + offset, power); };
+                const double factor = values.back() / x(values.size() - 1);
+                const auto fits = [&](std::size_t r) {
+                    return std::abs(factor * x(r) - values[r]) <= tolerance * std::abs(values[r]);
+                };
+                if (!in_all_runs(values.size(), fits)) continue;
+                Name size = write_.cast(write_line(term, 1, offset), DType::i64, dtype);
+                if (std::abs(power) == 0.5) size = write_("Sqrt", {size});
+                return write_(power > 0 ? "Mul" : "Div", {write_.number(factor, dtype), size});
+            }
+        }
+    }
+    if (!std::ranges::all_of(values, [](double value) { return value == std::floor(value); })) return std::nullopt;
+    const auto whole = integer(each(values, convert<std::int64_t, double>));
+    return whole ? std::optional(write_.cast(*whole, DType::i64, dtype)) : std::nullopt;
+}
+
+std::optional<Name> Sizes::element(const PerRun<Tensor>& scalars) {
+    const DType dtype = scalars[0].dtype();
+    if (same_bits(scalars)) return write_.constant(scalars[0]);
+    if (is_floating(dtype)) return real(each(scalars, [](const Tensor& x) { return x.item(); }), dtype);
+    if (dtype != DType::i64) return std::nullopt;
+    return integer(each(scalars, [](const Tensor& x) { return x.item<std::int64_t>(); }));
+}
+
+std::optional<Name> Sizes::ramp(const PerRun<Tensor>& vectors) {
+    const DType dtype = vectors[0].dtype();
+    const Tensor longest = std::ranges::max(vectors, {}, &Tensor::numel);
+    const auto last_of = [](const Tensor& x) { return x.empty() ? scalar(0, x.dtype()) : select(x, 0, -1); };
+    const auto start_of = [&](const Tensor& x) { return select(x.empty() ? longest : x, 0, 0); };
+    const auto step_of = [&](const Tensor& x) {
+        const Tensor& source = x.numel() > 1 ? x : longest;
+        return ((last_of(source).to(DType::f64) - start_of(source)) / (source.numel() - 1)).to(dtype);
+    };
+    if (longest.numel() < 2 || dtype < DType::i64) return std::nullopt;
+    for (const Tensor& x : vectors) {
+        const Tensor straight = arange(x.numel(), dtype) * step_of(x) + start_of(x);
+        const double slack = is_floating(dtype) ? amax(abs(longest)).item() * (dtype == DType::f32 ? 1e-6 : 1e-12) : 0;
+        if (!allclose(x, straight, {.rtol = 0, .atol = slack})) return std::nullopt;
+    }
+    const PerRun<Tensor> steps = each(vectors, step_of);
+    const bool keeps_step = std::ranges::all_of(
+        steps, [&](const Tensor& step) { return allclose(step, step_of(longest), {.rtol = 1e-6, .atol = 0}); });
+    const auto count = integer(each(vectors, [](const Tensor& x) { return x.numel(); }));
+    const auto step = keeps_step ? write_.constant(step_of(longest)) : element(steps);
+    const auto start = element(each(vectors, start_of));
+    if (!count || !step || !start) return std::nullopt;
+    return write_("Add", {write_("Mul", {write_.cast(write_.range(*count), DType::i64, dtype), *step}), *start});
+}
+
+std::optional<Name> Sizes::constant(const PerRun<Tensor>& tensors) {
+    const Tensor& example = tensors[0];
+    if (same_bits(tensors)) return write_.constant(example);
+    if (example.dim() == 0) return element(tensors);
+    const auto all_are = [&](const auto& pattern) {
+        return std::ranges::all_of(tensors, [&](const Tensor& x) { return same_bits({x, pattern(x)}); });
+    };
+    const PerRun<Shape> shapes = each(tensors, [](const Tensor& x) { return x.shape(); });
+    if (is_fixed(shapes) && example.dtype() == DType::i64 && example.dim() == 1 && example.numel() <= max_rank)
+        return integers(each(tensors, [](const Tensor& x) { return Shape(x.to_vector<std::int64_t>()); }));
+
+    const Tensor largest = std::ranges::max(tensors, {}, &Tensor::numel);
+    const auto first_of = [&](const Tensor& x) {
+        return largest.empty() ? scalar(0, x.dtype()) : select(flatten(x.empty() ? largest : x), 0, 0);
+    };
+    if (all_are([&](const Tensor& x) { return broadcast_to(first_of(x), x.shape()); })) {
+        const auto filling = element(each(tensors, first_of));
+        const auto shape = integers(shapes);
+        return filling && shape ? std::optional(write_("Expand", {*filling, *shape})) : std::nullopt;
+    }
+    if (example.dim() == 2 && all_are([](const Tensor& x) { return eye(x.size(0), x.size(1), x.dtype()); })) {
+        const auto shape = integers(shapes);
+        if (!shape) return std::nullopt;
+        return write_.cast(write_("EyeLike", {write_("ConstantOfShape", {*shape})}), DType::f32, example.dtype());
+    }
+    return example.dim() == 1 ? ramp(tensors) : std::nullopt;
+}
+
+}  // namespace spool::detail::onnx_export

@@ -1,0 +1,146 @@
+#include "trace.hpp"
+
+#include <algorithm>
+#include <set>
+#include <spool/basic_ops.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/detail/value_watch.hpp>
+
+#include "forms/form.hpp"
+
+namespace spool::detail::onnx_export {
+namespace {
+
+bool draws_random_numbers(std::string_view op) {
+    static const std::set<std::string_view> names{"rand",   "randn",     "randint",     "randperm",   "uniform",
+                                                  "normal", "bernoulli", "multinomial", "categorical"};
+    return names.contains(op);
+}
+
+bool has_dropout(const OpEvent& op) {
+    return op.name == "dropout" && op.attributes.size() == 2 &&
+           op.attributes[0].value != decltype(OpAttribute::value)(0.0) &&
+           op.attributes[1].value == decltype(OpAttribute::value)(true);
+}
+
+/// Knows a tensor by its array. It keeps each one alive, so no address is used twice and no write is in place.
+class Tracer final : Observer, public ValueWatcher {
+public:
+    explicit Tracer(Trace& trace) : trace_(trace), outer_(std::exchange(value_watcher, this)) {
+        trace_.values.emplace_back();
+    }
+    ~Tracer() override { value_watcher = outer_; }
+
+    ValueId add(const Tensor& x, TracedValue value) {
+        value.shape = x.shape();
+        value.dtype = x.dtype();
+        if (!value.follows_inputs && !value.follows_slots) value.constant = x.detach();
+        trace_.values.push_back(std::move(value));
+        return name(x, trace_.values.size() - 1);
+    }
+
+    /// A tensor that was not seen before is a constant.
+    ValueId id_of(const Tensor& x) {
+        if (!x.defined()) return 0;
+        const ValueId known = find(x);
+        return known != 0 ? known : add(x, {});
+    }
+
+    [[nodiscard]] std::string first_branch() const {
+        if (reads_.empty()) return "";
+        const TracedValue& value = trace_.values[*reads_.begin()];
+        return value.step ? text("the result of ", trace_.steps[*value.step].op) : "an input";
+    }
+
+private:
+    ValueId name(const Tensor& x, ValueId id) {
+        ids_[&TensorAccess::array(x)] = id;
+        kept_.push_back(x);
+        return id;
+    }
+
+    [[nodiscard]] ValueId find(const Tensor& x) const {
+        const auto found = x.defined() ? ids_.find(&TensorAccess::array(x)) : ids_.end();
+        return found == ids_.end() ? 0 : found->second;
+    }
+
+    void on_begin(const OpEvent& op) override {
+        if (whole_op_depth_ && op.depth > *whole_op_depth_) return;
+        whole_op_depth_ = is_composed(op.name) ? std::nullopt : std::optional(op.depth);
+    }
+
+    void on_end(const OpEvent& op) override {
+        if (whole_op_depth_ && op.depth > *whole_op_depth_) return;
+        const bool is_whole = std::exchange(whole_op_depth_, std::nullopt).has_value();
+        if (!is_whole && std::ranges::all_of(op.outputs, [this](const Tensor& x) { return find(x) != 0; })) return;
+        // Whether `contiguous` copies depends on the sizes, so a copy is no step.
+        if (op.name == "clone" && op.inputs.size() == 1) {
+            name(op.outputs[0], id_of(op.inputs[0]));
+        } else {
+            add_step(op);
+        }
+    }
+
+    void add_step(const OpEvent& op) {
+        TracedStep step{.op = op.name, .attributes = op.attributes};
+        for (OpAttribute& attribute : step.attributes) attribute.name = OpName(std::string(attribute.name));
+        // What is drawn must never be folded into a constant.
+        TracedValue made{.follows_inputs = draws_random_numbers(op.name) || has_dropout(op),
+                         .step = trace_.steps.size()};
+        for (const Tensor& input : op.inputs) {
+            const TracedValue& source = trace_.values[step.inputs.emplace_back(id_of(input))];
+            made.follows_inputs |= source.follows_inputs;
+            made.follows_slots |= source.follows_slots;
+        }
+        if (!reads_.empty() && !is_built_in(op.name)) excuse_reads(step.inputs);
+        for (const Tensor& output : op.outputs) step.outputs.push_back(output.defined() ? add(output, made) : 0);
+        trace_.steps.push_back(std::move(step));
+    }
+
+    /// A custom op computes its value before it is recorded. What it read from its own inputs was no branch.
+    void excuse_reads(const std::vector<ValueId>& inputs) {
+        std::set<ValueId> own(inputs.begin(), inputs.end());
+        const auto is_own = [&](ValueId id) { return own.contains(id); };
+        for (const TracedStep& step : trace_.steps) {
+            const auto is_allowed = [&](ValueId id) { return is_own(id) || !trace_.values[id].follows_inputs; };
+            if (std::ranges::all_of(step.inputs, is_allowed)) own.insert(step.outputs.begin(), step.outputs.end());
+        }
+        std::erase_if(reads_, is_own);
+    }
+
+    void on_read(const Tensor& x) override {
+        const ValueId id = find(x);
+        if (!whole_op_depth_ && trace_.values[id].follows_inputs) reads_.insert(id);
+    }
+
+    void on_result(Tensor& x) override {
+        const ValueId id = find(x);
+        if (id == 0) return;
+        Tensor twin = view(x, x.shape(), x.strides());
+        TensorAccess::edge(twin) = TensorAccess::edge(x);
+        name(x = twin, id);
+    }
+
+    Trace& trace_;
+    ValueWatcher* outer_;
+    std::map<const Array*, ValueId> ids_;
+    std::vector<Tensor> kept_;
+    std::set<ValueId> reads_;
+    std::optional<int> whole_op_depth_;  // That of the open op whose inside is none of the trace's business.
+};
+
+}  // namespace
+
+Trace trace(const io::OnnxFunction& function, const std::vector<Tensor>& inputs, const NamedTensors& slots) {
+    Trace run;
+    for (const Tensor& input : inputs) run.given.push_back(clone(input));  // One tensor may be given twice.
+    Tracer tracer(run);
+    for (const Tensor& input : run.given) tracer.add(input, {.follows_inputs = true});
+    for (const auto& [name, value] : slots) tracer.add(value, {.follows_slots = true});
+    run.results = function(run.given);
+    for (const Tensor& result : run.results) run.outputs.push_back(tracer.id_of(result));
+    run.branch = tracer.first_branch();
+    return run;
+}
+
+}  // namespace spool::detail::onnx_export

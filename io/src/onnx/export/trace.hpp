@@ -1,0 +1,53 @@
+// One run of a function, as the ops that it called and the tensors between them.
+#pragma once
+
+#include <spool/detail/fail.hpp>
+#include <spool/onnx/export.hpp>
+
+namespace spool::detail::onnx_export {
+
+/// Values are numbered in the order in which a run meets them: 0 for an absent one, then the inputs, then the slots.
+using ValueId = std::size_t;
+
+struct TracedValue {
+    Shape shape{};
+    DType dtype = DType::f32;
+    bool follows_inputs = false;
+    bool follows_slots = false;
+    std::optional<std::size_t> step{};  ///< The one that made it.
+    Tensor constant{};                  ///< Its elements, if it follows neither.
+};
+
+struct TracedStep {
+    std::string_view op;
+    std::vector<OpAttribute> attributes{};  ///< Their names are those of `OpName`s, so they last.
+    std::vector<ValueId> inputs{};
+    std::vector<ValueId> outputs{};
+};
+
+struct Trace {
+    std::vector<TracedValue> values;
+    std::vector<TracedStep> steps;
+    std::vector<ValueId> outputs;
+    std::vector<Tensor> given;
+    std::vector<Tensor> results;
+    /// Where the function first took a value that follows its inputs out of a tensor. Empty if it never did.
+    std::string branch;
+};
+
+Trace trace(const io::OnnxFunction& function, const std::vector<Tensor>& inputs, const NamedTensors& slots);
+
+/// Runs of one function at several sizes, the example first. They have the same steps, between the same values.
+using Traces = std::vector<Trace>;
+
+/// `axes` has the free axes of each input, counted from the front.
+Traces trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
+                              const std::vector<io::FreeAxes>& axes, const NamedTensors& slots);
+
+/// Throws "export_onnx: pieces...".
+template <class... Pieces>
+[[noreturn]] void refuse(const Pieces&... pieces) {
+    fail("export_onnx: ", pieces...);
+}
+
+}  // namespace spool::detail::onnx_export

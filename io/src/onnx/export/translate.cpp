@@ -1,0 +1,109 @@
+#include "translate.hpp"
+
+#include "forms/form.hpp"
+
+namespace spool::detail::onnx_export {
+namespace {
+
+class Translator {
+public:
+    Translator(const Traces& traces, io::OnnxGraph& graph, const io::OnnxExportOptions& options)
+        : traces_(traces), graph_(graph), write_(graph, options), names_(traces[0].values.size()) {
+        ValueId id = 0;
+        for (const io::OnnxValue& input : graph.inputs) give_name(++id, input.name);
+        for (const io::OnnxInitializer& slot : graph.initializers) give_name(++id, slot.name);
+        for (const io::OnnxValue& output : graph.outputs) write_.reserve(output.name);
+    }
+
+    void run() {
+        const std::vector<bool> needed = needed_steps();
+        for (std::size_t step = 0; step < needed.size(); ++step) {
+            if (needed[step]) write_step(step);
+        }
+        for (std::size_t i = 0; i < graph_.outputs.size(); ++i)
+            graph_.add_node({"Identity", {name_of(traces_[0].outputs[i])}, {graph_.outputs[i].name}});
+        drop_unused();
+    }
+
+private:
+    void give_name(ValueId id, const Name& name) {
+        write_.reserve(names_[id] = name);
+        sizes_.learn(name, shapes_of(traces_, id));
+    }
+
+    [[nodiscard]] PerRun<Tensor> constants_of(ValueId id) const {
+        PerRun<Tensor> tensors;
+        for (const Trace& run : traces_) tensors.push_back(run.values[id].constant);
+        return tensors;
+    }
+
+    /// A result that is the same in all runs, and follows no input and no slot, is stored in place of its step.
+    [[nodiscard]] std::vector<bool> needed_steps() const {
+        const Trace& run = traces_[0];
+        std::vector<bool> needed(run.steps.size());
+        const auto need = [&](ValueId id) {
+            const TracedValue& value = run.values[id];
+            if (value.step && !(value.constant.defined() && same_bits(constants_of(id)))) needed[*value.step] = true;
+        };
+        std::ranges::for_each(run.outputs, need);
+        for (std::size_t step = needed.size(); step-- > 0;) {
+            if (needed[step]) std::ranges::for_each(run.steps[step].inputs, need);
+        }
+        return needed;
+    }
+
+    Name name_of(ValueId id) {
+        if (id == 0 || !names_[id].empty()) return names_[id];
+        const std::optional<Name> constant = sizes_.constant(constants_of(id));
+        if (!constant) {
+            refuse("a tensor of ", traces_[0].values[id].shape, " that ", user_,
+                   " takes is made outside Spool's ops, and changes from run to run by no rule that is known");
+        }
+        give_name(id, *constant);
+        return *constant;
+    }
+
+    void write_step(std::size_t index) {
+        const TracedStep& step = traces_[0].steps[index];
+        user_ = step.op;
+        const Form form = form_of(step.op);
+        if (!form) {
+            refuse("the op ", step.op, " has no ONNX form",
+                   is_built_in(step.op) ? "" : "; a custom op gets one from register_onnx_form");
+        }
+        Call call(traces_, index, write_, sizes_, [this](ValueId id) { return name_of(id); });
+        const Names results = call.finish(form(call));
+        for (std::size_t i = 0; i < results.size(); ++i) {
+            if (step.outputs[i] != 0) give_name(step.outputs[i], results[i]);
+        }
+        user_ = "the output";
+    }
+
+    void drop_unused() {
+        std::set<Name> used;
+        for (const io::OnnxValue& output : graph_.outputs) used.insert(output.name);
+        std::vector<io::OnnxNode> kept;
+        for (io::OnnxNode& node : graph_.nodes | std::views::reverse) {
+            if (std::ranges::none_of(node.outputs, [&](const Name& name) { return used.contains(name); })) continue;
+            used.insert(node.inputs.begin(), node.inputs.end());
+            kept.push_back(std::move(node));
+        }
+        graph_.nodes.assign(kept.rbegin(), kept.rend());
+        std::erase_if(graph_.initializers, [&](const io::OnnxInitializer& slot) { return !used.contains(slot.name); });
+    }
+
+    const Traces& traces_;
+    io::OnnxGraph& graph_;
+    Writer write_;
+    Sizes sizes_{write_};
+    Names names_;
+    std::string_view user_ = "the output";  // For messages.
+};
+
+}  // namespace
+
+void translate(const Traces& traces, io::OnnxGraph& graph, const io::OnnxExportOptions& options) {
+    Translator(traces, graph, options).run();
+}
+
+}  // namespace spool::detail::onnx_export

@@ -1,0 +1,45 @@
+#include "verify.hpp"
+
+#include <algorithm>
+#include <spool/detail/utf8.hpp>
+#include <spool/ops.hpp>
+
+namespace spool::detail::onnx_export {
+namespace {
+
+/// Loose, because it looks for another function and not for rounding. That may also tip a few ties or steps over.
+bool agree(const Tensor& actual, const Tensor& expected) {
+    if (expected.empty()) return true;
+    const Tensor wide = expected.to(DType::f64);
+    const double largest = amax(where(isfinite(wide), abs(wide), 0)).item();
+    const Tensor close = isclose(actual, wide, {.rtol = 1e-3, .atol = 1e-3 * largest + 1e-5, .equal_nan = true});
+    return mean(close.to(DType::f64)).item() >= 0.98;
+}
+
+}  // namespace
+
+void verify(const io::OnnxGraph& graph, const Traces& traces, bool compare_values) {
+    const std::vector<std::string> known = io::onnx_operators();
+    for (const io::OnnxNode& node : graph.nodes) {
+        if (!std::ranges::binary_search(known, node.qualified_type())) return;
+    }
+    const io::OnnxModel model(graph);
+    for (const Trace& run : traces) {
+        std::vector<Tensor> inputs = run.given;
+        for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = inputs[i].to(*tensor_type(graph.inputs[i].type));
+        std::vector<Tensor> results;
+        try {
+            results = model.run(inputs);
+        } catch (const ShapeError& error) {
+            refuse("the graph does not run as the model does: ", error.what());
+        }
+        for (std::size_t i = 0; i < results.size(); ++i) {
+            const Tensor& expected = run.results[i];
+            if (results[i].shape() == expected.shape() && (!compare_values || agree(results[i], expected))) continue;
+            refuse("the graph does not give the model's ", in_quotes(graph.outputs[i].name), " of ", expected.shape(),
+                   "; a custom op may have a wrong form, or the name of one of Spool's");
+        }
+    }
+}
+
+}  // namespace spool::detail::onnx_export

@@ -1,0 +1,11 @@
+// A last check of an export, by Spool's own importer.
+#pragma once
+
+#include "trace.hpp"
+
+namespace spool::detail::onnx_export {
+
+/// Throws unless the graph gives each run's results. One with a node that Spool cannot run is taken on trust.
+void verify(const io::OnnxGraph& graph, const Traces& traces, bool compare_values);
+
+}  // namespace spool::detail::onnx_export

@@ -1,0 +1,207 @@
+#include <cmath>
+
+#include "cases.hpp"
+
+namespace spool::testing::onnx {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using X = const Tensor&;
+
+/// Both inputs are [batch, steps, 4].
+ExportCase of(const std::string& name, Tensors (*function)(X x, X y), std::int64_t least_opset = 11) {
+    return {name, std::make_shared<nn::Module>(), [function](const Tensors& in) { return function(in[0], in[1]); },
+            normal_inputs({{batch, steps, 4}, {batch, steps, 4}}), least_opset};
+}
+
+Tensor whole(X x) { return (x * 5).to(DType::i64); }
+
+Tensors arithmetic(X x, X y) {
+    const Tensor positive = abs(y) + 0.5;
+    return {x + y,
+            x - 2,
+            x * y,
+            x / positive,
+            -x,
+            square(x),
+            sqrt(positive),
+            rsqrt(positive),
+            pow(x, 3),
+            pow(positive, x),
+            sign(x),
+            reciprocal(positive),
+            remainder(x, y),
+            maximum(x, y),
+            minimum(x, 0.5),
+            clamp(x, -1, y),
+            floor(x),
+            ceil(x),
+            round(x),
+            trunc(x),
+            x.detach(),
+            clone(x),
+            clip_values(x, 0.3)};
+}
+
+Tensors integers(X x, X y) {
+    const Tensor a = whole(x);
+    const Tensor b = abs(whole(y)) + 1;
+    return {a + b, a * b, a / b, remainder(a, b), maximum(a, b), clamp(a, -1, 2), floor(a), sum(a, 1), relu(a), x * a};
+}
+
+Tensors logic(X x, X y) {
+    const Tensor odd = where(x > 1, x / 0, log(x));
+    return {x == y,
+            whole(x) != 0,
+            x < y,
+            whole(x) <= 1,
+            x > 0,
+            x >= y,
+            logical_and(x > 0, y > 0),
+            logical_or(x > 0, whole(y)),
+            logical_xor(x > 0, y > 0),
+            logical_not(whole(x)),
+            isnan(odd),
+            isinf(odd),
+            isfinite(odd),
+            where(x > 0, y > 0, y < 1),
+            masked_fill(x, y > 0, 2),
+            (x > 0) + (y > 0),
+            any(x > 1, 1),
+            all(x > -1, {1, 2}, keepdim)};
+}
+
+Tensors functions(X x, X y) {
+    const Tensor unit = sigmoid(x);
+    return {exp(x),      expm1(x),        log(unit), log1p(unit),      log2(unit),
+            log10(unit), logaddexp(x, y), sin(x),    cos(x),           tan(unit),
+            asin(unit),  acos(unit),      atan(x),   atan2(x, y),      sinh(x),
+            cosh(x),     tanh(x),         asinh(x),  acosh(unit + 1),  atanh(unit),
+            erf(x),      erfc(x),         ndtr(x),   logit(unit, 0.2), xlogy(relu(y), unit)};
+}
+
+Tensors activations(X x, X /*y*/) {
+    return {celu(x, 2),    log_sigmoid(x), softsign(x), threshold(x, 0.1, 3), hardshrink(x),
+            softshrink(x), tanhshrink(x),  glu(x),      softmin(x, 1),        dropout(x, 0.5, false)};
+}
+
+Tensors reductions(X x, X y) {
+    return {sum(x),
+            sum(x, {0, -1}, keepdim),
+            mean(x, 1),
+            prod(x, 2),
+            amax(x),
+            amin(x, 1),
+            logsumexp(x, 1),
+            argmax(x),
+            argmin(x, 1, keepdim),
+            max(x, 1).values,
+            min(x, -1).indices,
+            var(x),
+            stddev(x, {1, 2}, {.correction = 0}),
+            vector_norm(x),
+            vector_norm(x, 1, 1),
+            vector_norm(x, 3, 2),
+            vector_norm(x, INFINITY),
+            vector_norm(relu(x), 0),
+            cumsum(x, 1),
+            sort(x, 1).values,
+            argsort(x, 1, true),
+            topk(x, 2).indices,
+            normalize(x),
+            cosine_similarity(x, y, 2),
+            mse_loss(x, y),
+            l1_loss(x, y)};
+}
+
+Tensors products(X x, X y) {
+    return {matmul(x, transpose(y)), dot(flatten(x), flatten(y)), outer(flatten(x), select(select(y, 0, 0), 0, 0)),
+            linear(x, select(y, 0, 0)), det(matmul(transpose(x), y))};
+}
+
+Tensors shapes(X x, X y) {
+    return {flatten(x, 0, 1),
+            unsqueeze(x, -1),
+            squeeze(slice(x, 2, 0, 1), 2),
+            permute(x, {2, 0, 1}),
+            slice(x, 1, 1, -1, 2),
+            narrow(x, 1, -2, 2),
+            select(x, 1, -1),
+            split(x, {1, 3}, 2)[1],
+            chunk(x, 2, -1)[0],
+            unbind(x, 2)[3],
+            cat({x, whole(y)}, 1),
+            stack({x, y}, -2),
+            flip(x, {0, 1}),
+            roll(x, {1, -7}, {1, 2}),
+            roll(x, 3),
+            repeat(x, {2, 1, 2, 1}),
+            pad(x, {1, -1, 2, 0}, {.value = 3}),
+            tril(x, 1),
+            triu(x),
+            slice_scatter(x, 7, 1, 1, std::nullopt, 2),
+            select_scatter(x, select(y, 1, 0), 1, -1)};
+}
+
+/// Each uses a size of a free axis as a C++ number.
+Tensors sizes(X x, X y) {
+    const std::int64_t rows = x.size(0);
+    const std::int64_t length = x.size(1);
+    return {reshape(x, {rows, length, 2, 2}),
+            reshape(x, {rows * length, 4}),
+            reshape(x, {length * 2, 2, rows}),
+            broadcast_to(select(x, 1, 0), {length, rows, 4}),
+            select(x, 1, length - 1),
+            slice(x, 1, 0, length - 2),
+            slice(x, 1, length / 2),
+            split(x, {1, length - 1}, 1)[1],
+            pad(x, {0, 0, length, 0}),
+            repeat(y, {1, rows, 1}),
+            sum(x, 0) / rows,
+            x / std::sqrt(length),
+            x * (rows * length),
+            cat({zeros({rows, 1, 4}), x}, 1),
+            x * unsqueeze(arange(1, length + 1), 1),
+            x * unsqueeze(linspace(0, 1, length), 1),
+            matmul(tril(ones({length, length})) + eye(length), x),
+            ones_like(x),
+            interpolate(x, {.size = 2 * length})};
+}
+
+Tensors indexing(X x, X y) {
+    const Tensor places = argsort(y, 2);
+    return {index_select(x, 2, tensor({3, 0})),       gather(x, 2, places), scatter(x, 2, slice(places, 2, 0, 2), y),
+            scatter(x, 2, slice(places, 2, 0, 1), 9), one_hot(places, 4),   embedding(eye(4), places)};
+}
+
+Tensors attention(X x, X y) {
+    const Tensor heads = transpose(unflatten(x, 2, {4, 1}), 1, 2);
+    const Tensor fewer = slice(heads, 1, 0, 2);
+    return {scaled_dot_product_attention(x, y, y, {.is_causal = true, .scale = 0.3}),
+            scaled_dot_product_attention(x, y, y, {.attn_mask = slice(x, 2, 0, 1) > 0}),
+            scaled_dot_product_attention(heads, fewer, fewer, {.enable_gqa = true}), instance_norm(x),
+            adaptive_max_pool1d(x, 3)};
+}
+
+Tensors newer(X x, X y) {
+    const Tensor labels = argmax(y, 1);
+    return {einsum("bti,btj->bij", {x, y}), cross_entropy(x, labels),
+            nll_loss(x, labels, {.reduction = Reduction::none})};
+}
+
+Tensors newest(X x, X y) {
+    const Tensor places = clamp(whole(y), 0, 3);
+    return {scatter_add(x, 2, places, y), scatter_reduce(x, 2, places, y, {.reduce = ScatterReduction::prod})};
+}
+
+}  // namespace
+
+std::vector<ExportCase> op_cases() {
+    return {of("arithmetic", arithmetic), of("integers", integers),       of("logic", logic),
+            of("functions", functions),   of("activations", activations), of("reductions", reductions),
+            of("products", products),     of("shapes", shapes),           of("sizes", sizes),
+            of("indexing", indexing),     of("attention_ops", attention), of("opset12", newer, 12),
+            of("opset16", newest, 16)};
+}
+
+}  // namespace spool::testing::onnx

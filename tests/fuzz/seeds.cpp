@@ -1,0 +1,39 @@
+// Writes a folder of first inputs for each fuzz target.
+#include <iostream>
+
+#include "../export_cases/cases.hpp"
+
+using namespace spool;
+using namespace std::string_literals;
+
+int main(int argc, char** argv) {
+    if (argc != 2) return std::cerr << "usage: spool_fuzz_seeds DIR\n", 2;
+    int count = 0;
+    const auto add = [&](const char* target, const auto& content) {
+        const std::filesystem::path folder = std::filesystem::path(argv[1]) / target;
+        std::filesystem::create_directories(folder);
+        io::write_file(folder / std::to_string(count++), content);
+    };
+
+    manual_seed(0);
+    for (const DType dtype : {DType::boolean, DType::u8, DType::i64, DType::f32, DType::f64}) {
+        const NamedTensors tensors{{"a", ones({2, 3}, dtype)}, {"b.c", scalar(1, dtype)}, {"d", zeros({0})}};
+        for (const auto precision : {io::Precision::same, io::Precision::f16, io::Precision::bf16})
+            add("safetensors", io::to_safetensors(tensors, {.metadata = {{"k", "v"}}, .precision = precision}));
+        for (const bool other_way : {false, true}) add("npy", io::to_npy(tensors.at("a"), {other_way, other_way}));
+    }
+    add("idx", "\0\0\x08\2\0\0\0\2\0\0\0\2\1\2\3\4"s);
+    add("idx", "\0\0\x0e\1\0\0\0\1\x3f\xf0\0\0\0\0\0\0"s);
+    add("idx", "\x1f\x8b\x08\0\0\0\0\0\0\3\1\x09\0\xf6\xff\0\0\x08\1\0\0\0\1\7"s);  // Gzip, with a stored block.
+    for (const std::string text :
+         {"a,b\n1.5,x\n2e3,\"y,\"\"z\"\n", "\uFEFFTitle\r\n\r\nA ;b\r\n1,234;2\r\n", "a\tb\n1\t2\n"})
+        add("csv", text);
+    for (const std::string text : {"1.self_attn.out_proj", "0.weight", "*.b[i]as", "10.2.007"}) add("layer_path", text);
+    for (const std::string text : {"ij,jk->ik", "...ii->...i", "bij, bjk, k", "a...,z->"}) add("einsum", text);
+    for (const auto& cases : {testing::onnx::layer_cases(), testing::onnx::op_cases()}) {
+        for (const auto& each : cases) {
+            for (const std::int64_t opset : {each.least_opset, std::int64_t{17}})
+                add("onnx", each.trace(opset).to_bytes());
+        }
+    }
+}

@@ -1,0 +1,139 @@
+"""Compares Spool with the real Python packages. Run `./run build` first.
+
+Needs numpy, torch, safetensors, onnx and onnxruntime; `resnet` and `minilm` need huggingface_hub, `resnet` timm,
+and `quantum` qiskit.
+"""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import safetensors.numpy
+import safetensors.torch
+import torch
+
+BIN = Path(__file__).resolve().parents[2] / "build/release/bin"
+
+
+def run(program, *arguments):
+    return subprocess.run([BIN / program, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def gap(actual, expected):
+    assert actual.shape == expected.shape, (actual.shape, expected.shape)
+    return float(np.abs(actual.astype(float) - expected.astype(float)).max())
+
+
+def runtime(path):
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
+def weights(folder):
+    nn = torch.nn
+    cnn = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(72, 4)
+    )
+    lstm = nn.Sequential(nn.LSTM(5, 7, num_layers=2, bidirectional=True))
+    models = {"cnn": (cnn, torch.randn(6, 3, 8, 8)), "lstm": (lstm, torch.randn(9, 2, 5))}
+    for name, (net, x) in models.items():
+        net(x)  # Moves the running statistics.
+        np.save(folder / f"{name}.input.npy", x.numpy())
+        safetensors.torch.save_file(net.state_dict(), folder / f"{name}.torch.safetensors")
+    run("spool_interop", "weights", folder)
+    for name, (net, x) in models.items():
+        for moment, source in [("before", "torch"), ("after", "spool")]:
+            net.load_state_dict(safetensors.torch.load_file(folder / f"{name}.{source}.safetensors"))
+            output = net.eval()(x)
+            expected = (output[0] if name == "lstm" else output).detach().numpy()
+            error = gap(np.load(folder / f"{name}.{moment}.npy"), expected)
+            print(f"{name} with weights from {source}: {error:.1e}")
+            assert error < 1e-5
+        for suffix, dtype in [("bf16", torch.bfloat16), ("f16", torch.float16)]:
+            for key, value in safetensors.torch.load_file(folder / f"{name}.{suffix}.safetensors").items():
+                full = net.state_dict()[key]
+                assert torch.equal(value, full.to(dtype) if full.is_floating_point() else full), key
+
+
+def exports(folder):
+    run("spool_interop", "exports", folder)
+    failures = []
+    files = sorted(folder.glob("*.onnx"))
+    for path in files:
+        tensors = safetensors.numpy.load_file(folder / f"{path.name.split('.')[0]}.safetensors")
+        try:
+            onnx.checker.check_model(path, full_check=True)
+            model = runtime(path)
+            for rows in (1, 6):
+                outputs = model.run(None, {x.name: tensors[f"{rows}.{x.name}"] for x in model.get_inputs()})
+                for i, output in enumerate(outputs):
+                    expected = tensors[f"{rows}.output{i}"]
+                    np.testing.assert_allclose(output, expected, 1e-4, 1e-4, strict=True, err_msg=f"output {i}")
+        except Exception as error:
+            failures.append(f"{path.name}: {error}")
+    print(*failures, f"{len(files) - len(failures)} of {len(files)} exports agree with ONNX Runtime", sep="\n")
+    assert files and not failures
+
+
+def resnet(folder):
+    import timm
+    from huggingface_hub import hf_hub_download
+
+    file = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    net = timm.create_model("resnet18").eval()
+    net.load_state_dict(safetensors.torch.load_file(file))
+    images = torch.randn(4, 3, 224, 224)
+    np.save(folder / "images.npy", images.numpy())
+    run("resnet18", file, "--images", folder / "images.npy", "--logits", folder / "logits.npy")
+    error = gap(np.load(folder / "logits.npy"), net(images).detach().numpy())
+    print(f"ResNet-18 logits: {error:.1e}\n{run('resnet18', file)}", end="")
+    assert error < 1e-3
+
+
+def minilm(folder):
+    from huggingface_hub import hf_hub_download
+
+    def sentences(count, length):
+        ids = np.random.default_rng(count).integers(1000, 20000, (count, length))
+        mask = np.ones_like(ids)
+        mask[-1, -3:] = 0
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+    file = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    inputs = sentences(3, 12)
+    safetensors.numpy.save_file(inputs, folder / "inputs.safetensors")
+    run("spool_interop", "encoder", folder, file)
+    onnx.checker.check_model(folder / "tuned.onnx", full_check=True)
+    tuned = runtime(folder / "tuned.onnx")
+    before = gap(np.load(folder / "before.npy"), runtime(file).run(None, inputs)[0])
+    after = gap(np.load(folder / "after.npy"), tuned.run(None, inputs)[0])
+    losses = np.load(folder / "losses.npy")
+    print(f"MiniLM: {before:.1e} as imported, {after:.1e} after training and export; losses {losses}")
+    assert before < 1e-4 and after < 1e-4 and (np.diff(losses) < 0).all()
+    assert tuned.run(None, sentences(5, 40))[0].shape == (5, 40, 384)
+
+
+def quantum(folder):
+    from qiskit import qasm2
+    from qiskit.quantum_info import Pauli, Statevector
+
+    printed = run("quantum", "--out", folder)
+    ours = [float(word) for word in printed.split("expectations")[1].split()]
+    state = Statevector(qasm2.load(folder / "circuit.qasm").remove_final_measurements(inplace=False))
+    theirs = [state.expectation_value(Pauli("Z"), [qubit]).real for qubit in range(state.num_qubits)]
+    error = gap(np.array(ours), np.array(theirs))
+    print(f"Qiskit's expectations: {error:.1e}")
+    assert error < 1e-9
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (weights, exports, resnet, minilm, quantum)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", help=f"any of {', '.join(checks)}; all by default")
+    torch.manual_seed(0)
+    for name in parser.parse_args().checks or checks:
+        with tempfile.TemporaryDirectory() as folder:
+            checks[name](Path(folder))

@@ -1,0 +1,73 @@
+#include <spool/spool.hpp>
+
+#include "support/checks.hpp"
+
+using namespace spool;
+using namespace spool::testing;
+using Names = std::vector<std::string>;
+
+namespace {
+
+bool refuses(const std::string& text, const Names& words, const io::CsvOptions& options = {}) {
+    return fails_with([&] { (void)io::parse_csv(text, options).numbers({"a", "b"}); }, words);
+}
+
+}  // namespace
+
+TEST_CASE("each ordinary way of saving one table gives the same result") {
+    for (const char* text : {
+             "size,weight,kind\n1.5,20,pear\n-2,0.25,fig\n",
+             "size,weight,kind\r\n1.5,20,pear\r\n-2,0.25,fig",
+             "size,weight,kind\r1.5,20,pear\r-2,0.25,fig\r",
+             "\uFEFFsize;weight;kind\n1,5;20;pear\n-2;0,25;fig\n",
+             "sep=;\nsize;weight;kind\n1.5;20;pear\n-2;0.25;fig\n",
+             "size\tweight\tkind\n1,5\t2E+01\tpear\n-2\t0,25\tfig\n",
+             "\"size\",\"weight\",\"kind\"\n\"1,5\",\"20\",\"pear\"\n\"-2\",\"0,25\",\"fig\"\n",
+             "Harvest, by tree\n\n SIZE , Weight ,Kind\n\n 1.5 , 20, pear \n,,\n-2,.25,fig\n\n\n",
+             "Harvest 2024;;;\n;;;\nsize;weight;kind;\n1,5;20;pear;\n-2;0,25;fig;\n",
+             ",kind,note,weight,size\n0,pear,\"a, \"\"b\"\"\nc\",20,1.5\n1,fig,\xff,0.25,\u22122\n",
+         }) {
+        for (const Names& hint : {Names{}, Names{"kind"}}) {
+            INFO(std::string(text));
+            const io::Table table = io::parse_csv(text, {.columns = hint});
+            CHECK(equal(table.numbers({"size", "weight"}), tensor({1.5F, 20.F, -2.F, 0.25F}, {2, 2})));
+            CHECK(table.classes("kind").names == Names{"fig", "pear"});
+            CHECK(equal(table.classes("kind").codes, tensor({1, 0})));
+            CHECK(table.is_numeric("size"));
+            CHECK_FALSE(table.is_numeric("kind"));
+        }
+    }
+}
+
+TEST_CASE("a bad cell or row is named by its line and column") {
+    CHECK(refuses("a,b\n1,2\n\n3,\n", {"line 4", "column 2", "empty"}));
+    CHECK(refuses("c,a,b\n\"x\ny\",1,2\nz,n/a,4\n", {"line 4", "column 2", "n/a"}));
+    CHECK(refuses("a,b\n1,nan\n", {"line 2", "nan"}));
+    CHECK(refuses("a,b\n1,1e39\n", {"line 2", "too large"}));
+    CHECK(refuses("a,b\n1,2\n3,4\n5,6,7\n8,9\n", {"line 4", "3 cells"}));
+    CHECK(refuses("a,b\n1,2\n3,4\n5\n", {"line 4"}));
+    CHECK(refuses("a,b\n1,2\n\"3,4\n5,6\n", {"line 3", "quote"}));
+    CHECK(refuses("a,c\n1,2\n", {"\"b\"", "\"c\""}));
+    CHECK(refuses("a,b,b\n1,2,3\n", {"2 columns"}));
+    CHECK(refuses(std::string("\xff\xfe"
+                              "a\0,\0b\0",
+                              8),
+                  {"UTF-8"}));
+    CHECK(refuses("\n \n", {"empty"}));
+    CHECK(fails_with([] { (void)io::parse_csv("k\nfig\nyew\n").classes("k", {"fig"}); }, {"line 3", "yew"}));
+}
+
+TEST_CASE("a real ambiguity is a message, and an option settles it") {
+    const std::string thousands = "a,b\n\"1,234\",2\n";
+    CHECK(refuses(thousands, {"line 2", "1,234", "decimal_mark"}));
+    CHECK(io::parse_csv(thousands, {.decimal_mark = ','}).numbers({"a"}, DType::f64).item() == 1.234);
+    CHECK(refuses("a;b\n1.234;2,5\n", {"1.234"}));
+    CHECK(refuses("a;b\n1,5;2\n2.5;2\n", {"line 3", "decimal mark"}));
+    CHECK(refuses("a,x;b\n1,2;3\n", {"separator"}));
+    CHECK(refuses("1,2\n3,4\n", {"header"}));
+    CHECK(io::parse_csv("1,2\n3,4\n", {.header_line = 0}).numbers({"2"}).to_vector<int>() == std::vector{2, 4});
+}
+
+TEST_CASE("written text stays text") {
+    CHECK(io::csv_line({"a,b", "say \"x\"", "=1+1", "-2.5"}) == "\"a,b\",\"say \"\"x\"\"\",'=1+1,-2.5\n");
+}

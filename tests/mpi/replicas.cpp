@@ -1,0 +1,82 @@
+// Every rank runs each test, under mpirun.
+#include <spool/mpi.hpp>
+
+#include "support/checks.hpp"
+#include "support/folder.hpp"
+#include "training/run.hpp"
+
+using namespace spool;
+using namespace spool::testing;
+using namespace spool::training;
+
+namespace {
+
+mpi::World& world() {
+    static mpi::World all;
+    return all;
+}
+
+bool is_same_on_all_ranks(const NamedTensors& state) {
+    const io::Bytes own = io::to_safetensors(state);
+    return world().broadcast(own, world().size() - 1) == own;
+}
+
+Tensor trained_mlp(std::int64_t batch_size, std::int64_t accumulate, Replicas* replicas) {
+    manual_seed(2);
+    const Tensor x = sample({25, 3});  // The last batch has one sample, so some rank gets none.
+    manual_seed(replicas ? 3 + replicas->rank() : 3);
+    nn::Sequential net{nn::Linear(3, 8), nn::Tanh(), nn::Linear(8, 1)};
+    net.to(DType::f64);
+    optim::SGD optimizer(net.parameters(), {.lr = 0.1, .momentum = 0.9});
+    optim::ClipByGlobalNorm clipper(0.5);
+    DataLoader loader({x, sum(x, 1, keepdim)}, {.batch_size = batch_size, .shuffle = true});
+    const History history = fit(net, optimizer, loader, [&](const Batch& b) { return mse_loss(net(b[0]), b[1]); },
+                                {.epochs = 3, .clipper = &clipper, .accumulate = accumulate, .replicas = replicas});
+    return cat({net.parameters().to_flat(), tensor({history.epochs.back().loss})});
+}
+
+}  // namespace
+
+TEST_CASE("ranks match one process with their joint batch") {
+    REQUIRE(world().size() > 1);
+    for (const int accumulate : {1, 2})
+        CHECK(close(trained_mlp(4, accumulate, &world()), trained_mlp(4 * world().size(), accumulate, nullptr), 1e-13));
+}
+
+TEST_CASE("with dropout and batch norm ranks hold the same state, and resume to the same bits") {
+    const Folder folder;  // Only rank 0 uses its own.
+    const auto prepare = [](SmallRun& run) {
+        run.loader = DataLoader(run.loader.dataset(), {.batch_size = 3, .shuffle = true, .drop_last = true});
+    };
+    SmallRun unbroken;
+    prepare(unbroken);
+    unbroken.fit(folder / "unbroken", -1, &world());
+    CHECK(is_same_on_all_ranks(unbroken.net.state()));
+    CHECK(is_same_on_all_ranks(unbroken.optimizer.state()));
+    CHECK(std::filesystem::exists(folder / "unbroken") == (world().rank() == 0));
+
+    for (const int batches : {world().rank() == 1 ? 4 : -1, -1}) {  // One rank's request stops all.
+        SmallRun run;
+        prepare(run);
+        const bool finished = run.fit(folder / "broken", batches, &world()).ending == Ending::finished;
+        CHECK((io::to_safetensors(run.net.state()) == io::to_safetensors(unbroken.net.state())) == finished);
+    }
+}
+
+TEST_CASE("a gradient that only one rank has is averaged by all samples") {
+    nn::Linear layer(1, 1);
+    if (world().rank() == 0) layer.weight.set_grad(full({1, 1}, 8));
+    world().average_gradients(layer.parameters(), world().rank() == 0 ? 1 : 3);
+    CHECK(layer.weight.grad().item() == doctest::Approx(8.0 / (3 * world().size() - 2)));
+    CHECK_FALSE(layer.bias.has_grad());
+}
+
+TEST_CASE("a rank that fails ends the others' wait") {
+    world();
+    const std::string error = error_of([] {
+        mpi::World job;
+        if (job.rank() == 1) throw Error("no data");
+        job.sum(ones({3}));
+    });
+    CHECK_MESSAGE((error == "no data" || error.find("rank 1") != std::string::npos), error);
+}

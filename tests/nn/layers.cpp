@@ -1,0 +1,124 @@
+#include <spool/spool.hpp>
+
+#include "support/checks.hpp"
+
+using namespace spool;
+using namespace spool::testing;
+using namespace spool::nn;
+using doctest::Approx;
+
+namespace {
+
+/// Compares names, outputs, gradients and buffers with those of data/make_torch_values.py.
+template <class Model, class Call>
+void check_layer(const std::string& name, Model original, Call call) {
+    static const NamedTensors all = io::load_safetensors("data/torch_values.safetensors");
+    const NamedTensors expected = all.under(name);
+    INFO(name);
+    original.to(DType::f64);
+    original.load_state(expected.under("state"));
+    Model model = deep_copy(original);
+    Tensors inputs;
+    while (inputs.size() < expected.under("input").size())
+        inputs.push_back(expected.at("input." + std::to_string(inputs.size())));
+    const Tensors outputs = call(model, inputs);
+    sum(square(joined(outputs))).backward();
+    for (const auto& [i, output] : expected.under("output")) CHECK(close(outputs.at(std::stoul(i)), output, 1e-12));
+    for (const auto& [path, weight] : model.parameters())
+        CHECK(close(weight.grad(), expected.at("grad." + path), 1e-11));
+    for (const auto& [path, buffer] : model.buffers()) CHECK(close(buffer, expected.at("buffer." + path), 1e-12));
+}
+
+Tensors alone(Layer& layer, In in) { return {layer(in[0])}; }
+Tensors both(const RecurrentResult& result) { return {result.output, result.h}; }
+
+}  // namespace
+
+TEST_CASE("recurrent layers give PyTorch's values and gradients") {
+    check_layer("lstm", LSTM(2, 3, {.num_layers = 2, .batch_first = true, .bidirectional = true}), [](LSTM& m, In in) {
+        const auto [output, h, c] = m.run(in[0], in[1], in[2]);
+        return Tensors{output, h, c};
+    });
+    check_layer("gru", GRU(2, 3, {.num_layers = 2, .bidirectional = true}),
+                [](GRU& m, In in) { return both(m.run(in[0], in[1])); });
+    check_layer("rnn", RNN(2, 3, {.num_layers = 2, .nonlinearity = "relu", .bias = false}),
+                [](RNN& m, In in) { return both(m.run(in[0])); });
+    check_layer("lstm_cell", LSTMCell(2, 3), [](LSTMCell& m, In in) {
+        const auto [h, c] = m(in[0], {in[1], in[2]});
+        return Tensors{h, c};
+    });
+    check_layer("gru_cell", GRUCell(2, 3), [](GRUCell& m, In in) { return Tensors{m(in[0], in[1])}; });
+    check_layer("rnn_cell", RNNCell(2, 3), [](RNNCell& m, In in) { return Tensors{m(in[0])}; });
+}
+
+TEST_CASE("attention layers give PyTorch's values and gradients") {
+    check_layer("attention", MultiheadAttention(4, 2, {.kdim = 3, .vdim = 5}), [](MultiheadAttention& m, In in) {
+        const Tensor padding = tensor({0, 0, 1, 0, 0, 1, 0, 1}, {2, 4}) > 0;
+        return Tensors{m(in[0], in[1], in[2], {.key_padding_mask = padding, .attn_mask = roll(eye(3, 4), 1, 1) > 0})};
+    });
+    check_layer("head_masks", MultiheadAttention(4, 2, {.batch_first = true}),
+                [](MultiheadAttention& m, In in) { return Tensors{m(in[0], {.attn_mask = in[1]})}; });
+    TransformerEncoderLayerOptions options{.dim_feedforward = 6, .dropout = 0};
+    check_layer("post_norm", TransformerEncoderLayer(4, 2, options), alone);
+    options.activation = "gelu";
+    options.batch_first = options.norm_first = true;
+    check_layer("pre_norm", TransformerEncoderLayer(4, 2, options),
+                [](TransformerEncoderLayer& m, In in) { return Tensors{m(in[0], {.is_causal = true})}; });
+}
+
+TEST_CASE("convolutions and norms give PyTorch's values, gradients and statistics") {
+    check_layer("convolutions",
+                Sequential{Conv2d(2, 4, 3, {.padding = 1, .groups = 2, .padding_mode = PadMode::reflect}),
+                           BatchNorm2d(4), PReLU(4), ConvTranspose2d(4, 2, 2, {.stride = 2}), GroupNorm(1, 2),
+                           AvgPool2d(3), Flatten(2), BatchNorm1d(2, {.momentum = std::nullopt}), RMSNorm(4)},
+                alone);
+}
+
+TEST_CASE("recompute over batch norm moves its statistics once") {
+    BatchNorm1d norm(1);
+    sum(square(recompute(norm, tensor({1.F, 3.F}, {2, 1})))).backward();
+    CHECK(norm.running_mean.value().item() == Approx(0.2));
+    CHECK(norm.num_batches_tracked.value().item() == 1);
+    CHECK(norm.weight.has_grad());
+}
+
+TEST_CASE("first values have PyTorch's spreads") {
+    const auto spread = [](const Tensor& x) { return stddev(x).item(); };
+    const auto near = [](double value) { return Approx(value).epsilon(0.02).scale(0); };
+    const Linear dense(400, 100);
+    CHECK(amax(abs(dense.weight)).item() == near(0.05));
+    CHECK(amax(abs(Conv2d(8, 100, 5, {.groups = 2}).weight)).item() == near(0.1));
+    CHECK(amax(abs(ConvTranspose1d(100, 4, 4).weight)).item() == near(0.25));
+    CHECK(amax(abs(LSTM(50, 25).state().at("weight_ih_l0"))).item() == near(0.2));
+    CHECK(spread(Embedding(200, 100).weight) == near(1));
+    CHECK(sum(abs(select(Embedding(3, 2, {.padding_idx = -1}).weight, 0, 2))).item() == 0);
+
+    init::xavier_uniform(dense.weight, 2);
+    CHECK(spread(dense.weight) == near(2 * std::sqrt(2.0 / 500)));
+    init::kaiming_normal(dense.weight, {.mode = "fan_out", .nonlinearity = "relu"});
+    CHECK(spread(dense.weight) == near(std::sqrt(2.0 / 100)));
+    const Parameter wide(zeros({3, 2, 4}));
+    const Parameter tall(zeros({5, 3}));
+    init::orthogonal(wide, 2);
+    init::orthogonal(tall);
+    CHECK(close(linear(flatten(wide, 1), flatten(wide, 1)), 4 * eye(3), 1e-6));
+    CHECK(close(matmul(transpose(tall), tall), eye(3), 1e-6));
+}
+
+TEST_CASE("a standardizing layer keeps means and scales as buffers") {
+    Standardize layer(2);
+    const Tensor x = tensor({1.F, 7.F, 5.F, 7.F}, {2, 2});
+    layer.fit(x);
+    CHECK(equal(layer(x), tensor({-1.F, 0.F, 1.F, 0.F}, {2, 2})));
+    CHECK(equal(layer.inverse(layer(x)), x));
+    CHECK(layer.buffers().size() == 2);
+}
+
+TEST_CASE("layers name what is wrong") {
+    CHECK(fails_with([] { Linear(-1, 2); }, {"Linear", "-1"}));
+    CHECK(fails_with([] { Conv2d(3, 4, 3, {.groups = 2}); }, {"Conv2d", "groups"}));
+    CHECK(fails_with([] { MultiheadAttention(5, 2); }, {"heads", "5"}));
+    CHECK(fails_with([] { Dropout(1.5); }, {"Dropout", "1.5"}));
+    CHECK(fails_with([] { BatchNorm2d(3)(ones({2, 3})); }, {"BatchNorm2d", "[2, 3]"}));
+    CHECK(fails_with([] { LSTM(2, 3).run(ones({4, 1, 2}), ones({2, 1, 3})); }, {"LSTM", "[2, 1, 3]"}));
+}

@@ -1,0 +1,176 @@
+#include "export_cases/cases.hpp"
+#include "support/checks.hpp"
+#include "support/folder.hpp"
+
+using namespace spool;
+using namespace spool::testing;
+using Names = std::vector<std::string>;
+
+namespace {
+
+void check_round_trips(const std::vector<testing::onnx::ExportCase>& cases) {
+    const Folder folder;
+    for (const auto& each : cases) {
+        for (const std::int64_t opset : {each.least_opset, std::int64_t{17}}) {
+            INFO(each.name, " at opset ", opset);
+            const std::string error = error_of([&] { each.trace(opset).save(folder / "model.onnx"); });
+            CHECK(error == "");
+            if (!error.empty()) continue;
+            const io::OnnxValidation validation = io::validate_onnx(folder / "model.onnx");
+            CHECK_MESSAGE(validation.valid, validation);
+            const io::OnnxModel model = io::import_onnx(folder / "model.onnx");
+            for (const Tensors& inputs : {each.inputs(1, 8), each.inputs(6, 9)}) {
+                const Tensors expected = each.expected(inputs);
+                const Tensors actual = model.run(inputs);
+                for (std::size_t i = 0; i < expected.size(); ++i) {
+                    INFO("output ", i);
+                    CHECK(actual[i].dtype() == expected[i].dtype());
+                    CHECK(close(actual[i], expected[i], 2e-4));
+                }
+            }
+        }
+    }
+}
+
+io::OnnxGraph traced(const std::function<Tensor(const Tensor&)>& function, const Tensor& example,
+                     const io::OnnxExportOptions& options = {}) {
+    return io::trace_onnx([&](In in) { return Tensors{function(in[0])}; }, {example}, options);
+}
+
+bool is_refused(const std::function<Tensor(const Tensor&)>& function, const Names& words) {
+    return fails_with([&] { traced(function, randn({3, 3})); }, words);
+}
+
+std::string printed(const io::OnnxValue& value) { return (std::ostringstream() << value).str(); }
+
+Tensor raw_double(OpName name, const Tensor& x) {
+    Tensor value = x.detach();
+    for (float& v : value.mutable_data<float>()) v *= 2;
+    return record({.name = name}, value, wrt(x, [](const Tensor& g) { return 2 * g; }));
+}
+
+}  // namespace
+
+TEST_CASE("every layer exports, and runs at other sizes") { check_round_trips(testing::onnx::layer_cases()); }
+TEST_CASE("every form gives its op's values at other sizes") { check_round_trips(testing::onnx::op_cases()); }
+
+TEST_CASE("a model that reshapes with its batch size, exported at batch 1, runs at batch 2") {
+    const auto function = [](const Tensor& x) { return contiguous(transpose(reshape(x, {x.size(0), 2, 3}), 0, 1)); };
+    const Tensor x = randn({2, 6});
+    CHECK(equal(io::OnnxModel(traced(function, randn({1, 6})))(x), function(x)));
+}
+
+TEST_CASE("an op that returns its input at one size only is still a step") {
+    const auto function = [](const Tensor& x) { return sum(reshape(x, {1, -1}), 1) * x; };
+    const Tensor x = randn({4, 3});
+    CHECK(close(io::OnnxModel(traced(function, randn({1, 3})))(x), function(x), 1e-6));
+}
+
+TEST_CASE("an export keeps paths, ties, buffers, names and notes, and leaves the model as it was") {
+    nn::Sequential net{nn::Linear(3, 3), nn::BatchNorm1d(3), nn::Dropout(), nn::Linear(3, 3), nn::Linear(3, 3)};
+    net.at<nn::Linear>("3").weight = net.at<nn::Linear>("0").weight;
+    net.at<nn::Linear>("4").bias.set_value(net.at<nn::Linear>("3").bias);  // Equal, but not tied.
+    const Generator before = default_generator();
+    const io::OnnxGraph graph = io::trace_onnx(
+        net, {Shape{2, 3}},
+        {.input_names = {"x \"1\""}, .output_names = {"y"}, .graph_name = "net", .metadata = {{"née", "a\nb"}}});
+    CHECK(net.is_training());
+    CHECK(default_generator() == before);
+    CHECK(net.state().at("1.num_batches_tracked").item() == 0);
+
+    const io::OnnxGraph loaded = io::OnnxGraph::from_bytes(graph.to_bytes());
+    CHECK(loaded.name == "net");
+    CHECK(loaded.producer == "Spool");
+    CHECK(loaded.metadata.at("née") == "a\nb");
+    CHECK(loaded.inputs[0].name == "x \"1\"");
+    CHECK(printed(loaded.outputs[0]) == "y: f32 [batch, 3]");
+    const io::OnnxModel model(loaded);
+    CHECK(model.parameters().names() == net.parameters().names());
+    CHECK(model.buffers().names() == Names{"1.running_mean", "1.running_var"});
+}
+
+TEST_CASE("f64 stays f64, or is written as f32") {
+    nn::Linear layer(3, 2);
+    layer.to(DType::f64);
+    const Tensor x = sample({4, 3});
+    CHECK(close(io::OnnxModel(io::trace_onnx(layer, {x}))(x), layer(x), 1e-14));
+    const io::OnnxGraph narrow = io::trace_onnx(layer, {x}, {.f64_as_f32 = true});
+    CHECK(narrow.inputs[0].type == io::OnnxType::f32);
+    CHECK(narrow.initializers[0].tensor.type == io::OnnxType::f32);
+    CHECK(close(io::OnnxModel(narrow)(x.to(DType::f32)), layer(x), 1e-6));
+}
+
+TEST_CASE("an imported model exports again, with its trained weights, names and free axes") {
+    for (const auto& each : testing::onnx::layer_cases()) {
+        if (each.name != "transformer" && each.name != "cnn" && each.name != "lstm") continue;
+        INFO(each.name);
+        io::OnnxModel model(each.trace(13));
+        for (const auto& [name, weight] : model.parameters()) weight.set_value(weight * 0.9);
+        const io::OnnxModel again(io::trace_onnx(model, {each.inputs(2, 4)[0]}));
+        CHECK(printed(again.inputs()[0]) == printed(model.inputs()[0]));
+        CHECK(again.parameters().names() == model.parameters().names());
+        const Tensors inputs = each.inputs(3, 7);
+        CHECK(close(again.run(inputs)[0], model.run(inputs)[0], 1e-5));
+    }
+}
+
+TEST_CASE("what a graph cannot say is an error that names it") {
+    CHECK(is_refused([](const Tensor& x) { return sum(x).item() > -1e9 ? x : -x; }, {"branch", "sum"}));
+    CHECK(is_refused([](const Tensor& x) { return x / amax(x).item(); }, {"branch", "amax"}));
+    CHECK(is_refused([](const Tensor& x) { return equal(x, x) ? x : -x; }, {"branch", "eq"}));
+    CHECK(is_refused([](const Tensor& x) { return tensor(x.to_vector<float>()); }, {"reads the values of an input"}));
+    CHECK(is_refused([](const Tensor& x) { return x.size(0) > 3 ? exp(x) : sin(x); }, {"batch = 4", "sin"}));
+    CHECK(is_refused([](const Tensor& x) { return stack(unbind(x)); }, {"unbind", "free_axes"}));
+    CHECK(is_refused([](const Tensor& x) { return matmul(x, x); }, {"batch", "matmul", "free_axes"}));
+    CHECK(is_refused([](const Tensor& x) { return x * std::log(x.size(0)); }, {"mul", "no rule"}));
+    CHECK(is_refused([](const Tensor& x) { return lgamma(x); }, {"lgamma", "no ONNX form"}));
+    CHECK(is_refused([](const Tensor& x) { return masked_select(x, x > 0); }, {"masked_select"}));
+    CHECK(is_refused([](const Tensor& x) { return x + randn({3}); }, {"randn"}));
+    CHECK(is_refused([](const Tensor& x) { return x * dropout(ones({1}), 1e-9); }, {"dropout", "random"}));
+    CHECK(is_refused([](const Tensor& x) { return raw_double("formless", x); }, {"formless", "register_onnx_form"}));
+    CHECK(is_refused([](const Tensor& x) { return raw_double("tanh", x); }, {"export_onnx"}));
+}
+
+TEST_CASE("bad options are refused") {
+    const auto refused = [](const io::OnnxExportOptions& options, const Names& words) {
+        return fails_with([&] { traced([](const Tensor& x) { return einsum("ij->j", {x}); }, ones({2, 3}), options); },
+                          words);
+    };
+    CHECK(refused({.opset = 10}, {"11 to 17"}));
+    CHECK(refused({.opset = 11}, {"einsum", "opset 12"}));
+    CHECK(refused({.output_names = {"a", "b"}}, {"2 output names"}));
+    CHECK(refused({.free_axes = {{"x", {}}}}, {"\"x\"", "no input"}));
+    CHECK(refused({.free_axes = {{"input", {{2, "n"}}}}}, {"axis 2"}));
+    CHECK(refused({.free_axes = {{"input", {{0, "n"}, {1, "n"}}}}}, {"\"n\"", "2 and 3"}));
+}
+
+TEST_CASE("with its axes fixed, a loop over one exports") {
+    const auto function = [](const Tensor& x) { return stack(unbind(x), 1); };
+    const Tensor x = randn({3, 2});
+    const io::OnnxGraph graph = traced(function, x, {.free_axes = {{"input", {}}}});
+    CHECK(printed(graph.inputs[0]) == "input: f32 [3, 2]");
+    CHECK(equal(io::OnnxModel(graph)(x), transpose(x)));
+}
+
+TEST_CASE("a custom op exports in standard operators, or in its own domain") {
+    const Tensor x = randn({4, 3});
+    io::register_onnx_form("twice", [](io::OnnxCall& c) { return Names{c.add("Add", {c.input(0), c.input(0)})}; });
+    CHECK(equal(io::OnnxModel(traced([](const Tensor& in) { return raw_double("twice", -in); }, ones({2, 3})))(x),
+                -2 * x));
+
+    io::register_onnx_form("wrong", [](io::OnnxCall& c) { return Names{c.add("Neg", {c.input(0)})}; });
+    CHECK(is_refused([](const Tensor& in) { return raw_double("wrong", in); }, {"wrong form"}));
+
+    io::register_onnx_form("scaled", [](io::OnnxCall& c) {
+        return Names{c.add("Scale", {c.input(0)}, {{"by", std::get<std::int64_t>(c.attribute("by"))}}, "org.spool")};
+    });
+    const auto scaled = [](const Tensor& in) {
+        const OpScope scope("scaled", in, attribute("by", 2));
+        return raw_double("scaled", in);
+    };
+    const auto handler = [](const io::OnnxNode& node, In in) {
+        return Tensors{in[0] * node.attribute<std::int64_t>("by")};
+    };
+    CHECK(equal(io::OnnxModel(traced(scaled, x), {.handlers = {{"org.spool::Scale", handler}}})(x), 2 * x));
+    CHECK(fails_with([&] { traced(scaled, x, {.allow_custom_domains = false}); }, {"org.spool::Scale"}));
+}
