@@ -18,3 +18,8 @@ configure_package_config_file(cmake/spoolConfig.cmake.in spoolConfig.cmake INSTA
 write_basic_package_version_file(spoolConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/spoolConfig.cmake ${PROJECT_BINARY_DIR}/spoolConfigVersion.cmake
         DESTINATION ${package_folder})
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  include(CPack)
+endif()

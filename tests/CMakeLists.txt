@@ -41,6 +41,7 @@ if(TARGET spool::onnx)
   find_package(rapidcheck CONFIG REQUIRED)
   spool_add_tests(onnx spool::onnx)
   spool_add_tests(properties spool::onnx rapidcheck)
+  include(docs/pages.cmake)
 endif()
 
 if(TARGET spool::mpi)
