@@ -63,7 +63,7 @@ TEST_CASE("a real ambiguity is a message, and an option settles it") {
     CHECK(io::parse_csv(thousands, {.decimal_mark = ','}).numbers({"a"}, DType::f64).item() == 1.234);
     CHECK(refuses("a;b\n1.234;2,5\n", {"1.234"}));
     CHECK(refuses("a;b\n1,5;2\n2.5;2\n", {"line 3", "decimal mark"}));
-    CHECK(refuses("a,x;b\n1,2;3\n", {"separator"}));
+    CHECK(refuses("a,x;b\np,q;r\n", {"separator"}));
     CHECK(refuses("1,2\n3,4\n", {"header"}));
     CHECK(io::parse_csv("1,2\n3,4\n", {.header_line = 0}).numbers({"2"}).to_vector<int>() == std::vector{2, 4});
 }

@@ -83,7 +83,7 @@ TEST_CASE("half precision rounds to the nearest, and refuses to overflow") {
     CHECK(equal(through(tensor({2049.F, 2051.F, -INFINITY}), io::Precision::f16), tensor({2048.F, 2052.F, -INFINITY})));
     CHECK(std::isnan(through(scalar(NAN), io::Precision::bf16).item()));
     CHECK(through(scalar(70000), io::Precision::f16).item() == 70000);
-    CHECK(fails_with([&] { through(scalar(7e4), io::Precision::f16); }, {"x", "f16"}));
+    CHECK(fails_with([&] { through(scalar(7e4), io::Precision::f16); }, {"\"x\"", "70000", "too large"}));
 }
 
 TEST_CASE("a damaged safetensors header is refused before anything is allocated") {

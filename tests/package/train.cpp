@@ -11,7 +11,8 @@ int main() {
     nn::Sequential net{nn::Conv2d(2, 8, 3, {.padding = 1}), nn::GELU(), nn::Flatten(), nn::Linear(288, 2)};
     optim::AdamW optimizer(net.parameters(), {.lr = 0.01});
     double loss = 0;
-    for (int step = 0; step < 30; ++step) loss = optimizer.step([&] { return cross_entropy(net(images), labels); }).item();
+    for (int step = 0; step < 30; ++step)
+        loss = optimizer.step([&] { return cross_entropy(net(images), labels); }).item();
     std::cout << "loss " << loss << " on " << instruction_sets()[0] << '\n';
     return loss < 0.01 ? 0 : 1;
 }

@@ -56,13 +56,13 @@ TEST_CASE("a checkpoint of another model or format is refused by name, and nothi
     const RunState state{.model = &run.net, .optimizer = &run.optimizer, .loader = &run.loader};
     const io::Bytes start = to_checkpoint(state);
     run.optimizer.step([&] { return sum(square(run.net(run.x))); });
+    nn::Sequential other{nn::Linear(3, 4), nn::BatchNorm1d(4), nn::Tanh(), nn::Linear(4, 1)};
+    DataLoader shorter({ones({3})});
     const io::Bytes before = to_checkpoint(state);
 
-    nn::Sequential other{nn::Linear(3, 4), nn::BatchNorm1d(4), nn::Tanh(), nn::Linear(4, 1)};
     CHECK(fails_with([&] { from_checkpoint(start, {.model = &other}); }, {"Dropout", "Tanh"}));
     CHECK(fails_with([&] { from_checkpoint(io::to_safetensors(run.net.state()), state); }, {"checkpoint"}));
     CHECK(fails_with([&] { from_checkpoint(start, {.model = &run.net, .clipper = &run.clipper}); }, {"clipper"}));
-    DataLoader shorter({ones({3})});
     CHECK_THROWS_AS(from_checkpoint(start, {.model = &run.net, .optimizer = &run.optimizer, .loader = &shorter}),
                     FileError);
 

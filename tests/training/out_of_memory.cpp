@@ -44,9 +44,9 @@ TEST_CASE("running out of memory throws, and leaves model and optimizer as they 
     CHECK(runs_out(100 << 20, [&] { loss.backward({.retain_graph = true}); }));
     CHECK_FALSE(net.parameters().at("0.weight").has_grad());
     loss.backward();
+    const io::Bytes state = io::to_safetensors(optimizer.state());
     CHECK(runs_out(200 << 20, [&] { optimizer.step(); }));
-    CHECK(optimizer.steps() == 0);
-    CHECK(optimizer.state().under("state").empty());
+    CHECK(io::to_safetensors(optimizer.state()) == state);
     CHECK(equal(net.parameters().at("0.weight"), small));
     optimizer.step();
     CHECK_FALSE(equal(net.parameters().at("0.weight"), small));

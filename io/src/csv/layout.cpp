@@ -24,6 +24,7 @@ struct Reading {
     std::int64_t fitting_rows = 0;
     std::int64_t misfits = 0;
     double numeric_share = 0;
+    bool has_unsplit_header = false;
 
     [[nodiscard]] auto merit() const { return std::tuple(names_found, fitting_rows, -misfits, numeric_share); }
 };
@@ -33,6 +34,8 @@ bool fits(const CsvRecords& records, std::size_t record, const Reading& reading)
     return records.filled_width(record) <= reading.width &&
            records.width(record) >= (reading.header ? records.filled_width(*reading.header) : reading.width);
 }
+
+bool has_separator(std::string_view cell) { return cell.find_first_of(",;\t") != std::string_view::npos; }
 
 std::set<std::string> keys_in(const CsvRecords& records, std::size_t record) {
     std::set<std::string> keys;
@@ -83,11 +86,12 @@ std::optional<Reading> read_with(std::string_view text, char separator, const io
 
     Reading reading{separator, header, records.width(header.value_or(0))};
     if (header) reading.names_found = count_names(records, *header, options.columns);
+    reading.has_unsplit_header =
+        header && reading.width == 1 && reading.names_found == 0 && has_separator(records.cell(*header, 0));
     std::size_t numbers = 0;
     std::size_t cells = 0;
     for (std::size_t r = header.value_or(0); r < records.size(); ++r) {
-        const bool is_split = reading.width > 1 || records.cell(r, 0).find_first_of(",;\t") == std::string_view::npos ||
-                              count_numbers(records, r) == 1;
+        const bool is_split = reading.width > 1 || !has_separator(records.cell(r, 0)) || count_numbers(records, r) == 1;
         ++(fits(records, r, reading) && is_split ? reading.fitting_rows : reading.misfits);
         numbers += count_numbers(records, r);
         cells += records.width(r);
@@ -105,6 +109,9 @@ Reading choose_reading(const std::string& source, std::string_view text, const i
         const bool is_unsplit = reading && reading->width == 1 && reading->misfits > reading->fitting_rows;
         if (reading && (!is_unsplit || options.separator || reading->names_found > 0)) readings.push_back(*reading);
     }
+    // Rows like 1,2 are numbers too, but not below a header that the same comma splits.
+    if (std::ranges::any_of(readings, [](const Reading& reading) { return reading.width > 1; }))
+        std::erase_if(readings, [](const Reading& reading) { return reading.has_unsplit_header; });
     if (readings.empty()) {
         if (options.header_line > 0) fail<FileError>(source, ": no row starts on line ", *options.header_line);
         fail<FileError>(source,

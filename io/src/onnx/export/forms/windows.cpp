@@ -84,12 +84,14 @@ Name avg_pool(Call& c, const Name& x, std::int64_t axes) {
     Ints before = c.ints("padding");
     Ints after = end_padding(c, axes, Ints(axes, 1), attributes);
     const bool has_divisor = c.is_set("divisor_override");
-    if (has_divisor && attributes.contains("ceil_mode")) c.refuse("with a divisor, ceil_mode needs fixed sizes");
+    const bool counts_padding = c.flag("count_include_pad") && before != Ints(axes);
+    if ((has_divisor || counts_padding) && attributes.contains("ceil_mode"))
+        c.refuse("with a divisor or with padding that counts, ceil_mode needs fixed spatial sizes");
 
     Name padded = x;
-    if (has_divisor || (c.flag("count_include_pad") && !c.flag("ceil_mode"))) {
+    if (has_divisor || (counts_padding && !c.flag("ceil_mode"))) {
         attributes["count_include_pad"] = 1;
-    } else if (c.flag("count_include_pad")) {
+    } else if (counts_padding) {
         // The op's own padding counts, and what hangs over it does not.
         Ints zeros(2 * (axes + 2));
         for (std::int64_t a = 0; a < axes; ++a) {
