@@ -77,17 +77,16 @@ training::DataLoader clothes(const std::filesystem::path& folder, const std::str
 }
 
 void train_new_head(ResNet18& net, const Settings& settings) {
+    // Freezing stops gradients, but only eval mode holds the backbone's running statistics still.
     net.parameters().freeze();
+    net.bn1.eval();
+    for (nn::Sequential& stage : net.stages) stage.eval();
     net.fc = nn::Linear(512, 10);
     optim::Adam optimizer(net.parameters().trainable(), {.lr = 1e-2});
     training::DataLoader batches = clothes(settings.data, "train", settings.samples);
     const training::DataLoader test_batches = clothes(settings.data, "t10k", 500);
 
-    const auto loss = [&](const training::Batch& batch) {
-        // Freezing stops gradients, but only eval mode holds the backbone's running statistics still.
-        const nn::ScopedMode eval(net, false);
-        return cross_entropy(net(batch[0]), batch[1]);
-    };
+    const auto loss = [&](const training::Batch& batch) { return cross_entropy(net(batch[0]), batch[1]); };
     training::fit(net, optimizer, batches, loss,
                   {.epochs = settings.epochs,
                    .validation = &test_batches,

@@ -3,6 +3,7 @@
 //     tabular train iris.csv --target species --model iris.safetensors
 //     tabular predict new.csv --model iris.safetensors
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -42,10 +43,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Schema, features, target)
 Column describe(const io::Table& table, const std::string& name, bool as_classes) {
     if (table.is_numeric(name) && !as_classes) return {*table.find(name), {}};
     const std::vector<std::string> classes = table.classes(name).names;
-    if (classes.size() > 100) {
-        throw FileError("the column \"" + name + "\" has " + std::to_string(classes.size()) +
-                        " different texts, too many for classes; choose the columns with --features");
+    // Such a column holds identifiers, or numbers with units.
+    if (std::ssize(classes) > std::min<std::int64_t>(100, table.rows() / 2)) {
+        throw FileError(
+            "the column \"" + name + "\" has " + std::to_string(classes.size()) + " different texts, such as \"" +
+            classes[0] +
+            "\": too many for classes. Save numbers without units or spaces, or choose the columns with --features");
     }
+    std::cout << "classes of " << *table.find(name) << ": " << io::csv_line(classes);
     return {*table.find(name), classes};
 }
 
@@ -55,6 +60,11 @@ Schema schema_of(const io::Table& table, const Settings& settings) {
         if (!name.empty() && table.find(name) != schema.target.name)
             schema.features.push_back(describe(table, name, false));
     }
+    // The order of a file's columns makes no difference.
+    const auto lower = [](unsigned char c) { return std::tolower(c); };
+    std::ranges::sort(schema.features, [&](const Column& a, const Column& b) {
+        return std::ranges::lexicographical_compare(a.name, b.name, {}, lower, lower);
+    });
     if (schema.features.empty()) throw FileError(settings.table.string() + ": has no column beside the target");
     return schema;
 }

@@ -104,7 +104,7 @@ GradCell Tensor::cell() const {
         fail<GraphError>("this tensor has no gradient cell: it does not require a gradient; make it with variable()");
     }
     fail<GraphError>("this tensor has no gradient cell: it is no leaf but comes from ", edge_.node->name,
-                     "; call retain_grad() before backward");
+                     "; update a variable under NoGrad, or call retain_grad() on an interior tensor before backward");
 }
 
 bool Tensor::has_grad() const {

@@ -52,8 +52,8 @@ detail::PoolVector<Walk::Arrival> walk_from(std::string_view action, Tensors out
 
 void require_history(std::string_view action, const Tensor& output) {
     if (output.requires_grad()) return;
-    fail<GraphError>(action, ": the output of ", output.shape(),
-                     " has no history: it depends on no variable, or was computed under NoGrad");
+    fail<GraphError>(action, ": the output, of shape ", output.shape(),
+                     ", has no history: it depends on no variable, or was computed under NoGrad");
 }
 
 /// For each target its gradient, or an undefined tensor.

@@ -35,6 +35,10 @@ Tensor join_flat(const ParameterRegistry& parameters, const Read& read) {
 
 }  // namespace
 
+ParameterRegistry::ParameterRegistry(std::initializer_list<Parameter> parameters) {
+    for (const Parameter& parameter : parameters) add(std::to_string(&parameter - parameters.begin()), parameter);
+}
+
 void ParameterRegistry::add(const std::string& name, const Parameter& parameter) {
     if (name.empty()) fail("a parameter needs a name");
     if (contains(name)) fail("there is already a parameter named \"", name, "\"");

@@ -193,7 +193,8 @@ void Walk::call_op_with_care(Node& node, std::span<Tensor> gradients, Inputs inp
 
 void Walk::differentiate(Node& node, std::span<Tensor> gradients) {
     if (!node.op) {
-        fail<GraphError>("backward: an earlier pass freed what ", node.name, " had saved; give that pass retain_graph");
+        fail<GraphError>("backward: an earlier pass freed what ", node.name,
+                         " had saved; compute it again for each pass, or give the earlier one retain_graph");
     }
     const std::span<const Edge> edges = node.inputs();
     if (inputs_.size() < edges.size()) inputs_.resize(edges.size());

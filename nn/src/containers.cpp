@@ -45,7 +45,14 @@ void Sequential::members(Members& add) {
 
 Tensor Sequential::forward(const Tensor& x) {
     Tensor y = x;
-    for (const auto& layer : layers_) y = (*layer)(y);
+    for (std::size_t i = 0; i < layers_.size(); ++i) {
+        try {
+            y = (*layers_[i])(y);
+        } catch (const ShapeError& error) {
+            if (typeid(error) != typeid(ShapeError)) throw;  // A user's own kind keeps its type.
+            detail::fail<ShapeError>(error.what(), "; in layer ", i, " of a Sequential");
+        }
+    }
     return y;
 }
 

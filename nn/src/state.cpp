@@ -48,7 +48,10 @@ NamedTensors Module::state() const {
 LoadReport Module::load_state(const NamedTensors& state, const LoadOptions& options) {
     ParameterRegistry slots;
     Names wanted;
+    Names known;
+    for (const auto& [name, value] : state) known.push_back(renamed(name, options));
     for (const auto& entry : detail::flatten_tree(*this)) {
+        known.push_back(entry.path);
         if (!entry.parameter || !is_chosen(entry.path, options)) continue;
         slots.add(entry.path, *entry.parameter);
         wanted.push_back(entry.path);
@@ -57,6 +60,11 @@ LoadReport Module::load_state(const NamedTensors& state, const LoadOptions& opti
         if (std::ranges::none_of(wanted, [&](const std::string& name) { return lies_under(name, path); })) {
             detail::fail("load_state: nothing in this ", kind(), " lies under \"", path, "\"");
         }
+    }
+
+    for (const std::string& path : options.except) {
+        if (std::ranges::none_of(known, [&](const std::string& name) { return lies_under(name, path); }))
+            detail::fail("load_state: nothing in this ", kind(), " or in the state lies under \"", path, "\"");
     }
 
     struct Write {

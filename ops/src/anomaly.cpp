@@ -56,7 +56,7 @@ void DetectAnomaly::on_end(const OpEvent& op) {
     }
     // A composed op may pass through an infinity on purpose, so only its result counts.
     if (is_inner) {
-        if (first_inside_.empty()) first_inside_ = title_of(op);
+        if (op.backward && first_inside_.empty()) first_inside_ = title_of(op);
         return;
     }
     detail::fail<GraphError>(

@@ -199,7 +199,8 @@ Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOp
     if (!(smoothing >= 0 && smoothing <= 1)) op.fail<Error>("label_smoothing must be from 0 to 1, not ", smoothing);
     if (is_floating(target.dtype())) {
         if (target.shape() != x.shape()) {
-            op.fail("a floating target holds probabilities, so it must be ", x.shape(), ", not ", target.shape());
+            op.fail("a floating target holds probabilities, so it must be ", x.shape(), ", not ", target.shape(),
+                    "; class indices need to(DType::i64)");
         }
         return op.result(soft_cross_entropy(x, target, weights, options.reduction, smoothing));
     }

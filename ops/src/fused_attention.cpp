@@ -170,7 +170,7 @@ private:
     [[nodiscard]] Index work() const {
         const AttentionShape& shape = in_.shape;
         const auto scores = static_cast<double>(shape.queries) * static_cast<double>(shape.keys);
-        const auto per_score = static_cast<double>(2 + (shape.width + shape.value_width) / products_per_element);
+        const auto per_score = 2 + static_cast<double>(shape.width + shape.value_width) / products_per_element;
         return static_cast<Index>(std::min(scores * per_score, static_cast<double>(max_elements)));
     }
 

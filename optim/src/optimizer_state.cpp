@@ -20,6 +20,7 @@ NamedTensors Optimizer::state() const {
     for (const Entry& entry : entries_) {
         const std::string prefix = "state." + entry.named.name + ".";
         saved.add(prefix + "step", scalar(entry.steps));
+        saved.add(prefix + "trainable", scalar(entry.named.parameter.trainable()));
         if (entry.steps == 0) continue;
         for (std::size_t i = 0; i < entry.state.size(); ++i) saved.add(prefix + options_.state[i], entry.state[i]);
     }
@@ -51,9 +52,11 @@ void Optimizer::load_state(const NamedTensors& state) {
         group.requires_grad = setting("requires_grad") != 0;
     }
     std::vector<Entry> entries = entries_;
+    std::vector<bool> trainable;
     for (Entry& entry : entries) {
         const std::string prefix = "state." + entry.named.name + ".";
         entry.steps = read.count(use(prefix + "step"));
+        trainable.push_back(read.real(use(prefix + "trainable")) != 0);
         entry.state.clear();
         if (entry.steps == 0) continue;
         for (const std::string& name : options_.state) {
@@ -66,9 +69,9 @@ void Optimizer::load_state(const NamedTensors& state) {
         }
     }
 
-    for (std::size_t i = 0; i < groups.size(); ++i) {
-        if (groups[i].requires_grad != groups_[i].requires_grad)
-            set_requires_grad(groups[i].name, groups[i].requires_grad);
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+        const Parameter& parameter = entries[i].named.parameter;
+        if (trainable[i] != parameter.trainable()) trainable[i] ? parameter.unfreeze() : parameter.freeze();
     }
     options_.lr = lr;
     steps_ = steps;

@@ -24,6 +24,7 @@ TEST_CASE("each ordinary way of saving one table gives the same result") {
              "size\tweight\tkind\n1,5\t2E+01\tpear\n-2\t0,25\tfig\n",
              "\"size\",\"weight\",\"kind\"\n\"1,5\",\"20\",\"pear\"\n\"-2\",\"0,25\",\"fig\"\n",
              "Harvest, by tree\n\n SIZE , Weight ,Kind\n\n 1.5 , 20, pear \n,,\n-2,.25,fig\n\n\n",
+             "Harvest, north field, by tree\n\nsize,weight,kind\n1.5,20,pear\n-2,0.25,fig\n",
              "Harvest 2024;;;\n;;;\nsize;weight;kind;\n1,5;20;pear;\n-2;0,25;fig;\n",
              ",kind,note,weight,size\n0,pear,\"a, \"\"b\"\"\nc\",20,1.5\n1,fig,\xff,0.25,\u22122\n",
          }) {
@@ -47,6 +48,7 @@ TEST_CASE("a bad cell or row is named by its line and column") {
     CHECK(refuses("a,b\n1,2\n3,4\n5,6,7\n8,9\n", {"line 4", "3 cells"}));
     CHECK(refuses("a,b\n1,2\n3,4\n5\n", {"line 4"}));
     CHECK(refuses("a,b\n1,2\n\"3,4\n5,6\n", {"line 3", "quote"}));
+    CHECK(fails_with([] { (void)io::parse_csv("y\n1.5\n\"\"\n2.5\n").numbers({"y"}); }, {"line 3", "empty"}));
     CHECK(refuses("a,c\n1,2\n", {"\"b\"", "\"c\""}));
     CHECK(refuses("a,b,b\n1,2,3\n", {"2 columns"}));
     CHECK(refuses(std::string("\xff\xfe"
@@ -62,12 +64,17 @@ TEST_CASE("a real ambiguity is a message, and an option settles it") {
     CHECK(refuses(thousands, {"line 2", "1,234", "decimal_mark"}));
     CHECK(io::parse_csv(thousands, {.decimal_mark = ','}).numbers({"a"}, DType::f64).item() == 1.234);
     CHECK(refuses("a;b\n1.234;2,5\n", {"1.234"}));
+    CHECK(refuses("a;b;c\n1.234;2;0,5\n", {"1.234", "thousands"}));
     CHECK(refuses("a;b\n1,5;2\n2.5;2\n", {"line 3", "decimal mark"}));
     CHECK(refuses("a,x;b\np,q;r\n", {"separator"}));
+    CHECK(refuses("a;b\n950;2\n1.200;3\n", {"line 3", "1.200"}));
+    CHECK(io::parse_csv("a\tb\n6,500\t65,0\n").numbers({"a"}).item() == 6.5);
+    CHECK(refuses("Trees, north\n\na,b\nbob,pear\nal,fig\n", {"header"}));
+    CHECK(refuses("a,b,\nbob,pear,x\nal,fig,y\ncy,yew,z\n", {"header"}));
     CHECK(refuses("1,2\n3,4\n", {"header"}));
     CHECK(io::parse_csv("1,2\n3,4\n", {.header_line = 0}).numbers({"2"}).to_vector<int>() == std::vector{2, 4});
 }
 
 TEST_CASE("written text stays text") {
-    CHECK(io::csv_line({"a,b", "say \"x\"", "=1+1", "-2.5"}) == "\"a,b\",\"say \"\"x\"\"\",'=1+1,-2.5\n");
+    CHECK(io::csv_line({"a,b", "say \"x\"", "=1+1", "-2.5", "+"}) == "\"a,b\",\"say \"\"x\"\"\",'=1+1,-2.5,+\n");
 }

@@ -115,6 +115,7 @@ TEST_CASE("a standardizing layer keeps means and scales as buffers") {
 }
 
 TEST_CASE("layers name what is wrong") {
+    CHECK(fails_with([] { Sequential{ReLU(), Linear(9, 2)}(ones({5, 8})); }, {"[5, 8]", "layer 1"}));
     CHECK(fails_with([] { Linear(-1, 2); }, {"Linear", "-1"}));
     CHECK(fails_with([] { Conv2d(3, 4, 3, {.groups = 2}); }, {"Conv2d", "groups"}));
     CHECK(fails_with([] { MultiheadAttention(5, 2); }, {"heads", "5"}));

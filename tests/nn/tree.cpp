@@ -83,6 +83,7 @@ TEST_CASE("a strict load lists all that is wrong, and changes nothing") {
     CHECK_THROWS_AS(net.load_state(state, {.strict = false}), Error);
     CHECK(io::to_safetensors(net.state()) == before);
 
+    CHECK(fails_with([&] { net.load_state(net.state(), {.except = {"haed"}}); }, {"haed"}));
     net.load_state(state, {.only = {"2"}});
     CHECK(equal(net.state().at("2.1.bias"), state.at("2.1.bias")));
     Linear head(2, 2);

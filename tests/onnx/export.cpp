@@ -60,6 +60,18 @@ TEST_CASE("a model that reshapes with its batch size, exported at batch 1, runs 
     CHECK(equal(io::OnnxModel(traced(function, randn({1, 6})))(x), function(x)));
 }
 
+TEST_CASE("sizes with quotients hold at every remainder") {
+    const auto function = [](const Tensor& x) {
+        const std::int64_t n = x.size(0);
+        return cat({index_select(x, 0, arange((n - 5) / 4 + 1) * 4), narrow(x, 0, (n - 4) / 2, 4),
+                    slice(x, 0, 0, n / 4 * 4), pad(x, {0, (8 - n % 8) % 8}), x / ((n + 7) / 8)});
+    };
+    for (const int example : {50, 100}) {
+        io::OnnxModel model(traced(function, randn({example})));
+        for (int n = 5; n < 130; ++n) CHECK(close(model(arange(n, DType::f32)), function(arange(n, DType::f32)), 1e-6));
+    }
+}
+
 TEST_CASE("an op that returns its input at one size only is still a step") {
     const auto function = [](const Tensor& x) { return sum(reshape(x, {1, -1}), 1) * x; };
     const Tensor x = randn({4, 3});
@@ -120,6 +132,8 @@ TEST_CASE("what a graph cannot say is an error that names it") {
     CHECK(is_refused([](const Tensor& x) { return equal(x, x) ? x : -x; }, {"branch", "eq"}));
     CHECK(is_refused([](const Tensor& x) { return tensor(x.to_vector<float>()); }, {"reads the values of an input"}));
     CHECK(is_refused([](const Tensor& x) { return x.size(0) > 3 ? exp(x) : sin(x); }, {"batch = 4", "sin"}));
+    CHECK(is_refused([](const Tensor& x) { return x.size(0) > 1 ? x - mean(x, 0) : x; }, {"[1, 3]", "branch"}));
+    CHECK(is_refused([](const Tensor& x) { return x.size(0) > 10 ? x : -x; }, {"[12, 3]", "branch"}));
     CHECK(is_refused([](const Tensor& x) { return stack(unbind(x)); }, {"unbind", "free_axes"}));
     CHECK(is_refused([](const Tensor& x) { return matmul(x, x); }, {"batch", "matmul", "free_axes"}));
     CHECK(is_refused([](const Tensor& x) { return x * std::log(x.size(0)); }, {"mul", "no rule"}));
@@ -157,6 +171,12 @@ TEST_CASE("a custom op exports in standard operators, or in its own domain") {
     io::register_onnx_form("twice", [](io::OnnxCall& c) { return Names{c.add("Add", {c.input(0), c.input(0)})}; });
     CHECK(equal(io::OnnxModel(traced([](const Tensor& in) { return raw_double("twice", -in); }, ones({2, 3})))(x),
                 -2 * x));
+
+    CHECK(is_refused([](const Tensor& in) { return raw_double("twice", in) * (mean(in).item() > 0 ? 1 : -1); },
+                     {"branch"}));
+    CHECK(is_refused(
+        [](const Tensor& in) { return mean(in).item() > 0 ? raw_double("twice", in) : raw_double("twice", -in); },
+        {"branch"}));
 
     io::register_onnx_form("wrong", [](io::OnnxCall& c) { return Names{c.add("Neg", {c.input(0)})}; });
     CHECK(is_refused([](const Tensor& in) { return raw_double("wrong", in); }, {"wrong form"}));

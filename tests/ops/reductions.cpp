@@ -25,10 +25,12 @@ Tensor plain_order(const Tensor& x, bool descending) {
         const std::vector<double> values = row.to_vector<double>();
         std::vector<std::size_t> order(values.size());
         std::iota(order.begin(), order.end(), 0);
-        std::ranges::stable_sort(order, [&](std::size_t i, std::size_t j) {
+        const auto precedes = [&](std::size_t i, std::size_t j) {
             if (descending) std::swap(i, j);
             return values[i] < values[j] || (!std::isnan(values[i]) && std::isnan(values[j]));
-        });
+        };
+        std::ranges::sort(order,
+                          [&](std::size_t i, std::size_t j) { return precedes(i, j) || (!precedes(j, i) && i < j); });
         all_rows.insert(all_rows.end(), order.begin(), order.end());
     }
     return tensor(all_rows, x.shape());

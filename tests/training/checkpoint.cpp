@@ -38,6 +38,18 @@ TEST_CASE("a hand-written loop resumes in a warm-up with the rate and moments of
     CHECK(train(train({}, 5), 12) == train({}, 12));
 }
 
+TEST_CASE("a checkpoint has what was frozen, and its loader still evaluates all the data") {
+    SmallRun saved;
+    saved.net.parameters().under("3").freeze();
+    saved.loader.begin();
+    SmallRun run;
+    run.net.parameters().under("0").freeze();
+    from_checkpoint(to_checkpoint({.optimizer = &saved.optimizer, .loader = &saved.loader}),
+                    {.optimizer = &run.optimizer, .loader = &run.loader});
+    CHECK(run.net.parameters().trainable_names() == saved.net.parameters().trainable_names());
+    CHECK(predict(run.net, run.loader, [](const Batch& batch) { return batch[0]; }).size(0) == 22);
+}
+
 // The file is `SmallRun().fit(path, 8)`.
 TEST_CASE("a version 1 checkpoint opens, and goes on as the unbroken run") {
     const Folder folder;

@@ -32,6 +32,7 @@ TEST_CASE("each epoch has every sample once, in a seeded order of its own") {
     DataLoader whole({arange(10)}, {.batch_size = 4, .drop_last = true});
     CHECK(whole.size() == 2);
     CHECK(equal(cat(epoch_of(whole)), arange(8)));
+    CHECK(fails_with([&] { (void)(*whole.begin())[1].numel(); }, {"batch[1]"}));
     CHECK(fails_with([] { Dataset({ones({3}), ones({4})}); }, {"3", "4"}));
     CHECK(fails_with([] { DataLoader({ones({3})}, {.batch_size = 0}); }, {"batch_size"}));
 }
@@ -72,6 +73,7 @@ TEST_CASE("metrics have their closed forms") {
     CHECK(top_k_accuracy(scores, labels, 2) == Approx(2.0 / 3));
     CHECK(equal(confusion_matrix(scores, labels), tensor({1, 1, 0, 0, 0, 1, 0, 0, 0}, {3, 3})));
     CHECK(r2_score(tensor({1.F, 2.F, 4.F}, {3, 1}), tensor({1.F, 2.F, 3.F})) == Approx(0.5));
+    CHECK(fails_with([&] { accuracy(scores, labels + 2); }, {"no class 3"}));
     CHECK_THROWS_AS(accuracy(scores, tensor({0, 1})), ShapeError);
     CHECK_THROWS_AS(mean_absolute_error(ones({3, 2}), ones({2})), ShapeError);
 }

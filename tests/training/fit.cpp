@@ -84,6 +84,43 @@ TEST_CASE("fit throws if its first batch uses something unlisted") {
     CHECK(fit(run.net, run.optimizer, run.loader, loss, {.audit = false}).epochs.size() == 1);
 }
 
+TEST_CASE("fit leaves a part in eval mode, and trains on after a callback has evaluated") {
+    for (const bool holds_still : {false, true}) {
+        SmallRun run;
+        holds_still ? run.net[1].eval() : run.net.eval();
+        fit(run.net, run.optimizer, run.loader, [&](const Batch& b) { return run.loss(b); },
+            {.epochs = 3, .on_epoch = [&](const History& /*so_far*/) { run.net.eval(); }});
+        CHECK(run.net.state().at("1.num_batches_tracked").item() == (holds_still ? 0 : 15));
+        CHECK(run.net.is_training() == holds_still);
+    }
+}
+
+TEST_CASE("a metric that is watched needs its direction") {
+    SmallRun run;
+    const auto fit_with = [&](const std::optional<EarlyStoppingOptions>& stopping, const std::string& plateau_metric) {
+        double rising = 0;
+        const Metric metric{"rising", [&](const Tensor& /*guess*/, const Tensor& /*truth*/) { return ++rising; }};
+        return fit(run.net, run.optimizer, run.loader, [&](const Batch& b) { return run.loss(b); },
+                   {.epochs = 4,
+                    .validation = &run.loader,
+                    .metrics = {metric},
+                    .early_stopping = stopping,
+                    .plateau_metric = plateau_metric});
+    };
+    CHECK(fails_with([&] { fit_with({{.metric = "rising"}}, ""); }, {"maximize"}));
+    run.optimizer.set_schedule(optim::plateau_schedule({.maximize = true, .patience = 0}));
+    CHECK(fails_with([&] { fit_with({}, ""); }, {"plateau_metric"}));
+    CHECK(fit_with({{.metric = "rising", .maximize = true}}, "rising").best_epoch == 3);
+    CHECK(run.optimizer.lr() == 0.05);
+}
+
+TEST_CASE("fit refuses the optimizer of another model") {
+    SmallRun run;
+    SmallRun other;
+    const auto loss = [&](const Batch& b) { return run.loss(b); };
+    CHECK(fails_with([&] { fit(run.net, other.optimizer, run.loader, loss); }, {"another model"}));
+}
+
 TEST_CASE("a history reads back from its CSV, and its names stay text") {
     const std::string name = "=a,\"<b>&";
     const History history{{{.loss = 0.1, .metrics = {{name, 0.5}}}, {.loss = 1.0 / 3, .metrics = {{name, NAN}}}}};

@@ -10,6 +10,11 @@ namespace spool::training {
 
 using detail::fail;
 
+std::size_t Batch::checked(std::size_t index) const {
+    if (index >= size()) fail("there is no batch[", index, "]: each sample of this data set has ", size(), " tensors");
+    return index;
+}
+
 Dataset::Dataset(std::vector<Tensor> tensors) {
     if (tensors.empty()) fail("Dataset: needs at least one tensor");
     for (Tensor& tensor : tensors) {

@@ -14,13 +14,15 @@ EarlyStopping::EarlyStopping(const training::FitOptions& options) : options_(opt
         std::ranges::count(options.metrics, options_->metric, &training::Metric::name) == 0) {
         fail("fit: early stopping watches \"", options_->metric, "\", which is not among the metrics");
     }
+    if (!options_->metric.empty() && !options_->maximize.has_value())
+        fail("fit: early stopping watches \"", options_->metric, "\"; set maximize to say whether higher is better");
 }
 
 double EarlyStopping::cost(const training::Epoch& epoch) const {
     const auto metric = epoch.metrics.find(options_->metric);
     if (!options_->metric.empty() && metric == epoch.metrics.end()) return std::numeric_limits<double>::infinity();
     const double value = options_->metric.empty() ? epoch.validation_loss.value_or(epoch.loss) : metric->second;
-    return options_->maximize ? -value : value;
+    return options_->maximize.value_or(false) ? -value : value;
 }
 
 void EarlyStopping::judge(training::History& history, const nn::Module& model) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <spool/detail/fail.hpp>
 #include <spool/grad_mode.hpp>
 #include <spool/ops/slices.hpp>
@@ -10,6 +11,9 @@ Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& l
     if (!options.metrics.empty() && !options.predict && !layer) {
         detail::fail("evaluate: ", model.kind(), " is not a layer, so its metrics need the option `predict`");
     }
+    if (!loss || std::ranges::any_of(options.metrics, [](const Metric& metric) { return !metric.measure; }))
+        detail::fail("evaluate: the loss or a metric is an empty function");
+    loader.drop_open_epoch();
     const nn::ScopedMode mode(model, false);
     const NoGrad no_grad;
     std::vector<Tensor> predictions;
@@ -21,7 +25,7 @@ Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& l
         total += loss(batch).item() * static_cast<double>(loader.batch_samples());
         samples += static_cast<double>(loader.batch_samples());
         if (options.metrics.empty()) continue;
-        predictions.push_back(options.predict ? options.predict(batch) : (*layer)(batch.at(0)));
+        predictions.push_back(options.predict ? options.predict(batch) : (*layer)(batch[0]));
         targets.push_back(batch.back());
     }
     if (samples == 0) detail::fail("evaluate: the loader has no batches");
@@ -44,6 +48,7 @@ Tensor predict(nn::Layer& model, const Tensor& inputs, std::int64_t batch_size) 
 }
 
 Tensor predict(nn::Module& model, DataLoader loader, const BatchFunction& output) {
+    loader.drop_open_epoch();
     const nn::ScopedMode mode(model, false);
     const NoGrad no_grad;
     std::vector<Tensor> outputs;

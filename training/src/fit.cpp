@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <iomanip>
 #include <spool/detail/require.hpp>
@@ -36,6 +37,28 @@ std::string describe(const Epoch& epoch) {
     if (epoch.skipped_steps > 0) line << "  skipped steps " << epoch.skipped_steps;
     return line.str();
 }
+
+/// Remembers each module's mode, and puts it back on request and at the end of its scope.
+class Modes {
+public:
+    explicit Modes(nn::Module& model) : model_(model) {
+        model.walk([&](const nn::LayerPath& path, nn::Module& module) { modes_[path] = module.is_training(); });
+    }
+    Modes(const Modes&) = delete;
+    Modes& operator=(const Modes&) = delete;
+    ~Modes() { restore(); }
+
+    void restore() const {
+        for (const auto& [path, training] : modes_) {  // Parents come first.
+            nn::Module* const module = model_.find(path);
+            if (module && module->is_training() != training) module->train(training);
+        }
+    }
+
+private:
+    nn::Module& model_;
+    std::map<nn::LayerPath, bool> modes_;
+};
 
 class Run {
 public:
@@ -182,6 +205,10 @@ private:
             options_.accumulate > 1 ? accumulator_.weight() : static_cast<double>(loader_.batch_samples());
         if (accumulator_.count() > 0) accumulator_.flush();
         if (replicas_) replicas_->average_gradients(parameters, samples);
+        if (std::exchange(is_first_step_, false) && options_.audit &&
+            std::ranges::none_of(parameters, [](const NamedParameter& named) { return named.parameter.has_grad(); })) {
+            fail("fit: no parameter of the optimizer gets a gradient; is it the optimizer of another model?");
+        }
         const bool finite = options_.clipper ? options_.clipper->clip(parameters).finite
                                              : std::isfinite(optim::gradient_norm(parameters));
         tally_.lr = optimizer_.lr();
@@ -207,10 +234,13 @@ private:
         if (replicas_)
             history_.load_state(io::from_safetensors(replicas_->broadcast(io::to_safetensors(history_.state()), 0)));
 
-        optimizer_.report(history_.epochs.back().validation_loss.value_or(record.loss));
+        const Epoch& shared = history_.epochs.back();
+        optimizer_.report(options_.plateau_metric.empty() ? shared.validation_loss.value_or(shared.loss)
+                                                          : shared.metrics.at(options_.plateau_metric));
         early_stopping_.judge(history_, model_);
         progress_->print(label + describe(record));
         if (options_.on_epoch) options_.on_epoch(history_);
+        if (!model_.is_training()) modes_.restore();  // The callback has evaluated the model.
         save();
     }
 
@@ -220,6 +250,7 @@ private:
     const BatchFunction& loss_;
     const FitOptions& options_;
     Replicas* replicas_;
+    Modes modes_{model_};
     ParameterRegistry buffers_;
     optim::GradientAccumulator accumulator_;
     detail::EarlyStopping early_stopping_;
@@ -228,13 +259,19 @@ private:
     Tally tally_;
     std::int64_t resumed_at_ = 0;
     bool must_audit_;
+    bool is_first_step_ = true;
 };
 
-void check_options(const FitOptions& options) {
+void check_options(const FitOptions& options, const optim::Optimizer& optimizer) {
     detail::require_not_negative("fit", "epochs", options.epochs);
     detail::require_positive("fit", "accumulate", options.accumulate);
     detail::require_not_negative("fit", "checkpoint_every", options.checkpoint_every);
     if (!options.metrics.empty() && !options.validation) fail("fit: metrics need a validation loader");
+    if (options.plateau_metric.empty() && optimizer.schedule().maximizes())
+        fail("fit: the plateau schedule maximizes, so it needs a plateau_metric in place of the loss");
+    if (!options.plateau_metric.empty() &&
+        std::ranges::count(options.metrics, options.plateau_metric, &Metric::name) == 0)
+        fail("fit: the plateau_metric \"", options.plateau_metric, "\" is not among the metrics");
     if (options.checkpoint.empty()) {
         if (options.resume || options.checkpoint_every > 0)
             fail("fit: resume and checkpoint_every need a checkpoint's path");
@@ -245,14 +282,18 @@ void check_options(const FitOptions& options) {
     if (writes && !folder.empty() && !std::filesystem::is_directory(folder)) {
         fail<FileError>(options.checkpoint.string(), ": cannot write: there is no folder ", folder.string());
     }
+    if (writes && std::filesystem::is_directory(options.checkpoint))
+        fail<FileError>(options.checkpoint.string(), ": cannot write: it is a folder");
 }
 
 }  // namespace
 
 History fit(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
             const FitOptions& options) {
-    check_options(options);
-    const nn::ScopedMode mode(model, true);
+    if (!loss) fail("fit: the loss is an empty function");
+    check_options(options, optimizer);
+    const Modes callers_modes(model);
+    if (!model.is_training()) model.train();
     const GradMode recording(true);
     return Run(model, optimizer, loader, loss, options).run();
 }

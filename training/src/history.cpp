@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <functional>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/state.hpp>
@@ -38,6 +39,7 @@ bool has_values(const Column& column) {
 }
 
 std::string shortest_text(double value) {
+    if (std::isnan(value)) return "nan";  // Whatever its sign.
     std::array<char, 32> digits{};
     return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
 }

@@ -15,7 +15,12 @@ Tensor as_labels(std::string_view metric, const Tensor& predictions, const Tenso
                          ": needs scores for two classes or more, or indices, and an integer label for each row, not ",
                          predictions.dtype(), " ", predictions.shape(), " and ", labels.dtype(), " ", labels.shape());
     }
-    return labels.to(DType::i64);
+    const Tensor truth = labels.to(DType::i64);
+    const Tensor strays =
+        are_scores ? masked_select(truth, logical_or(truth < 0, truth >= predictions.size(1))) : zeros({0});
+    if (!strays.empty())
+        fail<ShapeError>(metric, ": there is no class ", strays.at<std::int64_t>({0}), " among ", predictions.size(1));
+    return truth;
 }
 
 Tensor chosen(const Tensor& predictions) {

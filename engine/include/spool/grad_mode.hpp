@@ -15,7 +15,7 @@ inline bool grad_enabled() { return detail::recording; }
 /// Sets the mode until the end of its scope.
 class GradMode {
 public:
-    explicit GradMode(bool enabled) : previous_(std::exchange(detail::recording, enabled)) {}
+    [[nodiscard]] explicit GradMode(bool enabled) : previous_(std::exchange(detail::recording, enabled)) {}
     GradMode(const GradMode&) = delete;
     GradMode& operator=(const GradMode&) = delete;
     ~GradMode() { detail::recording = previous_; }
@@ -27,7 +27,7 @@ private:
 /// While one lives, ops on this thread record nothing.
 class NoGrad : public GradMode {
 public:
-    NoGrad() : GradMode(false) {}
+    [[nodiscard]] NoGrad() : GradMode(false) {}
 };
 
 }  // namespace spool

@@ -51,6 +51,10 @@ public:
     [[nodiscard]] const Shape& shape() const { return value().shape(); }
     [[nodiscard]] DType dtype() const { return value().dtype(); }
     [[nodiscard]] std::int64_t numel() const { return value().numel(); }
+    template <Number T = double>
+    [[nodiscard]] T item() const {
+        return value().item<T>();
+    }
     [[nodiscard]] bool is_tied_to(const Parameter& other) const { return slot_ && slot_ == other.slot_; }
 
     // The rest acts on the slot, which handles share, so it is const.

@@ -30,6 +30,10 @@ struct ParameterStatistics {
 
 class ParameterRegistry {
 public:
+    ParameterRegistry() = default;
+    /// Names them by position, from "0".
+    ParameterRegistry(std::initializer_list<Parameter> parameters);
+
     /// Throws if the name is taken. A slot that is listed already keeps its place, and gains this as a second name.
     /// An empty handle is left out.
     void add(const std::string& name, const Parameter& parameter);

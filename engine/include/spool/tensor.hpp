@@ -140,8 +140,8 @@ private:
     [[nodiscard]] Scalar only_element() const;
     [[nodiscard]] Scalar element(const Position& position) const;
     [[nodiscard]] Tensor packed_as(DType dtype) const;
-    [[nodiscard]] const void* readable(DType dtype) const;
-    void* writable(DType dtype);
+    [[nodiscard]] const void* readable(DType wanted) const;
+    void* writable(DType wanted);
 
     detail::Ref<detail::Array> array_;
     detail::Edge edge_;

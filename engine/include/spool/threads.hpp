@@ -15,7 +15,7 @@ int num_threads();
 /// While one lives, the kernels that this thread calls run on this thread alone.
 class SingleThreaded {
 public:
-    SingleThreaded();
+    [[nodiscard]] SingleThreaded();
     SingleThreaded(const SingleThreaded&) = delete;
     SingleThreaded& operator=(const SingleThreaded&) = delete;
     ~SingleThreaded();

@@ -62,6 +62,23 @@ bool spans_table(const CsvRecords& records, std::size_t record) {
     return usual == rows_of_width.end() || records.filled_width(record) >= usual->first;
 }
 
+/// With no name to go by: the header at or just below the first record that spans the table, unless that is in doubt.
+std::optional<std::size_t> unnamed_header(const CsvRecords& records, std::size_t first) {
+    const auto has_numbers = [&](std::size_t r) { return r < records.size() && count_numbers(records, r) > 0; };
+    const auto adjoins_next = [&](std::size_t r) {
+        return r + 1 < records.size() && records.line(r + 1) == records.line(r) + 1;
+    };
+    if (has_numbers(first)) return std::nullopt;  // It is data, and taking it for the header would drop it.
+    if (has_numbers(first + 1)) return first;
+    // A title may hold separators. It then stands apart from the next row of names.
+    if (!adjoins_next(first) && adjoins_next(first + 1))
+        return has_numbers(first + 2) ? std::optional(first + 1) : std::nullopt;
+    // A header may leave its last column unnamed.
+    const bool follows_names = first > 0 && adjoins_next(first - 1) && records.filled_width(first - 1) > 1 &&
+                               records.width(first - 1) == records.width(first);
+    return follows_names ? std::nullopt : std::optional(first);
+}
+
 std::optional<std::size_t> find_header(const CsvRecords& records, const io::CsvOptions& options) {
     std::optional<std::size_t> best;
     std::pair<std::int64_t, bool> best_merit{0, false};
@@ -73,8 +90,7 @@ std::optional<std::size_t> find_header(const CsvRecords& records, const io::CsvO
         const std::pair merit{count_names(records, r, options.columns), spans_table(records, r)};
         if (merit > best_merit) std::tie(best, best_merit) = std::tuple(r, merit);
     }
-    // With no name to go by, a row with numbers is data, and taking it for the header would drop it.
-    return best && best_merit.first == 0 && count_numbers(records, *best) > 0 ? std::nullopt : best;
+    return best && best_merit.first == 0 ? unnamed_header(records, *best) : best;
 }
 
 std::optional<Reading> read_with(std::string_view text, char separator, const io::CsvOptions& options) {
@@ -117,7 +133,8 @@ Reading choose_reading(const std::string& source, std::string_view text, const i
         fail<FileError>(source,
                         ": cannot find a header row of names above the data; set header_line, to 0 if there is none");
     }
-    std::ranges::stable_sort(readings, std::greater(), &Reading::merit);
+    std::ranges::sort(readings, std::greater(),
+                      [](const Reading& r) { return std::pair(r.merit(), r.separator == ','); });
     if (readings.size() > 1 && readings[0].merit() == readings[1].merit() && readings[1].width > 1) {
         fail<FileError>(source, ": both ", name_of(readings[0].separator), " and ", name_of(readings[1].separator),
                         " split it into a table; set the separator");

@@ -63,6 +63,7 @@ CsvRecords::CsvRecords(std::string_view text, char separator, std::size_t limit)
         }
         is_open_ = true;
         const std::size_t end = end_of_line(text, start);
+        is_just_quotes_ = trimmed(text.substr(start, end - start)) == "\"\"";
         if (csv_parse(&parser, &text[start], end - start, on_cell, on_record, this) != end - start)
             throw std::bad_alloc();
         if (end == text.size()) csv_parse(&parser, "\n", 1, on_cell, on_record, this);
@@ -84,7 +85,9 @@ void CsvRecords::add_cell(std::string_view cell) {
 }
 
 void CsvRecords::end_record() {
-    if (bounds_[open_.first_cell] == text_.size()) {
+    // In a table of one column, a line of just "" is a row with an empty cell. Other empty rows are only spacing.
+    const bool is_lone_cell = open_.width == 1 && is_just_quotes_ && !records_.empty() && records_.back().width == 1;
+    if (bounds_[open_.first_cell] == text_.size() && !is_lone_cell) {
         bounds_.resize(open_.first_cell + 1);
     } else {
         records_.push_back(open_);
@@ -95,7 +98,7 @@ void CsvRecords::end_record() {
 
 std::size_t CsvRecords::filled_width(std::size_t record) const {
     std::size_t filled = width(record);
-    while (cell(record, filled - 1).empty()) --filled;
+    while (filled > 1 && cell(record, filled - 1).empty()) --filled;
     return filled;
 }
 

@@ -38,6 +38,7 @@ private:
     std::vector<std::size_t> bounds_{0};  // Cell i is text_ from bound i to bound i + 1.
     std::vector<Record> records_;
     Record open_{1, 0, 0};
+    bool is_just_quotes_ = false;
     bool is_open_ = false;
     std::int64_t broken_quote_line_ = 0;
 };

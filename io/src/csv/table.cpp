@@ -28,6 +28,9 @@ public:
             matches = 1;
         }
         if (matches == 0 || key.empty()) fail_missing(name);
+        if (!detail::is_utf8(table.names[index_]))
+            fail<FileError>(table.source, ": the name of column ", index_ + 1,
+                            " is not UTF-8; save the file as \"CSV UTF-8\"");
         if (matches > 1) {
             fail<FileError>(table.source, ": line ", table.records.line(table.first_row - 1), ", column ", index_ + 1,
                             ": ", matches, " columns are named ", detail::in_quotes(name));
@@ -89,10 +92,28 @@ Marks read_numbers(const Column& column, std::optional<char> given, double large
     return marks;
 }
 
+/// The marks that are certain in the other columns of numbers. A comma that also separates cells tells nothing.
+std::string marks_in(const CsvTable& table) {
+    std::string marks;
+    for (std::size_t column = 0; table.separator != ',' && column < table.names.size(); ++column) {
+        char mark = 0;
+        for (std::size_t record = table.first_row; record < table.records.size(); ++record) {
+            const std::string_view cell = table.records.cell(record, column);
+            const auto number = detail::parse_number(cell);
+            if (number && number->mark && !number->may_be_grouped) mark = number->mark;
+            if (number || cell.empty()) continue;
+            mark = 0;
+            break;
+        }
+        if (mark) marks += mark;
+    }
+    return marks;
+}
+
 /// A doubtful mark is decimal if the column says so, or else the other columns, or else the file's habits.
 void check_doubtful(const Column& column, const Marks& marks, std::string_view elsewhere, char separator) {
     for (const auto& [mark, row] : marks.doubtful) {
-        const bool by_habit = marks.doubtful.size() == 1 && (mark == '.' || separator == ';');
+        const bool by_habit = marks.doubtful.size() == 1 && (mark == ',') == (separator == ';');
         const bool is_decimal = marks.certain       ? marks.certain == mark
                                 : elsewhere.empty() ? by_habit
                                                     : elsewhere.find_first_not_of(mark) == std::string_view::npos;
@@ -151,6 +172,8 @@ Tensor Table::numbers(const std::vector<std::string>& columns, DType dtype) cons
                                                columns.size()));
         if (const char mark = read.back().second.certain) certain += mark;
     }
+    const auto is_unsettled = [](const auto& entry) { return !entry.second.certain && !entry.second.doubtful.empty(); };
+    if (certain.empty() && std::ranges::any_of(read, is_unsettled)) certain = marks_in(*table_);
     for (const auto& [column, marks] : read) check_doubtful(column, marks, certain, table_->separator);
     return values.to(dtype);
 }

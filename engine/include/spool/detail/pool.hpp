@@ -31,8 +31,11 @@ struct PoolAllocator {
     template <class Other>
     PoolAllocator(const PoolAllocator<Other>& /*other*/) noexcept {}
 
-    T* allocate(std::size_t count) { return static_cast<T*>(pool_allocate(count * sizeof(T))); }
-    void deallocate(T* block, std::size_t count) noexcept { pool_free(static_cast<void*>(block), count * sizeof(T)); }
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): `T` may be a pointer.
+    static std::size_t bytes_of(std::size_t count) { return count * sizeof(T); }
+
+    T* allocate(std::size_t count) { return static_cast<T*>(pool_allocate(bytes_of(count))); }
+    void deallocate(T* block, std::size_t count) noexcept { pool_free(static_cast<void*>(block), bytes_of(count)); }
     friend bool operator==(PoolAllocator, PoolAllocator) { return true; }
 };
 

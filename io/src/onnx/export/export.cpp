@@ -132,7 +132,8 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
     const Names input_names = names_for("input", options.input_names, examples.size());
     const std::vector<FreeAxes> axes = free_axes_of(examples, input_names, options);
     const NamedTensors slots = slots_of(model);
-    const Traces traces = trace_at_several_sizes(call, examples, axes, slots);
+    const Runs runs = trace_at_several_sizes(call, examples, axes, slots);
+    const Traces& traces = runs.traces;
     const std::vector<ValueId>& results = traces[0].outputs;
     if (results.empty() || std::ranges::count(results, 0) > 0) refuse("the model must return defined tensors");
 
@@ -150,7 +151,7 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
         graph.initializers.push_back({name, stored, buffers.contains(name)});
     }
     translate(traces, graph, options);
-    verify(graph, traces, !options.f64_as_f32);
+    verify(graph, runs, !options.f64_as_f32);
     return graph;
 }
 

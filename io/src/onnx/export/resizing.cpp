@@ -1,5 +1,6 @@
 // Runs a function at other sizes of its free axes, and checks that it does the same there.
 #include <algorithm>
+#include <cmath>
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
@@ -42,6 +43,24 @@ std::string first_difference(const Trace& a, const Trace& b) {
     return "";
 }
 
+/// The sizes, the integer arguments and the constant scalars of a run.
+std::vector<double> numbers_in(const Trace& run) {
+    std::vector<double> numbers;
+    for (const TracedValue& value : run.values) {
+        numbers.insert(numbers.end(), value.shape.begin(), value.shape.end());
+        if (value.constant.defined() && value.shape.empty()) numbers.push_back(value.constant.item());
+    }
+    for (const TracedStep& step : run.steps) {
+        for (const OpAttribute& attribute : step.attributes) {
+            if (const auto* one = std::get_if<std::int64_t>(&attribute.value))
+                numbers.push_back(static_cast<double>(*one));
+            if (const auto* list = std::get_if<Shape>(&attribute.value))
+                numbers.insert(numbers.end(), list->begin(), list->end());
+        }
+    }
+    return numbers;
+}
+
 class Resizer {
 public:
     Resizer(const io::OnnxFunction& function, const std::vector<Tensor>& inputs, const std::vector<io::FreeAxes>& axes,
@@ -50,7 +69,7 @@ public:
         keep(trace(function, inputs, slots), "");
     }
 
-    Traces run() && {
+    Runs run() && {
         AxisSizes all_at_once;
         for (std::size_t i = 0; i < inputs_.size(); ++i) {
             for (const auto& [axis, name] : axes_[i]) {
@@ -59,7 +78,10 @@ public:
         }
         // With no free axis, this run still shows what follows the values unseen.
         if (all_at_once.size() != 1) try_at(all_at_once);
-        return std::move(traces_);
+        std::vector<Tensor> negated = inputs_;
+        for (Tensor& x : negated) x = is_floating(x.dtype()) ? -x : x;
+        add_trial(negated);
+        return {std::move(traces_), std::move(trials_)};
     }
 
 private:
@@ -67,6 +89,7 @@ private:
     std::int64_t vary(const std::string& name, std::int64_t size) {
         std::vector<std::int64_t> working;
         std::string first_error;
+        const std::size_t first_run = traces_.size();
         for (const std::int64_t other : sizes_to_try(size)) {
             const std::string error = try_at({{name, other}});
             if (error.empty()) working.push_back(other);
@@ -77,7 +100,39 @@ private:
             refuse("the axis ", in_quotes(name), " cannot be free, as the model runs at no other size than ", size,
                    " (", first_error, "); choose the free axes with free_axes");
         }
+        if (!are_straight(size, working, first_run)) {
+            // Strides and quotients make steps. Only neighbouring sizes show where those lie.
+            for (std::int64_t other = std::max<std::int64_t>(size - 8, 2); other <= size + 8; ++other) {
+                if (other != size && std::ranges::count(working, other) == 0) try_at({{name, other}});
+            }
+        }
+        for (const std::int64_t other : {std::int64_t{1}, (size + 1) / 2, 4 * size})
+            add_trial(resized({{name, other}}));
         return working.back();
+    }
+
+    /// Whether each size and each scalar lies on a line through the example's run and those at `others`.
+    [[nodiscard]] bool are_straight(std::int64_t size, const std::vector<std::int64_t>& others,
+                                    std::size_t first_run) const {
+        const std::vector<double> base = numbers_in(traces_[0]);
+        const std::vector<double> next = numbers_in(traces_[first_run]);
+        for (std::size_t run = 1; run < others.size(); ++run) {
+            const std::vector<double> numbers = numbers_in(traces_[first_run + run]);
+            if (numbers.size() != base.size() || next.size() != base.size()) return false;
+            const double share = static_cast<double>(others[run] - size) / static_cast<double>(others[0] - size);
+            for (std::size_t i = 0; i < base.size(); ++i) {
+                if (std::abs(base[i] + share * (next[i] - base[i]) - numbers[i]) > 1e-3) return false;
+            }
+        }
+        return true;
+    }
+
+    /// A size or a value that the model does not take makes no trial.
+    void add_trial(const std::vector<Tensor>& given) try {
+        const std::vector<Tensor> results = function_(given);
+        const auto is_sound = [](const Tensor& x) { return x.defined() && all(isfinite(x)).item<bool>(); };
+        if (std::ranges::all_of(results, is_sound)) trials_.push_back({given, results});
+    } catch (const std::exception&) {
     }
 
     /// The function's error, if it has one.
@@ -112,7 +167,8 @@ private:
     void keep(Trace run, const std::string& where) {
         if (!run.branch.empty()) {
             refuse("the model reads the values of ", run.branch,
-                   ", as in a branch on a value, which a graph cannot follow; use where(), or a custom op with a form");
+                   ", as in a branch on a value, which a graph cannot follow; use where(), or a custom op that opens "
+                   "an OpScope before it reads");
         }
         const std::string difference = traces_.empty() ? "" : first_difference(traces_[0], run);
         if (!difference.empty()) {
@@ -127,12 +183,13 @@ private:
     const std::vector<io::FreeAxes>& axes_;
     const NamedTensors& slots_;
     Traces traces_;
+    std::vector<Sample> trials_;
 };
 
 }  // namespace
 
-Traces trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
-                              const std::vector<io::FreeAxes>& axes, const NamedTensors& slots) {
+Runs trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
+                            const std::vector<io::FreeAxes>& axes, const NamedTensors& slots) {
     return Resizer(function, inputs, axes, slots).run();
 }
 

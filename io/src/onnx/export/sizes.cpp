@@ -7,7 +7,7 @@ namespace spool::detail::onnx_export {
 namespace {
 
 /// No size is this large. Below it, the products in a fit cannot overflow.
-constexpr std::int64_t size_limit = std::int64_t{1} << 31;
+constexpr std::int64_t size_limit = std::int64_t{1} << 30;
 
 template <class T, class Function>
 auto each(const PerRun<T>& values, Function function) {
@@ -21,11 +21,17 @@ bool in_all_runs(std::size_t runs, Predicate holds) {
     return std::ranges::all_of(std::views::iota(std::size_t{0}, runs), holds);
 }
 
-/// The slope of the line through the first run and another, if that is an integer.
-std::optional<std::int64_t> slope_between(const PerRun<std::int64_t>& x, const PerRun<std::int64_t>& y) {
+struct Line {
+    std::int64_t slope;
+    std::int64_t offset;
+};
+
+std::optional<Line> line_through(const PerRun<std::int64_t>& x, const PerRun<std::int64_t>& y) {
     const auto other = std::ranges::find_if(x, [&](std::int64_t value) { return value != x[0]; }) - x.begin();
-    if ((y[other] - y[0]) % (x[other] - x[0]) != 0) return std::nullopt;
-    return (y[other] - y[0]) / (x[other] - x[0]);
+    if (other == std::ssize(x)) return std::nullopt;
+    const std::int64_t slope = (y[other] - y[0]) / (x[other] - x[0]);
+    const bool fits = in_all_runs(x.size(), [&](std::size_t r) { return slope * (x[r] - x[0]) == y[r] - y[0]; });
+    return fits ? std::optional(Line{slope, y[0] - slope * x[0]}) : std::nullopt;
 }
 
 }  // namespace
@@ -98,28 +104,38 @@ std::optional<Name> Sizes::integer(const PerRun<std::int64_t>& values) {
     for (const bool has_offset : {false, true}) {
         if (has_offset && runs < 3) break;
         for (const Term& term : candidates) {
-            const PerRun<std::int64_t>& x = term.values;
-            if (const auto slope = slope_between(x, values)) {
-                const std::int64_t offset = has_offset ? values[0] - *slope * x[0] : 0;
-                if (in_all_runs(runs, [&](std::size_t r) { return *slope * x[r] + offset == values[r]; }))
-                    return write_line(term, *slope, offset);
-            }
+            const std::optional<Line> line = line_through(term.values, values);
+            if (line && (has_offset || line->offset == 0)) return write_line(term, line->slope, line->offset);
         }
     }
-    // Several quotients may fit a few runs. Then none can be trusted.
-    std::vector<std::tuple<const Term*, std::int64_t, std::int64_t>> fits;
     for (const Term& term : known_) {
-        for (std::int64_t divisor = 2; divisor <= 64; ++divisor) {
-            for (const std::int64_t offset : {std::int64_t{0}, divisor - 1}) {
-                if (in_all_runs(runs, [&](std::size_t r) { return (term.values[r] + offset) / divisor == values[r]; }))
-                    fits.emplace_back(&term, offset, divisor);
-            }
+        for (const std::int64_t tilt : {0, -1, 1}) {
+            if (const auto name = staircase(term, tilt, values)) return name;
         }
-        if (!fits.empty()) break;
     }
-    if (fits.empty() || std::get<2>(fits.front()) != std::get<2>(fits.back())) return std::nullopt;
-    const auto [term, offset, divisor] = fits.front();
-    return write_("Div", {write_line(*term, 1, offset), write_.number(divisor, DType::i64)});
+    return std::nullopt;
+}
+
+std::optional<Name> Sizes::staircase(const Term& term, std::int64_t tilt, PerRun<std::int64_t> values) {
+    std::ranges::transform(values, term.values, values.begin(), [=](auto y, auto x) { return y - tilt * x; });
+    struct Stairs {
+        std::int64_t shift;
+        std::int64_t divisor;
+        Line line;
+    };
+    std::vector<Stairs> fits;
+    for (std::int64_t divisor = 2; divisor <= 64; ++divisor) {
+        for (std::int64_t shift = 0; shift < divisor; ++shift) {
+            const auto quotients = each(term.values, [=](std::int64_t x) { return (x + shift) / divisor; });
+            if (const auto line = line_through(quotients, values)) fits.push_back({shift, divisor, *line});
+        }
+    }
+    if (fits.size() != 1) return std::nullopt;  // Where several fit the runs, none can be trusted.
+    const auto [shift, divisor, line] = fits[0];
+    const auto number = [this](std::int64_t value) { return write_.number(value, DType::i64); };
+    const Name steps =
+        write_("Mul", {write_("Div", {write_line(term, 1, shift), number(divisor)}), number(line.slope)});
+    return write_("Add", {steps, tilt == 0 ? number(line.offset) : write_line(term, tilt, line.offset)});
 }
 
 std::optional<Name> Sizes::join(const std::vector<PerRun<std::int64_t>>& entries) {

@@ -55,6 +55,8 @@ private:
     [[nodiscard]] std::vector<Term> terms() const;
     Name write_term(const Term& term);
     Name write_line(const Term& term, std::int64_t slope, std::int64_t offset);
+    /// Fits `tilt * x + slope * ((x + shift) / divisor) + offset`.
+    std::optional<Name> staircase(const Term& term, std::int64_t tilt, PerRun<std::int64_t> values);
     std::optional<Name> join(const std::vector<PerRun<std::int64_t>>& entries);
     std::optional<Name> element(const PerRun<Tensor>& scalars);
     std::optional<Name> ramp(const PerRun<Tensor>& vectors);

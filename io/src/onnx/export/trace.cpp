@@ -17,6 +17,12 @@ bool draws_random_numbers(std::string_view op) {
     return names.contains(op);
 }
 
+bool rearranges(std::string_view op) {
+    static const std::set<std::string_view> names{"cast",    "reshape",      "flatten", "transpose",
+                                                  "permute", "broadcast_to", "select",  "unbind"};
+    return names.contains(op);
+}
+
 bool has_dropout(const OpEvent& op) {
     return op.name == "dropout" && op.attributes.size() == 2 &&
            op.attributes[0].value != decltype(OpAttribute::value)(0.0) &&
@@ -65,6 +71,7 @@ private:
     }
 
     void on_begin(const OpEvent& op) override {
+        if (op.backward) refuse("the model takes a gradient, which a graph cannot");
         if (whole_op_depth_ && op.depth > *whole_op_depth_) return;
         whole_op_depth_ = is_composed(op.name) ? std::nullopt : std::optional(op.depth);
     }
@@ -97,15 +104,14 @@ private:
         trace_.steps.push_back(std::move(step));
     }
 
-    /// A custom op computes its value before it is recorded. What it read from its own inputs was no branch.
+    /// A custom op computes its value before it is recorded. Reading its own inputs, in any layout, was no branch.
     void excuse_reads(const std::vector<ValueId>& inputs) {
         std::set<ValueId> own(inputs.begin(), inputs.end());
-        const auto is_own = [&](ValueId id) { return own.contains(id); };
         for (const TracedStep& step : trace_.steps) {
-            const auto is_allowed = [&](ValueId id) { return is_own(id) || !trace_.values[id].follows_inputs; };
-            if (std::ranges::all_of(step.inputs, is_allowed)) own.insert(step.outputs.begin(), step.outputs.end());
+            if (rearranges(step.op) && own.contains(step.inputs.at(0)))
+                own.insert(step.outputs.begin(), step.outputs.end());
         }
-        std::erase_if(reads_, is_own);
+        std::erase_if(reads_, [&](ValueId id) { return own.contains(id); });
     }
 
     void on_read(const Tensor& x) override {

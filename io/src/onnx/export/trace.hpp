@@ -25,12 +25,16 @@ struct TracedStep {
     std::vector<ValueId> outputs{};
 };
 
-struct Trace {
+/// What a function was given, and what it gave.
+struct Sample {
+    std::vector<Tensor> given;
+    std::vector<Tensor> results;
+};
+
+struct Trace : Sample {
     std::vector<TracedValue> values;
     std::vector<TracedStep> steps;
     std::vector<ValueId> outputs;
-    std::vector<Tensor> given;
-    std::vector<Tensor> results;
     /// Where the function first took a value that follows its inputs out of a tensor. Empty if it never did.
     std::string branch;
 };
@@ -40,9 +44,15 @@ Trace trace(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
 /// Runs of one function at several sizes, the example first. They have the same steps, between the same values.
 using Traces = std::vector<Trace>;
 
+struct Runs {
+    Traces traces;
+    /// At further sizes and values. No formula is fitted to these, so they can test the graph.
+    std::vector<Sample> trials;
+};
+
 /// `axes` has the free axes of each input, counted from the front.
-Traces trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
-                              const std::vector<io::FreeAxes>& axes, const NamedTensors& slots);
+Runs trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
+                            const std::vector<io::FreeAxes>& axes, const NamedTensors& slots);
 
 /// Throws "export_onnx: pieces...".
 template <class... Pieces>

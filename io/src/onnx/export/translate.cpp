@@ -68,8 +68,7 @@ private:
         user_ = step.op;
         const Form form = form_of(step.op);
         if (!form) {
-            refuse("the op ", step.op, " has no ONNX form",
-                   is_built_in(step.op) ? "" : "; a custom op gets one from register_onnx_form");
+            refuse("the op ", step.op, " has no ONNX form; register_onnx_form can give it one");
         }
         Call call(traces_, index, write_, sizes_, [this](ValueId id) { return name_of(id); });
         const Names results = call.finish(form(call));

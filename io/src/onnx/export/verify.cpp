@@ -18,13 +18,15 @@ bool agree(const Tensor& actual, const Tensor& expected) {
 
 }  // namespace
 
-void verify(const io::OnnxGraph& graph, const Traces& traces, bool compare_values) {
+void verify(const io::OnnxGraph& graph, const Runs& runs, bool compare_values) {
     const std::vector<std::string> known = io::onnx_operators();
     for (const io::OnnxNode& node : graph.nodes) {
         if (!std::ranges::binary_search(known, node.qualified_type())) return;
     }
     const io::OnnxModel model(graph);
-    for (const Trace& run : traces) {
+    std::vector<Sample> samples(runs.traces.begin(), runs.traces.end());
+    samples.insert(samples.end(), runs.trials.begin(), runs.trials.end());
+    for (const Sample& run : samples) {
         std::vector<Tensor> inputs = run.given;
         for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = inputs[i].to(*tensor_type(graph.inputs[i].type));
         std::vector<Tensor> results;
@@ -34,10 +36,13 @@ void verify(const io::OnnxGraph& graph, const Traces& traces, bool compare_value
             refuse("the graph does not run as the model does: ", error.what());
         }
         for (std::size_t i = 0; i < results.size(); ++i) {
-            const Tensor& expected = run.results[i];
-            if (results[i].shape() == expected.shape() && (!compare_values || agree(results[i], expected))) continue;
-            refuse("the graph does not give the model's ", in_quotes(graph.outputs[i].name), " of ", expected.shape(),
-                   "; a custom op may have a wrong form, or the name of one of Spool's");
+            // A model may squeeze away an axis that has size 1 only in this run.
+            const Tensor actual = squeeze(results[i]);
+            const Tensor expected = i < run.results.size() ? squeeze(run.results[i]) : zeros({0});
+            if (actual.shape() == expected.shape() && (!compare_values || agree(actual, expected))) continue;
+            refuse("the graph does not give the model's ", in_quotes(graph.outputs[i].name), " for an input of ",
+                   inputs.empty() ? Shape() : inputs[0].shape(),
+                   "; the model may branch on a size or a value, or a custom op may have a wrong form");
         }
     }
 }

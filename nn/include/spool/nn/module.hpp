@@ -171,7 +171,7 @@ private:
 /// Sets a tree's mode until the end of its scope, and then gives each module its own back.
 class ScopedMode {
 public:
-    ScopedMode(Module& module, bool training);
+    [[nodiscard]] ScopedMode(Module& module, bool training);
     ScopedMode(const ScopedMode&) = delete;
     ScopedMode& operator=(const ScopedMode&) = delete;
     ~ScopedMode();

@@ -86,6 +86,7 @@ public:
     [[nodiscard]] double lr() const { return schedule_.rate(steps_, options_.lr); }
     /// Sets the rate that the schedule scales.
     void set_lr(double lr);
+    [[nodiscard]] const Schedule& schedule() const { return schedule_; }
     void set_schedule(Schedule schedule) { schedule_ = std::move(schedule); }
     /// Tells a plateau schedule the latest metric.
     void report(double metric) { schedule_.report(metric); }
@@ -100,7 +101,8 @@ public:
     void set_requires_grad(std::string_view group, bool requires_grad);
     [[nodiscard]] ParameterSettings settings(std::string_view parameter) const;
 
-    /// The rate, the step count, the schedule's and groups' state, and `state.PATH.NAME` for each parameter.
+    /// The rate, the step count, the schedule's and groups' state, and `state.PATH.NAME` for each parameter,
+    /// with whether it is frozen.
     [[nodiscard]] virtual NamedTensors state() const;
     /// All or nothing. Set the schedule and add the groups first: functions and selections are not saved.
     virtual void load_state(const NamedTensors& state);

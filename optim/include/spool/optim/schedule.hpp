@@ -42,6 +42,8 @@ public:
     [[nodiscard]] double rate(std::int64_t step, double lr) const;
     /// Tells a plateau schedule the latest metric. Others ignore it.
     void report(double metric);
+    /// Whether it is a plateau schedule for which a higher metric is better.
+    [[nodiscard]] bool maximizes() const { return plateau_ && plateau_->options.maximize; }
 
     [[nodiscard]] NamedTensors state() const;
     void load_state(const NamedTensors& state);

@@ -16,7 +16,18 @@
 namespace spool::training {
 
 /// Tensors with one row for each sample, such as inputs and targets.
-using Batch = std::vector<Tensor>;
+class Batch : public std::vector<Tensor> {
+public:
+    using vector::vector;
+    Batch(std::vector<Tensor> tensors) : vector(std::move(tensors)) {}
+
+    /// Unlike a vector's, these check.
+    const Tensor& operator[](std::size_t index) const { return at(checked(index)); }
+    Tensor& operator[](std::size_t index) { return at(checked(index)); }
+
+private:
+    [[nodiscard]] std::size_t checked(std::size_t index) const;
+};
 
 /// Numbered samples. Copies and subsets share the data.
 class Dataset {

@@ -16,11 +16,11 @@
 namespace spool::training {
 
 struct EarlyStoppingOptions {
-    std::int64_t patience = 5;  ///< The run ends after this many epochs in a row without progress.
-    double min_delta = 0;       ///< Progress is a change of more than this.
-    std::string metric{};       ///< By default the validation loss or, without validation, the training loss.
-    bool maximize = false;
-    bool restore_best = true;  ///< Unless it is interrupted, the run ends with the best epoch's weights.
+    std::int64_t patience = 5;       ///< The run ends after this many epochs in a row without progress.
+    double min_delta = 0;            ///< Progress is a change of more than this.
+    std::string metric{};            ///< By default the validation loss or, without validation, the training loss.
+    std::optional<bool> maximize{};  ///< Whether higher is better. A named metric needs it.
+    bool restore_best = true;        ///< Unless it is interrupted, the run ends with the best epoch's weights.
 };
 
 /// Both counts start at 0.
@@ -54,9 +54,11 @@ struct FitOptions {
     Replicas* replicas = nullptr;  ///< Callbacks run on every rank; only rank 0 validates, reports and saves.
     /// Throws if the first batch uses a parameter, a buffer or a sublayer that the model's tree does not list.
     bool audit = true;
+    std::string plateau_metric{};  ///< What a plateau schedule follows, in place of the loss.
 };
 
-/// Trains in training mode, and gives each module its own mode back. A step whose gradient is not finite is skipped,
+/// A model in eval mode is switched to training for the run; in one that is training, parts in eval mode stay so.
+/// A step whose gradient is not finite is skipped,
 /// counted in the history and reported on the progress stream.
 History fit(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
             const FitOptions& options = {});
