@@ -7,6 +7,7 @@ option(SPOOL_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_ONNX "Build spool::onnx, where ONNX and protobuf are found" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_MPI "Build spool::mpi, where MPI is found" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_OPENMP "Run large kernels on threads, where OpenMP is found" ON)
+option(SPOOL_UNITY "Compile several sources at a time, which halves a full build" ON)
 option(SPOOL_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -32,11 +33,8 @@ set_target_properties(spool PROPERTIES ${SPOOL_LIBRARY_VERSIONS})
 
 # Each folder sees its own headers and those of the folders before it.
 spool_add_folder(engine)
-# These files move handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
-foreach(file IN ITEMS backward_context basic_ops map node promote walk)
-  set_source_files_properties(engine/src/${file}.cpp PROPERTIES
-    COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
-endforeach()
+# The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
+target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
 spool_add_folder(ops)
 spool_add_folder(optim)
 spool_add_folder(nn)
@@ -51,6 +49,10 @@ if(SPOOL_HAS_ONNX)
   target_compile_options(spool_onnx_objects PRIVATE $<$<CONFIG:Release>:-O1>)
 endif()
 spool_add_folder(training)
+foreach(folder IN ITEMS nn io training)
+  # These only call the kernels, so unrolling their loops would buy nothing.
+  target_compile_options(spool_${folder} PRIVATE $<$<CONFIG:Release>:-O2>)
+endforeach()
 if(SPOOL_HAS_MPI)
   spool_add_component(mpi training MPI::MPI_CXX)
 endif()

@@ -30,7 +30,7 @@ def fingerprint(source: str, flags: list[str]) -> str:
     rule = subprocess.run(["g++", "-MM", *flags, source], check=True, stdout=subprocess.PIPE, text=True).stdout
     digest = hashlib.sha256(" ".join(flags).replace(str(ROOT), "").encode())
     for file in [str(ROOT / ".clang-tidy"), *shlex.split(rule.replace("\\\n", " "))[1:]]:
-        digest.update(Path(file).read_bytes())
+        digest.update(Path(file).read_bytes().replace(bytes(ROOT), b""))
     return digest.hexdigest()
 
 
@@ -46,10 +46,15 @@ def passes(source: str, command: str) -> bool:
     return True
 
 
+def is_ours(source: Path, tree: Path) -> bool:
+    """Of the files that CMake writes, only the lists of sources that are compiled together hold the project's code."""
+    return source.parent.name == "Unity" or not source.is_relative_to(tree)
+
+
 def main() -> int:
     tree = Path(sys.argv[1]).resolve()
     entries = json.loads((tree / "compile_commands.json").read_text())
-    commands = {entry["file"]: entry["command"] for entry in entries if not Path(entry["file"]).is_relative_to(tree)}
+    commands = {entry["file"]: entry["command"] for entry in entries if is_ours(Path(entry["file"]), tree)}
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(passes, commands.keys(), commands.values()))

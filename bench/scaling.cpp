@@ -120,6 +120,19 @@ bool print_tenfold() {
     return linear;
 }
 
+bool print_long_run() {
+    const Step step = training(chain_of(nn::Linear(2, 8), nn::Tanh(), nn::Dropout(0.1), nn::Linear(8, 2)), {4, 2});
+    const auto resident_after = [&](int steps) {
+        for (int i = 0; i < steps; ++i) step();
+        return workloads::peak_resident_bytes();
+    };
+    resident_after(0);  // The first reading loads the code that reads.
+    const std::int64_t early = resident_after(1000);
+    const std::int64_t growth = resident_after(1'000'000) - early;
+    std::printf("A million steps add %.0f bytes to the peak resident memory.\n", static_cast<double>(growth));
+    return growth < 1'000'000;
+}
+
 /// Each step has a batch size and a sequence length of its own.
 bool print_changing_shapes() {
     constexpr std::int64_t longest = 128;
@@ -149,10 +162,13 @@ bool print_changing_shapes() {
 int main() try {
     set_num_threads(1);
     manual_seed(1);
-    const bool bounded = print_changing_shapes();  // First, since the peak of resident memory never falls.
+    // From the least memory to the most, since the peak never falls.
+    const bool steady = print_long_run();
+    std::puts("");
+    const bool bounded = print_changing_shapes();
     std::puts("");
     const bool linear = print_tenfold();
-    return bounded && linear ? 0 : 1;
+    return steady && bounded && linear ? 0 : 1;
 } catch (const Error& error) {
     std::fprintf(stderr, "spool_scaling: %s\n", error.what());
     return 2;

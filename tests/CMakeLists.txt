@@ -20,6 +20,9 @@ function(spool_add_test_program folder)
   spool_add_program(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE spool_test_support ${ARGN})
   spool_precompile(test_${folder} tests)
+  if(NOT folder STREQUAL contract)  # Each file of the contract stands alone.
+    spool_compile_together(test_${folder})
+  endif()
   add_dependencies(spool_tests test_${folder})
 endfunction()
 
@@ -59,7 +62,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS conformance/*.cpp)
 spool_add_program(spool_conformance ${sources})
 target_link_libraries(spool_conformance PRIVATE nlohmann_json::nlohmann_json)
-spool_precompile(spool_conformance conformance)
+spool_compile_together(spool_conformance)
 add_dependencies(spool_tests spool_conformance)
 
 set(SPOOL_REFERENCE_DIR ${PROJECT_SOURCE_DIR}/../shared/reference CACHE PATH "Op cases to run, where they are present")

@@ -122,7 +122,7 @@ Tensor reversed_dims(const Tensor& x) {
     return permute(x, order);
 }
 
-Tensor read(const std::string& source, std::span<const std::byte> bytes) {
+Tensor read_npy(const std::string& source, std::span<const std::byte> bytes) {
     const std::string_view text = detail::as_text(bytes);
     if (text.starts_with("PK"))
         fail<FileError>(source, ": this is a zip archive, as .npz is; unzip it to get .npy files");
@@ -170,12 +170,12 @@ Bytes to_npy(const Tensor& tensor, const NpyOptions& options) {
     return bytes;
 }
 
-Tensor from_npy(std::span<const std::byte> bytes) { return read("from_npy", bytes); }
+Tensor from_npy(std::span<const std::byte> bytes) { return read_npy("from_npy", bytes); }
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor, const NpyOptions& options) {
     write_file(path, to_npy(tensor, options));
 }
 
-Tensor load_npy(const std::filesystem::path& path) { return read(path.string(), detail::MappedFile(path).bytes()); }
+Tensor load_npy(const std::filesystem::path& path) { return read_npy(path.string(), detail::MappedFile(path).bytes()); }
 
 }  // namespace spool::io

@@ -57,7 +57,7 @@ Contents open(const std::string& source, std::span<const std::byte> bytes) {
     return contents;
 }
 
-NamedTensors read(const std::string& source, std::span<const std::byte> bytes) {
+NamedTensors read_safetensors(const std::string& source, std::span<const std::byte> bytes) {
     const auto [header, data] = open(source, bytes);
     NamedTensors tensors;
     for (const auto& [name, type, shape, begin, end] : header.entries) {
@@ -111,7 +111,7 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
 }
 
 NamedTensors load_safetensors(const std::filesystem::path& path) {
-    return read(path.string(), detail::MappedFile(path).bytes());
+    return read_safetensors(path.string(), detail::MappedFile(path).bytes());
 }
 
 Metadata load_safetensors_metadata(const std::filesystem::path& path) {
@@ -122,7 +122,7 @@ Bytes to_safetensors(const NamedTensors& tensors, const SafetensorsOptions& opti
     return write("to_safetensors", tensors, options);
 }
 
-NamedTensors from_safetensors(std::span<const std::byte> bytes) { return read("from_safetensors", bytes); }
+NamedTensors from_safetensors(std::span<const std::byte> bytes) { return read_safetensors("from_safetensors", bytes); }
 
 Metadata safetensors_metadata(std::span<const std::byte> bytes) {
     return open("safetensors_metadata", bytes).header.metadata;

@@ -21,8 +21,8 @@ namespace {
 std::int64_t class_dim(const Shape& scores) { return scores.rank() == 1 ? 0 : 1; }
 
 /// Checked class indices for scores of [classes] or [batch, classes, ...].
-struct Labels {
-    Labels(const Op& op, const Shape& shape, const Tensor& target, std::int64_t ignore_index)
+struct TargetClasses {
+    TargetClasses(const Op& op, const Shape& shape, const Tensor& target, std::int64_t ignore_index)
         : scores(shape), ignored(ignore_index) {
         if (target.dtype() != DType::i64 && target.dtype() != DType::u8) {
             op.fail<Error>("class indices must be integers, not ", target.dtype());
@@ -61,10 +61,10 @@ struct Labels {
     std::int64_t counted = 0;
 };
 
-Tensor place(const Tensor& values, const Labels& labels);
+Tensor place(const Tensor& values, const TargetClasses& labels);
 
 /// Each sample's score for its own class, or 0 if it is ignored. This and `place` are each other's derivative.
-Tensor pick(const Tensor& scores, const Labels& labels) {
+Tensor pick(const Tensor& scores, const TargetClasses& labels) {
     Op op("pick_labels", scores, labels.indices);
     const Tensor from = packed(scores);
     Tensor picked = zeros(labels.indices.shape(), scores.dtype());
@@ -75,7 +75,7 @@ Tensor pick(const Tensor& scores, const Labels& labels) {
 }
 
 /// Scores that are 0, except for each sample's value at its own class.
-Tensor place(const Tensor& values, const Labels& labels) {
+Tensor place(const Tensor& values, const TargetClasses& labels) {
     Op op("place_labels", values, labels.indices);
     const Tensor from = packed(values);
     Tensor scores = zeros(labels.scores, values.dtype());
@@ -88,7 +88,7 @@ Tensor place(const Tensor& values, const Labels& labels) {
 /// The derivative of the cross-entropy of rows of logits: `g * (softmax(x) - one_hot(labels)) / divisor`.
 struct CrossEntropyGradient {
     Tensor x;
-    Labels labels;
+    TargetClasses labels;
     Tensor totals;  // Each row's `LogSumExp`.
     double divisor;
 
@@ -125,7 +125,7 @@ struct CrossEntropyGradient {
 
 /// The common case in one node, and without a tensor of probabilities.
 template <class T>
-Tensor record_cross_entropy(Op& op, const Tensor& x, Labels labels, Reduction reduction) {
+Tensor record_cross_entropy(Op& op, const Tensor& x, TargetClasses labels, Reduction reduction) {
     const auto& kernels = softmax_kernels(T{});
     const std::int64_t rows = x.shape()[0];
     const std::int64_t classes = x.shape()[1];
@@ -164,7 +164,7 @@ Tensor class_weights(const Op& op, const Tensor& x, const Tensor& weight) {
     return reshape(weight.to(x.dtype()), shape);
 }
 
-Tensor negative_log_likelihood(const Tensor& log_probabilities, const Labels& labels, const Tensor& weights,
+Tensor negative_log_likelihood(const Tensor& log_probabilities, const TargetClasses& labels, const Tensor& weights,
                                Reduction reduction, double smoothing) {
     const Shape& shape = log_probabilities.shape();
     const Tensor sample_weights = weights.defined() ? pick(broadcast_to(weights, shape), labels) : Tensor();
@@ -204,7 +204,7 @@ Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOp
         }
         return op.result(soft_cross_entropy(x, target, weights, options.reduction, smoothing));
     }
-    Labels labels(op, x.shape(), target, options.ignore_index);
+    TargetClasses labels(op, x.shape(), target, options.ignore_index);
     if (x.dim() == 2 && !weights.defined() && smoothing == 0) {
         return visit_float(x.dtype(), [&]<class T>(T) {
             return record_cross_entropy<T>(op, x, std::move(labels), options.reduction);
@@ -218,7 +218,7 @@ Tensor nll_loss(const Tensor& x, const Tensor& target, const NllLossOptions& opt
     Op op("nll_loss", x, target, options.weight, attribute("ignore_index", options.ignore_index),
           attribute("reduction", options.reduction));
     const Tensor weights = class_weights(op, x, options.weight);
-    const Labels labels(op, x.shape(), target, options.ignore_index);
+    const TargetClasses labels(op, x.shape(), target, options.ignore_index);
     return op.result(negative_log_likelihood(x, labels, weights, options.reduction, 0));
 }
 

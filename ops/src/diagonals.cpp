@@ -14,7 +14,7 @@ namespace {
 
 enum class Triangle : bool { lower, upper };
 
-Tensor triangle(OpName name, const Tensor& x, std::int64_t diagonal, Triangle kept) {
+Tensor keep_triangle(OpName name, const Tensor& x, std::int64_t diagonal, Triangle kept) {
     Op op(name, x, attribute("diagonal", diagonal));
     if (x.dim() < 2) op.fail("needs a matrix or a batch of them, not ", x.shape());
     const std::int64_t rows = x.size(-2);
@@ -33,7 +33,8 @@ Tensor triangle(OpName name, const Tensor& x, std::int64_t diagonal, Triangle ke
             }
         }
     });
-    return op.record(std::move(result), wrt(x, [=](const Tensor& g) { return triangle(name, g, diagonal, kept); }));
+    return op.record(std::move(result),
+                     wrt(x, [=](const Tensor& g) { return keep_triangle(name, g, diagonal, kept); }));
 }
 
 /// A diagonal in the plane of two dimensions.
@@ -91,8 +92,8 @@ private:
 
 }  // namespace
 
-Tensor tril(const Tensor& x, std::int64_t diagonal) { return triangle("tril", x, diagonal, Triangle::lower); }
-Tensor triu(const Tensor& x, std::int64_t diagonal) { return triangle("triu", x, diagonal, Triangle::upper); }
+Tensor tril(const Tensor& x, std::int64_t diagonal) { return keep_triangle("tril", x, diagonal, Triangle::lower); }
+Tensor triu(const Tensor& x, std::int64_t diagonal) { return keep_triangle("triu", x, diagonal, Triangle::upper); }
 
 Tensor diagonal(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
     Op op("diagonal", x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2));

@@ -21,7 +21,7 @@ struct AxisMap {
 
 /// Calls `visit(output, input, weight)` for each entry of the matrix, row by row.
 template <class T, class Visit>
-void for_entries(const Bands& bands, const Visit& visit) {
+void for_band_entries(const Bands& bands, const Visit& visit) {
     const double* weight = bands.weights.empty() ? nullptr : bands.weights.data();
     std::int64_t o = 0;
     for (const Interval sources : bands.sources) {
@@ -35,7 +35,7 @@ template <class T>
 void map_rows(const AxisMap& map, const T* in, T* out, std::int64_t count, std::int64_t inner) {
     for (; count > 0; --count, in += map.from * inner, out += map.to * inner) {
         std::fill_n(out, map.to * inner, T{0});
-        for_entries<T>(*map.bands, [&](std::int64_t o, std::int64_t i, T weight) {
+        for_band_entries<T>(*map.bands, [&](std::int64_t o, std::int64_t i, T weight) {
             const T* __restrict const source = in + (map.transposed ? o : i) * inner;
             T* __restrict const target = out + (map.transposed ? i : o) * inner;
             for (std::int64_t j = 0; j < inner; ++j) target[j] += weight * source[j];

@@ -20,8 +20,6 @@ using namespace detail;
 
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 /// `function(x)`, but `at_zero` and flat where `x` is 0. The function never sees a zero, so no derivative is NaN.
 Tensor apart_from_zero(const Tensor& x, Tensor (*function)(Tensor), double at_zero) {
     const Tensor is_zero = x == 0;
@@ -56,7 +54,7 @@ Tensor power_norm(const Tensor& x, double ord, const Dims& dims) {
     // In units of the element that dominates, no power exceeds 1.
     Tensor magnitudes = abs(x);
     const Tensor dominant = ord > 0 ? amax(magnitudes, dims, keepdim) : amin(magnitudes, dims, keepdim);
-    const Tensor unit = where(logical_and(dominant > 0, dominant < infinity), dominant, 1);
+    const Tensor unit = where(logical_and(dominant > 0, dominant < HUGE_VAL), dominant, 1);
     return pow(sum(pow(std::move(magnitudes) / unit, ord), dims, keepdim), 1 / ord) * unit;
 }
 
@@ -95,7 +93,7 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keep) {
     const Tensor shift =
         x.empty() ? scalar(0, terms.dtype()) : clamp(amax(terms.detach(), dims, keepdim), -finite, finite);
     const Tensor total = sum(exp(terms - shift), dims, keepdim);
-    return op.result(reshape(apart_from_zero(total, log, -infinity) + shift, reduction.result));
+    return op.result(reshape(apart_from_zero(total, log, -HUGE_VAL) + shift, reduction.result));
 }
 
 Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
@@ -103,7 +101,7 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
     require_floating(op.name(), x);
     const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
     if (std::isnan(ord)) op.fail<Error>("the order cannot be NaN");
-    if (reduction.count == 0 && (ord < 0 || ord == infinity)) {
+    if (reduction.count == 0 && (ord < 0 || ord == HUGE_VAL)) {
         op.fail("an empty dimension of ", x.shape(), " has no norm of order ", ord);
     }
     if (ord == 1) return op.result(sum(abs(x), dims, keep));

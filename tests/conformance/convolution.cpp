@@ -83,7 +83,7 @@ Outputs interpolation(A a) {
                                     .antialias = a.flag("antialias")});
 }
 
-const Family family({
+const Family convolution_family({
     {"conv1d", convolution<conv1d>},
     {"conv2d", convolution<conv2d>},
     {"conv3d", convolution<conv3d>},

@@ -8,7 +8,7 @@ std::optional<Operand> bound(A a, const std::string& name) {
     return a.has(name) ? std::optional(a.operand(name)) : std::nullopt;
 }
 
-const Family family({
+const Family elementwise_family({
     {"abs", [](A a) { return abs(a.tensor()); }},
     {"acos", [](A a) { return acos(a.tensor()); }},
     {"asin", [](A a) { return asin(a.tensor()); }},

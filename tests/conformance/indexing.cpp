@@ -20,7 +20,7 @@ Tensor scatter_reduced(A a) {
                           {.reduce = reductions.at(a.text("reduce")), .include_self = a.flag("include_self", true)});
 }
 
-const Family family({
+const Family indexing_family({
     {"index_select", [](A a) { return index_select(a.tensor(), a.integer("dim"), a.tensor("index")); }},
     {"index_add",
      [](A a) {

@@ -6,7 +6,7 @@ namespace {
 
 EighOptions triangle(A a) { return {.upper = a.text("UPLO", "L") == "U" || a.text("UPLO", "L") == "u"}; }
 
-const Family family({
+const Family linalg_family({
     {"einsum", [](A a) { return einsum(a.text("equation"), a.tensors("input")); }},
     {"inv", [](A a) { return inv(a.tensor()); }},
     {"det", [](A a) { return det(a.tensor()); }},

@@ -16,7 +16,7 @@ Tensor quantified(A a, Tensor (*quantifier)(const Tensor&, const Dims&, bool)) {
     return quantifier(a.tensor(), a.dims("dim"), a.flag("keepdim"));
 }
 
-const Family family({
+const Family reductions_family({
     {"amax", [](A a) { return amax(a.tensor(), a.dims("dim"), a.flag("keepdim")); }},
     {"amin", [](A a) { return amin(a.tensor(), a.dims("dim"), a.flag("keepdim")); }},
     {"argmax", [](A a) { return argmax(a.tensor(), a.optional<std::int64_t>("dim"), a.flag("keepdim")); }},

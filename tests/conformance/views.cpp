@@ -4,7 +4,7 @@
 namespace spool::conformance {
 namespace {
 
-const Family family({
+const Family views_family({
     {"sum", [](A a) { return sum(a.tensor(), a.dims("dim"), a.flag("keepdim")); }},
     {"mean", [](A a) { return mean(a.tensor(), a.dims("dim"), a.flag("keepdim")); }},
     {"unsqueeze", [](A a) { return unsqueeze(a.tensor(), a.integer("dim")); }},

@@ -2,7 +2,6 @@
 // that lacks the form, they are those of ONNX's reference evaluator, or follow from the specification.
 #pragma once
 
-#include <limits>
 #include <spool/onnx/graph.hpp>
 
 #include "support/checks.hpp"
@@ -27,8 +26,6 @@ using Ints = std::vector<std::int64_t>;
 using Floats = std::vector<double>;
 using Words = std::vector<std::string>;
 
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
-inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 inline const Tensor absent;
 
 /// Data in f64 with no ties and no zeros: element `i` is `((17 * i + 7 * phase) % 41 - 20.5) / 10`.

@@ -1,6 +1,5 @@
 // Activation functions: derivatives, values against their formulas, and corners.
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "support/checks.hpp"
@@ -9,8 +8,6 @@ using namespace spool;
 using namespace spool::testing;
 
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 struct Known {
     std::string name;

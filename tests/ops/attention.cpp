@@ -26,7 +26,7 @@ TensorFunction formula(const Tensor& visible) {
 }
 
 /// The output and all gradients, for a seed that depends on the shape alone.
-Tensor both_passes(const TensorFunction& op, Tensors in, DType dtype = DType::f64, bool create_graph = false) {
+Tensor joined_passes(const TensorFunction& op, Tensors in, DType dtype = DType::f64, bool create_graph = false) {
     for (Tensor& input : in) input = variable(input.to(dtype));
     manual_seed(1);
     const Tensor y = op(in);
@@ -78,10 +78,10 @@ TEST_CASE("attention matches the formula at awkward sizes on each instruction se
         const Tensor some = logical_or(sample({2, size[0], size[1]}) > 0, arange(size[1]) == 0);
         const Tensor padding = slice(some, 1, 0, 1);
         const auto check = [&](const AttentionOptions& options, const Tensor& visible) {
-            const Tensor expected = both_passes(formula(visible), in);
+            const Tensor expected = joined_passes(formula(visible), in);
             on_each_instruction_set([&] {
-                CHECK(close(both_passes(attention(options), in), expected, 1e-13));
-                CHECK(close(both_passes(attention(options), in, DType::f32), expected, 1e-5));
+                CHECK(close(joined_passes(attention(options), in), expected, 1e-13));
+                CHECK(close(joined_passes(attention(options), in, DType::f32), expected, 1e-5));
             });
         };
         check({}, all);
@@ -89,7 +89,7 @@ TEST_CASE("attention matches the formula at awkward sizes on each instruction se
         check({.attn_mask = some}, some);
         check({.attn_mask = log(padding * 0.5), .is_causal = true}, tril(all) * padding);
         const TensorFunction dropping = attention({.dropout_p = 0.25, .is_causal = true});
-        CHECK(close(both_passes(dropping, in), both_passes(dropping, in, DType::f64, true), 1e-13));
+        CHECK(close(joined_passes(dropping, in), joined_passes(dropping, in, DType::f64, true), 1e-13));
     }
 }
 
@@ -101,7 +101,7 @@ TEST_CASE("dropout drops weights, and scales the rest") {
 
 TEST_CASE("a query that sees no key gives zeros and no gradient") {
     const Tensors in = operands(6, 3, 2, 2);
-    const Tensor results = both_passes(attention({.attn_mask = zeros({6, 3}, DType::boolean)}), in);
+    const Tensor results = joined_passes(attention({.attn_mask = zeros({6, 3}, DType::boolean)}), in);
     CHECK(equal(results, zeros_like(results)));
     CHECK(equal(attention()(operands(6, 0, 2, 3)), zeros({2, 6, 3}, DType::f64)));
     CHECK(attention({.is_causal = true})(operands(0, 4, 2, 3)).shape() == Shape{2, 0, 3});
@@ -141,7 +141,7 @@ TEST_CASE("attention keeps no matrix of weights for a long sequence") {
 TEST_CASE("attention is reproducible") {
     for (const Tensors& in : {operands(64, 64, 32, 32, 7), operands(203, 150, 9, 20, 3)}) {
         check_reproducible(
-            [&] { return both_passes(attention({.dropout_p = 0.1, .is_causal = true}), in, DType::f32); });
+            [&] { return joined_passes(attention({.dropout_p = 0.1, .is_causal = true}), in, DType::f32); });
     }
 }
 

@@ -35,7 +35,7 @@ Tensor by_loops(const std::vector<std::string>& subscripts, const std::string& o
     }
 }
 
-OpRow row(const std::string& equation, const std::vector<Shape>& shapes) {
+OpRow einsum_row(const std::string& equation, const std::vector<Shape>& shapes) {
     Tensors inputs;
     for (const Shape& shape : shapes) inputs.push_back(sample(shape));
     return {equation, inputs, [equation](In in) { return einsum(equation, in); }};
@@ -45,9 +45,10 @@ OpRow row(const std::string& equation, const std::vector<Shape>& shapes) {
 
 TEST_CASE("einsum: derivatives") {
     manual_seed(1);
-    check_ops({row("ij,jk", {{2, 3}, {3, 2}}), row("bij,bkj->kbi", {{2, 2, 3}, {1, 2, 3}}), row("iji->j", {{2, 3, 2}}),
-               row("i,j", {{2}, {3}}), row("...i,...i", {{2, 1, 3}, {2, 3}}), row(",i->", {{}, {3}}),
-               row("bi,oij,bj->bo", {{2, 2}, {2, 2, 3}, {2, 3}})});
+    check_ops({einsum_row("ij,jk", {{2, 3}, {3, 2}}), einsum_row("bij,bkj->kbi", {{2, 2, 3}, {1, 2, 3}}),
+               einsum_row("iji->j", {{2, 3, 2}}), einsum_row("i,j", {{2}, {3}}),
+               einsum_row("...i,...i", {{2, 1, 3}, {2, 3}}), einsum_row(",i->", {{}, {3}}),
+               einsum_row("bi,oij,bj->bo", {{2, 2}, {2, 2, 3}, {2, 3}})});
 }
 
 TEST_CASE("einsum: random equations agree with the definition") {

@@ -13,9 +13,6 @@ namespace {
 using Binary = Tensor (*)(Operand, Operand);
 using enum DType;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-
 OpRow unary(const std::string& name, Tensor (*op)(Tensor), double low = -2, double high = 2) {
     return {name, {sample({2, 3}, low, high)}, [op](In in) { return op(in[0]); }};
 }
@@ -33,7 +30,7 @@ Eigen::ArrayXd array_of(const Tensor& x) {
     return Eigen::Map<const Eigen::ArrayXd>(x.to_vector<double>().data(), x.numel());
 }
 
-Tensor tensor_of(const Eigen::ArrayXd& values) { return tensor(std::span(values.data(), values.size())); }
+Tensor from_array(const Eigen::ArrayXd& values) { return tensor(std::span(values.data(), values.size())); }
 
 }  // namespace
 
@@ -204,7 +201,7 @@ TEST_CASE("elementwise loops agree with Eigen at awkward sizes") {
             const Tensor y = sample({size}, 0.5).to(dtype);
             const Eigen::ArrayXd a = array_of(x);
             const Eigen::ArrayXd b = array_of(y);
-            const Tensor expected = tensor_of((a + b) * (3 - a) / b.sqrt() - a.max(0).square());
+            const Tensor expected = from_array((a + b) * (3 - a) / b.sqrt() - a.max(0).square());
             on_each_instruction_set([&] {
                 for (const Tensor& v : {x, strided(x)}) {
                     CHECK(close((v + y) * (3 - v) / sqrt(y) + -square(relu(v)), expected, dtype == f32 ? 1e-6 : 1e-14));

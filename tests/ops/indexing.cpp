@@ -6,8 +6,6 @@ using namespace spool::testing;
 
 namespace {
 
-Tensor counting(const Shape& shape) { return reshape(arange(shape.numel()), shape); }
-
 /// Bytes allocated, forward and backward, to use each row of a matrix in turn.
 std::int64_t bytes_for_rows(std::int64_t rows, const std::function<Tensor(const Tensor&, std::int64_t)>& read,
                             bool create_graph) {

@@ -8,8 +8,6 @@ using namespace spool::testing;
 
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 Tensor identity(std::int64_t size) { return eye(size, DType::f64); }
 Tensor symmetrized(const Tensor& a) { return (a + transpose(a)) / 2; }
 Tensor matrix(std::initializer_list<double> values, std::int64_t rows) { return reshape(tensor(values), {rows, -1}); }

@@ -1,6 +1,5 @@
 // Losses: derivatives in every floating argument, values worked out by hand, and targets that do not count.
 #include <cmath>
-#include <limits>
 #include <spool/graph.hpp>
 
 #include "support/checks.hpp"
@@ -10,8 +9,6 @@ using namespace spool::testing;
 using doctest::Approx;
 
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Tensor gradient(const std::function<Tensor(const Tensor&)>& loss, const Tensor& at, bool create_graph = false) {
     const Tensor x = variable(at);

@@ -17,7 +17,7 @@ struct Function {
     double ulps;
 };
 
-const Function functions[] = {
+const Function elementary_functions[] = {
     {"exp", spool::exp, std::exp, 2},
     {"log", spool::log, std::log, 3},
     {"sin", spool::sin, std::sin, 4},
@@ -63,7 +63,7 @@ template <class T>
 void check_accuracy() {
     const std::vector<T> values = arguments<T>();
     const Tensor x = tensor(values);
-    for (const Function& function : functions) {
+    for (const Function& function : elementary_functions) {
         std::vector<long double> exact;
         for (const T value : values) exact.push_back(function.exact(value));
         on_each_instruction_set([&] {

@@ -1,4 +1,3 @@
-#include <limits>
 
 #include "support/checks.hpp"
 
@@ -6,9 +5,6 @@ using namespace spool;
 using namespace spool::testing;
 
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 Tensor row(std::initializer_list<double> values) { return tensor(values, {1, values.size()}); }
 

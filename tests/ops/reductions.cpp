@@ -11,7 +11,6 @@ using namespace spool::testing;
 namespace {
 
 constexpr double inf = std::numeric_limits<double>::infinity();
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 Tensor slope_of(const Tensor& values, const std::function<Tensor(const Tensor&)>& function) {
     const Tensor x = variable(values);

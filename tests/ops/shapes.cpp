@@ -6,8 +6,6 @@ using namespace spool::testing;
 
 namespace {
 
-Tensor counting(const Shape& shape) { return reshape(arange(shape.numel()), shape); }
-
 /// Bytes that the backward pass allocates for `count` elements that were taken one by one.
 std::int64_t bytes_to_gather_back(std::int64_t count, bool create_graph) {
     const Tensor x = variable(ones({count}));

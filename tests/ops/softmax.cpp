@@ -1,6 +1,5 @@
 // Softmax along rows and down columns.
 #include <cmath>
-#include <limits>
 
 #include "support/checks.hpp"
 
@@ -8,8 +7,6 @@ using namespace spool;
 using namespace spool::testing;
 
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Tensor with_gradient(const std::function<Tensor(const Tensor&)>& op, const Tensor& at) {
     const Tensor x = variable(at);

@@ -1,6 +1,5 @@
 // Special functions, against known values and the identities that define them.
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "support/checks.hpp"
@@ -8,13 +7,6 @@
 using namespace spool;
 using namespace spool::testing;
 using std::numbers::pi;
-
-namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-
-}  // namespace
 
 TEST_CASE("special functions have their derivatives") {
     const Tensor off_poles = tensor({-2.5, -0.4, 0.3, 1.0, 4.2, 30.0});

@@ -38,6 +38,8 @@ void check_agreement(const char* variant, const Tensors& actual, const Tensors& 
 
 Tensor sample(const Shape& shape, double low, double high) { return rand(shape, DType::f64) * (high - low) + low; }
 
+Tensor counting(const Shape& shape) { return reshape(arange(shape.numel()), shape); }
+
 Tensor strided(const Tensor& x) {
     Dims reversed;
     for (std::int64_t dim = x.dim() - 1; dim >= 0; --dim) reversed.push_back(dim);

@@ -3,7 +3,9 @@
 
 #include <doctest/doctest.h>
 
+#include <cmath>
 #include <functional>
+#include <limits>
 #include <ostream>
 #include <spool/ops.hpp>
 #include <string>
@@ -14,8 +16,14 @@ namespace spool::testing {
 using Tensors = std::vector<Tensor>;
 using In = const Tensors&;
 
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
 /// Uniform f64 values in [low, high).
 Tensor sample(const Shape& shape, double low = -2, double high = 2);
+
+/// 0, 1, 2 and so on, in that shape.
+Tensor counting(const Shape& shape);
 
 /// The same values as a view with gaps, an offset and reversed order of dimensions.
 Tensor strided(const Tensor& x);

@@ -227,7 +227,11 @@ std::optional<Name> Sizes::ramp(const PerRun<Tensor>& vectors) {
     const auto step = keeps_step ? write_.constant(step_of(longest)) : element(steps);
     const auto start = element(each(vectors, start_of));
     if (!count || !step || !start) return std::nullopt;
-    return write_("Add", {write_("Mul", {write_.cast(write_.range(*count), DType::i64, dtype), *step}), *start});
+    const Name places = write_.range(*count);
+    const Name line = write_("Add", {write_("Mul", {write_.cast(places, DType::i64, dtype), *step}), *start});
+    if (keeps_step) return line;
+    // An even spacing of one point has an infinite step.
+    return write_("Where", {write_("Equal", {places, write_.number(0, DType::i64)}), *start, line});
 }
 
 std::optional<Name> Sizes::constant(const PerRun<Tensor>& tensors) {
