@@ -37,7 +37,7 @@ public:
     [[nodiscard]] DType working_type() const { return std::max(result_type(), DType::i64); }
     /// An input in the working type, or nothing for an absent one. The first result is then cast back.
     Name operator[](std::size_t index);
-    Name input_as(std::size_t index, DType dtype);
+    Name input_as(std::size_t index, DType wanted);
     /// A scalar of the working type.
     Name number(Scalar value) { return write.number(value, working_type()); }
     /// Gives the form's results their types.
