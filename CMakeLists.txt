@@ -35,6 +35,7 @@ set_target_properties(spool PROPERTIES ${SPOOL_LIBRARY_VERSIONS})
 spool_add_folder(engine)
 # The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
 target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+set_target_properties(spool_engine PROPERTIES UNITY_BUILD_BATCH_SIZE 0)  # All at once, so that its hot paths inline.
 spool_add_folder(ops)
 spool_add_folder(optim)
 spool_add_folder(nn)

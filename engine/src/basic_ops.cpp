@@ -12,25 +12,53 @@ namespace spool {
 
 using namespace detail;
 
-Tensor add(Operand a, Operand b) {
+namespace {
+
+/// Two single numbers need no loop.
+template <class Function>
+Tensor arithmetic(Function function, MapKernel EngineKernels::* kernel, MapInput a, MapInput b) {
+    const Array& x = TensorAccess::array(*a.tensor);
+    const Array& y = TensorAccess::array(*b.tensor);
+    if (!x.shape.empty() || !y.shape.empty()) return map(engine_kernels().*kernel, x.dtype, {a, b});
+    Tensor result = a.donor && x.exclusive()   ? take_value(*a.donor)
+                    : b.donor && y.exclusive() ? take_value(*b.donor)
+                                               : allocate(x.shape, x.dtype);
+    visit_float(x.dtype, [&]<class T>(T) {
+        *raw_mut<T>(result) = function(*static_cast<const T*>(x.data), *static_cast<const T*>(y.data));
+    });
+    return result;
+}
+
+Tensor plus(MapInput a, MapInput b) { return arithmetic(std::plus(), &EngineKernels::add, a, b); }
+Tensor times(MapInput a, MapInput b) { return arithmetic(std::multiplies(), &EngineKernels::mul, a, b); }
+
+[[gnu::noinline]] Tensor add_integers(const Tensor& x, const Tensor& y) {
+    return map_any([](auto p, auto q) { return wrapping(p) + wrapping(q); }, x, y);
+}
+
+[[gnu::noinline]] Tensor multiply_integers(const Tensor& x, const Tensor& y) {
+    return map_any([](auto p, auto q) { return wrapping(p) * wrapping(q); }, x, y);
+}
+
+}  // namespace
+
+[[gnu::flatten, gnu::noinline]] Tensor add(Operand a, Operand b) {
     auto [x, y] = promote("add", std::move(a), std::move(b));
     Op op("add", x, y);
-    if (!is_floating(x.dtype()))
-        return op.result(map_any([](auto p, auto q) { return wrapping(p) + wrapping(q); }, x, y));
-    Tensor value = map(engine_kernels().add, x.dtype(), {reuse(x), reuse(y)});
+    if (!is_floating(x.dtype())) return op.result(add_integers(x, y));
+    Tensor value = plus(reuse(x), reuse(y));
     return hand_over(op, std::move(value), {{x}, {y}},
                      [](std::size_t /*input*/, Tensor g, const auto& /*in*/) { return g; });
 }
 
-Tensor mul(Operand a, Operand b) {
+[[gnu::flatten, gnu::noinline]] Tensor mul(Operand a, Operand b) {
     auto [x, y] = promote("mul", std::move(a), std::move(b));
     Op op("mul", x, y);
-    if (!is_floating(x.dtype()))
-        return op.result(map_any([](auto p, auto q) { return wrapping(p) * wrapping(q); }, x, y));
-    Tensor value = map(engine_kernels().mul, x.dtype(), {reuse(x, !needs_grad(y)), reuse(y, !needs_grad(x))});
+    if (!is_floating(x.dtype())) return op.result(multiply_integers(x, y));
+    Tensor value = times(reuse(x, !needs_grad(y)), reuse(y, !needs_grad(x)));
     const auto derivative = [](std::size_t input, Tensor g, const auto& in) {
         const Tensor& other = in[1 - input];
-        return grad_enabled() ? std::move(g) * other : map(engine_kernels().mul, g.dtype(), {reuse(g), other});
+        return grad_enabled() ? std::move(g) * other : times(reuse(g), other);
     };
     return hand_over(op, std::move(value), {{x, y.requires_grad()}, {y, x.requires_grad()}}, derivative);
 }

@@ -94,7 +94,8 @@ Tensor map_inputs(MapKernel kernel, DType result, std::initializer_list<MapInput
 
 }  // namespace
 
-Tensor map(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs, const void* context) {
+[[gnu::flatten, gnu::noinline]] Tensor map(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs,
+                                           const void* context) {
     if (inputs.size() == 1) return map_inputs<1>(kernel, result, inputs, context);
     if (inputs.size() == 2) return map_inputs<2>(kernel, result, inputs, context);
     return map_inputs<std::dynamic_extent>(kernel, result, inputs, context);

@@ -89,7 +89,7 @@ std::uint64_t mark_tape() { return next_node_number(next_batch.load(std::memory_
 
 /// Nodes that die meanwhile, through an edge or a saved tensor, queue up here instead of deepening the stack.
 template <>
-void destroy<Node>(Counted* object) noexcept {
+[[gnu::flatten, gnu::noinline]] void destroy<Node>(Counted* object) noexcept {
     auto* const dead = static_cast<Node*>(object);
     dead->next_to_destroy = std::exchange(to_destroy, dead);
     if (std::exchange(destroying, true)) return;
@@ -109,8 +109,8 @@ Ref<Node> new_cell(const Tensor& value) {
     return cell;
 }
 
-void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<const Tensor* const> inputs,
-            std::unique_ptr<BackwardOp> op) {
+[[gnu::flatten]] void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<const Tensor* const> inputs,
+                             std::unique_ptr<BackwardOp> op) {
     Ref<Node> node = new_op_node(info, outputs, inputs, std::move(op));
     for (std::uint32_t k = 0; k < outputs.size(); ++k) {
         Edge& edge = TensorAccess::edge(outputs[k]);
@@ -124,8 +124,8 @@ void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<const Tenso
     }
 }
 
-const Edge* attach_moving(OpName name, Tensor& output, std::span<Tensor* const> inputs,
-                          std::unique_ptr<BackwardOp> op) {
+[[gnu::flatten]] const Edge* attach_moving(OpName name, Tensor& output, std::span<Tensor* const> inputs,
+                                           std::unique_ptr<BackwardOp> op) {
     Ref<Node>& node = TensorAccess::edge(output).node;
     node = new_op_node({.name = name, .order = Order::any}, {&output, 1}, inputs, std::move(op));
     return node->inputs().data();

@@ -17,6 +17,15 @@ DType with_number(DType dtype, Scalar number) {
     return dtype == DType::u8 && value >= 0 && value <= 255 ? DType::u8 : DType::i64;
 }
 
+[[gnu::noinline]] void bring_to_one_type(Operand& a, Operand& b, DType least) {
+    const DType dtype = std::max(result_type(a, b), least);
+    for (Operand* x : {&a, &b}) OperandAccess::tensor(*x) = as_tensor(std::move(*x), dtype);
+}
+
+[[gnu::noinline]] void check_broadcast(std::string_view op, const Shape& a, const Shape& b) {
+    broadcast_shapes(op, a, b);
+}
+
 }  // namespace
 
 DType result_type(const Operand& a, const Operand& b) {
@@ -48,14 +57,12 @@ Promoted promote(std::string_view op, Operand&& a, Operand&& b, DType least) {
     Tensor& x = OperandAccess::tensor(a);
     Tensor& y = OperandAccess::tensor(b);
     if (!x.defined() || !y.defined() || x.dtype() != y.dtype() || x.dtype() < least) {
-        const DType dtype = std::max(result_type(a, b), least);
-        x = as_tensor(std::move(a), dtype);
-        y = as_tensor(std::move(b), dtype);
+        bring_to_one_type(a, b, least);
     }
     Promoted both{std::move(x), std::move(y)};
     const Shape& first = both.a.shape();
     const Shape& second = both.b.shape();
-    if (!first.empty() && !second.empty() && first != second) broadcast_shapes(op, first, second);
+    if (!first.empty() && !second.empty() && first != second) check_broadcast(op, first, second);
     return both;
 }
 

@@ -57,14 +57,14 @@ void gather_into(const Tensor& target, const Tensor& source) {
 }  // namespace
 
 template <>
-void destroy<Array>(Counted* object) noexcept {
+[[gnu::flatten, gnu::noinline]] void destroy<Array>(Counted* object) noexcept {
     auto* const array = static_cast<Array*>(object);
     const std::size_t bytes = array->block_bytes;
     array->~Array();
     pool_free(array, bytes);
 }
 
-Tensor allocate(const Shape& shape, DType dtype) {
+[[gnu::flatten, gnu::noinline]] Tensor allocate(const Shape& shape, DType dtype) {
     Ref<Array> array = new_array(shape, dtype, size_of(dtype));
     if (!shape.empty()) array->strides = row_major_strides(shape);
     return TensorAccess::wrap(std::move(array));

@@ -58,6 +58,8 @@ void clear(Tensor& x) {
 [[gnu::noinline]] void add_share(Tensor& sum, Tensor& share) {
     if (grad_enabled() || observed) {
         sum = add(std::move(sum), std::move(share));
+    } else if (is_exclusive(sum) && sum.numel() == 1) {
+        visit_float(sum.dtype(), [&]<class T>(T) { *raw_mut<T>(sum) += *raw<T>(share); });
     } else if (is_exclusive(sum) && share.is_contiguous() && sum.numel() < parallel_grain) {
         engine_kernels().add(
             {sum.dtype(), sum.numel(), raw_mut<void>(sum), {raw<void>(sum), raw<void>(share)}, nullptr});
@@ -142,7 +144,7 @@ Tensor Walk::take_back(const Node& op, const Edge& edge) {
     return entry ? std::move(entry->gradients()[edge.output]) : Tensor();
 }
 
-PoolVector<Walk::Arrival> Walk::run() {
+[[gnu::flatten]] PoolVector<Walk::Arrival> Walk::run() {
     while (!agenda_.empty()) {
         Agenda::Entry entry = agenda_.take_latest();
         Node& node = *entry.node;

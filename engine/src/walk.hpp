@@ -46,9 +46,9 @@ private:
     using Inputs = std::span<BackwardContext::Input>;
 
     void find_roles(std::span<const Tensor> outputs, std::span<const Tensor> targets);
-    [[nodiscard]] const Role* role_of(const Node* node) const;
+    [[nodiscard, gnu::noinline]] const Role* role_of(const Node* node) const;
     [[nodiscard]] bool wanted(const Edge& edge) const;
-    void collect(Node& node, const Role* role, std::span<Tensor> gradients);
+    [[gnu::noinline]] void collect(Node& node, const Role* role, std::span<Tensor> gradients);
     void differentiate(Node& node, std::span<Tensor> gradients);
     void call_op(Node& node, std::span<Tensor> gradients, Inputs inputs);
     /// The same for an observer, or for a first-order op in a pass that records.

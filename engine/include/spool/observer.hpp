@@ -164,9 +164,9 @@ private:
         describe(event, argument);
     }
     void begin(OpEvent&& event);
-    void finish(std::span<Tensor> outputs);
+    [[gnu::cold, gnu::noinline]] void finish(std::span<Tensor> outputs);
     void report(std::span<const Tensor> outputs);
-    void close() noexcept;
+    [[gnu::cold, gnu::noinline]] void close() noexcept;
 
     OpName name_;
     OpEvent* event_ = nullptr;  // Owned. A plain pointer keeps the event's destructor out of every op.

@@ -41,17 +41,28 @@ struct OpInfo {
 class BackwardContext {
 public:
     /// The gradient of an output: zeros if nothing used that output.
-    const Tensor& output_grad(std::size_t output);
+    const Tensor& output_grad(std::size_t output) {
+        if (!has_output_grad(output)) fill_with_zeros(output);
+        return output_grads_[output];
+    }
     /// The same, handed over, so that an op may reuse its buffer. Read the other outputs' gradients first.
-    Tensor take_output_grad(std::size_t output);
-    [[nodiscard]] bool has_output_grad(std::size_t output) const;
+    Tensor take_output_grad(std::size_t output) {
+        output_grad(output);
+        taken_ = true;
+        return std::move(output_grads_[output]);
+    }
+    [[nodiscard]] bool has_output_grad(std::size_t output) const {
+        return output_grads_[checked_output(output)].defined();
+    }
     /// The op's own output. Needs `save_outputs`.
     [[nodiscard]] Tensor output(std::size_t output) const;
 
     /// Whether this pass wants the input's gradient. If so, it must be set.
-    [[nodiscard]] bool needs_grad(std::size_t input) const;
+    [[nodiscard]] bool needs_grad(std::size_t input) const { return inputs_[checked_input(input)].needed; }
     /// A gradient of a broadcast shape is summed back to the input's, and cast to its type.
-    void set_input_grad(std::size_t input, Tensor gradient);
+    void set_input_grad(std::size_t input, Tensor gradient) {
+        inputs_[checked_input(input)].gradient = std::move(gradient);
+    }
     /// Hands over what other ops have given this input so far: undefined if nothing. An op that touches a small
     /// part of a large input adds its share to that in place, and sets the total.
     Tensor take_input_grad(std::size_t input);
@@ -67,8 +78,16 @@ private:
     BackwardContext(detail::Walk& walk, detail::Node& node, std::span<Tensor> output_grads, std::span<Input> inputs)
         : walk_(walk), node_(node), output_grads_(output_grads), inputs_(inputs) {}
 
-    void check_input(std::size_t input) const;
-    void check_output(std::size_t output) const;
+    [[nodiscard]] std::size_t checked_input(std::size_t input) const {
+        if (input >= inputs_.size()) fail_past("input", input, inputs_.size());
+        return input;
+    }
+    [[nodiscard]] std::size_t checked_output(std::size_t output) const {
+        if (output >= output_grads_.size()) fail_past("output", output, output_grads_.size());
+        return output;
+    }
+    [[noreturn, gnu::noinline]] void fail_past(const char* kind, std::size_t index, std::size_t count) const;
+    [[gnu::noinline]] void fill_with_zeros(std::size_t output);
 
     detail::Walk& walk_;
     detail::Node& node_;

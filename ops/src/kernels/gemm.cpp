@@ -9,23 +9,12 @@
 #define HWY_TARGET_INCLUDE "kernels/gemm.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/gemm_tiles-inl.hpp"
 #include "kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
-
-// A tile of c lives in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
-constexpr int tile_rows = 6;
-constexpr int tile_vectors = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 4 : 2;
-/// A single row takes a wider tile, to have enough independent sums.
-constexpr int row_vectors = 8;
-
-template <class T>
-constexpr std::int64_t panel_width = tile_vectors * lanes<T>;
-
-/// Whether a row of `b` may end within a vector. Elsewhere such rows are packed, and padded with zeros.
-constexpr bool masked_loads = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
 /// Terms that are summed in registers before they join `c`. It fixes the rounding, so it is the same on every target.
 constexpr std::int64_t depth_block = 256;
@@ -36,89 +25,6 @@ constexpr std::int64_t block_bytes = std::int64_t{512} << 10;
 constexpr std::int64_t strip_rows = 48;
 /// Multiply-adds that cost as much as one element of light work.
 constexpr std::int64_t products_per_element = 12;
-
-/// Columns of `b` and `c` that one tile spans, over any number of rows.
-template <class T>
-struct Panel {
-    std::int64_t rows, width, depth;
-    MatrixView<T> a;
-    const T* b;
-    std::int64_t b_stride;
-    T* c;
-    std::int64_t c_stride;
-    const T* addend;  // The bias, `c` itself, or null.
-    std::int64_t addend_stride;
-};
-
-template <class T, int rows, int vectors>
-HWY_INLINE void multiply_tile(const Panel<T>& panel, std::int64_t first_row) {
-    const Tag<T> d;
-    const std::int64_t c_stride = panel.c_stride;
-    T* const c = panel.c + first_row * c_stride;
-    const PartVector<T> last{(vectors - 1) * lanes<T>, panel.width - (vectors - 1) * lanes<T>};
-    Vec<T> sums[rows][vectors];
-#pragma GCC unroll 32
-    for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(d);
-    if (panel.addend == panel.c && panel.depth >= 32) {
-        for (int r = 0; r < rows; ++r) {
-            for (int v = 0; v < vectors * lanes<T>; v += widest_lanes<T>) __builtin_prefetch(c + r * c_stride + v);
-        }
-    }
-
-    const auto [first, a_row, a_column] = panel.a.from(first_row, 0);
-    const T* a = first;
-    const T* b = panel.b;
-    const std::int64_t b_stride = panel.b_stride;
-    for (std::int64_t left = panel.depth; left > 0; --left, a += a_column, b += b_stride) {
-        Vec<T> right[vectors];
-#pragma GCC unroll 8
-        for (int v = 0; v < vectors; ++v) {
-            right[v] = masked_loads && v + 1 == vectors ? last.load(b) : hn::LoadU(d, b + v * lanes<T>);
-        }
-#pragma GCC unroll 8
-        for (int r = 0; r < rows; ++r) {
-            const Vec<T> factor = hn::Set(d, a[r * a_row]);
-#pragma GCC unroll 8
-            for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(factor, right[v], sums[r][v]);
-        }
-    }
-
-    const std::int64_t addend_stride = panel.addend_stride;
-    const T* const addend = panel.addend ? panel.addend + first_row * addend_stride : nullptr;
-#pragma GCC unroll 32
-    for (int i = 0; i < rows * vectors; ++i) {
-        const int r = i / vectors;
-        const int v = i % vectors;
-        const auto finish = [&](auto part, Vec<T> sum) HWY_ATTR {
-            part.store(addend ? hn::Add(sum, part.load(addend + r * addend_stride)) : sum, c + r * c_stride);
-        };
-        if (v + 1 < vectors || (!masked_loads && last.count == lanes<T>)) {
-            finish(WholeVector<T>{v * lanes<T>}, sums[r][v]);
-        } else {
-            finish(last, sums[r][v]);
-        }
-    }
-}
-
-/// Covers the rows with the tallest tiles that fit, except that eight rows are better taken as four and four.
-template <class T, int vectors, int rows = tile_rows>
-HWY_NOINLINE void multiply_rows(const Panel<T>& panel, std::int64_t row) {
-    for (; row + rows <= panel.rows && (rows != tile_rows || row + 8 != panel.rows); row += rows) {
-        multiply_tile<T, rows, vectors>(panel, row);
-    }
-    if constexpr (rows > 1) {
-        if (row < panel.rows) multiply_rows<T, vectors, rows == tile_rows ? 4 : rows / 2>(panel, row);
-    }
-}
-
-template <class T, int vectors = tile_vectors>
-HWY_INLINE void multiply_panel(const Panel<T>& panel) {
-    if constexpr (vectors > 1) {
-        if (panel.width <= (vectors - 1) * lanes<T>) return multiply_panel<T, vectors - 1>(panel);
-    }
-    // Tiles of one vector need more rows to have enough independent sums.
-    multiply_rows<T, vectors, vectors == 1 ? 8 : tile_rows>(panel, 0);
-}
 
 /// The product for some rows and columns of `c`.
 template <class T>
@@ -159,12 +65,31 @@ HWY_INLINE Panel<T> panel_of(const Gemm<T>& p, MatrixView<T> a, std::int64_t row
             .addend_stride = p.accumulate ? p.c_stride : 0};
 }
 
-/// A product whose `b` fits the cache. An operand is packed if there is space for it, and read in place otherwise.
+/// What the panels from `column` on will read of `b` for the first time, or else the next block's first panel.
 template <class T>
-HWY_INLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space) {
+Upcoming<T> next_panel(const Gemm<T>& p, std::int64_t row, std::int64_t column, std::int64_t next_depth) {
+    if (row == 0 && column < p.n) return {p.b.from(0, column), p.k, std::min(panel_width<T>, p.n - column)};
+    if (row + strip_rows >= p.m && column == p.n) return {p.b.from(p.k, 0), next_depth, panel_width<T>};
+    return {};
+}
+
+/// The strip of `a` from `row` on, or else the next block's first strip.
+template <class T>
+Upcoming<T> next_strip(const Gemm<T>& p, std::int64_t row, std::int64_t next_depth) {
+    if (row < p.m) return {p.a.from(row, 0), std::min(strip_rows, p.m - row), p.k};
+    return {p.a.from(0, p.k), std::min(strip_rows, p.m), next_depth};
+}
+
+/// A product whose `b` fits the cache. An operand is packed if there is space for it, and read in place otherwise.
+/// `next_depth` more terms follow in both operands.
+template <class T>
+HWY_INLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space, std::int64_t next_depth) {
+    const bool is_far = p.k >= 48 && (next_depth > 0 ||
+                                      (p.m * p.k + p.k * p.n + p.m * p.n) * std::int64_t{sizeof(T)} > block_bytes / 2);
     for (std::int64_t row = 0; row < p.m; row += strip_rows) {
         const std::int64_t rows = std::min(strip_rows, p.m - row);
         MatrixView<T> a = p.a.from(row, 0);
+        Upcoming<T> next_a = is_far ? next_strip(p, row + rows, next_depth) : Upcoming<T>();
         if (a_space) {
             copy_matrix(a.transposed(), p.k, rows, a_space, strip_rows);
             a = {a_space, 1, strip_rows};
@@ -181,7 +106,13 @@ HWY_INLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space) {
                 panel.b_stride = ceil_div(width, lanes<T>) * lanes<T>;
                 if (row == 0) pack_panel(p.b.from(0, column), p.k, width, packed, panel.b_stride);
             }
-            wide ? multiply_rows<T, row_vectors, 1>(panel, 0) : multiply_panel(panel);
+            if (wide) {
+                multiply_rows<T, row_vectors, 1>(panel, 0);
+            } else if (is_far && width == panel_width<T>) {
+                multiply_far_panel(panel, next_panel(p, row, column + width, next_depth), next_a);
+            } else {
+                multiply_panel(panel);
+            }
         }
     }
 }
@@ -202,7 +133,7 @@ void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
     const bool straddles = p.m > strip_rows && p.n > lanes<T> && p.b.row_stride % lanes<T> != 0;
     const bool packs_b = straddles || p.b.column_stride != 1 || (!masked_loads && p.n % lanes<T> != 0) ||
                          (p.m > 4 * tile_rows && is_scattered<T>(depth, p.b.row_stride));
-    if (!packs_a && !packs_b && p.k == depth) return multiply_block<T>(p, nullptr, nullptr);
+    if (!packs_a && !packs_b && p.k == depth) return multiply_block<T>(p, nullptr, nullptr, 0);
 
     const std::int64_t panels = ceil_div(p.n, panel_width<T>);
     const std::int64_t blocks = ceil_div(panels * panel_width<T> * depth * std::int64_t{sizeof(T)}, block_bytes);
@@ -215,7 +146,8 @@ void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
             block.k = std::min(depth, p.k - term);
             block.a = p.a.from(0, term);
             block.b = p.b.from(term, column);
-            multiply_block(block, packs_a ? a_space.data() : nullptr, packs_b ? b_space.data() : nullptr);
+            multiply_block(block, packs_a ? a_space.data() : nullptr, packs_b ? b_space.data() : nullptr,
+                           std::min(depth, p.k - term - block.k));
             block.accumulate = true;
         }
     }

@@ -70,7 +70,7 @@ public:
         std::swap(object_, other.object_);
         return *this;
     }
-    ~Ref() {
+    [[gnu::always_inline]] ~Ref() {
         if (object_ && object_->refs.drop()) destroy<T>(object_);
     }
 

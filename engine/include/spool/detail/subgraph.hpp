@@ -24,7 +24,7 @@ public:
     [[nodiscard]] const std::vector<Tensor>& leaves_read() const { return leaves_; }
 
     /// Tells this subgraph, and those around it, that an op read a leaf.
-    void note_leaf(const Tensor& leaf);
+    [[gnu::noinline]] void note_leaf(const Tensor& leaf);
 
 private:
     std::uint64_t mark_;  // Greater than the number of each outside node.

@@ -1,0 +1,209 @@
+// The inner loops of the matrix product.
+#if defined(SPOOL_GEMM_TILES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_GEMM_TILES_INL
+#undef SPOOL_GEMM_TILES_INL
+#else
+#define SPOOL_GEMM_TILES_INL
+#endif
+
+#include <spool/detail/simd-inl.hpp>
+
+#include "kernels/gemm.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+
+// A tile of c lives in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
+constexpr int tile_rows = 6;
+constexpr int tile_vectors = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 4 : 2;
+/// A single row takes a wider tile, to have enough independent sums.
+constexpr int row_vectors = 8;
+
+template <class T>
+constexpr std::int64_t panel_width = tile_vectors * lanes<T>;
+
+/// Whether a row of `b` may end within a vector. Elsewhere such rows are packed, and padded with zeros.
+constexpr bool masked_loads = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+
+/// Columns of `b` and `c` that one tile spans, over any number of rows.
+template <class T>
+struct Panel {
+    std::int64_t rows, width, depth;
+    MatrixView<T> a;
+    const T* b;
+    std::int64_t b_stride;
+    T* c;
+    std::int64_t c_stride;
+    const T* addend;  // The bias, `c` itself, or null.
+    std::int64_t addend_stride;
+};
+
+/// Sums of `rows` rows and `vectors` vectors of `c`. Unless it is `whole`, the last vector may be a part of one.
+template <class T, int rows, int vectors, bool whole>
+class Tile {
+public:
+    HWY_INLINE Tile(const Panel<T>& panel, std::int64_t row)
+        : panel_(panel),
+          row_(row),
+          a_(panel.a.from(row, 0)),
+          b_(panel.b),
+          b_stride_(panel.b_stride),
+          last_{(vectors - 1) * lanes<T>, panel.width - (vectors - 1) * lanes<T>} {
+#pragma GCC unroll 32
+        for (int i = 0; i < rows * vectors; ++i) sums_[i / vectors][i % vectors] = hn::Zero(Tag<T>());
+    }
+
+    HWY_INLINE void prefetch_c(std::int64_t row) const { prefetch_row(panel_.c + (row_ + row) * panel_.c_stride); }
+
+    HWY_INLINE void add_term() {
+        const Tag<T> d;
+        Vec<T> right[vectors];
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors; ++v) {
+            right[v] = !whole && masked_loads && v + 1 == vectors ? last_.load(b_) : hn::LoadU(d, b_ + v * lanes<T>);
+        }
+#pragma GCC unroll 8
+        for (int r = 0; r < rows; ++r) {
+            const Vec<T> factor = hn::Set(d, a_.data[r * a_.row_stride]);
+#pragma GCC unroll 8
+            for (int v = 0; v < vectors; ++v) sums_[r][v] = hn::MulAdd(factor, right[v], sums_[r][v]);
+        }
+        a_.data += a_.column_stride;
+        b_ += b_stride_;
+    }
+
+    /// Where `b` is packed, this asks for it three terms ahead.
+    HWY_INLINE void add_term_and_prefetch() {
+        prefetch_row(b_ + 3 * panel_width<T>);
+        add_term();
+    }
+
+    HWY_INLINE void store() const {
+        const std::int64_t c_stride = panel_.c_stride;
+        const std::int64_t addend_stride = panel_.addend_stride;
+        T* const c = panel_.c + row_ * c_stride;
+        const T* const addend = panel_.addend ? panel_.addend + row_ * addend_stride : nullptr;
+#pragma GCC unroll 32
+        for (int i = 0; i < rows * vectors; ++i) {
+            const int r = i / vectors;
+            const int v = i % vectors;
+            const auto finish = [&](auto part, Vec<T> sum) HWY_ATTR {
+                part.store(addend ? hn::Add(sum, part.load(addend + r * addend_stride)) : sum, c + r * c_stride);
+            };
+            if (whole || v + 1 < vectors || (!masked_loads && last_.count == lanes<T>)) {
+                finish(WholeVector<T>{v * lanes<T>}, sums_[r][v]);
+            } else {
+                finish(last_, sums_[r][v]);
+            }
+        }
+    }
+
+private:
+    static HWY_INLINE void prefetch_row(const T* row) {
+        for (int v = 0; v < vectors * lanes<T>; v += widest_lanes<T>) __builtin_prefetch(row + v);
+    }
+
+    const Panel<T>& panel_;
+    std::int64_t row_;
+    MatrixView<T> a_;
+    const T* b_;
+    std::int64_t b_stride_;
+    PartVector<T> last_;
+    Vec<T> sums_[rows][vectors];
+};
+
+template <class T, int rows, int vectors>
+HWY_INLINE void multiply_tile(const Panel<T>& panel, std::int64_t row) {
+    Tile<T, rows, vectors, false> tile(panel, row);
+    for (int r = 0; r < rows && panel.addend == panel.c && panel.depth >= 32; ++r) tile.prefetch_c(r);
+    for (std::int64_t left = panel.depth; left > 0; --left) tile.add_term();
+    tile.store();
+}
+
+/// Covers the rows with the tallest tiles that fit, except that eight rows are better taken as four and four.
+template <class T, int vectors, int rows = tile_rows>
+HWY_NOINLINE void multiply_rows(const Panel<T>& panel, std::int64_t row) {
+    for (; row + rows <= panel.rows && (rows != tile_rows || row + 8 != panel.rows); row += rows) {
+        multiply_tile<T, rows, vectors>(panel, row);
+    }
+    if constexpr (rows > 1) {
+        if (row < panel.rows) multiply_rows<T, vectors, rows == tile_rows ? 4 : rows / 2>(panel, row);
+    }
+}
+
+template <class T, int vectors = tile_vectors>
+HWY_INLINE void multiply_panel(const Panel<T>& panel) {
+    if constexpr (vectors > 1) {
+        if (panel.width <= (vectors - 1) * lanes<T>) return multiply_panel<T, vectors - 1>(panel);
+    }
+    // Tiles of one vector need more rows to have enough independent sums.
+    multiply_rows<T, vectors, vectors == 1 ? 8 : tile_rows>(panel, 0);
+}
+
+/// A part of an operand that will be needed soon, to be brought into the second-level cache four lines at a time.
+template <class T>
+class Upcoming {
+public:
+    Upcoming() = default;
+    Upcoming(MatrixView<T> part, std::int64_t rows, std::int64_t columns) {
+        if (part.column_stride != 1) {
+            part = part.transposed();
+            std::swap(rows, columns);
+        }
+        if (part.column_stride != 1 || columns == 0) return;
+        row_ = part.data;
+        stride_ = part.row_stride;
+        rows_ = rows;
+        columns_ = columns;
+    }
+
+    /// False if nothing was left.
+    HWY_INLINE bool fetch() {
+        if (rows_ == 0) return false;
+        for (int line = 0; line < 4; ++line, at_ += widest_lanes<T>) __builtin_prefetch(row_ + at_, 0, 2);
+        if (at_ >= columns_) {
+            at_ = 0;
+            row_ += stride_;
+            --rows_;
+        }
+        return true;
+    }
+
+private:
+    const T* row_ = nullptr;
+    std::int64_t stride_ = 0, rows_ = 0, columns_ = 0, at_ = 0;
+};
+
+/// A full tile of a product whose operands lie beyond the near caches. Asked for all at once, they would stall it, so
+/// it asks for a few lines between its terms: first its own part of `c`, then what the next panel and strip will read.
+template <class T>
+HWY_NOINLINE void multiply_far_tile(const Panel<T>& panel, std::int64_t row, Upcoming<T>& next_b, Upcoming<T>& next_a) {
+    constexpr int terms_between = 8;
+    Tile<T, tile_rows, tile_vectors, true> tile(panel, row);
+    std::int64_t left = panel.depth;
+    for (int turn = 0; left >= terms_between; left -= terms_between, ++turn) {
+        if (turn < tile_rows) {
+            tile.prefetch_c(turn);
+        } else if (!next_b.fetch() && !next_a.fetch()) {
+            break;
+        }
+#pragma GCC unroll 1
+        for (int term = 0; term < terms_between; ++term) tile.add_term_and_prefetch();
+    }
+    for (; left > 0; --left) tile.add_term_and_prefetch();
+    tile.store();
+}
+
+/// For a panel of the full width.
+template <class T>
+HWY_INLINE void multiply_far_panel(const Panel<T>& panel, Upcoming<T> next_b, Upcoming<T>& next_a) {
+    std::int64_t row = 0;
+    for (; row + tile_rows <= panel.rows && row + 8 != panel.rows; row += tile_rows)
+        multiply_far_tile(panel, row, next_b, next_a);
+    if (row < panel.rows) multiply_rows<T, tile_vectors, 4>(panel, row);
+}
+
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
