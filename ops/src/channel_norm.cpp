@@ -116,7 +116,8 @@ Tensor ChannelNorm::forward(const Tensor& bias) const {
             k.center[cell] = static_cast<T>(mean_[set]);
             k.slope[cell] = static_cast<T>(scale[set] * (weights ? weights[channel] : 1));
             // The offset makes up for the rounding of the center.
-k.offset[cell] = static_cast<T>((biases ? biases[channel] : 0) + (k.center[cell] - mean_[set]) * k.slope[cell]);
+            k.offset[cell] =
+                static_cast<T>((biases ? biases[channel] : 0) + (k.center[cell] - mean_[set]) * k.slope[cell]);
         });
         map_cells(k.applied(raw<T>(x_), nullptr, raw_mut<T>(y)));
     });
@@ -160,7 +161,8 @@ void ChannelNorm::fused_backward(BackwardContext& context) const {
     PoolVector<double> drift = zero_sums(set_count());
     PoolVector<double> stretch = zero_sums(set_count());
     for_each_cell([&](Index cell, Index channel, Index set) {
-        const double along_standard = (weighted_sums[cell] + (k.center[cell] - mean_[set]) * plain_sums[cell]) * scale[set];
+        const double along_standard =
+            (weighted_sums[cell] + (k.center[cell] - mean_[set]) * plain_sums[cell]) * scale[set];
         dweight[channel] += along_standard;
         dbias[channel] += plain_sums[cell];
         if (fixed_) return;
@@ -175,7 +177,8 @@ void ChannelNorm::fused_backward(BackwardContext& context) const {
     for_each_cell([&](Index cell, Index channel, Index set) {
         k.gain[cell] = static_cast<T>(scale[set] * weight(channel));
         k.slope[cell] = static_cast<T>(-stretch[set] * share * scale[set] * scale[set]);
-        k.offset[cell] = static_cast<T>((k.center[cell] - mean_[set]) * k.slope[cell] - drift[set] * share * scale[set]);
+        k.offset[cell] =
+            static_cast<T>((k.center[cell] - mean_[set]) * k.slope[cell] - drift[set] * share * scale[set]);
     });
     map_cells(k.applied(raw<T>(x_), raw<T>(buffers.input), raw_mut<T>(buffers.output)));
     context.set_input_grad(0, buffers.output);

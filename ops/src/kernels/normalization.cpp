@@ -34,7 +34,8 @@ struct Spread {
 template <class T>
 HWY_INLINE Spread spread_around(const T* x, Index size, T center) {
     const auto deviation = [=](auto part) HWY_ATTR { return hn::Sub(part.load(x), splat(center)); };
-    const double squares = sum_row<T>(size, [=](auto part) HWY_ATTR { return hn::Mul(deviation(part), deviation(part)); });
+    const double squares =
+        sum_row<T>(size, [=](auto part) HWY_ATTR { return hn::Mul(deviation(part), deviation(part)); });
     const auto count = static_cast<double>(size);
     if (HWY_LIKELY(!(count * center * center > 16 * squares))) return {0, squares};
     const double residual = sum_row<T>(size, deviation) / count;
@@ -46,13 +47,13 @@ template <class T>
 HWY_INLINE auto standardizer(const NormalizedRows<T>& rows, Index row) {
     const T* const of_row = rows.statistics + row * RowStatistics::count;
     return [x = rows.x + row * rows.size, center = of_row[RowStatistics::center], scale = of_row[RowStatistics::scale],
-            offset = of_row[RowStatistics::offset]](auto part) HWY_ATTR {
-        return hn::MulAdd(hn::Sub(part.load(x), splat(center)), splat(scale), splat(offset));
-    };
+            offset = of_row[RowStatistics::offset]](auto part)
+               HWY_ATTR { return hn::MulAdd(hn::Sub(part.load(x), splat(center)), splat(scale), splat(offset)); };
 }
 
 template <class T>
-HWY_FLATTEN void normalize_rows(const NormalizedRows<T>& rows, const T* bias, double eps, T* y, Index begin, Index end) {
+HWY_FLATTEN void normalize_rows(const NormalizedRows<T>& rows, const T* bias, double eps, T* y, Index begin,
+                                Index end) {
     const Index size = rows.size;
     const double share = 1 / static_cast<double>(size);
     const T* const weight = rows.weight;
@@ -109,7 +110,7 @@ HWY_FLATTEN void normalize_rows_backward(const NormalizedRows<T>& given_rows, co
         for (Index r = begin; r < stop; ++r) {
             const Index at = r * size;
             const auto standardize = standardizer(rows, r);
-const Vec<T> scale = splat(rows.statistics[r * RowStatistics::count + RowStatistics::scale]);
+            const Vec<T> scale = splat(rows.statistics[r * RowStatistics::count + RowStatistics::scale]);
             const Vec<T> row_drift = splat(drift[r - begin]);
             const Vec<T> row_stretch = splat(stretch[r - begin]);
             for_vectors<T>(size, [&](auto part) HWY_ATTR {
@@ -155,9 +156,9 @@ HWY_FLATTEN void moments(Cells cells, const T* x, double* mean, double* squares,
     }
     for (Index cell = begin; cell < end; ++cell) {
         const auto center = static_cast<T>(sum_of(x + cell * cells.size, cells.size) / count);
-const Spread spread = spread_around(x + cell * cells.size, cells.size, center);
-mean[cell] = center + spread.residual;
-squares[cell] = spread.squares;
+        const Spread spread = spread_around(x + cell * cells.size, cells.size, center);
+        mean[cell] = center + spread.residual;
+        squares[cell] = spread.squares;
     }
 }
 
