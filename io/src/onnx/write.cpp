@@ -154,7 +154,7 @@ Bytes serialize(const std::string& target, const OnnxGraph& graph) {
     const std::size_t size = model.ByteSizeLong();
     if (size > max_onnx_bytes) fail<FileError>(target, ": ", size, " bytes are past protobuf's limit of 2 GiB");
     Bytes bytes(size);
-    model.SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(bytes.data()));
+    (void)model.SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(bytes.data()));
     return bytes;
 }
 
