@@ -7,7 +7,7 @@ option(SPOOL_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_ONNX "Build spool::onnx, where ONNX and protobuf are found" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_MPI "Build spool::mpi, where MPI is found" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_OPENMP "Run large kernels on threads, where OpenMP is found" ON)
-option(SPOOL_UNITY "Compile several sources at a time, which halves a full build" ON)
+option(SPOOL_UNITY "Compile several sources at a time, which shortens a full build" ON)
 option(SPOOL_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -23,9 +23,10 @@ TEST_CASE("a saving process is killed 50 times, and the file always loads") {
         REQUIRE(pipe(ready) == 0);
         const pid_t child = fork();
         REQUIRE(child >= 0);
-        for (int version = 1; child == 0; ++version) {
-            save(version);
-            if (version == 1) close(ready[1]);
+        if (child == 0) {
+            save(1);
+            close(ready[1]);
+            for (int version = 2;; ++version) save(version);
         }
         close(ready[1]);
         char nothing = 0;
