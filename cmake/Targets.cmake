@@ -48,26 +48,31 @@ function(spool_add_objects target library private_headers)
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
-# Adds one folder to the target `spool`, without the parts that have targets of their own.
+# Shows a folder's public headers to users, and to the folders after it.
+macro(spool_add_headers folder)
+  list(APPEND SPOOL_HEADER_FOLDERS ${PROJECT_SOURCE_DIR}/${folder}/include)
+  target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${folder}/include>)
+endmacro()
+
+# Adds one folder to the target `spool`, without the part that has a target of its own.
 function(spool_add_folder folder)
-  set(root ${PROJECT_SOURCE_DIR}/${folder})
-  list(APPEND SPOOL_HEADER_FOLDERS ${root}/include)
+  spool_add_headers(${folder})
   set(SPOOL_HEADER_FOLDERS ${SPOOL_HEADER_FOLDERS} PARENT_SCOPE)
-  target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${root}/include>)
+  set(root ${PROJECT_SOURCE_DIR}/${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${root}/src/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/src/(onnx|mpi)/")
+  list(FILTER sources EXCLUDE REGEX "/src/mpi/")
   spool_add_objects(spool_${folder} spool ${root}/src ${sources})
   spool_precompile(spool_${folder} library)
 endfunction()
 
-# Makes the library `spool::NAME` from FOLDER/src/NAME.
+# Makes the library `spool::NAME` from the sources in `folder`.
 function(spool_add_component name folder)
   add_library(spool_${name})
   add_library(spool::${name} ALIAS spool_${name})
   target_link_libraries(spool_${name} PUBLIC spool PRIVATE ${ARGN})
   set_target_properties(spool_${name} PROPERTIES EXPORT_NAME ${name} ${SPOOL_LIBRARY_VERSIONS})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/src/${name}/*.cpp)
-  spool_add_objects(spool_${name}_objects spool_${name} ${PROJECT_SOURCE_DIR}/${folder}/src/${name} ${sources})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  spool_add_objects(spool_${name}_objects spool_${name} ${PROJECT_SOURCE_DIR}/${folder} ${sources})
   target_link_libraries(spool_${name}_objects PRIVATE ${ARGN})
 endfunction()
 

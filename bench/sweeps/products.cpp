@@ -19,7 +19,7 @@
 #include <spool/threads.hpp>
 #include <vector>
 
-#include "kernels/gemm.hpp"
+#include "support/kernels/gemm.hpp"
 
 namespace {
 

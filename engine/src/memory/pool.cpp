@@ -15,8 +15,8 @@
 #include <spool/memory.hpp>
 #include <utility>
 
-#include "node_pool.hpp"
-#include "slab.hpp"
+#include "memory/node_pool.hpp"
+#include "memory/slab.hpp"
 
 namespace spool {
 namespace {

@@ -1,9 +1,9 @@
-#include "kernels.hpp"
+#include "runtime/kernels.hpp"
 
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels.cpp"
+#define HWY_TARGET_INCLUDE "runtime/kernels.cpp"
 #include <hwy/foreach_target.h>
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "node.hpp"
+#include "tape/node.hpp"
 
 namespace spool::detail {
 

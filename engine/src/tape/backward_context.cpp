@@ -1,7 +1,7 @@
 #include <spool/detail/fail.hpp>
 #include <spool/factories.hpp>
 
-#include "walk.hpp"
+#include "tape/walk.hpp"
 
 namespace spool {
 

@@ -3,8 +3,8 @@
 #include <spool/detail/storage.hpp>
 #include <spool/graph.hpp>
 
-#include "kernels.hpp"
-#include "node.hpp"
+#include "runtime/kernels.hpp"
+#include "tape/node.hpp"
 
 namespace spool {
 

@@ -5,7 +5,7 @@
 #include <spool/factories.hpp>
 #include <spool/grad.hpp>
 
-#include "walk.hpp"
+#include "tape/walk.hpp"
 
 namespace spool {
 

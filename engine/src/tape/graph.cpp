@@ -1,7 +1,7 @@
 #include <spool/detail/fail.hpp>
 #include <spool/graph.hpp>
 
-#include "node.hpp"
+#include "tape/node.hpp"
 
 namespace spool {
 

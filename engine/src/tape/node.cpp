@@ -1,4 +1,4 @@
-#include "node.hpp"
+#include "tape/node.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -6,7 +6,7 @@
 #include <spool/detail/hand_over.hpp>
 #include <spool/detail/subgraph.hpp>
 
-#include "node_pool.hpp"
+#include "memory/node_pool.hpp"
 
 namespace spool {
 namespace detail {

@@ -1,7 +1,7 @@
 #include <set>
 #include <spool/detail/subgraph.hpp>
 
-#include "node.hpp"
+#include "tape/node.hpp"
 
 namespace spool::detail {
 

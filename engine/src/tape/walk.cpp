@@ -1,4 +1,4 @@
-#include "walk.hpp"
+#include "tape/walk.hpp"
 
 #include <algorithm>
 #include <spool/basic_ops.hpp>
@@ -7,7 +7,7 @@
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/storage.hpp>
 
-#include "kernels.hpp"
+#include "runtime/kernels.hpp"
 
 namespace spool::detail {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <unordered_map>
 
-#include "agenda.hpp"
-#include "node.hpp"
+#include "tape/agenda.hpp"
+#include "tape/node.hpp"
 
 namespace spool::detail {
 

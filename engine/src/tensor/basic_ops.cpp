@@ -6,7 +6,7 @@
 #include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
 
-#include "kernels.hpp"
+#include "runtime/kernels.hpp"
 
 namespace spool {
 

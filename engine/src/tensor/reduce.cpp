@@ -6,7 +6,7 @@
 #include <spool/detail/storage.hpp>
 #include <spool/factories.hpp>
 
-#include "kernels.hpp"
+#include "runtime/kernels.hpp"
 
 namespace spool::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "call.hpp"
+#include "export/call.hpp"
 
 #include <cmath>
 

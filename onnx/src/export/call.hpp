@@ -1,8 +1,8 @@
 // One traced op, as its form sees it.
 #pragma once
 
-#include "sizes.hpp"
-#include "trace.hpp"
+#include "export/sizes.hpp"
+#include "export/trace.hpp"
 
 namespace spool::detail::onnx_export {
 

@@ -3,9 +3,9 @@
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
-#include "call.hpp"
-#include "translate.hpp"
-#include "verify.hpp"
+#include "export/call.hpp"
+#include "export/translate.hpp"
+#include "export/verify.hpp"
 
 namespace spool::io {
 namespace {

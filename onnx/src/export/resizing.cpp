@@ -4,7 +4,7 @@
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
-#include "trace.hpp"
+#include "export/trace.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

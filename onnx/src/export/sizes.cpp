@@ -1,4 +1,4 @@
-#include "sizes.hpp"
+#include "export/sizes.hpp"
 
 #include <cmath>
 #include <spool/ops.hpp>

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "writer.hpp"
+#include "export/writer.hpp"
 
 namespace spool::detail::onnx_export {
 

@@ -1,4 +1,4 @@
-#include "trace.hpp"
+#include "export/trace.hpp"
 
 #include <algorithm>
 #include <set>
@@ -6,7 +6,7 @@
 #include <spool/detail/storage.hpp>
 #include <spool/detail/value_watch.hpp>
 
-#include "forms/form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

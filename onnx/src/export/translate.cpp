@@ -1,6 +1,6 @@
-#include "translate.hpp"
+#include "export/translate.hpp"
 
-#include "forms/form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

@@ -1,7 +1,7 @@
 // From traces to nodes.
 #pragma once
 
-#include "trace.hpp"
+#include "export/trace.hpp"
 
 namespace spool::detail::onnx_export {
 

@@ -1,4 +1,4 @@
-#include "verify.hpp"
+#include "export/verify.hpp"
 
 #include <algorithm>
 #include <spool/detail/utf8.hpp>

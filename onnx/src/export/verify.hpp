@@ -1,7 +1,7 @@
 // A last check of an export, by Spool's own importer.
 #pragma once
 
-#include "trace.hpp"
+#include "export/trace.hpp"
 
 namespace spool::detail::onnx_export {
 

@@ -1,9 +1,9 @@
-#include "writer.hpp"
+#include "export/writer.hpp"
 
 #include <numeric>
 #include <spool/detail/utf8.hpp>
 
-#include "trace.hpp"
+#include "export/trace.hpp"
 
 namespace spool::detail::onnx_export {
 

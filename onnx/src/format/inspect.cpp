@@ -5,9 +5,9 @@
 #include <spool/onnx/import.hpp>
 #include <spool/onnx/inspect.hpp>
 
-#include "operators/operator.hpp"
-#include "proto.hpp"
-#include "structure.hpp"
+#include "format/proto.hpp"
+#include "format/structure.hpp"
+#include "import/operators/operator.hpp"
 
 namespace spool::io {
 namespace {

@@ -1,4 +1,4 @@
-#include "structure.hpp"
+#include "format/structure.hpp"
 
 #include <algorithm>
 #include <functional>
@@ -7,7 +7,7 @@
 #include <spool/detail/utf8.hpp>
 #include <unordered_map>
 
-#include "operators/operator.hpp"
+#include "import/operators/operator.hpp"
 
 namespace spool::detail {
 

@@ -5,9 +5,9 @@
 #include <spool/detail/fail.hpp>
 #include <spool/detail/utf8.hpp>
 
-#include "proto.hpp"
-#include "structure.hpp"
-#include "types.hpp"
+#include "format/proto.hpp"
+#include "format/structure.hpp"
+#include "format/types.hpp"
 
 namespace spool::io {
 namespace {

@@ -4,9 +4,9 @@
 #include <spool/factories.hpp>
 #include <spool/onnx/import.hpp>
 
-#include "operators/operator.hpp"
-#include "program.hpp"
-#include "structure.hpp"
+#include "format/structure.hpp"
+#include "import/operators/operator.hpp"
+#include "import/program.hpp"
 
 namespace spool::io {
 namespace {

@@ -1,4 +1,4 @@
-#include "program.hpp"
+#include "import/program.hpp"
 
 #include <algorithm>
 #include <set>
@@ -6,8 +6,8 @@
 #include <spool/detail/utf8.hpp>
 #include <unordered_map>
 
-#include "operators/operator.hpp"
-#include "structure.hpp"
+#include "format/structure.hpp"
+#include "import/operators/operator.hpp"
 
 namespace spool::detail {
 namespace {

@@ -12,7 +12,7 @@
 #include <spool/ops/softmax.hpp>
 #include <spool/ops/views.hpp>
 
-#include "fused_attention.hpp"
+#include "attention/fused_attention.hpp"
 
 namespace spool {
 

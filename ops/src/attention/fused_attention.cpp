@@ -1,4 +1,4 @@
-#include "fused_attention.hpp"
+#include "attention/fused_attention.hpp"
 
 #include <array>
 #include <numeric>
@@ -10,7 +10,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
-#include "fused.hpp"
+#include "support/fused.hpp"
 
 namespace spool::detail {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <spool/detail/op.hpp>
 
-#include "kernels/attention.hpp"
+#include "attention/kernels/attention.hpp"
 
 namespace spool::detail {
 

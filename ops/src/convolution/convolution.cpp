@@ -1,6 +1,6 @@
 // A convolution ties three tensors together: input, weight and output. Each of the three products that computes one
 // from the other two has its derivatives among the same three, so every order follows.
-#include "kernels/convolution.hpp"
+#include "convolution/kernels/convolution.hpp"
 
 #include <spool/basic_ops.hpp>
 #include <spool/detail/op.hpp>

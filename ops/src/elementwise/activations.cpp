@@ -1,4 +1,4 @@
-#include "kernels/activations.hpp"
+#include "elementwise/kernels/activations.hpp"
 
 #include <limits>
 #include <numbers>

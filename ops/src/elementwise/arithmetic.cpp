@@ -5,8 +5,8 @@
 #include <spool/ops/math.hpp>
 #include <spool/ops/piecewise.hpp>
 
-#include "kernels/elementwise.hpp"
-#include "unary.hpp"
+#include "elementwise/kernels/elementwise.hpp"
+#include "elementwise/unary.hpp"
 
 namespace spool {
 

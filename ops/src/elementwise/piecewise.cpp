@@ -4,8 +4,8 @@
 #include <spool/ops/compare.hpp>
 #include <spool/ops/piecewise.hpp>
 
-#include "kernels/elementwise.hpp"
-#include "unary.hpp"
+#include "elementwise/kernels/elementwise.hpp"
+#include "elementwise/unary.hpp"
 
 namespace spool {
 

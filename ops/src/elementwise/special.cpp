@@ -7,7 +7,7 @@
 #include <spool/ops/math.hpp>
 #include <spool/ops/special.hpp>
 
-#include "unary.hpp"
+#include "elementwise/unary.hpp"
 
 namespace spool {
 

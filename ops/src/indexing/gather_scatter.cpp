@@ -8,8 +8,8 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
-#include "kernels/extremes.hpp"
-#include "selection.hpp"
+#include "support/extreme_order.hpp"
+#include "support/selection.hpp"
 
 namespace spool {
 

@@ -5,7 +5,7 @@
 #include <spool/factories.hpp>
 #include <spool/ops/indexing.hpp>
 
-#include "selection.hpp"
+#include "support/selection.hpp"
 
 namespace spool {
 

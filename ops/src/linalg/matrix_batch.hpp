@@ -10,7 +10,7 @@
 #include <spool/detail/visit.hpp>
 #include <spool/ops/views.hpp>
 
-#include "kernels/factorize.hpp"
+#include "linalg/kernels/factorize.hpp"
 
 namespace spool::detail {
 

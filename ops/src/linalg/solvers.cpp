@@ -8,7 +8,7 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/sums.hpp>
 
-#include "matrix_batch.hpp"
+#include "linalg/matrix_batch.hpp"
 
 namespace spool {
 

@@ -8,9 +8,9 @@
 #include <spool/ops/softmax.hpp>
 #include <spool/ops/views.hpp>
 
-#include "fused.hpp"
-#include "kernels/softmax.hpp"
-#include "loss_reduction.hpp"
+#include "losses/loss_reduction.hpp"
+#include "support/fused.hpp"
+#include "support/kernels/softmax.hpp"
 
 namespace spool {
 

@@ -12,7 +12,7 @@
 #include <spool/ops/piecewise.hpp>
 #include <spool/ops/special.hpp>
 
-#include "loss_reduction.hpp"
+#include "losses/loss_reduction.hpp"
 
 namespace spool {
 

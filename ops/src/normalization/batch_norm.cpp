@@ -4,8 +4,8 @@
 #include <spool/ops/normalization.hpp>
 #include <spool/ops/views.hpp>
 
-#include "channel_norm.hpp"
-#include "fused.hpp"
+#include "normalization/channel_norm.hpp"
+#include "support/fused.hpp"
 
 namespace spool {
 

@@ -1,11 +1,11 @@
-#include "channel_norm.hpp"
+#include "normalization/channel_norm.hpp"
 
 #include <cmath>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 
-#include "fused.hpp"
+#include "support/fused.hpp"
 
 namespace spool::detail {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <spool/detail/pool.hpp>
 
-#include "kernels/normalization.hpp"
-#include "standardize.hpp"
+#include "normalization/kernels/normalization.hpp"
+#include "normalization/standardize.hpp"
 
 namespace spool::detail {
 

@@ -5,9 +5,9 @@
 #include <spool/detail/visit.hpp>
 #include <spool/ops/normalization.hpp>
 
-#include "fused.hpp"
-#include "kernels/normalization.hpp"
-#include "standardize.hpp"
+#include "normalization/kernels/normalization.hpp"
+#include "normalization/standardize.hpp"
+#include "support/fused.hpp"
 
 namespace spool {
 

@@ -1,4 +1,4 @@
-#include "kernels/softmax.hpp"
+#include "support/kernels/softmax.hpp"
 
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
@@ -9,7 +9,7 @@
 #include <spool/ops/softmax.hpp>
 #include <spool/ops/sums.hpp>
 
-#include "fused.hpp"
+#include "support/fused.hpp"
 
 namespace spool {
 

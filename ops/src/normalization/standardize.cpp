@@ -1,4 +1,4 @@
-#include "standardize.hpp"
+#include "normalization/standardize.hpp"
 
 #include <spool/detail/visit.hpp>
 #include <spool/ops/arithmetic.hpp>

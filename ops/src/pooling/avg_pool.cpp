@@ -6,7 +6,7 @@
 #include <spool/ops/pooling.hpp>
 #include <spool/ops/sums.hpp>
 
-#include "resample.hpp"
+#include "pooling/resample.hpp"
 
 namespace spool {
 

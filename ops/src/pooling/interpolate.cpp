@@ -4,7 +4,7 @@
 #include <spool/ops/interpolate.hpp>
 #include <spool/ops/piecewise.hpp>
 
-#include "resample.hpp"
+#include "pooling/resample.hpp"
 
 namespace spool {
 

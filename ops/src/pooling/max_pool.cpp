@@ -9,9 +9,9 @@
 #include <spool/factories.hpp>
 #include <spool/ops/pooling.hpp>
 
-#include "kernels/conv_scratch.hpp"
-#include "kernels/unfolding.hpp"
-#include "kernels/window_loops.hpp"
+#include "support/kernels/conv_scratch.hpp"
+#include "support/kernels/unfolding.hpp"
+#include "support/kernels/window_loops.hpp"
 
 namespace spool {
 

@@ -1,4 +1,4 @@
-#include "resample.hpp"
+#include "pooling/resample.hpp"
 
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>

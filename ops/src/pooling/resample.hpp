@@ -5,7 +5,7 @@
 #include <functional>
 #include <spool/detail/pool.hpp>
 
-#include "windows.hpp"
+#include "support/windows.hpp"
 
 namespace spool::detail {
 

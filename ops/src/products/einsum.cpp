@@ -7,7 +7,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
-#include "einsum_equation.hpp"
+#include "products/einsum_equation.hpp"
 
 namespace spool {
 

@@ -1,4 +1,4 @@
-#include "einsum_equation.hpp"
+#include "products/einsum_equation.hpp"
 
 #include <algorithm>
 #include <optional>

@@ -8,7 +8,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
-#include "kernels/gemm.hpp"
+#include "support/kernels/gemm.hpp"
 
 namespace spool {
 

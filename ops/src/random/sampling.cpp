@@ -8,7 +8,7 @@
 #include <spool/ops/sorting.hpp>
 #include <spool/ops/views.hpp>
 
-#include "kernels/dropout.hpp"
+#include "random/kernels/dropout.hpp"
 
 namespace spool {
 

@@ -8,7 +8,7 @@
 #include <spool/ops/recurrent.hpp>
 #include <spool/ops/slices.hpp>
 
-#include "recurrent_layer.hpp"
+#include "recurrent/recurrent_layer.hpp"
 
 namespace spool {
 

@@ -10,7 +10,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
-#include "recurrent_layer.hpp"
+#include "recurrent/recurrent_layer.hpp"
 
 namespace spool::detail {
 namespace {

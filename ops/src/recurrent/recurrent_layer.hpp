@@ -4,7 +4,7 @@
 #include <spool/detail/op.hpp>
 #include <vector>
 
-#include "kernels/recurrent.hpp"
+#include "recurrent/kernels/recurrent.hpp"
 
 namespace spool::detail {
 

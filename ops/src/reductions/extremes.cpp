@@ -1,5 +1,5 @@
 // The greatest and least elements. Among booleans, they are `any` and `all`.
-#include "kernels/extremes.hpp"
+#include "reductions/kernels/extremes.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -7,8 +7,8 @@
 #include <spool/ops/indexing.hpp>
 #include <spool/ops/views.hpp>
 
-#include "chosen.hpp"
-#include "reduced_shapes.hpp"
+#include "reductions/chosen.hpp"
+#include "reductions/reduced_shapes.hpp"
 
 namespace spool {
 

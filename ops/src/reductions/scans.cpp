@@ -9,7 +9,7 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reduced_shapes.hpp"
+#include "reductions/reduced_shapes.hpp"
 
 namespace spool {
 

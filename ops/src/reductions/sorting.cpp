@@ -9,7 +9,7 @@
 #include <spool/ops/indexing.hpp>
 #include <spool/ops/sorting.hpp>
 
-#include "chosen.hpp"
+#include "reductions/chosen.hpp"
 
 namespace spool {
 

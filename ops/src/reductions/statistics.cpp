@@ -12,7 +12,7 @@
 #include <spool/ops/reductions.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reduced_shapes.hpp"
+#include "reductions/reduced_shapes.hpp"
 
 namespace spool {
 

@@ -5,7 +5,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reduced_shapes.hpp"
+#include "reductions/reduced_shapes.hpp"
 
 namespace spool {
 

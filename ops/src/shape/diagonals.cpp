@@ -4,7 +4,7 @@
 #include <spool/ops/rearrange.hpp>
 #include <spool/ops/sums.hpp>
 
-#include "selection.hpp"
+#include "support/selection.hpp"
 
 namespace spool {
 

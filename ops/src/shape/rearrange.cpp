@@ -5,8 +5,8 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
-#include "region.hpp"
-#include "selection.hpp"
+#include "support/region.hpp"
+#include "support/selection.hpp"
 
 namespace spool {
 

@@ -4,7 +4,7 @@
 #include <spool/factories.hpp>
 #include <spool/ops/slices.hpp>
 
-#include "region.hpp"
+#include "support/region.hpp"
 
 namespace spool {
 

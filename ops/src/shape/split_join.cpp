@@ -3,7 +3,7 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
-#include "region.hpp"
+#include "support/region.hpp"
 
 namespace spool {
 

@@ -1,11 +1,11 @@
-#include "selection.hpp"
+#include "support/selection.hpp"
 
 #include <bit>
 #include <spool/detail/map.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/factories.hpp>
 
-#include "region.hpp"
+#include "support/region.hpp"
 
 namespace spool::detail {
 namespace {

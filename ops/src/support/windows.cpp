@@ -1,4 +1,4 @@
-#include "windows.hpp"
+#include "support/windows.hpp"
 
 #include <spool/detail/fail.hpp>
 

@@ -4,7 +4,7 @@
 #include <spool/ops/activations.hpp>
 #include <spool/ops/losses.hpp>
 
-#include "form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

@@ -1,7 +1,7 @@
 // Arithmetic, comparisons, logic and functions of one element.
 #include <numbers>
 
-#include "form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

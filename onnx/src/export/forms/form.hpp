@@ -1,7 +1,7 @@
 // How each op is written in ONNX. A family of forms is a table in a file of its own.
 #pragma once
 
-#include "../call.hpp"
+#include "export/call.hpp"
 
 namespace spool::detail::onnx_export {
 

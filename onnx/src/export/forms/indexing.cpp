@@ -1,7 +1,7 @@
 // Ops that read or write at indices.
 #include <spool/ops/indexing.hpp>
 
-#include "form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

@@ -2,7 +2,7 @@
 #include <limits>
 #include <numeric>
 
-#include "form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

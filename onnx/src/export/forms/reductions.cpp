@@ -1,7 +1,7 @@
 // Reductions, sorting and products.
 #include <cmath>
 
-#include "form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

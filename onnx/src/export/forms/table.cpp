@@ -1,6 +1,6 @@
 #include <mutex>
 
-#include "form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

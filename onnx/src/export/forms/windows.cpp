@@ -3,7 +3,7 @@
 #include <numeric>
 #include <spool/ops/interpolate.hpp>
 
-#include "form.hpp"
+#include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

@@ -1,4 +1,4 @@
-#include "call.hpp"
+#include "import/operators/call.hpp"
 
 #include <algorithm>
 #include <spool/detail/fail.hpp>

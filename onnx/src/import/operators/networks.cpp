@@ -4,7 +4,7 @@
 #include <spool/detail/fail.hpp>
 #include <spool/ops.hpp>
 
-#include "operator.hpp"
+#include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {
 namespace {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "call.hpp"
+#include "import/operators/call.hpp"
 
 namespace spool::detail::onnx_operators {
 

@@ -5,7 +5,7 @@
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
-#include "operator.hpp"
+#include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {
 namespace {

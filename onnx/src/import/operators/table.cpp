@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <spool/detail/fail.hpp>
 
-#include "operator.hpp"
+#include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {
 

@@ -1,16 +1,16 @@
-#include "kernels/attention.hpp"
+#include "attention/kernels/attention.hpp"
 
 #include <spool/detail/pool.hpp>
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/attention.cpp"
+#define HWY_TARGET_INCLUDE "attention/kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/decay-inl.hpp"
-#include "kernels/lookahead-inl.hpp"
-#include "kernels/rows-inl.hpp"
-#include "kernels/transpose-inl.hpp"
+#include "attention/kernels/lookahead-inl.hpp"
+#include "support/kernels/decay-inl.hpp"
+#include "support/kernels/rows-inl.hpp"
+#include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "kernels/gemm.hpp"
+#include "support/kernels/gemm.hpp"
 
 namespace spool::detail {
 

@@ -2,9 +2,9 @@
 // bundle of which is transposed for that. All three products are then sums over the same links, grouped differently.
 #include <numeric>
 
-#include "kernels/conv_scratch.hpp"
-#include "kernels/convolution.hpp"
-#include "kernels/window_loops.hpp"
+#include "convolution/kernels/convolution.hpp"
+#include "support/kernels/conv_scratch.hpp"
+#include "support/kernels/window_loops.hpp"
 
 namespace spool::detail {
 namespace {

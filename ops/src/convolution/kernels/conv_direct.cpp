@@ -1,5 +1,5 @@
 // Convolution over an `Unfolding`, one piece of one image at a time.
-#include "kernels/conv_direct.hpp"
+#include "convolution/kernels/conv_direct.hpp"
 
 namespace spool::detail {
 namespace {

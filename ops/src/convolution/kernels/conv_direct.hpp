@@ -1,10 +1,10 @@
 // What the three products of direct convolution share.
 #pragma once
 
-#include "kernels/conv_scratch.hpp"
-#include "kernels/convolution.hpp"
-#include "kernels/unfolding.hpp"
-#include "kernels/window_loops.hpp"
+#include "convolution/kernels/convolution.hpp"
+#include "support/kernels/conv_scratch.hpp"
+#include "support/kernels/unfolding.hpp"
+#include "support/kernels/window_loops.hpp"
 
 namespace spool::detail {
 

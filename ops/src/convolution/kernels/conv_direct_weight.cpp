@@ -1,5 +1,5 @@
 // The weight's gradient in direct convolution: each unfolded piece times the output's gradient, summed over the batch.
-#include "kernels/conv_direct.hpp"
+#include "convolution/kernels/conv_direct.hpp"
 
 namespace spool::detail {
 namespace {

@@ -1,7 +1,7 @@
 // Convolution as one matrix product for each group, with a row for each position of each image.
-#include "kernels/conv_scratch.hpp"
-#include "kernels/convolution.hpp"
-#include "kernels/gemm.hpp"
+#include "convolution/kernels/convolution.hpp"
+#include "support/kernels/conv_scratch.hpp"
+#include "support/kernels/gemm.hpp"
 
 namespace spool::detail {
 namespace {

@@ -4,11 +4,11 @@
 #include <spool/detail/simd_targets.hpp>
 #include <tuple>
 
-#include "kernels/conv_scratch.hpp"
-#include "kernels/convolution.hpp"
+#include "convolution/kernels/convolution.hpp"
+#include "support/kernels/conv_scratch.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/conv_stencil.cpp"
+#define HWY_TARGET_INCLUDE "convolution/kernels/conv_stencil.cpp"
 #include <hwy/foreach_target.h>
 
 #include <spool/detail/simd-inl.hpp>

@@ -1,6 +1,6 @@
 // 3x3 convolution by Winograd's method. The output is cut into 2x2 tiles. Once tiles and kernels are transformed, the
 // sum over the channels is one matrix product for each of 16 points. Vectors run along the channels.
-#include "kernels/winograd_tiles.hpp"
+#include "convolution/kernels/winograd_tiles.hpp"
 
 namespace spool::detail {
 namespace {

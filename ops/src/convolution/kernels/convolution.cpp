@@ -1,4 +1,4 @@
-#include "kernels/convolution.hpp"
+#include "convolution/kernels/convolution.hpp"
 
 #include <utility>
 

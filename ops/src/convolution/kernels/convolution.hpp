@@ -2,7 +2,7 @@
 // which it adds, depend on the sizes alone.
 #pragma once
 
-#include "windows.hpp"
+#include "support/windows.hpp"
 
 namespace spool::detail {
 

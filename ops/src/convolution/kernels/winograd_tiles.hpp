@@ -1,10 +1,10 @@
 // The tiles of Winograd's method: how a batch is cut into them, and their way between an image and its 16 points.
 #pragma once
 
-#include "kernels/conv_scratch.hpp"
-#include "kernels/convolution.hpp"
-#include "kernels/window_loops.hpp"
-#include "kernels/winograd_transforms.hpp"
+#include "convolution/kernels/convolution.hpp"
+#include "convolution/kernels/winograd_transforms.hpp"
+#include "support/kernels/conv_scratch.hpp"
+#include "support/kernels/window_loops.hpp"
 
 namespace spool::detail::winograd {
 

@@ -1,9 +1,9 @@
-#include "kernels/winograd_transforms.hpp"
+#include "convolution/kernels/winograd_transforms.hpp"
 
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/winograd_transforms.cpp"
+#define HWY_TARGET_INCLUDE "convolution/kernels/winograd_transforms.cpp"
 #include <hwy/foreach_target.h>
 
 #include <spool/detail/simd-inl.hpp>

@@ -1,12 +1,12 @@
-#include "kernels/activations.hpp"
+#include "elementwise/kernels/activations.hpp"
 
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/activations.cpp"
+#define HWY_TARGET_INCLUDE "elementwise/kernels/activations.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/decay-inl.hpp"
+#include "support/kernels/decay-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

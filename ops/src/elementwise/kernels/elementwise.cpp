@@ -1,12 +1,12 @@
-#include "kernels/elementwise.hpp"
+#include "elementwise/kernels/elementwise.hpp"
 
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/elementwise.cpp"
+#define HWY_TARGET_INCLUDE "elementwise/kernels/elementwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/math-inl.hpp"
+#include "support/kernels/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

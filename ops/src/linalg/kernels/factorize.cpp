@@ -1,4 +1,4 @@
-#include "kernels/factorize.hpp"
+#include "linalg/kernels/factorize.hpp"
 
 #include <Eigen/Cholesky>
 #include <Eigen/Eigenvalues>

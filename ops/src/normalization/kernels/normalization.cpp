@@ -1,13 +1,13 @@
-#include "kernels/normalization.hpp"
+#include "normalization/kernels/normalization.hpp"
 
 #include <cmath>
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/normalization.cpp"
+#define HWY_TARGET_INCLUDE "normalization/kernels/normalization.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/rows-inl.hpp"
+#include "support/kernels/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

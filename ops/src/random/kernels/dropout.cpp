@@ -1,11 +1,11 @@
-#include "kernels/dropout.hpp"
+#include "random/kernels/dropout.hpp"
 
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/simd_targets.hpp>
 #include <spool/detail/storage.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/dropout.cpp"
+#define HWY_TARGET_INCLUDE "random/kernels/dropout.cpp"
 #include <hwy/foreach_target.h>
 
 #include <spool/detail/simd-inl.hpp>

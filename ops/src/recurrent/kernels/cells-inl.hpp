@@ -6,7 +6,7 @@
 #define SPOOL_CELLS_INL
 #endif
 
-#include "kernels/math-inl.hpp"
+#include "support/kernels/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -9,7 +9,7 @@
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
 
-#include "kernels/transpose-inl.hpp"
+#include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -1,13 +1,13 @@
-#include "kernels/recurrent.hpp"
+#include "recurrent/kernels/recurrent.hpp"
 
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/recurrent.cpp"
+#define HWY_TARGET_INCLUDE "recurrent/kernels/recurrent.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cells-inl.hpp"
-#include "kernels/packed_matrix-inl.hpp"
+#include "recurrent/kernels/cells-inl.hpp"
+#include "recurrent/kernels/packed_matrix-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/gemm.hpp"
+#include "support/kernels/gemm.hpp"
 
 namespace spool::detail {
 

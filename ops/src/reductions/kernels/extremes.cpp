@@ -1,11 +1,11 @@
-#include "kernels/extremes.hpp"
+#include "reductions/kernels/extremes.hpp"
 
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/simd_targets.hpp>
 #include <spool/detail/storage.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/extremes.cpp"
+#define HWY_TARGET_INCLUDE "reductions/kernels/extremes.cpp"
 #include <hwy/foreach_target.h>
 
 #include <spool/detail/simd-inl.hpp>

@@ -9,7 +9,7 @@
 
 #include <numbers>
 
-#include "kernels/math-inl.hpp"
+#include "support/kernels/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

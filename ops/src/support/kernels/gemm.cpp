@@ -1,4 +1,4 @@
-#include "kernels/gemm.hpp"
+#include "support/kernels/gemm.hpp"
 
 #include <array>
 #include <spool/detail/parallel.hpp>
@@ -6,11 +6,11 @@
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/gemm.cpp"
+#define HWY_TARGET_INCLUDE "support/kernels/gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/gemm_tiles-inl.hpp"
-#include "kernels/transpose-inl.hpp"
+#include "support/kernels/gemm_tiles-inl.hpp"
+#include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

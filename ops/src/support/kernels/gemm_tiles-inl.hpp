@@ -8,7 +8,7 @@
 
 #include <spool/detail/simd-inl.hpp>
 
-#include "kernels/gemm.hpp"
+#include "support/kernels/gemm.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -1,13 +1,13 @@
-#include "kernels/softmax.hpp"
+#include "support/kernels/softmax.hpp"
 
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
+#define HWY_TARGET_INCLUDE "support/kernels/softmax.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/decay-inl.hpp"
-#include "kernels/rows-inl.hpp"
+#include "support/kernels/decay-inl.hpp"
+#include "support/kernels/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -1,12 +1,12 @@
-#include "kernels/unfolding.hpp"
+#include "support/kernels/unfolding.hpp"
 
 #include <numeric>
 #include <spool/detail/simd_targets.hpp>
 
-#include "kernels/conv_scratch.hpp"
+#include "support/kernels/conv_scratch.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/unfolding.cpp"
+#define HWY_TARGET_INCLUDE "support/kernels/unfolding.cpp"
 #include <hwy/foreach_target.h>
 
 #include <spool/detail/simd-inl.hpp>

@@ -8,7 +8,7 @@
 
 #include <spool/detail/pool.hpp>
 
-#include "windows.hpp"
+#include "support/windows.hpp"
 
 namespace spool::detail {
 

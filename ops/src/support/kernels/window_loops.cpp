@@ -1,14 +1,14 @@
-#include "kernels/window_loops.hpp"
+#include "support/kernels/window_loops.hpp"
 
 #include <limits>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/simd_targets.hpp>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/window_loops.cpp"
+#define HWY_TARGET_INCLUDE "support/kernels/window_loops.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/transpose-inl.hpp"
+#include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

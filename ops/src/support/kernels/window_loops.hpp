@@ -4,7 +4,7 @@
 #include <span>
 #include <spool/detail/pool.hpp>
 
-#include "kernels/gemm.hpp"
+#include "support/kernels/gemm.hpp"
 
 namespace spool::detail {
 
