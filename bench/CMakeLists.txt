@@ -1,5 +1,12 @@
 spool_add_program(spool_workloads workloads.cpp)
+spool_add_program(spool_op_sweep ops.cpp)
+spool_add_program(spool_model_sweep models.cpp)
 spool_add_program(spool_scaling scaling.cpp)
+
+# The sweeps spend their time in the library.
+foreach(sweep op model)
+  target_compile_options(spool_${sweep}_sweep PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 
 file(GLOB sweeps CONFIGURE_DEPENDS sweeps/*.cmake)
 foreach(sweep IN LISTS sweeps)
