@@ -22,6 +22,7 @@ endif()
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Unity.cmake)
 
 add_library(spool)
 add_library(spool::spool ALIAS spool)
@@ -32,10 +33,11 @@ set(SPOOL_LIBRARY_VERSIONS VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSIO
 set_target_properties(spool PROPERTIES ${SPOOL_LIBRARY_VERSIONS})
 
 # Each folder sees its own headers and those of the folders before it.
+set(SPOOL_BATCH_SIZE 100)  # The engine is compiled all at once, so that its hot paths inline.
 spool_add_folder(engine)
+set(SPOOL_BATCH_SIZE 16)
 # The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
 target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
-set_target_properties(spool_engine PROPERTIES UNITY_BUILD_BATCH_SIZE 0)  # All at once, so that its hot paths inline.
 spool_add_folder(ops)
 spool_add_folder(transforms)
 spool_add_folder(optim)

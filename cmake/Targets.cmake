@@ -22,15 +22,6 @@ function(spool_precompile target group)
     <mutex> <numeric> <optional> <ranges> <span> <sstream> <string> <variant> <vector> ${ARGN})
 endfunction()
 
-# Most of what is left is instantiating the same templates, which sources that are compiled together do once. So a
-# file's own names must differ from its neighbours'. Kernels stay apart: they include themselves for each instruction set.
-function(spool_compile_together target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SPOOL_UNITY} UNITY_BUILD_BATCH_SIZE 14)
-  get_target_property(kernels ${target} SOURCES)
-  list(FILTER kernels INCLUDE REGEX "kernels(/[a-z_]+)?\\.cpp$")
-  set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-endfunction()
-
 # Compiles library sources that see the public headers of the folders added so far, and adds them to `library`.
 function(spool_add_objects target library private_headers)
   add_library(${target} OBJECT ${ARGN})
@@ -44,7 +35,7 @@ function(spool_add_objects target library private_headers)
   # Without contraction, a multiply and an add fuse only where a kernel says so, on every instruction set alike.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
   spool_set_warnings(${target})
-  spool_compile_together(${target})
+  spool_compile_together(${target} ${SPOOL_BATCH_SIZE})
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 

@@ -2,10 +2,10 @@
 #include <map>
 #include <set>
 #include <spool/detail/fail.hpp>
-#include <spool/detail/slot_watch.hpp>
+#include <spool/detail/nesting.hpp>
+#include <spool/detail/replay.hpp>
 #include <spool/grad_mode.hpp>
 #include <spool/nn/audit.hpp>
-#include <spool/random.hpp>
 
 #include "tree.hpp"
 #include "watch.hpp"
@@ -13,23 +13,10 @@
 namespace spool::nn {
 namespace {
 
+using detail::Replace;
 using detail::Slot;
 
-/// Gives a variable a value until the end of its scope.
-template <class T>
-class Replace {
-public:
-    Replace(T& variable, T value) : variable_(variable), before_(std::exchange(variable, std::move(value))) {}
-    Replace(const Replace&) = delete;
-    Replace& operator=(const Replace&) = delete;
-    ~Replace() { variable_ = before_; }
-
-private:
-    T& variable_;
-    T before_;
-};
-
-class Auditor : public detail::SlotWatcher, public detail::ModuleWatcher {
+class Auditor : public detail::ModuleWatcher {
 public:
     explicit Auditor(const Module& root) : root_(root) {
         for (const auto& entry : detail::flatten_tree(root)) {
@@ -50,7 +37,7 @@ public:
         if (!paths_.contains(&module)) found_module(stranger_ ? *stranger_ : module, false);
     }
 
-    void on_read(const std::shared_ptr<Slot>& slot) override {
+    void on_slot_read(const std::shared_ptr<Slot>& slot) override {
         if (listed_slots_.contains(slot.get())) return;
         const bool trains = slot->value.requires_grad() && grad_enabled();
         if (stranger_) return found_module(*stranger_, trains);
@@ -122,17 +109,13 @@ std::vector<std::string> unreached(const ParameterRegistry& parameters, const Te
 
 AuditReport audit_step(const Module& module, const std::function<Tensor()>& pass) {
     Auditor auditor(module);
-    const Tensor loss = [&] {
-        const Replace<detail::SlotWatcher*> slots(detail::slot_watcher, &auditor);
-        const Replace<detail::ModuleWatcher*> modules(detail::module_watcher, &auditor);
-        return pass();
-    }();
-    return {.unlisted = auditor.unlisted(), .unused = unreached(module.parameters(), loss)};
+    const Tensor loss = pass();
+    auto unlisted = auditor.unlisted();
+    return {.unlisted = std::move(unlisted), .unused = unreached(module.parameters(), loss)};
 }
 
 AuditReport audit(const Module& module, const std::function<Tensor()>& pass) {
-    const Replace<Generator> generator(default_generator(), default_generator());
-    const Replace<bool> lock(detail::buffers_locked, true);
+    const detail::Replay without_a_trace;
     const GradMode recording(true);
     return audit_step(module, pass);
 }

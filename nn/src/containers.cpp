@@ -1,4 +1,5 @@
 #include <spool/detail/fail.hpp>
+#include <spool/detail/op.hpp>
 #include <spool/nn/containers.hpp>
 #include <spool/nn/copy.hpp>
 
@@ -44,7 +45,7 @@ void Sequential::members(Members& add) {
 }
 
 Tensor Sequential::forward(const Tensor& x) {
-    Tensor y = x;
+    Tensor y = layers_.empty() ? detail::alias(x) : x;
     for (std::size_t i = 0; i < layers_.size(); ++i) {
         try {
             y = (*layers_[i])(y);

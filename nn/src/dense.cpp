@@ -1,3 +1,4 @@
+#include <spool/detail/op.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/nn/dense.hpp>
 #include <spool/ops/indexing.hpp>
@@ -46,9 +47,9 @@ Tensor Embedding::forward(const Tensor& indices) { return embedding(weight, indi
 
 Dropout::Dropout(double p) : p_(detail::require_fraction("Dropout", "p", p)) { built_from<Dropout>(p); }
 
-Tensor Dropout::forward(const Tensor& x) { return is_training() && p_ > 0 ? dropout(x, p_) : x; }
+Tensor Dropout::forward(const Tensor& x) { return is_training() && p_ > 0 ? dropout(x, p_) : detail::alias(x); }
 
-Identity::Identity() : Lambda([](const Tensor& x) { return x; }) { built_from<Identity>(); }
+Identity::Identity() : Lambda(detail::alias) { built_from<Identity>(); }
 
 Flatten::Flatten(std::int64_t start_dim, std::int64_t end_dim)
     : Lambda([=](const Tensor& x) { return flatten(x, start_dim, end_dim); }) {

@@ -72,9 +72,7 @@ void Module::train(bool training) {
 }
 
 bool Module::is_training() const {
-    if (detail::module_watcher) [[unlikely]] {
-        detail::module_watcher->on_mode_read(*this);
-    }
+    if (auto* const watcher = detail::find_watcher<detail::ModuleWatcher>()) watcher->on_mode_read(*this);
     return training_;
 }
 
@@ -94,7 +92,8 @@ HookHandle Module::add_hook(std::string_view path, ForwardHook hook) {
 }
 
 Tensor Layer::operator()(const Tensor& x) {
-    Tensor output = detail::module_watcher ? detail::module_watcher->call(*this, x) : forward(x);
+    auto* const watcher = detail::find_watcher<detail::ModuleWatcher>();
+    Tensor output = watcher ? watcher->call(*this, x) : forward(x);
     return hooks_ ? run_hooks(x, std::move(output)) : output;
 }
 

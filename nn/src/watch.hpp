@@ -1,18 +1,17 @@
 // Lets an audit see which layers a pass calls, and whose mode it reads.
 #pragma once
 
+#include <spool/detail/watcher.hpp>
 #include <spool/nn/module.hpp>
 
 namespace spool::detail {
 
-class ModuleWatcher {
+class ModuleWatcher : public Watcher {
 public:
-    virtual ~ModuleWatcher() = default;
+    [[nodiscard]] bool keeps_inputs() const override { return false; }
     /// Runs the layer's `forward`.
     virtual Tensor call(nn::Layer& layer, const Tensor& x) = 0;
     virtual void on_mode_read(const nn::Module& module) = 0;
 };
-
-inline constinit thread_local ModuleWatcher* module_watcher = nullptr;
 
 }  // namespace spool::detail

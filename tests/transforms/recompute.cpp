@@ -87,7 +87,7 @@ TEST_CASE("recompute leaves an unused output out of the backward pass") {
     CHECK_FALSE(outputs[3].requires_grad());
     sum(outputs[0]).backward();
     CHECK(equal(x.grad(), full({2}, 2)));
-    CHECK(equal(w.grad(), zeros({3})));
+    CHECK_FALSE(w.has_grad());
 }
 
 TEST_CASE("recompute throws if the replay would differ, and then writes no cell") {

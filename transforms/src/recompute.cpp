@@ -1,62 +1,116 @@
 #include <algorithm>
-#include <spool/detail/fail.hpp>
+#include <spool/detail/nesting.hpp>
+#include <spool/detail/op.hpp>
+#include <spool/detail/replay.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/subgraph.hpp>
+#include <spool/detail/tangents.hpp>
 #include <spool/recompute.hpp>
-#include <spool/record.hpp>
 #include <string_view>
-
-#include "replay.hpp"
 
 namespace spool::detail {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Call = std::function<Tensors()>;
+using Block = std::function<Tensors()>;
 
 std::size_t hash_of(const Tensor& x) {
     const Tensor values = packed(x);
     return std::hash<std::string_view>()({raw<char>(values), static_cast<std::size_t>(values.nbytes())});
 }
 
-/// A write to a tensor that is shared makes another array, so the same array means the same values.
-bool same_values(const Tensor& a, const Tensor& b) {
-    return TensorAccess::array_ref(a) == TensorAccess::array_ref(b) || hash_of(a) == hash_of(b);
-}
+/// Values that an op read. Those that something else holds are kept, at no cost; of the others, only a hash is.
+struct Reading {
+    Tensor value;
+    std::size_t hash = 0;
 
-bool same_place(const Tensor& a, const Tensor& b) { return TensorAccess::edge(a) == TensorAccess::edge(b); }
+    [[nodiscard]] std::size_t digest() const { return value.defined() ? hash_of(value) : hash; }
+
+    /// A write to a tensor that is shared makes another array, so the same array means the same values.
+    bool operator==(const Reading& other) const {
+        const bool same_array =
+            value.defined() && TensorAccess::array_ref(value) == TensorAccess::array_ref(other.value);
+        return same_array || digest() == other.digest();
+    }
+};
 
 /// What tells one pass from another.
-struct Trace {
+struct Fingerprint {
     Tensors boundary;
-    Tensors leaves;
+    std::vector<Reading> readings;
+    std::string attributes;
     std::vector<std::size_t> output_hashes;
 };
 
+/// Notes all that the recorded ops take from anywhere but each other: leaves, constants and attributes.
+class ReadingWatcher final : public SideEffects {
+public:
+    explicit ReadingWatcher(Fingerprint& print) : print_(print) {}
+
+    void on_begin(const OpEvent& op) override {
+        if (derivative_depth_ && op.depth > *derivative_depth_) return;
+        derivative_depth_ = op.details.node ? std::optional(op.depth) : std::nullopt;
+        if (derivative_depth_ || std::ranges::none_of(op.inputs, &Tensor::requires_grad)) return;
+        for (const Tensor& input : op.inputs) {
+            if (input.defined() && input.is_leaf()) print_.readings.push_back({input.detach()});
+        }
+        for (const OpAttribute& attribute : op.attributes)
+            std::visit([this](const auto& value) { note(value); }, attribute.value);
+    }
+
+private:
+    template <class T>
+    void note(const T& value) {
+        if constexpr (std::ranges::range<T>) {
+            for (const auto element : value) note(element);
+        } else if constexpr (!std::is_empty_v<T>) {
+            print_.attributes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+        }
+    }
+
+    Fingerprint& print_;
+    std::optional<int> derivative_depth_;  // A derivative reads only what its op did, in ways that vary with the pass.
+};
+
 struct Pass {
-    explicit Pass(const Call& call) {
+    explicit Pass(const Block& block) {
         const GradMode recording(true);
-        const Subgraph subgraph;
-        results = call();
+        const std::uint64_t mark = mark_tape();
+        {
+            const ReadingWatcher watcher(print);
+            results = block();
+            before = watcher.before();
+        }
         for (const Tensor& result : results) {
             if (!result.requires_grad()) continue;
             differentiable.push_back(result);
-            trace.output_hashes.push_back(hash_of(result));
+            print.output_hashes.push_back(hash_of(result));
         }
-        trace.boundary = subgraph.boundary_of(differentiable);
-        trace.leaves = subgraph.leaves_read();
+        print.boundary = boundary_of(differentiable, mark);
     }
 
+    Fingerprint print;
+    SideState before;
     Tensors results;
     Tensors differentiable;
-    Trace trace;
 };
+
+/// Replaces what only the readings keep alive by its hash.
+void drop_interior(std::vector<Reading>& readings) {
+    std::map<const Array*, std::vector<Reading*>> readers;
+    for (Reading& reading : readings) readers[&TensorAccess::array(reading.value)].push_back(&reading);
+    for (const auto& [array, group] : readers) {
+        if (array->refs.count() > group.size()) continue;
+        const std::size_t hash = group[0]->digest();
+        for (Reading* reading : group) *reading = {.value = {}, .hash = hash};
+    }
+}
 
 /// Its inputs are the boundary, and its outputs those results that have a history.
 class Recomputation final : public BackwardOp {
 public:
-    Recomputation(Call call, const Generator& generator, Trace first)
-        : call_(std::move(call)), generator_(generator), first_(std::move(first)) {}
+    Recomputation(Block block, SideState before, Fingerprint first)
+        : block_(std::move(block)), before_(std::move(before)), first_(std::move(first)) {}
 
     void backward(BackwardContext& context) override {
         const Tensors replayed = replay();
@@ -73,47 +127,60 @@ public:
         }
         Tensors gradients = grad_at_boundary(outputs, seeds, wanted);
         for (std::size_t i = 0, next = 0; i < first_.boundary.size(); ++i) {
-            if (context.needs_grad(i)) context.set_input_grad(i, std::move(gradients[next++]));
+            if (!context.needs_grad(i)) continue;
+            Tensor& gradient = gradients[next++];
+            gradient.defined() ? context.set_input_grad(i, std::move(gradient)) : context.set_no_input_grad(i);
         }
     }
 
 private:
     [[nodiscard]] Tensors replay() const {
-        const Replay replaying(generator_);
-        Pass pass(call_);
+        const Replay replaying(before_);
+        const Replace<bool> as_before(nesting.differentiated, differentiated_);
+        Pass pass(block_);
         const auto require = [](bool same, std::string_view difference) {
             if (same) return;
             fail<GraphError>("recompute: the replay ", difference,
                              "; an input, a captured value or the mode has changed since the first pass");
         };
-        require(std::ranges::equal(pass.trace.boundary, first_.boundary, same_place), "reaches other tensors");
-        require(std::ranges::equal(pass.trace.leaves, first_.leaves, same_values), "reads other values");
-        require(pass.trace.output_hashes == first_.output_hashes, "gives another result");
+        const auto edge_of = [](const Tensor& x) -> const Edge& { return TensorAccess::edge(x); };
+        require(std::ranges::equal(pass.print.boundary, first_.boundary, {}, edge_of, edge_of),
+                "reaches other tensors");
+        require(pass.print.readings == first_.readings && pass.print.attributes == first_.attributes,
+                "reads other values");
+        require(pass.print.output_hashes == first_.output_hashes, "gives another result");
         return std::move(pass.differentiable);
     }
 
-    Call call_;
-    Generator generator_;
-    Trace first_;
+    Block block_;
+    SideState before_;
+    Fingerprint first_;
+    bool differentiated_ = nesting.differentiated;
 };
 
 }  // namespace
 
-// It opens no scope, so observers see the function's own ops as they would without it.
-Tensors recompute_call(Call call) {
-    if (!grad_enabled()) return call();
-    const Generator generator = default_generator();
-    Pass pass(call);
-    if (pass.trace.boundary.empty()) return std::move(pass.results);
-
-    std::vector<const Tensor*> inputs;
-    for (const Tensor& input : pass.trace.boundary) inputs.push_back(&input);
-    attach({.name = "recompute", .order = Order::any}, pass.differentiable, inputs,
-           std::make_unique<Recomputation>(std::move(call), generator, pass.trace));
-    auto attached = pass.differentiable.begin();
-    for (Tensor& result : pass.results) {
-        if (result.requires_grad()) result = *attached++;
+Tensors recompute_call(Block block) {
+    // Forward mode and `vmap` work on the block's own ops, and have no use for a replay.
+    if (!grad_enabled() || nesting.traced || TangentLevel::is_active()) {
+        Tensors results = block();
+        for (Tensor& result : results) result = alias(std::move(result));
+        return results;
     }
+    Pass pass(block);
+    if (pass.print.boundary.empty()) return std::move(pass.results);
+
+    Tensors outputs = std::move(pass.differentiable);
+    for (Tensor& output : outputs) output = output.detach();
+    std::vector<Tensor*> places;
+    for (Tensor& result : pass.results) {
+        if (result.requires_grad()) places.push_back(&(result = Tensor()));
+    }
+    drop_interior(pass.print.readings);
+    const Tensors boundary = pass.print.boundary;
+    outputs = record({.name = "recompute", .order = Order::any}, std::move(outputs), boundary,
+                     std::make_unique<Recomputation>(std::move(block), std::move(pass.before), std::move(pass.print)));
+    for (std::size_t k = 0; k < places.size(); ++k) *places[k] = std::move(outputs[k]);
     return std::move(pass.results);
 }
 

@@ -22,7 +22,7 @@ Tensor cast(Tensor x, DType dtype);
 /// The same values in contiguous storage of their own.
 Tensor clone(const Tensor& x);
 
-/// `x` itself if it is contiguous, and otherwise a clone.
+/// The same values, contiguous: it shares the storage of `x` if it can.
 Tensor contiguous(Tensor x);
 
 /// A view that repeats `x` along new leading dimensions and those of size 1. A size of -1 keeps that of `x`.

@@ -10,13 +10,38 @@
 
 namespace spool {
 
-/// In order of promotion. Only `f32` and `f64` are differentiable.
+/// Only `f32` and `f64` are differentiable.
 enum class DType : std::uint8_t { boolean, u8, i64, f32, f64 };
 
-constexpr bool is_floating(DType dtype) { return dtype >= DType::f32; }
+namespace detail {
+
+struct DTypeTraits {
+    const char* name;
+    std::uint8_t bytes;
+    bool floating;
+    std::uint8_t promotion;  ///< Where two types meet, the result has the one with the greater number.
+};
+
+/// One row for each `DType`.
+inline constexpr DTypeTraits dtype_traits[] = {
+    {"boolean", 1, false, 0}, {"u8", 1, false, 1}, {"i64", 8, false, 2}, {"f32", 4, true, 3}, {"f64", 8, true, 4},
+};
+
+constexpr const DTypeTraits& traits_of(DType dtype) { return dtype_traits[static_cast<std::size_t>(dtype)]; }
+
+/// The type to which all of these promote.
+template <class... Rest>
+constexpr DType wider(DType first, Rest... rest) {
+    ((first = traits_of(rest).promotion > traits_of(first).promotion ? rest : first), ...);
+    return first;
+}
+
+}  // namespace detail
+
+constexpr bool is_floating(DType dtype) { return detail::traits_of(dtype).floating; }
 
 /// Bytes in one element.
-constexpr std::size_t size_of(DType dtype) { return dtype <= DType::u8 ? 1 : dtype == DType::f32 ? 4 : 8; }
+constexpr std::size_t size_of(DType dtype) { return detail::traits_of(dtype).bytes; }
 
 std::ostream& operator<<(std::ostream& out, DType dtype);
 

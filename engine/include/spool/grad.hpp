@@ -16,7 +16,7 @@ struct GradOptions {
     std::vector<Tensor> seeds{};
     /// Keeps what the ops saved, for another pass. By default as `create_graph`.
     std::optional<bool> retain_graph{};
-    /// Records the pass itself, for higher derivatives.
+    /// Records the pass itself, for higher derivatives. Inside a transform such as `jacobian` it always is.
     bool create_graph = false;
     /// An input that the outputs do not depend on gets an undefined tensor instead of an error.
     bool allow_unused = false;

@@ -38,6 +38,37 @@ struct OpAttribute {
     std::variant<std::monostate, bool, std::int64_t, double, DType, Shape, std::string> value;
 };
 
+struct OpEvent;
+
+namespace detail {
+
+class Watcher;
+
+/// What an op's derivative has in common with the op.
+enum class Form : std::uint8_t {
+    general,
+    elementwise,  ///< An output element depends on the inputs' elements at its own place, after broadcasting.
+    linear,       ///< In all floating inputs together.
+    bilinear,     ///< Linear in each of the first two inputs. A third is a bias.
+};
+
+/// What transforms need to know of an op. It is an argument of the op's scope: see <spool/detail/rules.hpp>.
+struct Rules {
+    Form form = Form::general;
+    /// Runs the op on the inputs and attributes of `call`.
+    std::vector<Tensor> (*again)(const OpEvent& call) = nullptr;
+};
+
+/// What only Spool's own observers read.
+struct EventDetails {
+    Rules rules;
+    /// For a derivative, the node that it belongs to.
+    const Node* node = nullptr;
+    bool built_in = false;
+};
+
+}  // namespace detail
+
 struct OpEvent {
     std::string_view name;
     /// Whether this is the op's derivative. Its inputs and outputs are then gradients.
@@ -49,6 +80,9 @@ struct OpEvent {
     std::vector<Tensor> outputs;
     std::chrono::steady_clock::time_point start;
     std::chrono::steady_clock::duration duration{};
+    /// Whether this is the op's forward rule. Its inputs and outputs are then tangents.
+    bool tangent = false;
+    detail::EventDetails details{};
 };
 
 /// Watches the thread that made it, for as long as it lives. Ops that its callbacks run are not observed.
@@ -62,11 +96,18 @@ public:
     virtual void on_begin(const OpEvent& /*op*/) {}
     /// Not called for an op that threw. It may throw, and the op then does.
     virtual void on_end(const OpEvent& /*op*/) {}
+
+private:
+    friend class detail::Watcher;
+    detail::Watcher* watcher_ = nullptr;  // This object again, if it is one.
 };
 
 namespace detail {
 
 inline constinit thread_local bool observed = false;
+
+/// The number of this thread's next node.
+inline constinit thread_local std::uint64_t next_number = 0;
 
 template <class T>
 struct NamedArgument {
@@ -90,18 +131,26 @@ decltype(OpAttribute::value) attribute_value(const T& value) {
     }
 }
 
-/// Ends the open scope of this name, or shows the op in a scope of its own.
-void report_recorded(OpName name, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
+/// As an argument of an `OpScope`, marks it as a derivative of `node`.
+struct DerivativeOf {
+    const Node& node;
+    bool tangent = false;
+};
 
-/// As an argument of an `OpScope`, marks it as a derivative.
-struct BackwardPhase {};
+/// Marks one of Spool's own ops.
+struct BuiltIn {};
 
-inline void describe(OpEvent& event, BackwardPhase /*phase*/) { event.backward = true; }
+struct ScopeAccess;
+
+void describe(OpEvent& event, DerivativeOf derivative);
+void describe(OpEvent& event, BuiltIn mark);
+void describe(OpEvent& event, Rules rules);
 void describe(OpEvent& event, const Tensor& input);
 void describe(OpEvent& event, const std::vector<Tensor>& inputs);
+void add_attribute(OpEvent& event, std::string_view name, decltype(OpAttribute::value)&& value);
 template <class T>
 void describe(OpEvent& event, const NamedArgument<T>& argument) {
-    event.attributes.push_back({argument.name, attribute_value(argument.value)});
+    add_attribute(event, argument.name, attribute_value(argument.value));
 }
 
 }  // namespace detail
@@ -135,40 +184,39 @@ public:
 
     [[nodiscard]] OpName name() const { return name_; }
 
+    /// Ends the op. An output that is one of its inputs, unchanged, becomes a result of its own here.
     Tensor result(Tensor output) {
-        if (event_) [[unlikely]] {
-            finish({&output, 1});
-        }
+        if (event_ || output.requires_grad()) finish({&output, 1});
         return output;
     }
     std::vector<Tensor> results(std::vector<Tensor> outputs) {
-        if (event_) [[unlikely]] {
-            finish(outputs);
-        }
+        finish(outputs);
         return outputs;
     }
 
 private:
-    friend void detail::report_recorded(OpName name, const std::vector<Tensor>& inputs,
-                                        const std::vector<Tensor>& outputs);
+    friend struct detail::ScopeAccess;
 
+    struct Argument {
+        const void* value;
+        void (*describe)(OpEvent& event, const void* value);
+    };
+
+    template <class T>
+    static void describe_as(OpEvent& event, const void* value) {
+        using detail::describe;
+        describe(event, *static_cast<const T*>(value));
+    }
     template <class... Arguments>
     [[gnu::cold, gnu::noinline]] void open(const Arguments&... arguments) {
-        OpEvent event;
-        (describe(event, arguments), ...);
-        begin(std::move(event));
+        begin({Argument{&arguments, describe_as<Arguments>}...});
     }
-    template <class Argument>
-    static void describe(OpEvent& event, const Argument& argument) {
-        using detail::describe;
-        describe(event, argument);
-    }
-    void begin(OpEvent&& event);
-    [[gnu::cold, gnu::noinline]] void finish(std::span<Tensor> outputs);
-    void report(std::span<const Tensor> outputs);
+    void begin(std::initializer_list<Argument> arguments);
+    void finish(std::span<Tensor> outputs);
     [[gnu::cold, gnu::noinline]] void close() noexcept;
 
     OpName name_;
+    std::uint64_t first_node_ = detail::next_number;
     OpEvent* event_ = nullptr;  // Owned. A plain pointer keeps the event's destructor out of every op.
     OpScope* outer_ = nullptr;
 };

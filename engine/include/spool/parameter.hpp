@@ -13,16 +13,19 @@ namespace detail {
 
 enum class SlotKind : std::uint8_t { weight, fixed, buffer };
 
+struct NodeExtras;
+
 struct Slot {
     Tensor value;
     SlotKind kind = SlotKind::weight;
+    /// That of the value. It never changes, so a reference to it outlives any write.
+    Shape shape{};
+    /// The cell's hooks, which pass to the next cell.
+    std::shared_ptr<NodeExtras> hooks{};
     /// Alive while a handle outside a registry holds this slot.
     std::weak_ptr<void> claim{};
     bool reassigned = false;
 };
-
-/// While true, writes to buffers are dropped: a replayed pass must not move running statistics again.
-inline constinit thread_local bool buffers_locked = false;
 
 struct ParameterAccess;
 
@@ -48,7 +51,7 @@ public:
     [[nodiscard]] bool defined() const { return slot_ != nullptr; }
     [[nodiscard]] const Tensor& value() const;
     operator const Tensor&() const { return value(); }
-    [[nodiscard]] const Shape& shape() const { return value().shape(); }
+    [[nodiscard]] const Shape& shape() const { return value().defined() ? slot_->shape : value().shape(); }
     [[nodiscard]] DType dtype() const { return value().dtype(); }
     [[nodiscard]] std::int64_t numel() const { return value().numel(); }
     template <Number T = double>
@@ -59,19 +62,20 @@ public:
 
     // The rest acts on the slot, which handles share, so it is const.
 
-    /// Replaces the values, cast to the slot's type. The shape must match, and the cell stays.
+    /// Replaces the values, cast to the slot's type. The shape must match, and the cell stays. No gradient flows back
+    /// to where `value` came from: for that, use `nn::functional_call`.
     void set_value(const Tensor& value) const;
     /// As `Tensor::mutable_data`.
     template <Element T>
     [[nodiscard]] std::span<T> mutable_data() const {
-        return slot().value.mutable_data<T>();
+        return for_writing().mutable_data<T>();
     }
-    /// Changes a floating slot's type, and its gradient's. Other slots stay as they are.
+    /// Changes a floating slot's type, and its gradient's. Hooks stay. Other slots stay as they are.
     void convert_to(DType dtype) const;
 
     [[nodiscard]] bool is_buffer() const { return slot_ && slot_->kind == detail::SlotKind::buffer; }
     [[nodiscard]] bool trainable() const { return value().requires_grad(); }
-    /// Drops the cell and its gradient, so that ops record nothing for it and optimizers skip it.
+    /// Drops the cell and its gradient, so that ops record nothing for it and optimizers skip it. Hooks stay.
     void freeze() const;
     /// Has no effect on a buffer or a fixed parameter.
     void unfreeze() const;
@@ -88,6 +92,7 @@ private:
 
     Parameter(Tensor value, detail::SlotKind kind);
     [[nodiscard]] detail::Slot& slot() const;
+    [[nodiscard]] Tensor& for_writing() const;
     void claim_slot();
 
     std::shared_ptr<detail::Slot> slot_;

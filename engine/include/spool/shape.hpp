@@ -30,19 +30,22 @@ public:
     using value_type = std::int64_t;
 
     Shape() = default;
-    Shape(std::initializer_list<detail::AnyInteger> sizes) {
-        for (const auto size : sizes) values_.push_back(size.value);
-    }
+    Shape(std::initializer_list<detail::AnyInteger> sizes);
     template <detail::Integer T>
     Shape(const std::vector<T>& sizes) : Shape(sizes.data(), sizes.data() + sizes.size()) {}
     template <detail::Integer T>
-    Shape(const T* first, const T* last) : values_(first, last) {}
-
-    static Shape filled(std::int64_t rank, std::int64_t value) {
-        Shape shape;
-        shape.values_.assign(static_cast<std::size_t>(rank), value);
-        return shape;
+    Shape(const T* first, const T* last) {
+        while (first != last) push_back(static_cast<std::int64_t>(*first++));
     }
+    // What may allocate is compiled once, in the library. Inline, it would slow every build that uses a shape.
+    Shape(const std::int64_t* first, const std::int64_t* last);
+    Shape(const Shape& other);
+    Shape(Shape&& other) noexcept;
+    Shape& operator=(const Shape& other);
+    Shape& operator=(Shape&& other) noexcept;
+    ~Shape();
+
+    static Shape filled(std::int64_t rank, std::int64_t value);
 
     [[nodiscard]] std::int64_t rank() const { return static_cast<std::int64_t>(values_.size()); }
     [[nodiscard]] std::size_t size() const { return values_.size(); }
@@ -61,9 +64,9 @@ public:
     std::int64_t* begin() { return values_.data(); }
     std::int64_t* end() { return values_.data() + values_.size(); }
 
-    void push_back(std::int64_t size) { values_.push_back(size); }
-    void insert(std::int64_t dim, std::int64_t size) { values_.insert(values_.begin() + dim, size); }
-    void erase(std::int64_t dim) { values_.erase(values_.begin() + dim); }
+    void push_back(std::int64_t size);
+    void insert(std::int64_t dim, std::int64_t size);
+    void erase(std::int64_t dim);
 
     friend bool operator==(const Shape& a, const Shape& b) {
         if (a.rank() != b.rank()) return false;

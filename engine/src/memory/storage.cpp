@@ -4,6 +4,7 @@
 #include <spool/detail/pool.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
+#include <spool/detail/watcher.hpp>
 
 namespace spool::detail {
 namespace {
@@ -28,6 +29,7 @@ constexpr std::size_t header_bytes = (sizeof(Array) + block_alignment - 1) / blo
     array->numel = numel;
     array->block_bytes = block_bytes;
     array->data = static_cast<std::byte*>(block) + data_offset;
+    tell_watchers(&Watcher::on_new_array, *array);
     return array;
 }
 
@@ -56,12 +58,15 @@ void gather_into(const Tensor& target, const Tensor& source) {
 
 }  // namespace
 
-template <>
-[[gnu::flatten, gnu::noinline]] void destroy<Array>(Counted* object) noexcept {
-    auto* const array = static_cast<Array*>(object);
+[[gnu::flatten, gnu::noinline]] static void destroy_array(Array* array) noexcept {
     const std::size_t bytes = array->block_bytes;
     array->~Array();
     pool_free(array, bytes);
+}
+
+template <>
+void release<Array>(Counted* object) noexcept {
+    if (object->refs.drop()) destroy_array(static_cast<Array*>(object));
 }
 
 [[gnu::flatten, gnu::noinline]] Tensor allocate(const Shape& shape, DType dtype) {

@@ -1,17 +1,32 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
-#include <spool/detail/slot_watch.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/detail/watcher.hpp>
 #include <spool/parameter.hpp>
+
+#include "tape/node.hpp"
 
 namespace spool {
 
 using detail::fail;
 using detail::SlotKind;
 
+namespace {
+
+/// Gives a slot a value with a new cell or none. The hooks move along.
+void replace_leaf(detail::Slot& slot, Tensor leaf) {
+    if (const detail::Edge& old = detail::TensorAccess::edge(slot.value); old && old.node->is_cell)
+        slot.hooks = old.node->extras;
+    if (const detail::Edge& fresh = detail::TensorAccess::edge(leaf)) fresh.node->extras = std::move(slot.hooks);
+    slot.value = std::move(leaf);
+}
+
+}  // namespace
+
 Parameter::Parameter(Tensor value, SlotKind kind) {
     if (!value.defined()) detail::fail_undefined();
     slot_ = std::make_shared<detail::Slot>(detail::Slot{.value = std::move(value), .kind = kind});
+    slot_->shape = slot_->value.shape();
     claim_slot();
 }
 
@@ -42,18 +57,21 @@ detail::Slot& Parameter::slot() const {
 const Tensor& Parameter::value() const {
     static const Tensor none;
     if (!slot_) return none;
-    if (detail::slot_watcher) [[unlikely]] {
-        detail::slot_watcher->on_read(slot_);
-    }
+    detail::tell_watchers(&detail::Watcher::on_slot_read, slot_);
     return slot_->value;
 }
 
-void Parameter::set_value(const Tensor& value) const {
+Tensor& Parameter::for_writing() const {
     Tensor& held = slot().value;
+    detail::tell_watchers(&detail::Watcher::on_slot_write, slot_);
+    return held;
+}
+
+void Parameter::set_value(const Tensor& value) const {
+    Tensor& held = for_writing();
     if (value.shape() != shape()) {
         fail<ShapeError>("set_value: the value is ", value.shape(), " but the parameter is ", held.shape());
     }
-    if (is_buffer() && detail::buffers_locked) return;
     Tensor fitted = detail::packed(cast(value.detach(), held.dtype()));
     detail::TensorAccess::array_ref(held) = std::move(detail::TensorAccess::array_ref(fitted));
 }
@@ -65,16 +83,16 @@ void Parameter::convert_to(DType dtype) const {
     Tensor converted = cast(held.detach(), dtype);
     converted.set_requires_grad(held.requires_grad());
     if (held.has_grad()) converted.set_grad(held.grad());
-    held = std::move(converted);
+    replace_leaf(*slot_, std::move(converted));
 }
 
 void Parameter::freeze() const {
     zero_grad();
-    slot().value.set_requires_grad(false);
+    replace_leaf(slot(), slot().value.detach());
 }
 
 void Parameter::unfreeze() const {
-    if (slot().kind == SlotKind::weight) slot_->value.set_requires_grad();
+    if (slot().kind == SlotKind::weight && !slot_->value.requires_grad()) replace_leaf(*slot_, variable(slot_->value));
 }
 
 }  // namespace spool

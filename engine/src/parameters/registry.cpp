@@ -21,7 +21,7 @@ Tensor part_of(const Tensor& flat, std::int64_t offset, const Parameter& paramet
 template <class Read>
 Tensor join_flat(const ParameterRegistry& parameters, const Read& read) {
     DType dtype = DType::f32;
-    for (const auto& entry : parameters) dtype = std::max(dtype, entry.parameter.dtype());
+    for (const auto& entry : parameters) dtype = detail::wider(dtype, entry.parameter.dtype());
     Tensor flat = zeros({parameters.statistics().total}, dtype);
     std::int64_t offset = 0;
     for (const auto& [name, parameter] : parameters) {

@@ -1,4 +1,3 @@
-#include <array>
 #include <locale>
 #include <spool/detail/fail.hpp>
 #include <spool/dtype.hpp>
@@ -14,10 +13,7 @@ std::string detail::join(std::initializer_list<Piece> pieces) {
     return out.str();
 }
 
-std::ostream& operator<<(std::ostream& out, DType dtype) {
-    constexpr std::array names{"boolean", "u8", "i64", "f32", "f64"};
-    return out << names.at(static_cast<std::size_t>(dtype));
-}
+std::ostream& operator<<(std::ostream& out, DType dtype) { return out << detail::traits_of(dtype).name; }
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
     std::string text = "[";

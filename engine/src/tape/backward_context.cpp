@@ -1,4 +1,5 @@
 #include <spool/detail/fail.hpp>
+#include <spool/detail/watcher.hpp>
 #include <spool/factories.hpp>
 
 #include "tape/walk.hpp"
@@ -14,6 +15,7 @@ void BackwardContext::fail_past(const char* kind, std::size_t index, std::size_t
 void BackwardContext::fill_with_zeros(std::size_t output) {
     if (taken_) fail<GraphError>(node_.name, ": the gradient of output ", output, " was read after one was taken");
     output_grads_[output] = zeros(node_.outputs()[output].shape(), node_.outputs()[output].dtype);
+    detail::tell_watchers(&detail::Watcher::on_constant, output_grads_[output]);
 }
 
 Tensor BackwardContext::output(std::size_t output) const {
@@ -27,8 +29,20 @@ Tensor BackwardContext::output(std::size_t output) const {
     return value;
 }
 
+Shape BackwardContext::input_shape(std::size_t input) const {
+    if (!needs_grad(input))
+        fail<GraphError>(node_.name, ": input ", input, " needs no gradient, so it has no shape here");
+    const detail::Edge& edge = node_.inputs()[input];
+    return (walk_ ? edge.node->outputs()[edge.output] : node_.outputs()[0]).shape();
+}
+
+Tensor BackwardContext::with_history(std::size_t input, Tensor value) const {
+    if (grad_enabled()) detail::TensorAccess::edge(value) = node_.inputs()[checked_input(input)];
+    return value;
+}
+
 Tensor BackwardContext::take_input_grad(std::size_t input) {
-    return needs_grad(input) ? walk_.take_back(node_, node_.inputs()[input]) : Tensor();
+    return walk_ && needs_grad(input) ? walk_->take_back(node_, node_.inputs()[input]) : Tensor();
 }
 
 }  // namespace spool

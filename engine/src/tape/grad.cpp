@@ -1,7 +1,10 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/nesting.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/subgraph.hpp>
+#include <spool/detail/watcher.hpp>
 #include <spool/factories.hpp>
 #include <spool/grad.hpp>
 
@@ -29,7 +32,7 @@ Tensor seed_for(std::string_view action, const Tensor& output, const Tensor& giv
     if (given.shape() != output.shape()) {
         fail<ShapeError>(action, ": the seed is ", given.shape(), " but the output is ", output.shape());
     }
-    return cast(grad_enabled() ? given : given.detach(), output.dtype());
+    return detail::as_type(grad_enabled() ? given : given.detach(), output.dtype());
 }
 
 detail::PoolVector<Walk::Arrival> walk_from(std::string_view action, Tensors outputs, Tensors seeds, Tensors targets,
@@ -45,7 +48,7 @@ detail::PoolVector<Walk::Arrival> walk_from(std::string_view action, Tensors out
     Walk walk(roots, targets, options);
     for (std::size_t k = 0; k < roots.size(); ++k) {
         Tensor seed = seed_for(action, roots[k], seeds.empty() ? Tensor() : seeds[k]);
-        if (roots[k].requires_grad()) walk.send(TensorAccess::edge(roots[k]), std::move(seed));
+        if (walk.needs(TensorAccess::edge(roots[k]))) walk.send(TensorAccess::edge(roots[k]), std::move(seed));
     }
     return walk.run();
 }
@@ -82,10 +85,14 @@ std::vector<Tensor> gradients_of(Tensors outputs, Tensors inputs, const GradOpti
         for (const Tensor& output : outputs) require_history("grad", output);
     }
     if (inputs.empty()) return {};
-    const detail::WalkOptions how{.retain_graph = options.retain_graph.value_or(options.create_graph),
-                                  .create_graph = options.create_graph};
+    detail::tell_watchers(&detail::Watcher::on_tape_use, detail::TapeUse::grad);
+    const bool nested = detail::nesting.differentiated && grad_enabled();
+    const bool keeps_history = options.create_graph || nested;
+    const detail::WalkOptions how{.retain_graph = nested || options.retain_graph.value_or(options.create_graph),
+                                  .create_graph = keeps_history || detail::nesting.traced};
     std::vector<Tensor> gradients = in_order_of(inputs, walk_from("grad", outputs, options.seeds, inputs, how));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!keeps_history) TensorAccess::edge(gradients[i]) = {};
         if (gradients[i].defined()) continue;
         if (!allow_unused) fail<GraphError>("grad: no output depends on input ", i, "; allow_unused permits that");
         if (options.materialize_grads) gradients[i] = zeros_like(inputs[i]);
@@ -99,6 +106,7 @@ void Tensor::backward() const { backward({}); }
 
 void Tensor::backward(const BackwardOptions& options) const {
     require_history("backward", *this);
+    detail::tell_watchers(&detail::Watcher::on_tape_use, detail::TapeUse::backward);
     for (const Tensor& input : options.inputs) {
         if (input.requires_grad()) input.retain_grad();
     }
@@ -135,13 +143,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
 std::vector<Tensor> detail::grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
                                              const std::vector<Tensor>& boundary) {
     const WalkOptions how{.retain_graph = grad_enabled(), .create_graph = grad_enabled(), .stop_at_targets = true};
-    std::vector<Tensor> gradients = in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
-    for (std::size_t i = 0; i < boundary.size(); ++i) {
-        const Edge& edge = TensorAccess::edge(boundary[i]);
-        const Node::Output& place = edge.node->outputs()[edge.output];
-        if (!gradients[i].defined()) gradients[i] = zeros(place.shape(), place.dtype);
-    }
-    return gradients;
+    return in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
 }
 
 }  // namespace spool

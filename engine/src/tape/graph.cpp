@@ -1,4 +1,6 @@
 #include <spool/detail/fail.hpp>
+#include <spool/detail/promote.hpp>
+#include <spool/detail/watcher.hpp>
 #include <spool/graph.hpp>
 
 #include "tape/node.hpp"
@@ -11,6 +13,7 @@ namespace {
 
 const std::shared_ptr<detail::NodeExtras>& extras_of(std::string_view action, const detail::Edge& edge) {
     if (!edge) fail<GraphError>(action, ": the tensor does not require a gradient");
+    detail::tell_watchers(&detail::Watcher::on_tape_use, detail::TapeUse::hook);
     if (!edge.node->extras) edge.node->extras = std::make_shared<detail::NodeExtras>();
     return edge.node->extras;
 }
@@ -36,6 +39,21 @@ HookHandle detail::add_gradient_hook(const Tensor& x, std::function<Tensor(const
     return HookHandle([owner = std::weak_ptr(extras), entry = std::weak_ptr(added)] {
         if (const auto alive = owner.lock()) std::erase(alive->hooks, entry.lock());
     });
+}
+
+[[gnu::noinline]] void detail::run_hooks(const Node& node, std::span<Tensor> gradients) {
+    const auto hooks = node.extras->hooks;  // A hook may remove itself.
+    for (const auto& hook : hooks) {
+        Tensor& gradient = gradients[hook->output];
+        if (!gradient.defined()) continue;
+        const Tensor replacement = hook->call(gradient);
+        if (!replacement.defined()) continue;
+        if (replacement.shape() != gradient.shape()) {
+            fail<ShapeError>("a hook on ", node.name, " turned a gradient of ", gradient.shape(), " into ",
+                             replacement.shape());
+        }
+        gradient = as_type(replacement, gradient.dtype());
+    }
 }
 
 const detail::Node& GraphNode::node() const {

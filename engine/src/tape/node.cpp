@@ -3,19 +3,16 @@
 #include <algorithm>
 #include <atomic>
 #include <spool/detail/fail.hpp>
-#include <spool/detail/hand_over.hpp>
 #include <spool/detail/subgraph.hpp>
 
 #include "memory/node_pool.hpp"
 
-namespace spool {
-namespace detail {
+namespace spool::detail {
 namespace {
 
 // Threads draw numbers in batches, so they share no counter on the hot path.
 constexpr std::uint64_t batch_size = std::uint64_t{1} << 16;
 constinit std::atomic<std::uint64_t> next_batch{batch_size};
-constinit thread_local std::uint64_t next_number = 0;
 
 constinit thread_local Node* to_destroy = nullptr;
 constinit thread_local bool destroying = false;
@@ -25,9 +22,11 @@ std::size_t block_bytes(std::size_t inputs, std::size_t outputs, std::size_t siz
     return sizeof(Kind) + inputs * sizeof(Edge) + outputs * sizeof(Node::Output) + sizes * sizeof(std::int64_t);
 }
 
-/// Takes over the edges of inputs that are not const.
-template <class Kind, class Input = const Tensor>
-Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input* const> inputs = {}) {
+const Tensor& tensor_of(const Tensor* input) { return *input; }
+Tensor& tensor_of(Tensor& input) { return input; }
+
+template <class Kind, class Input = Tensor>
+Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input> inputs = {}) {
     std::size_t size_count = 0;
     for (const Tensor& output : outputs) {
         if (!output.defined()) fail<GraphError>(info.name, ": an output is undefined");
@@ -38,7 +37,17 @@ Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::spa
     node->output_count = static_cast<std::uint32_t>(outputs.size());
 
     Edge* edge = node->inputs().data();
-    for (Input* input : inputs) new (edge++) Edge(std::move(TensorAccess::edge(*input)));
+    std::uint64_t latest_input = 0;
+    for (Input& each : inputs) {
+        auto& input = tensor_of(each);
+        if (input.requires_grad()) {
+            latest_input = std::max(latest_input, TensorAccess::edge(input).node->number);
+        } else if (input.defined()) {
+            node->constant_rank = std::max(node->constant_rank, static_cast<std::uint8_t>(input.dim()));
+        }
+        new (edge++) Edge(std::move(TensorAccess::edge(input)));
+    }
+    node->number = next_node_number(latest_input);
     Node::Output* described = node->outputs().data();
     auto* sizes = reinterpret_cast<std::int64_t*>(described + outputs.size());
     for (const Tensor& output : outputs) {
@@ -60,20 +69,15 @@ void delete_node(Kind* node) {
     free_node(node, bytes);
 }
 
-template <class Input>
-Ref<Node> new_op_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input* const> inputs,
-                      std::unique_ptr<BackwardOp> op) {
-    std::uint64_t latest_input = 0;
-    for (const Tensor* input : inputs) {
-        const Edge& edge = TensorAccess::edge(*input);
-        if (!edge) continue;
-        latest_input = std::max(latest_input, edge.node->number);
-        if (edge.node->is_cell && open_subgraph) open_subgraph->note_leaf(*input);
+/// Nodes that die meanwhile, through an edge or a saved tensor, queue up here instead of deepening the stack.
+[[gnu::flatten, gnu::noinline]] void destroy_node(Node* dead) noexcept {
+    dead->next_to_destroy = std::exchange(to_destroy, dead);
+    if (std::exchange(destroying, true)) return;
+    while (to_destroy) {
+        Node* const node = std::exchange(to_destroy, to_destroy->next_to_destroy);
+        node->is_cell ? delete_node(static_cast<Cell*>(node)) : delete_node(node);
     }
-    Ref<Node> node = new_node<Node>(info, outputs, inputs);
-    node->op = std::move(op);
-    node->number = next_node_number(latest_input);
-    return node;
+    destroying = false;
 }
 
 }  // namespace
@@ -87,65 +91,32 @@ std::uint64_t next_node_number(std::uint64_t after) {
 
 std::uint64_t mark_tape() { return next_node_number(next_batch.load(std::memory_order_relaxed) - 1); }
 
-/// Nodes that die meanwhile, through an edge or a saved tensor, queue up here instead of deepening the stack.
+bool recorded_here_since(std::uint64_t first, const Node& node) {
+    return node.number >= first && node.number / batch_size == (next_number - 1) / batch_size;
+}
+
 template <>
-[[gnu::flatten, gnu::noinline]] void destroy<Node>(Counted* object) noexcept {
-    auto* const dead = static_cast<Node*>(object);
-    dead->next_to_destroy = std::exchange(to_destroy, dead);
-    if (std::exchange(destroying, true)) return;
-    while (to_destroy) {
-        Node* const node = std::exchange(to_destroy, to_destroy->next_to_destroy);
-        node->is_cell ? delete_node(static_cast<Cell*>(node)) : delete_node(node);
-    }
-    destroying = false;
+void release<Node>(Counted* object) noexcept {
+    if (object->refs.drop()) destroy_node(static_cast<Node*>(object));
 }
 
 Ref<Node> new_cell(const Tensor& value) {
     if (!is_floating(value.dtype())) {
         fail<GraphError>("only f32 and f64 tensors can have a gradient, not ", value.dtype());
     }
-    Ref<Node> cell = new_node<Cell>({.name = "leaf"}, {&value, 1});
-    cell->number = next_node_number();
-    return cell;
+    return new_node<Cell>({.name = "leaf"}, {&value, 1});
 }
 
-[[gnu::flatten]] void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<const Tensor* const> inputs,
-                             std::unique_ptr<BackwardOp> op) {
-    Ref<Node> node = new_op_node(info, outputs, inputs, std::move(op));
-    for (std::uint32_t k = 0; k < outputs.size(); ++k) {
-        Edge& edge = TensorAccess::edge(outputs[k]);
-        if (!is_floating(outputs[k].dtype())) continue;
-        edge.output = k;
-        if (k + 1 == outputs.size()) {
-            edge.node = std::move(node);
-            return;
-        }
-        edge.node = node;
-    }
+template <class Input>
+Ref<Node> new_op_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input> inputs,
+                      std::unique_ptr<BackwardOp> op) {
+    Ref<Node> node = new_node<Node>(info, outputs, inputs);
+    node->op = std::move(op);
+    return node;
 }
 
-[[gnu::flatten]] const Edge* attach_moving(OpName name, Tensor& output, std::span<Tensor* const> inputs,
-                                           std::unique_ptr<BackwardOp> op) {
-    Ref<Node>& node = TensorAccess::edge(output).node;
-    node = new_op_node({.name = name, .order = Order::any}, {&output, 1}, inputs, std::move(op));
-    return node->inputs().data();
-}
+template Ref<Node> new_op_node(const OpInfo&, std::span<const Tensor>, std::span<Tensor>, std::unique_ptr<BackwardOp>);
+template Ref<Node> new_op_node(const OpInfo&, std::span<const Tensor>, std::span<const Tensor* const>,
+                               std::unique_ptr<BackwardOp>);
 
-}  // namespace detail
-
-std::vector<Tensor> record(const OpInfo& info, std::vector<Tensor> outputs, const std::vector<Tensor>& inputs,
-                           std::unique_ptr<BackwardOp> op) {
-    if (!op) detail::fail<GraphError>(info.name, ": record needs a BackwardOp, not null");
-    if (grad_enabled() && std::ranges::any_of(inputs, &Tensor::requires_grad)) {
-        detail::PoolVector<const Tensor*> pointers;
-        pointers.reserve(inputs.size());
-        for (const Tensor& input : inputs) pointers.push_back(&input);
-        detail::attach(info, outputs, pointers, std::move(op));
-    } else {
-        for (Tensor& output : outputs) detail::TensorAccess::edge(output) = {};
-    }
-    if (detail::observed) detail::report_recorded(info.name, inputs, outputs);
-    return outputs;
-}
-
-}  // namespace spool
+}  // namespace spool::detail

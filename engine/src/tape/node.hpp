@@ -16,11 +16,18 @@ struct GradientHook {
     std::function<Tensor(const Tensor&)> call;
 };
 
+struct Tangent {
+    std::uint64_t level;
+    std::uint32_t output;
+    Tensor value;
+};
+
 /// What few nodes have. It is shared so that a hook's handle can outlive the node.
 struct NodeExtras {
     std::vector<std::shared_ptr<GradientHook>> hooks;
     /// For each output, a cell if its gradient is retained.
     std::vector<Ref<Node>> retained;
+    std::vector<Tangent> tangents;
 };
 
 /// Its inputs, its outputs and their sizes follow it in the same block, so that most nodes fill two cache lines.
@@ -37,10 +44,13 @@ struct Node : Counted {
         Ref<Array> saved;
     };
 
-    explicit Node(const OpInfo& info) : order(info.order), name(info.name) {}
+    explicit Node(const OpInfo& info) : order(info.order), sums_any_axes(info.sums_any_axes), name(info.name) {}
 
     bool is_cell = false;
     Order order;
+    bool sums_any_axes;
+    /// The highest rank among the inputs that need no gradient, whose shapes are not kept.
+    std::uint8_t constant_rank = 0;
     std::uint32_t input_count = 0;
     std::uint32_t output_count = 0;
     OpName name;
@@ -55,6 +65,11 @@ struct Node : Counted {
     [[nodiscard]] std::span<Edge> inputs() const;
     [[nodiscard]] std::span<Output> outputs() const {
         return {reinterpret_cast<Output*>(inputs().data() + input_count), output_count};
+    }
+
+    void free_saved() {
+        op.reset();
+        for (Output& output : outputs()) output.saved = {};
     }
 
     /// The cell that keeps an output's gradient, if there is one.
@@ -79,14 +94,19 @@ inline std::span<Edge> Node::inputs() const {
 /// A number that no node has had, greater than `after` and than each that this thread was given before.
 std::uint64_t next_node_number(std::uint64_t after = 0);
 
-/// A number greater than that of each node so far, and less than those that this thread records from now on.
-std::uint64_t mark_tape();
+/// Whether this thread made `node` since its `next_number` was `first`. It may miss one that is very far back.
+bool recorded_here_since(std::uint64_t first, const Node& node);
 
-class Subgraph;
-inline constinit thread_local Subgraph* open_subgraph = nullptr;
+/// Takes over the edges of inputs that are not const. `Input` is a tensor or a pointer to one.
+template <class Input>
+Ref<Node> new_op_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input> inputs,
+                      std::unique_ptr<BackwardOp> op);
 
 /// A new cell for a tensor like `value`.
 Ref<Node> new_cell(const Tensor& value);
+
+/// Gives each gradient of `node` to its hooks, which may replace it.
+void run_hooks(const Node& node, std::span<Tensor> gradients);
 
 /// Adds a detached gradient of the right shape and type to a cell. If it is exclusive, this allocates nothing.
 void add_to_cell(Node& cell, Tensor gradient);

@@ -3,9 +3,12 @@
 #include <mutex>
 #include <ostream>
 #include <set>
-#include <spool/detail/value_watch.hpp>
+#include <spool/detail/op.hpp>
+#include <spool/detail/watcher.hpp>
 #include <spool/grad_mode.hpp>
-#include <spool/observer.hpp>
+
+#include "tape/node.hpp"
+#include "tape/scope.hpp"
 
 namespace spool {
 namespace {
@@ -23,7 +26,17 @@ void notify(void (Observer::*callback)(const OpEvent&), const OpEvent& event) {
     };
     const Pause pause;
     const NoGrad no_grad;
-    for (Observer* observer : std::vector(observers)) (observer->*callback)(event);
+    // A callback may start or end an observer.
+    for (Observer* observer : detail::PoolVector<Observer*>(observers.begin(), observers.end()))
+        (observer->*callback)(event);
+}
+
+bool inputs_are_kept() {
+    std::size_t count = 0;
+    for (; const detail::Watcher* const watcher = detail::Watcher::at(count); ++count) {
+        if (watcher->keeps_inputs()) return true;
+    }
+    return count < observers.size();
 }
 
 }  // namespace
@@ -47,41 +60,68 @@ Observer::~Observer() {
     detail::observed = !observers.empty();
 }
 
+detail::Watcher* detail::Watcher::at(std::size_t index) {
+    for (const Observer* observer : observers) {
+        if (observer->watcher_ && index-- == 0) return observer->watcher_;
+    }
+    return nullptr;
+}
+
+void detail::describe(OpEvent& event, DerivativeOf derivative) {
+    (derivative.tangent ? event.tangent : event.backward) = true;
+    event.details.node = &derivative.node;
+}
+
+void detail::describe(OpEvent& event, BuiltIn /*mark*/) { event.details.built_in = true; }
+void detail::describe(OpEvent& event, Rules rules) { event.details.rules = rules; }
 void detail::describe(OpEvent& event, const Tensor& input) { event.inputs.push_back(input); }
 
 void detail::describe(OpEvent& event, const std::vector<Tensor>& inputs) {
     event.inputs.insert(event.inputs.end(), inputs.begin(), inputs.end());
 }
 
-void detail::report_recorded(OpName name, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
-    if (innermost && innermost->event_->name == std::string_view(name) && !innermost->event_->backward) {
-        return innermost->report(outputs);
+void detail::add_attribute(OpEvent& event, std::string_view name, decltype(OpAttribute::value)&& value) {
+    event.attributes.push_back({name, std::move(value)});
+}
+
+OpScope* detail::ScopeAccess::open_scope_named(OpName name) {
+    const bool joins =
+        innermost && !innermost->event_->details.node && innermost->event_->name == std::string_view(name);
+    return joins ? innermost : nullptr;
+}
+
+[[gnu::noinline]] void detail::ScopeAccess::report(OpScope& scope, std::span<Tensor> outputs, Node* node) {
+    if (!scope.event_) return;
+    if (!scope.event_->details.node) {
+        for (Tensor& output : outputs) tell_watchers(&Watcher::on_result, output);
     }
-    OpScope(name, inputs).report(outputs);
-}
-
-void OpScope::begin(OpEvent&& event) {
-    event.name = name_;
-    event.depth = innermost ? innermost->event_->depth + 1 : 0;
-    notify(&Observer::on_begin, event);
-    event.start = std::chrono::steady_clock::now();
-    event_ = new OpEvent(std::move(event));
-    outer_ = std::exchange(innermost, this);
-}
-
-void OpScope::finish(std::span<Tensor> outputs) {
-    if (detail::value_watcher) {
-        for (Tensor& output : outputs) detail::value_watcher->on_result(output);
-    }
-    report(outputs);
-}
-
-void OpScope::report(std::span<const Tensor> outputs) {
-    OpEvent event = std::move(*event_);
-    close();
+    OpEvent event = std::move(*scope.event_);
+    scope.close();
     event.duration = std::chrono::steady_clock::now() - event.start;
     event.outputs.assign(outputs.begin(), outputs.end());
     notify(&Observer::on_end, event);
+    if (node) tell_watchers(&Watcher::on_recorded, event, *node);
+}
+
+[[gnu::noinline]] void OpScope::begin(std::initializer_list<Argument> arguments) {
+    auto event = std::make_unique<OpEvent>();
+    event->inputs.reserve(arguments.size());
+    for (const Argument& argument : arguments) argument.describe(*event, argument.value);
+    event->name = name_;
+    event->depth = innermost ? innermost->event_->depth + 1 : 0;
+    notify(&Observer::on_begin, *event);
+    if (!inputs_are_kept()) event->inputs.clear();
+    event->start = std::chrono::steady_clock::now();
+    event_ = event.release();
+    outer_ = std::exchange(innermost, this);
+}
+
+[[gnu::noinline]] void OpScope::finish(std::span<Tensor> outputs) {
+    for (Tensor& output : outputs) {
+        const detail::Edge& edge = detail::TensorAccess::edge(output);
+        if (edge && !detail::recorded_here_since(first_node_, *edge.node)) output = detail::alias(std::move(output));
+    }
+    if (event_) detail::ScopeAccess::report(*this, outputs);
 }
 
 void OpScope::close() noexcept {

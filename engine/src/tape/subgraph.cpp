@@ -1,39 +1,34 @@
-#include <set>
+#include <map>
 #include <spool/detail/subgraph.hpp>
 
 #include "tape/node.hpp"
 
 namespace spool::detail {
 
-Subgraph::Subgraph() : mark_(mark_tape()), outer_(std::exchange(open_subgraph, this)) {}
-
-Subgraph::~Subgraph() { open_subgraph = outer_; }
-
-void Subgraph::note_leaf(const Tensor& leaf) {
-    if (!leaf.defined()) return;  // The op took over its buffer, so nothing else holds that value.
-    const std::uint64_t number = TensorAccess::edge(leaf).node->number;
-    for (Subgraph* each = this; each && number < each->mark_; each = each->outer_) {
-        if (each->noted_.insert(&TensorAccess::array(leaf)).second) each->leaves_.push_back(leaf.detach());
+std::vector<Edge> history_until(std::span<const Tensor> outputs, const std::function<bool(const Edge&)>& ends) {
+    // Latest first, so an edge that has left the queue cannot enter it again.
+    std::map<std::pair<std::uint64_t, std::uint32_t>, const Edge*, std::greater<>> waiting;
+    const auto reach = [&](const Edge& edge) {
+        if (edge) waiting.try_emplace({edge.node->number, edge.output}, &edge);
+    };
+    for (const Tensor& output : outputs) reach(TensorAccess::edge(output));
+    std::vector<Edge> found;
+    for (const Node* expanded = nullptr; !waiting.empty();) {
+        const Edge& edge = *waiting.extract(waiting.begin()).mapped();
+        if (ends(edge)) {
+            found.push_back(edge);
+        } else if (std::exchange(expanded, edge.node.get()) != edge.node.get()) {
+            for (const Edge& input : edge.node->inputs()) reach(input);
+        }
     }
+    std::ranges::reverse(found);
+    return found;
 }
 
-std::vector<Tensor> Subgraph::boundary_of(const std::vector<Tensor>& outputs) const {
+std::vector<Tensor> boundary_of(std::span<const Tensor> outputs, std::uint64_t mark) {
     std::vector<Tensor> boundary;
-    std::set<std::pair<std::uint64_t, std::uint32_t>> seen;
-    std::vector<const Edge*> stack;
-    stack.reserve(outputs.size());
-    for (const Tensor& output : outputs) stack.push_back(&TensorAccess::edge(output));
-    while (!stack.empty()) {
-        const Edge& edge = *stack.back();
-        stack.pop_back();
-        if (!edge) continue;
-        const bool outside = edge.node->number < mark_;
-        if (!seen.emplace(edge.node->number, outside ? edge.output : 0).second) continue;
-        if (outside) {
-            TensorAccess::edge(boundary.emplace_back()) = edge;
-        } else {
-            for (const Edge& input : edge.node->inputs()) stack.push_back(&input);
-        }
+    for (Edge& edge : history_until(outputs, [mark](const Edge& each) { return each.node->number < mark; })) {
+        TensorAccess::edge(boundary.emplace_back()) = std::move(edge);
     }
     return boundary;
 }

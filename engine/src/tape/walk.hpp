@@ -1,12 +1,11 @@
 // One backward pass over the tape.
 #pragma once
 
-#include <boost/container/small_vector.hpp>
 #include <span>
-#include <unordered_map>
 
 #include "tape/agenda.hpp"
 #include "tape/node.hpp"
+#include "tape/pruning.hpp"
 
 namespace spool::detail {
 
@@ -27,8 +26,10 @@ public:
     };
 
     /// Finds the gradients of `targets`, or with no targets, of everything that has a cell.
-    Walk(std::span<const Tensor> outputs, std::span<const Tensor> targets, const WalkOptions& options);
+    Walk(std::span<const Tensor> outputs, std::span<const Tensor> targets, const WalkOptions& options)
+        : options_(options), pruning_(outputs, targets, options.stop_at_targets) {}
 
+    [[nodiscard]] bool needs(const Edge& edge) const { return pruning_.needs(edge); }
     /// Adds to the gradient that waits at an edge.
     void send(const Edge& edge, Tensor&& gradient);
     /// Takes that gradient out again, where an op may add to it by itself.
@@ -37,27 +38,18 @@ public:
     PoolVector<Arrival> run();
 
 private:
-    struct Role {
-        bool reached = false;
-        bool leads_to_target = false;
-        boost::container::small_vector<std::uint32_t, 1> target_outputs;
-    };
-    using RoleAllocator = PoolAllocator<std::pair<const Node* const, Role>>;
+    using Gradients = std::span<Tensor>;
     using Inputs = std::span<BackwardContext::Input>;
 
-    void find_roles(std::span<const Tensor> outputs, std::span<const Tensor> targets);
-    [[nodiscard, gnu::noinline]] const Role* role_of(const Node* node) const;
-    [[nodiscard]] bool wanted(const Edge& edge) const;
-    [[gnu::noinline]] void collect(Node& node, const Role* role, std::span<Tensor> gradients);
-    void differentiate(Node& node, std::span<Tensor> gradients);
-    void call_op(Node& node, std::span<Tensor> gradients, Inputs inputs);
-    /// The same for an observer, or for a first-order op in a pass that records.
-    [[gnu::noinline]] void call_op_with_care(Node& node, std::span<Tensor> gradients, Inputs inputs);
+    void collect(Node& node, Gradients gradients);
+    Inputs ask_for_inputs(const Node& node);
+    void call_op(Node& node, Gradients gradients, Inputs inputs);
+    [[gnu::noinline]] void call_op_in_scope(Node& node, Gradients gradients, Inputs inputs);
+    void pass_on(Node& node, Gradients gradients, Inputs inputs);
 
     WalkOptions options_;
-    bool has_targets_;
+    Pruning pruning_;
     Agenda agenda_;
-    std::unordered_map<const Node*, Role, std::hash<const Node*>, std::equal_to<>, RoleAllocator> roles_;
     PoolVector<BackwardContext::Input> inputs_;  // Those of the current node come first. Between nodes, all are empty.
     PoolVector<Arrival> arrivals_;
 };

@@ -1,5 +1,4 @@
 #include <spool/basic_ops.hpp>
-#include <spool/detail/hand_over.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
@@ -40,54 +39,83 @@ Tensor times(MapInput a, MapInput b) { return arithmetic(std::multiplies(), &Eng
     return map_any([](auto p, auto q) { return wrapping(p) * wrapping(q); }, x, y);
 }
 
+// These two ops cost little but their nodes, so they hand their inputs over, where a lambda would copy them.
+
+struct SumBackward final : BackwardOp {
+    void backward(BackwardContext& context) override {
+        if (context.needs_grad(0) && context.needs_grad(1)) context.set_input_grad(0, context.output_grad(0));
+        context.set_input_grad(context.needs_grad(1) ? 1 : 0, context.take_output_grad(0));
+    }
+};
+
+struct ProductBackward final : BackwardOp {
+    ProductBackward(Tensor& x, Tensor& y)
+        : factors{y.requires_grad() ? take_value(x) : Tensor(), x.requires_grad() ? take_value(y) : Tensor()} {}
+
+    void backward(BackwardContext& context) override {
+        for (std::size_t input = 0; input < 2; ++input) {
+            if (!context.needs_grad(input)) continue;
+            Tensor g = input == 0 && context.needs_grad(1) ? context.output_grad(0) : context.take_output_grad(0);
+            const Tensor& other = factors[1 - input];
+            context.set_input_grad(
+                input, grad_enabled() ? with_graph(context, std::move(g), 1 - input) : times(reuse(g), other));
+        }
+    }
+    [[gnu::noinline]] Tensor with_graph(const BackwardContext& context, Tensor g, std::size_t other) const {
+        return std::move(g) * context.with_history(other, factors[other]);
+    }
+
+    Tensor factors[2];
+};
+
+Tensor pass_through(Tensor g) { return g; }
+
 }  // namespace
 
 [[gnu::flatten, gnu::noinline]] Tensor add(Operand a, Operand b) {
     auto [x, y] = promote("add", std::move(a), std::move(b));
-    Op op("add", x, y);
+    Op op("add", x, y, elementwise_op<add>);
     if (!is_floating(x.dtype())) return op.result(add_integers(x, y));
     Tensor value = plus(reuse(x), reuse(y));
-    return hand_over(op, std::move(value), {{x}, {y}},
-                     [](std::size_t /*input*/, Tensor g, const auto& /*in*/) { return g; });
+    if (!needs_grad(x, y)) return op.result(std::move(value));
+    return record(op, std::move(value), {std::move(x), std::move(y)}, std::make_unique<SumBackward>());
 }
 
 [[gnu::flatten, gnu::noinline]] Tensor mul(Operand a, Operand b) {
     auto [x, y] = promote("mul", std::move(a), std::move(b));
-    Op op("mul", x, y);
+    Op op("mul", x, y, elementwise_op<mul>);
     if (!is_floating(x.dtype())) return op.result(multiply_integers(x, y));
     Tensor value = times(reuse(x, !needs_grad(y)), reuse(y, !needs_grad(x)));
-    const auto derivative = [](std::size_t input, Tensor g, const auto& in) {
-        const Tensor& other = in[1 - input];
-        return grad_enabled() ? std::move(g) * other : times(reuse(g), other);
-    };
-    return hand_over(op, std::move(value), {{x, y.requires_grad()}, {y, x.requires_grad()}}, derivative);
+    if (!needs_grad(x, y)) return op.result(std::move(value));
+    auto derivative = std::make_unique<ProductBackward>(x, y);
+    return record(op, std::move(value), {std::move(x), std::move(y)}, std::move(derivative));
 }
 
 Tensor& operator+=(Tensor& x, Operand y) { return update("add", x, std::move(y), add); }
 Tensor& operator*=(Tensor& x, Operand y) { return update("mul", x, std::move(y), mul); }
 
 Tensor cast(Tensor x, DType dtype) {
-    if (x.dtype() == dtype) return x;
-    Op op("cast", x, attribute("dtype", dtype));
+    if (x.dtype() == dtype) return alias(std::move(x));
+    Op op("cast", x, attribute("dtype", dtype), elementwise_op<cast>);
     Tensor value = visit(x.dtype(), [&]<class From>(From) {
         return visit(dtype, [&]<class To>(To) { return map_as<To, From>([](From v) { return convert<To>(v); }, {x}); });
     });
     if (!is_floating(dtype)) return op.result(std::move(value));
-    return op.record(std::move(value), wrt(x, [](Tensor g) { return g; }));  // The walk casts it back.
+    return record(op, std::move(value), wrt(x, pass_through));  // The walk casts it back.
 }
 
 Tensor clone(const Tensor& x) {
-    Op op("clone", x);
-    return op.record(copy_of(x), wrt(x, [](Tensor g) { return g; }));
+    Op op("clone", x, elementwise_op<clone>);
+    return record(op, copy_of(x), wrt(x, pass_through));
 }
 
 Tensor contiguous(Tensor x) {
-    if (x.is_contiguous()) return x;
+    if (x.is_contiguous()) return alias(std::move(x));
     return clone(x);
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-    Op op("broadcast_to", x, attribute("shape", shape));
+    Op op("broadcast_to", x, attribute("shape", shape), linear_op<broadcast_to>);
     Shape target = shape;
     const std::int64_t added = shape.rank() - x.dim();
     for (std::int64_t dim = 0; added >= 0 && dim < x.dim(); ++dim) {
@@ -97,16 +125,16 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
         op.fail(x.shape(), " does not broadcast to ", shape);
     }
     if (target == x.shape()) return op.result(x);
-    return op.record(view(x, target, broadcast_strides(x.shape(), x.strides(), target)),
-                     wrt(x, [](Tensor g) { return g; }));  // The walk sums it back.
+    return record(op, view(x, target, broadcast_strides(x.shape(), x.strides(), target)),
+                  wrt(x, pass_through));  // The walk sums it back.
 }
 
 Tensor sum_to(Tensor x, const Shape& shape) {
-    if (x.shape() == shape) return x;
-    Op op("sum_to", x, attribute("shape", shape));
+    if (x.shape() == shape) return alias(std::move(x));
+    Op op("sum_to", x, attribute("shape", shape), linear_op<sum_to>);
     if (!broadcasts_to(shape, x.shape())) op.fail(x.shape(), " is no broadcast of ", shape);
-    return op.record(sum_values(x, shape),
-                     wrt(x, [from = x.shape()](const Tensor& g) { return broadcast_to(g, from); }));
+    return record(op, sum_values(x, shape),
+                  wrt(x, [from = x.shape()](const Tensor& g) { return broadcast_to(g, from); }));
 }
 
 }  // namespace spool

@@ -6,21 +6,6 @@
 
 namespace spool {
 
-std::int64_t Shape::numel() const {
-    if (rank() > max_rank) detail::fail<ShapeError>("a shape has at most ", max_rank, " dimensions, not ", rank());
-    // Sizes beside a zero are bounded too, so that no stride can overflow.
-    std::int64_t product = 1;
-    bool has_zero = false;
-    for (const std::int64_t size : *this) {
-        if (size < 0) detail::fail<ShapeError>("a size cannot be negative: ", *this);
-        has_zero |= size == 0;
-        if (__builtin_mul_overflow(product, std::max<std::int64_t>(size, 1), &product) || product > max_elements) {
-            detail::fail<ShapeError>("a shape has at most 2^48 elements: ", *this);
-        }
-    }
-    return has_zero ? 0 : product;
-}
-
 namespace detail {
 
 Strides row_major_strides(const Shape& shape) {

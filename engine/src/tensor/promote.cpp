@@ -18,7 +18,7 @@ DType with_number(DType dtype, Scalar number) {
 }
 
 [[gnu::noinline]] void bring_to_one_type(Operand& a, Operand& b, DType least) {
-    const DType dtype = std::max(result_type(a, b), least);
+    const DType dtype = wider(result_type(a, b), least);
     for (Operand* x : {&a, &b}) OperandAccess::tensor(*x) = as_tensor(std::move(*x), dtype);
 }
 
@@ -39,14 +39,15 @@ DType result_type(const Operand& a, const Operand& b) {
     const auto keeps_bytes = [](const Tensor& bytes, const Tensor& other) {
         return bytes.dtype() == DType::u8 && bytes.dim() > 0 && other.dtype() == DType::i64 && other.dim() == 0;
     };
-    return keeps_bytes(x, y) || keeps_bytes(y, x) ? DType::u8 : std::max(x.dtype(), y.dtype());
+    return keeps_bytes(x, y) || keeps_bytes(y, x) ? DType::u8 : wider(x.dtype(), y.dtype());
 }
 
 Tensor as_tensor(Operand&& x, DType dtype) {
     if (OperandAccess::is_number(x)) return scalar(OperandAccess::number(x), dtype);
-    Tensor& tensor = OperandAccess::tensor(x);
-    return tensor.dtype() == dtype ? std::move(tensor) : cast(std::move(tensor), dtype);
+    return as_type(std::move(OperandAccess::tensor(x)), dtype);
 }
+
+Tensor as_type(Tensor x, DType dtype) { return x.dtype() == dtype ? std::move(x) : cast(std::move(x), dtype); }
 
 Tensor as_floating(Tensor x) {
     if (is_floating(x.dtype())) return x;
@@ -56,7 +57,7 @@ Tensor as_floating(Tensor x) {
 Promoted promote(std::string_view op, Operand&& a, Operand&& b, DType least) {
     Tensor& x = OperandAccess::tensor(a);
     Tensor& y = OperandAccess::tensor(b);
-    if (!x.defined() || !y.defined() || x.dtype() != y.dtype() || x.dtype() < least) {
+    if (!x.defined() || !y.defined() || x.dtype() != y.dtype() || wider(x.dtype(), least) != x.dtype()) {
         bring_to_one_type(a, b, least);
     }
     Promoted both{std::move(x), std::move(y)};
@@ -67,7 +68,7 @@ Promoted promote(std::string_view op, Operand&& a, Operand&& b, DType least) {
 }
 
 Tensor& update(std::string_view name, Tensor& x, Operand&& y, Tensor (*op)(Operand, Operand), DType least) {
-    const DType dtype = std::max(result_type(x, y), least);
+    const DType dtype = wider(result_type(x, y), least);
     Tensor other = as_tensor(std::move(y), dtype);
     const bool keeps_form = dtype == x.dtype() && broadcast_shapes(name, x.shape(), other.shape()) == x.shape();
     const bool keeps_leaf = !grad_enabled() && x.requires_grad() && x.is_leaf();

@@ -84,7 +84,7 @@ Tensor sum_runs(Tensor values, const Shape& shape) {
 }  // namespace
 
 Tensor sum_values(const Tensor& x, const Shape& shape) {
-    const DType dtype = std::max(x.dtype(), DType::i64);
+    const DType dtype = wider(x.dtype(), DType::i64);
     if (x.empty()) return zeros(shape, dtype);
     if (dtype == DType::i64) return sum_runs<std::int64_t>(packed(x.to(dtype)), shape);
     return visit_float(dtype, [&]<class T>(T) { return sum_runs<T>(packed(x), shape); });

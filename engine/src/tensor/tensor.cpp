@@ -1,8 +1,8 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/storage.hpp>
-#include <spool/detail/value_watch.hpp>
 #include <spool/detail/visit.hpp>
+#include <spool/detail/watcher.hpp>
 #include <spool/graph.hpp>
 
 namespace spool {
@@ -21,7 +21,7 @@ std::int64_t offset_of(std::string_view action, const Position& position, const 
 }
 
 Scalar read(const Tensor& x, std::int64_t offset) {
-    detail::report_read(x);
+    detail::tell_watchers(&detail::Watcher::on_read, x);
     return detail::visit(x.dtype(), [&]<class T>(T) { return Scalar(detail::raw<T>(x)[offset]); });
 }
 
@@ -44,7 +44,7 @@ Scalar Tensor::element(const Position& position) const {
 }
 
 Tensor Tensor::packed_as(DType dtype) const {
-    detail::report_read(*this);
+    detail::tell_watchers(&detail::Watcher::on_read, *this);
     return detail::packed(cast(detach(), dtype));
 }
 
@@ -54,7 +54,7 @@ const void* Tensor::readable(DType wanted) const {
         fail<ShapeError>("data: the tensor is a strided view, ", shape(), " with strides ", strides(),
                          "; use contiguous() or to_vector()");
     }
-    detail::report_read(*this);
+    detail::tell_watchers(&detail::Watcher::on_read, *this);
     return array().data;
 }
 
@@ -64,7 +64,7 @@ void* Tensor::writable(DType wanted) {
         fail<GraphError>("cannot write to a tensor that comes from ", grad_fn().name(),
                          ": its gradient would be wrong; detach() it first");
     }
-    detail::report_read(*this);
+    detail::tell_watchers(&detail::Watcher::on_read, *this);
     detail::make_exclusive(*this);
     return array().data;
 }

@@ -34,7 +34,7 @@ public:
     // Inputs. ONNX has little arithmetic on booleans and bytes, so an op on those works in `i64`.
     [[nodiscard]] bool has(std::size_t index) const { return index < input_count() && step().inputs[index] != 0; }
     [[nodiscard]] DType result_type() const { return value(step().outputs[0]).dtype; }
-    [[nodiscard]] DType working_type() const { return std::max(result_type(), DType::i64); }
+    [[nodiscard]] DType working_type() const { return wider(result_type(), DType::i64); }
     /// An input in the working type, or nothing for an absent one. The first result is then cast back.
     Name operator[](std::size_t index);
     Name input_as(std::size_t index, DType wanted);

@@ -72,7 +72,7 @@ public:
 
     OnnxValue describe(const Name& name, ValueId id, const FreeAxes& free) {
         const DType dtype = traces_[0].values[id].dtype;
-        OnnxValue value{name, onnx_type(options_.f64_as_f32 ? std::min(dtype, DType::f32) : dtype),
+        OnnxValue value{name, onnx_type(options_.f64_as_f32 && dtype == DType::f64 ? DType::f32 : dtype),
                         std::vector<OnnxDim>()};
         const auto axes = by_entry(shapes_of(traces_, id));
         for (const PerRun<std::int64_t>& sizes : axes.value()) {
@@ -147,7 +147,7 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
         graph.outputs.push_back(signature.describe(name, results[graph.outputs.size()], {}));
     const ParameterRegistry buffers = model.buffers();
     for (const auto& [name, value] : slots) {
-        const Tensor stored = options.f64_as_f32 ? value.to(std::min(value.dtype(), DType::f32)) : value;
+        const Tensor stored = options.f64_as_f32 && value.dtype() == DType::f64 ? value.to(DType::f32) : value;
         graph.initializers.push_back({name, stored, buffers.contains(name)});
     }
     translate(traces, graph, options);

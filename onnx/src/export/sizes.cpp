@@ -214,7 +214,7 @@ std::optional<Name> Sizes::ramp(const PerRun<Tensor>& vectors) {
         const Tensor& source = x.numel() > 1 ? x : longest;
         return ((last_of(source).to(DType::f64) - start_of(source)) / (source.numel() - 1)).to(dtype);
     };
-    if (longest.numel() < 2 || dtype < DType::i64) return std::nullopt;
+    if (longest.numel() < 2 || size_of(dtype) == 1) return std::nullopt;
     for (const Tensor& x : vectors) {
         const Tensor straight = arange(x.numel(), dtype) * step_of(x) + start_of(x);
         const double slack = is_floating(dtype) ? amax(abs(longest)).item() * (dtype == DType::f32 ? 1e-6 : 1e-12) : 0;

@@ -4,7 +4,7 @@
 #include <set>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/storage.hpp>
-#include <spool/detail/value_watch.hpp>
+#include <spool/detail/watcher.hpp>
 
 #include "export/forms/form.hpp"
 
@@ -30,12 +30,9 @@ bool has_dropout(const OpEvent& op) {
 }
 
 /// Knows a tensor by its array. It keeps each one alive, so no address is used twice and no write is in place.
-class Tracer final : Observer, public ValueWatcher {
+class Tracer final : public Watcher {
 public:
-    explicit Tracer(Trace& trace) : trace_(trace), outer_(std::exchange(value_watcher, this)) {
-        trace_.values.emplace_back();
-    }
-    ~Tracer() override { value_watcher = outer_; }
+    explicit Tracer(Trace& trace) : trace_(trace) { trace_.values.emplace_back(); }
 
     ValueId add(const Tensor& x, TracedValue value) {
         value.shape = x.shape();
@@ -71,7 +68,7 @@ private:
     }
 
     void on_begin(const OpEvent& op) override {
-        if (op.backward) refuse("the model takes a gradient, which a graph cannot");
+        if (op.backward || op.tangent) refuse("the model takes a gradient, which a graph cannot");
         if (whole_op_depth_ && op.depth > *whole_op_depth_) return;
         whole_op_depth_ = is_composed(op.name) ? std::nullopt : std::optional(op.depth);
     }
@@ -81,7 +78,7 @@ private:
         const bool is_whole = std::exchange(whole_op_depth_, std::nullopt).has_value();
         if (!is_whole && std::ranges::all_of(op.outputs, [this](const Tensor& x) { return find(x) != 0; })) return;
         // Whether `contiguous` copies depends on the sizes, so a copy is no step.
-        if (op.name == "clone" && op.inputs.size() == 1) {
+        if ((op.name == "clone" || op.name == "alias") && op.inputs.size() == 1) {
             name(op.outputs[0], id_of(op.inputs[0]));
         } else {
             add_step(op);
@@ -128,7 +125,6 @@ private:
     }
 
     Trace& trace_;
-    ValueWatcher* outer_;
     std::map<const Array*, ValueId> ids_;
     std::vector<Tensor> kept_;
     std::set<ValueId> reads_;

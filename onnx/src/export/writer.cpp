@@ -31,7 +31,7 @@ Name Writer::constant(const Tensor& value) {
 Name Writer::cast(const Name& x, DType from, DType to) {
     if (stored(from) == stored(to)) return x;
     if (to == DType::boolean) {  // ONNX Runtime would merge this cast with one before it, and skip the truncation.
-        const DType wide = std::max(from, DType::i64);
+        const DType wide = wider(from, DType::i64);
         return (*this)("Not", {(*this)("Equal", {cast(x, from, wide), number(0, wide)})});
     }
     return (*this)("Cast", {x}, {{"to", static_cast<std::int64_t>(io::onnx_type(stored(to)))}});

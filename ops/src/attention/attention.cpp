@@ -2,6 +2,7 @@
 #include <limits>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -82,10 +83,10 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
         op.fail<Error>("dropout_p must be from 0 to 1, not ", options.dropout_p);
     }
     for (const Tensor* operand : {&query, &key, &value}) require_floating(op.name(), *operand);
-    const DType dtype = std::max({query.dtype(), key.dtype(), value.dtype()});
-    const Tensor q = query.to(dtype);
-    const Tensor k = (options.enable_gqa ? repeat_heads(op, key, query) : key).to(dtype);
-    const Tensor v = (options.enable_gqa ? repeat_heads(op, value, query) : value).to(dtype);
+    const DType dtype = wider(query.dtype(), key.dtype(), value.dtype());
+    const Tensor q = as_type(query, dtype);
+    const Tensor k = as_type(options.enable_gqa ? repeat_heads(op, key, query) : key, dtype);
+    const Tensor v = as_type(options.enable_gqa ? repeat_heads(op, value, query) : value, dtype);
     const Shape batch = broadcast_shapes(op.name(), broadcast_shapes(op.name(), batch_of(q), batch_of(k)), batch_of(v));
 
     const AttentionShape shape{.queries = q.size(-2),

@@ -204,8 +204,8 @@ struct AttentionBackward final : BackwardOp {
 Tensor record_fused_attention(Op& op, const Attention& attention) {
     Heads heads(attention, needs_grad(attention.query, attention.key, attention.value));
     Tensor output = visit_float(heads.dtype(), [&]<class T>(T) { return heads.forward<T>(); });
-    return record_fused<AttentionBackward>(op, std::move(output), {&attention.query, &attention.key, &attention.value},
-                                           std::move(heads));
+    return record(op, std::move(output), {attention.query, attention.key, attention.value},
+                  std::make_unique<AttentionBackward>(std::move(heads)));
 }
 
 }  // namespace spool::detail

@@ -4,6 +4,7 @@
 
 #include <spool/basic_ops.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
@@ -51,8 +52,8 @@ Tensor input_of(const Convolution& c, const Tensor& y, const Tensor& w) {
             conv_kernels<T>(c.sizes()).input(c.sizes(), raw<T>(packed(y)), raw<T>(packed(w)), raw_mut<T>(x));
         });
     }
-    return op.record(std::move(x), wrt(y, [c, w](const Tensor& g) { return output_of(c, g, w); }),
-                     wrt(w, [c, y](const Tensor& g) { return weight_of(c, g, y); }));
+    return record(op, std::move(x), wrt(y, [c, w](const Tensor& g) { return output_of(c, g, w); }),
+                  wrt(w, [c, y](const Tensor& g) { return weight_of(c, g, y); }));
 }
 
 /// The weight's values, and those of the `bias` if it is defined. Neither is recorded.
@@ -68,8 +69,8 @@ Tensor weight_values(const Convolution& c, const Tensor& x, const Tensor& y, con
 
 Tensor weight_of(const Convolution& c, const Tensor& x, const Tensor& y) {
     Op op("conv_weight_backward", x, y);
-    return op.record(weight_values(c, x, y), wrt(x, [c, y](const Tensor& g) { return input_of(c, y, g); }),
-                     wrt(y, [c, x](const Tensor& g) { return output_of(c, x, g); }));
+    return record(op, weight_values(c, x, y), wrt(x, [c, y](const Tensor& g) { return input_of(c, y, g); }),
+                  wrt(y, [c, x](const Tensor& g) { return output_of(c, x, g); }));
 }
 
 class ConvolutionBackward final : public BackwardOp {
@@ -110,7 +111,7 @@ Tensor output_values(const Convolution& c, const Tensor& x, const Tensor& w, con
 Tensor record_output(Op& op, const Convolution& c, const Tensor& x, const Tensor& w, const Tensor& bias) {
     Tensor y = output_values(c, x, w, bias);
     if (!needs_grad(x, w, bias)) return op.result(std::move(y));
-    return std::move(op.record({std::move(y)}, {x, w, bias}, std::make_unique<ConvolutionBackward>(c, x, w))[0]);
+    return record(op, std::move(y), {x, w, bias}, std::make_unique<ConvolutionBackward>(c, x, w));
 }
 
 Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w) {
@@ -121,10 +122,10 @@ Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w) {
 /// The operands in one floating type. Integers are convolved in f64.
 struct Operands {
     Operands(const Tensor& input, const Tensor& weight, const Tensor& optional_bias)
-        : result(std::max({input.dtype(), weight.dtype(), (optional_bias.defined() ? optional_bias : weight).dtype()})),
-          x(input.to(is_floating(result) ? result : DType::f64)),
-          w(weight.to(x.dtype())),
-          bias(optional_bias.defined() ? optional_bias.to(x.dtype()) : Tensor()) {}
+        : result(wider(input.dtype(), weight.dtype(), (optional_bias.defined() ? optional_bias : weight).dtype())),
+          x(as_type(input, is_floating(result) ? result : DType::f64)),
+          w(as_type(weight, x.dtype())),
+          bias(optional_bias.defined() ? as_type(optional_bias, x.dtype()) : Tensor()) {}
 
     DType result;
     Tensor x, w, bias;
@@ -186,7 +187,7 @@ Tensor convolve(OpName name, std::int64_t rank, const Tensor& x, const Tensor& w
 
     const Operands in(x, w, bias);
     if (is_floating(in.result)) return record_output(op, c, in.x, in.w, in.bias);
-    return op.result(output_values(c, in.x, in.w, in.bias).to(in.result));
+    return op.result(as_type(output_values(c, in.x, in.w, in.bias), in.result));
 }
 
 Tensor convolve_transposed(OpName name, std::int64_t rank, const Tensor& x, const Tensor& w, const Tensor& bias,

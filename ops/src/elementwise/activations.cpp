@@ -32,10 +32,10 @@ Tensor record_activation(Op& op, Tensor x, const Activation& activation, Constan
     x = as_floating(std::move(x));
     const MapKernel kernel = (activation_kernels().*activation.kernel).value;
     if (!needs_grad(x)) return op.result(map(kernel, x.dtype(), {reuse(x)}, &k));
-    return op.record(map(kernel, x.dtype(), {x}, &k), wrt(x, [x, activation, k](Tensor g) {
-                         if (grad_enabled()) return activation.plain_backward(g, x, k);
-                         return map((activation_kernels().*activation.kernel).backward, x.dtype(), {reuse(g), x}, &k);
-                     }));
+    return record(op, map(kernel, x.dtype(), {x}, &k), wrt(x, [x, activation, k](Tensor g) {
+                      if (grad_enabled()) return activation.plain_backward(g, x, k);
+                      return map((activation_kernels().*activation.kernel).backward, x.dtype(), {reuse(g), x}, &k);
+                  }));
 }
 
 Tensor gelu_backward(const Tensor& g, const Tensor& x, Constants /*k*/) {

@@ -39,7 +39,7 @@ std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
 }
 
 Tensor float_power(Tensor x, double exponent) {
-    if (exponent == 1) return x;
+    if (exponent == 1) return alias(std::move(x));
     if (exponent == 2) return square(std::move(x));
     if (exponent == 0.5) return sqrt(std::move(x));
     const auto derivative = [exponent](Tensor g, const Tensor& v) {
@@ -61,16 +61,16 @@ Tensor sub(Operand a, Operand b) {
     if (!is_floating(x.dtype()))
         return op.result(map_any([](auto p, auto q) { return wrapping(p) - wrapping(q); }, x, y));
     Tensor value = map(elementwise_kernels().sub, x.dtype(), {reuse(x), reuse(y)});
-    return op.record(std::move(value), wrt(x, [](Tensor g) { return g; }),
-                     wrt(y, [](Tensor g) { return -std::move(g); }));
+    return record(op, std::move(value), wrt(x, [](Tensor g) { return g; }),
+                  wrt(y, [](Tensor g) { return -std::move(g); }));
 }
 
 Tensor div(Operand a, Operand b) {
     auto [x, y] = promote("div", std::move(a), std::move(b), DType::f32);
     Op op("div", x, y);
     Tensor value = map(elementwise_kernels().div, x.dtype(), {reuse(x), y});
-    return op.record(std::move(value), wrt(x, [y = y](Tensor g) { return std::move(g) / y; }),
-                     wrt(y, [y = y](Tensor g, const Tensor& out) { return -std::move(g) * (out / y); }));
+    return record(op, std::move(value), wrt(x, [y = y](Tensor g) { return std::move(g) / y; }),
+                  wrt(y, [y = y](Tensor g, const Tensor& out) { return -std::move(g) * (out / y); }));
 }
 
 Tensor neg(Tensor x) {
@@ -78,7 +78,7 @@ Tensor neg(Tensor x) {
     if (x.dtype() == DType::boolean) op.fail<Error>("booleans have no negative; use logical_not");
     if (!is_floating(x.dtype())) return op.result(map_any([](auto v) { return -wrapping(v); }, x));
     Tensor value = map(elementwise_kernels().neg, x.dtype(), {reuse(x)});
-    return op.record(std::move(value), wrt(x, [](Tensor g) { return -std::move(g); }));
+    return record(op, std::move(value), wrt(x, [](Tensor g) { return -std::move(g); }));
 }
 
 Tensor& operator-=(Tensor& x, Operand y) { return update("sub", x, std::move(y), sub); }
@@ -132,13 +132,12 @@ Tensor pow(Operand base, Operand exponent) {
         return op.result(map_same<std::int64_t>(&integer_power, x.to(DType::i64), y.to(DType::i64)).to(x.dtype()));
     }
     // 0^0 and 0^y are flat. Changing the operands there, not the result, keeps NaN out of higher derivatives too.
-    return op.record(
-        map_floats([](auto p, auto q) { return std::pow(p, q); }, x, y),
-        wrt(x,
-            [x = x, y = y](const Tensor& g) { return g * y * pow(x, where(logical_and(x == 0, y == 0), 0, y - 1)); }),
-        wrt(y, [x = x, y = y](const Tensor& g, const Tensor& out) {
-            return g * out * log(where(logical_and(x == 0, y >= 0), 1, x));
-        }));
+    return record(op, map_floats([](auto p, auto q) { return std::pow(p, q); }, x, y),
+                  wrt(x, [x = x, y = y](
+                             const Tensor& g) { return g * y * pow(x, where(logical_and(x == 0, y == 0), 0, y - 1)); }),
+                  wrt(y, [x = x, y = y](const Tensor& g, const Tensor& out) {
+                      return g * out * log(where(logical_and(x == 0, y >= 0), 1, x));
+                  }));
 }
 
 Tensor remainder(Operand a, Operand b) {
@@ -155,10 +154,10 @@ Tensor remainder(Operand a, Operand b) {
         }
         return rest != 0 && (rest > 0) != (q > 0) ? static_cast<T>(rest + q) : rest;
     };
-    return op.record(map_any(floored, x, y), wrt(x, [](Tensor g) { return g; }),
-                     wrt(y, [x = x.detach(), y = y.detach()](const Tensor& g, const Tensor& out) {
-                         return g * round((out.detach() - x) / y);
-                     }));
+    return record(op, map_any(floored, x, y), wrt(x, [](Tensor g) { return g; }),
+                  wrt(y, [x = x.detach(), y = y.detach()](const Tensor& g, const Tensor& out) {
+                      return g * round((out.detach() - x) / y);
+                  }));
 }
 
 }  // namespace spool

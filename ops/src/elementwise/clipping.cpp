@@ -15,9 +15,9 @@ Tensor clip_values(const Tensor& x, double min, double max) {
     Op op("clip_values", x, attribute("min", min), attribute("max", max));
     require_floating(op.name(), x);
     if (!(min <= max)) op.fail<Error>("min cannot exceed max: ", min, " and ", max);
-    return op.record(clamp(x.detach(), min, max), wrt(x, [x = x.detach(), min, max](Tensor g) {
-                         return where(logical_or(x<min, x> max), 0, std::move(g));
-                     }));
+    return record(op, clamp(x.detach(), min, max), wrt(x, [x = x.detach(), min, max](Tensor g) {
+                      return where(logical_or(x<min, x> max), 0, std::move(g));
+                  }));
 }
 
 Tensor clip_values(const Tensor& x, double limit) { return clip_values(x, -limit, limit); }

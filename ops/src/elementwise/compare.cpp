@@ -72,8 +72,8 @@ Tensor where(const Tensor& condition, Operand a, Operand b) {
         const auto pick = [](std::uint8_t chosen, T p, T q) { return chosen != 0 ? p : q; };
         return map_as<T, std::uint8_t, T, T>(pick, {condition, reuse(x), reuse(y)});
     });
-    return op.record(std::move(value), wrt(x, [condition](Tensor g) { return where(condition, std::move(g), 0); }),
-                     wrt(y, [condition](Tensor g) { return where(condition, 0, std::move(g)); }));
+    return record(op, std::move(value), wrt(x, [condition](Tensor g) { return where(condition, std::move(g), 0); }),
+                  wrt(y, [condition](Tensor g) { return where(condition, 0, std::move(g)); }));
 }
 
 Tensor masked_fill(Tensor x, const Tensor& mask, Operand value) {

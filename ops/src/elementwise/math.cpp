@@ -18,11 +18,11 @@ Tensor tanh_backward(Tensor g, const Tensor& y) {
     Op op("tanh_backward", g, y);
     Tensor value = map(elementwise_kernels().tanh_backward, y.dtype(), {reuse(g, !needs_grad(y)), y});
     if (!needs_grad(g, y)) return op.result(std::move(value));
-    return op.record(std::move(value), wrt(g, [y](Tensor h) { return tanh_backward(std::move(h), y); }),
-                     wrt(y, [g, y](Tensor h) {
-                         if (grad_enabled()) return std::move(h) * g * (y * -2);
-                         return map(elementwise_kernels().minus_twice_product, y.dtype(), {reuse(h), g, y});
-                     }));
+    return record(op, std::move(value), wrt(g, [y](Tensor h) { return tanh_backward(std::move(h), y); }),
+                  wrt(y, [g, y](Tensor h) {
+                      if (grad_enabled()) return std::move(h) * g * (y * -2);
+                      return map(elementwise_kernels().minus_twice_product, y.dtype(), {reuse(h), g, y});
+                  }));
 }
 
 /// 1 - x², without the cancellation near ±1.
@@ -76,7 +76,7 @@ Tensor logaddexp(Operand a, Operand b) {
             return g * sigmoid(where(logical_and(isinf(own), own == other), 0, own - other));
         };
     };
-    return op.record(map_floats(value, x, y), wrt(x, share(x, y)), wrt(y, share(y, x)));
+    return record(op, map_floats(value, x, y), wrt(x, share(x, y)), wrt(y, share(y, x)));
 }
 
 Tensor sigmoid(Tensor x) {
@@ -131,9 +131,9 @@ Tensor atan2(Operand y, Operand x) {
         const Tensor squared = square(rise) + square(run);
         return top / where(squared == 0, 1, squared);  // At the origin the gradient is 0.
     };
-    return op.record(map_floats([](auto p, auto q) { return std::atan2(p, q); }, rise, run),
-                     wrt(rise, [per_radius, run = run](const Tensor& g) { return g * per_radius(run); }),
-                     wrt(run, [per_radius, rise = rise](const Tensor& g) { return -g * per_radius(rise); }));
+    return record(op, map_floats([](auto p, auto q) { return std::atan2(p, q); }, rise, run),
+                  wrt(rise, [per_radius, run = run](const Tensor& g) { return g * per_radius(run); }),
+                  wrt(run, [per_radius, rise = rise](const Tensor& g) { return -g * per_radius(rise); }));
 }
 
 Tensor sinh(Tensor x) {

@@ -19,7 +19,7 @@ Tensor stepped(OpName name, Tensor x, Function function) {
     Op op(name, x);
     if (!is_floating(x.dtype())) return op.result(std::move(x));
     Tensor value = map_floats(function, reuse(x));
-    return op.record(std::move(value), wrt(x, [](const Tensor& g) { return zeros_like(g); }));
+    return record(op, std::move(value), wrt(x, [](const Tensor& g) { return zeros_like(g); }));
 }
 
 /// The greater operand by `beats`. `tie_share` is the part of the gradient that `a` gets at a tie.
@@ -38,15 +38,15 @@ Tensor choose(OpName name, Operand&& a, Operand&& b, Beats beats, double tie_sha
             return where(weights == 0, 0, g) * weights;
         };
     };
-    return op.record(std::move(value), wrt(x, share(x, y, tie_share)), wrt(y, share(y, x, 1 - tie_share)));
+    return record(op, std::move(value), wrt(x, share(x, y, tie_share)), wrt(y, share(y, x, 1 - tie_share)));
 }
 
 /// `g` where `y` is positive. It is linear in `g` and flat in `y`, so it is its own derivative.
 Tensor relu_backward(Tensor g, const Tensor& y) {
     Op op("relu_backward", g, y);
     Tensor value = map(elementwise_kernels().relu_backward, y.dtype(), {reuse(g), y});
-    return op.record(std::move(value), wrt(g, [y = y.detach()](Tensor h) { return relu_backward(std::move(h), y); }),
-                     wrt(y, [](const Tensor& h) { return zeros_like(h); }));
+    return record(op, std::move(value), wrt(g, [y = y.detach()](Tensor h) { return relu_backward(std::move(h), y); }),
+                  wrt(y, [](const Tensor& h) { return zeros_like(h); }));
 }
 
 }  // namespace

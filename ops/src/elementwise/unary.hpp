@@ -1,7 +1,6 @@
 // The two shapes of a floating elementwise op with one input. `value` is a SIMD kernel or a lambda on numbers.
 #pragma once
 
-#include <spool/detail/hand_over.hpp>
 #include <spool/detail/map.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
@@ -23,10 +22,8 @@ Tensor unary_by_input(OpName name, Tensor x, Value value, Derivative derivative,
     x = as_floating(std::move(x));
     Op op(name, x, attributes...);
     if (!needs_grad(x)) return op.result(apply_unary(value, reuse(x)));
-    const auto for_input = [derivative](std::size_t /*input*/, Tensor g, const auto& in) {
-        return derivative(std::move(g), in[0]);
-    };
-    return hand_over(op, apply_unary(value, x), {{x, true}}, for_input);
+    Tensor y = apply_unary(value, x);
+    return record(op, std::move(y), wrt(x, [derivative, x](Tensor g) { return derivative(std::move(g), x); }));
 }
 
 /// An op whose derivative `(g, y)` reads the output, so that the input's buffer can be reused.
@@ -35,7 +32,7 @@ Tensor unary_by_output(OpName name, Tensor x, Value value, Derivative derivative
     x = as_floating(std::move(x));
     Op op(name, x, attributes...);
     Tensor y = apply_unary(value, reuse(x));
-    return op.record(std::move(y), wrt(x, derivative));
+    return record(op, std::move(y), wrt(x, derivative));
 }
 
 }  // namespace spool::detail

@@ -97,8 +97,8 @@ Tensor record_extremes(Op& op, const Tensor& x, const Selection& places, const T
     const Tensor offer_wins = (offered == read_selection(result, places)).to(x.dtype());
     const Tensor winners = read_selection(add_at(own_wins, places, offer_wins), places);
     const Tensor own_share = put_at(ones_like(x), places, read_selection(own_wins, places) / winners);
-    return op.record(
-        std::move(result), wrt(x, [own_share](Tensor g) { return std::move(g) * own_share; }),
+    return record(
+        op, std::move(result), wrt(x, [own_share](Tensor g) { return std::move(g) * own_share; }),
         wrt(part, [places, share = offer_wins / winners](const Tensor& g) { return take_at(g, places) * share; }));
 }
 

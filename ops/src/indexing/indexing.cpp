@@ -99,7 +99,7 @@ Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::
         rows.indices =
             map_same<std::int64_t>([padding](auto id) { return id == padding ? nowhere : id; }, rows.indices);
     }
-    return op.record(std::move(value), wrt_adding(table, adding_at(std::move(rows))));
+    return record(op, std::move(value), wrt_adding(table, adding_at(std::move(rows))));
 }
 
 Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {

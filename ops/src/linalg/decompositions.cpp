@@ -107,7 +107,7 @@ public:
 template <class Derivative>
 std::vector<Tensor> record_factors(Op& op, const Tensor& a, std::vector<Tensor> factors) {
     if (!needs_grad(a)) return op.results(std::move(factors));
-    return op.record(std::move(factors), {a}, std::make_unique<Derivative>(), true);
+    return record(op.saving_outputs(), std::move(factors), {a}, std::make_unique<Derivative>());
 }
 
 /// The singular values. The vectors go to `u` and `vh`, if those are wanted.

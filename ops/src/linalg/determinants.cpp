@@ -26,10 +26,10 @@ Tensor record_inverse(Op& op, const Tensor& a, IfSingular if_singular) {
                 fail_matrix(op, a, i, "is singular");
         });
     }
-    return op.record(inverses.to(a.dtype()), wrt(a, [](const Tensor& g, const Tensor& inverse) {
-                         const Tensor transposed = transpose(inverse);
-                         return -matmul(transposed, matmul(g, transposed));
-                     }));
+    return record(op, inverses.to(a.dtype()), wrt(a, [](const Tensor& g, const Tensor& inverse) {
+                      const Tensor transposed = transpose(inverse);
+                      return -matmul(transposed, matmul(g, transposed));
+                  }));
 }
 
 bool is_nearly_singular(const Tensor& a) {
@@ -65,8 +65,8 @@ Tensor cofactors(const Tensor& a) {
     Op op("det_backward", a);
     const MatrixBatch matrices(a);
     if (!a.empty()) matrices.for_each([&](std::int64_t i) { cofactor_matrix(matrices[i]); });
-    return op.record(matrices.to(DType::f64),
-                     wrt(a, [a](const Tensor& g, const Tensor& c) { return cofactors_grad(a, c, g); }));
+    return record(op, matrices.to(DType::f64),
+                  wrt(a, [a](const Tensor& g, const Tensor& c) { return cofactors_grad(a, c, g); }));
 }
 
 /// As in PyTorch, a singular matrix gets a gradient that is not finite, and the rest of its batch is unharmed.
@@ -89,8 +89,8 @@ Tensor det(const Tensor& a) {
     const MatrixBatch matrices(a);
     const MatrixBatch values(batch_shape(a), Shape{});
     matrices.for_each([&](std::int64_t i) { *values[i].data = lu_determinant(matrices[i]).value; });
-    return op.record(values.to(a.dtype()),
-                     wrt(a, [a](const Tensor& g) { return per_matrix(g) * cofactors(a.to(DType::f64)); }));
+    return record(op, values.to(a.dtype()),
+                  wrt(a, [a](const Tensor& g) { return per_matrix(g) * cofactors(a.to(DType::f64)); }));
 }
 
 SlogdetResult slogdet(const Tensor& a) {
@@ -104,9 +104,8 @@ SlogdetResult slogdet(const Tensor& a) {
         *signs[i].data = determinant.sign;
         *logarithms[i].data = determinant.log_magnitude;
     });
-    Tensor logabsdet = logarithms.to(a.dtype());
-    auto derivative = wrt(a, [a](const Tensor& g) { return per_matrix(g) * log_determinant_grad(a); });
-    attach_lambdas({.name = op.name(), .order = Order::any}, logabsdet, derivative);
+    const Tensor logabsdet = record({.name = "logabsdet", .order = Order::any}, logarithms.to(a.dtype()),
+                                    wrt(a, [a](const Tensor& g) { return per_matrix(g) * log_determinant_grad(a); }));
     const auto outputs = op.results({signs.to(a.dtype()), logabsdet});
     return {outputs[0], outputs[1]};
 }

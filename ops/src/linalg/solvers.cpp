@@ -71,13 +71,11 @@ Tensor solve_system(const Op& op, Structure structure, const Tensor& a, const Te
             if (!lu_solve(matrices[i], x[i])) fail_matrix(op, matrices.to(DType::f64), i, "is singular");
         });
     }
-    Tensor value = x.to(std::max(a.dtype(), b.dtype()));
+    Tensor value = x.to(wider(a.dtype(), b.dtype()));
     if (!needs_grad(a, b)) return value;
-    // The op's own scope stays open, since its caller may still transpose the result.
-    const Tensor* const inputs[] = {&a, &b};
-    attach({.name = op.name(), .order = Order::any, .save_outputs = true}, {&value, 1}, inputs,
-           std::make_unique<SolveBackward>(structure, a));
-    return value;
+    // Under a name of its own, the caller's scope stays open: it may still transpose the result.
+    return record({.name = "solve_system", .order = Order::any, .save_outputs = true}, std::move(value), {a, b},
+                  std::make_unique<SolveBackward>(structure, a));
 }
 
 Tensor solve_from_side(const Op& op, Structure structure, const Tensor& a, const Tensor& b, bool left) {
@@ -131,10 +129,9 @@ Pseudoinverse record_pseudoinverse(const Op& op, const Tensor& a, std::optional<
     auto [matrix, rank] =
         pseudoinverse_of(op, wide, rtol.value_or(epsilon * static_cast<double>(std::max(a.size(-2), a.size(-1)))));
     Op inner("pseudoinverse", wide);
-    return {
-        inner.record(std::move(matrix),
-                     wrt(wide, [wide](const Tensor& g, const Tensor& p) { return pseudoinverse_grad(wide, p, g); })),
-        rank};
+    return {record(inner, std::move(matrix),
+                   wrt(wide, [wide](const Tensor& g, const Tensor& p) { return pseudoinverse_grad(wide, p, g); })),
+            rank};
 }
 
 /// The symmetric gradient of `a` in a = l · lᵀ.
@@ -174,8 +171,8 @@ Tensor cholesky(const Tensor& a, const CholeskyOptions& options) {
             if (!cholesky_factor(factors[i])) fail_matrix(op, a, i, "is not positive definite");
         });
     }
-    return op.record(factors.to(a.dtype()),
-                     wrt(a, [](const Tensor& g, const Tensor& l) { return cholesky_grad(l, g); }));
+    return record(op, factors.to(a.dtype()),
+                  wrt(a, [](const Tensor& g, const Tensor& l) { return cholesky_grad(l, g); }));
 }
 
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptions& options) {
@@ -205,7 +202,7 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options)
     const Tensor x = matmul(inverse, columns);
     const Tensor residuals = sum(square(matmul(a, x) - columns), -2);
     const auto finish = [&](const Tensor& result) {
-        return (vectors ? squeeze(result, -1) : result).to(std::max(a.dtype(), b.dtype()));
+        return (vectors ? squeeze(result, -1) : result).to(wider(a.dtype(), b.dtype()));
     };
     const auto outputs = op.results({finish(x), finish(residuals), rank});
     return {outputs[0], outputs[1], outputs[2]};

@@ -71,7 +71,7 @@ Tensor pick(const Tensor& scores, const TargetClasses& labels) {
     visit_float(scores.dtype(), [&]<class T>(T) {
         labels.for_each([&](std::int64_t sample, std::int64_t at) { raw_mut<T>(picked)[sample] = raw<T>(from)[at]; });
     });
-    return op.record(std::move(picked), wrt(scores, [labels](const Tensor& g) { return place(g, labels); }));
+    return record(op, std::move(picked), wrt(scores, [labels](const Tensor& g) { return place(g, labels); }));
 }
 
 /// Scores that are 0, except for each sample's value at its own class.
@@ -82,7 +82,7 @@ Tensor place(const Tensor& values, const TargetClasses& labels) {
     visit_float(values.dtype(), [&]<class T>(T) {
         labels.for_each([&](std::int64_t sample, std::int64_t at) { raw_mut<T>(scores)[at] = raw<T>(from)[sample]; });
     });
-    return op.record(std::move(scores), wrt(values, [labels](const Tensor& g) { return pick(g, labels); }));
+    return record(op, std::move(scores), wrt(values, [labels](const Tensor& g) { return pick(g, labels); }));
 }
 
 /// The derivative of the cross-entropy of rows of logits: `g * (softmax(x) - one_hot(labels)) / divisor`.
@@ -147,7 +147,8 @@ Tensor record_cross_entropy(Op& op, const Tensor& x, TargetClasses labels, Reduc
     });
     const double divisor = loss_divisor(reduction, losses.shape(), labels.mean_count());
     if (reduction != Reduction::none) losses = scalar(std::accumulate(loss, loss + rows, 0.0) / divisor, x.dtype());
-    return op.record(std::move(losses), wrt(x, CrossEntropyGradient{x, std::move(labels), std::move(totals), divisor}));
+    return record(op, std::move(losses),
+                  wrt(x, CrossEntropyGradient{x, std::move(labels), std::move(totals), divisor}));
 }
 
 /// Checks what all these losses take. Returns the weights, if any, shaped to broadcast to `x`.

@@ -67,9 +67,9 @@ Tensor bernoulli_losses(const Tensor& p, const Tensor& t) {
     const auto cut = [](const Tensor& logarithm) { return clamp(logarithm, -100); };
     const Tensor q = p.detach();
     const Tensor truth = t.detach();
-    return op.record((truth - 1) * cut(log1p(-q)) - truth * cut(log(q)),
-                     wrt(p, [p, t](const Tensor& g) { return g * (p - t) / clamp(p * (1 - p), 1e-12F); }),
-                     wrt(t, [p](const Tensor& g) { return -g * logit(p); }));
+    return record(op, (truth - 1) * cut(log1p(-q)) - truth * cut(log(q)),
+                  wrt(p, [p, t](const Tensor& g) { return g * (p - t) / clamp(p * (1 - p), 1e-12F); }),
+                  wrt(t, [p](const Tensor& g) { return -g * logit(p); }));
 }
 
 }  // namespace
@@ -81,8 +81,8 @@ Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& option
     const double divisor = loss_divisor(options.reduction, value.shape(), value.numel());
     value = options.reduction == Reduction::none ? square(std::move(value))
                                                  : scalar(sum_of_squares(value) / divisor, a.dtype());
-    return op.record(std::move(value), wrt(a, squared_error_slope(a, b, 2 / divisor)),
-                     wrt(b, squared_error_slope(b, a, 2 / divisor)));
+    return record(op, std::move(value), wrt(a, squared_error_slope(a, b, 2 / divisor)),
+                  wrt(b, squared_error_slope(b, a, 2 / divisor)));
 }
 
 Tensor l1_loss(const Tensor& x, const Tensor& target, const LossOptions& options) {

@@ -27,12 +27,12 @@ AffineOperands channel_operands(const Op& op, const Tensor& x, const Tensor& wei
 
 Tensor record_channel_norm(Op& op, const AffineOperands& in, ChannelNorm&& norm) {
     Tensor y = norm.forward(in.bias);
-    return record_fused<ChannelNormBackward>(op, std::move(y), {&in.x, &in.weight, &in.bias}, std::move(norm));
+    return record(op, std::move(y), {in.x, in.weight, in.bias}, std::make_unique<ChannelNormBackward>(std::move(norm)));
 }
 
 /// Moves a running statistic towards `factor` times the average of `measured`, which has one row or more of channels.
 void move_towards(const Parameter& running, const PoolVector<double>& measured, double factor, double momentum) {
-    if (!running.defined() || measured.empty() || buffers_locked) return;
+    if (!running.defined() || measured.empty()) return;
     const std::int64_t channels = running.numel();
     const std::int64_t rows = std::ssize(measured) / channels;
     const Tensor moved = copy_of(running.value().detach().to(DType::f64));

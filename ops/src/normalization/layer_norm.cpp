@@ -122,7 +122,7 @@ Tensor record_row_norm(Op& op, const Tensor& x, const Shape& row_shape, const Te
                                             end);
         });
     });
-    return record_fused<RowNormBackward>(op, std::move(y), {&in.x, &in.weight, &in.bias}, std::move(norm));
+    return record(op, std::move(y), {in.x, in.weight, in.bias}, std::make_unique<RowNormBackward>(std::move(norm)));
 }
 
 }  // namespace

@@ -63,9 +63,9 @@ Tensor record_softmax(OpName name, Tensor& x, std::int64_t dim, bool logarithm) 
             softmax_into(raw<T>(buffers.input), raw_mut<T>(buffers.output), layout, logarithm);
         });
     }
-    return op.record(buffers.output, wrt(x, [dim, logarithm](Tensor g, const Tensor& y) {
-                         return softmax_backward(std::move(g), y, dim, logarithm);
-                     }));
+    return record(op, buffers.output, wrt(x, [dim, logarithm](Tensor g, const Tensor& y) {
+                      return softmax_backward(std::move(g), y, dim, logarithm);
+                  }));
 }
 
 }  // namespace

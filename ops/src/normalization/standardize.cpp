@@ -1,5 +1,6 @@
 #include "normalization/standardize.hpp"
 
+#include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/sums.hpp>
@@ -19,8 +20,11 @@ AffineOperands::AffineOperands(const Op& op, const Tensor& input, const Tensor& 
     require_shape(op, "weight", scale, affine, input);
     require_shape(op, "bias", shift, affine, input);
     DType dtype = input.dtype();
-    for (const Tensor* part : {&scale, &shift}) dtype = part->defined() ? std::max(dtype, part->dtype()) : dtype;
-    const auto prepared = [dtype](const Tensor& part) { return part.defined() ? contiguous(part.to(dtype)) : part; };
+    for (const Tensor* part : {&scale, &shift}) dtype = part->defined() ? wider(dtype, part->dtype()) : dtype;
+    const auto prepared = [dtype](const Tensor& part) {
+        return !part.defined() || (part.dtype() == dtype && part.is_contiguous()) ? part
+                                                                                  : contiguous(as_type(part, dtype));
+    };
     x = prepared(input);
     weight = prepared(scale);
     bias = prepared(shift);

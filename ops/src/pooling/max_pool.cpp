@@ -174,8 +174,8 @@ Tensor pick_winners(const Winners& winners, const Tensor& x) {
     const auto pick = [&]<class T>(std::int64_t channel, const T* in, T* out) {
         for_winners<T>(winners, channel, [=](std::int64_t o, std::int64_t i) { out[o] = in[i]; });
     };
-    return op.record(fill_channels(x, winners.indices.shape(), winners.windows.outputs(), pick),
-                     wrt(x, [winners](const Tensor& g) { return add_to_winners(winners, g); }));
+    return record(op, fill_channels(x, winners.indices.shape(), winners.windows.outputs(), pick),
+                  wrt(x, [winners](const Tensor& g) { return add_to_winners(winners, g); }));
 }
 
 Tensor add_to_winners(const Winners& winners, const Tensor& y) {
@@ -183,17 +183,18 @@ Tensor add_to_winners(const Winners& winners, const Tensor& y) {
     const auto add = [&]<class T>(std::int64_t channel, const T* in, T* out) {
         for_winners<T>(winners, channel, [=](std::int64_t o, std::int64_t i) { out[i] += in[o]; });
     };
-    return op.record(fill_channels(y, winners.input, winners.windows.inputs(), add),
-                     wrt(y, [winners](const Tensor& g) { return pick_winners(winners, g); }));
+    return record(op, fill_channels(y, winners.input, winners.windows.inputs(), add),
+                  wrt(y, [winners](const Tensor& g) { return pick_winners(winners, g); }));
 }
 
 enum class Indices : bool { dropped, returned };
 
 MaxPoolResult record_winners(Op& op, const Tensor& x, const Windows& windows, MaxPoolResult found, Indices indices) {
-    auto derivative = wrt(x, [winners = Winners{x.shape(), windows, found.indices}](const Tensor& g) {
-        return add_to_winners(winners, g);
-    });
-    attach_lambdas({.name = op.name(), .order = Order::any}, found.values, derivative);
+    // Under a name of its own, the scope stays open for the indices.
+    found.values = record({.name = "max_pool", .order = Order::any}, std::move(found.values),
+                          wrt(x, [winners = Winners{x.shape(), windows, found.indices}](const Tensor& g) {
+                              return add_to_winners(winners, g);
+                          }));
     if (indices == Indices::dropped) return {op.result(std::move(found.values)), {}};
     found.indices = found.indices.to(DType::i64);
     op.results({found.values, found.indices});

@@ -79,14 +79,14 @@ Tensor apply(const AxisMap& map, const Tensor& x) {
                               : map_rows(map, in, out, end - begin, around.inner);
         });
     });
-    return op.record(std::move(y), wrt(x, [map](const Tensor& g) { return apply(map.reversed(), g); }));
+    return record(op, std::move(y), wrt(x, [map](const Tensor& g) { return apply(map.reversed(), g); }));
 }
 
 /// Zeros that depend on `x`, for a result in which no element of `x` has a part.
 Tensor unrelated(const Tensor& x, const Shape& shape) {
     Op op("resample", x);
-    return op.record(zeros(shape, x.dtype()),
-                     wrt(x, [from = x.shape()](const Tensor& g) { return unrelated(g, from); }));
+    return record(op, zeros(shape, x.dtype()),
+                  wrt(x, [from = x.shape()](const Tensor& g) { return unrelated(g, from); }));
 }
 
 }  // namespace

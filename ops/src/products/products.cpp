@@ -94,18 +94,18 @@ Tensor record_product(Op& op, const Factor& a, const Factor& b, const Tensor& bi
     if (!needs_grad(a.tensor, b.tensor, bias, total)) return op.result(std::move(value));
 
     const auto same = [](Tensor g) { return g; };  // The walk sums it for the bias.
-    return op.record(std::move(value),
-                     wrt_adding(a.tensor,
-                                [b = b, transposed = a.transposed](const Tensor& g, Tensor sum) {
-                                    return transposed ? add_product(std::move(sum), b, {g, true})
-                                                      : add_product(std::move(sum), {g}, b.flipped());
-                                }),
-                     wrt_adding(b.tensor,
-                                [a = a, transposed = b.transposed](const Tensor& g, Tensor sum) {
-                                    return transposed ? add_product(std::move(sum), {g, true}, a)
-                                                      : add_product(std::move(sum), a.flipped(), {g});
-                                }),
-                     wrt(bias, same), wrt(total, same));
+    return record(op, std::move(value),
+                  wrt_adding(a.tensor,
+                             [b = b, transposed = a.transposed](const Tensor& g, Tensor sum) {
+                                 return transposed ? add_product(std::move(sum), b, {g, true})
+                                                   : add_product(std::move(sum), {g}, b.flipped());
+                             }),
+                  wrt_adding(b.tensor,
+                             [a = a, transposed = b.transposed](const Tensor& g, Tensor sum) {
+                                 return transposed ? add_product(std::move(sum), {g, true}, a)
+                                                   : add_product(std::move(sum), a.flipped(), {g});
+                             }),
+                  wrt(bias, same), wrt(total, same));
 }
 
 /// `total + a · b`, where `total` may be undefined, or smaller along batch dimensions that broadcast.
@@ -143,7 +143,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
         op.fail("inner sizes differ: ", a.shape(), " and ", b.shape());
     }
     if (a.dtype() != b.dtype()) {
-        const DType dtype = std::max(a.dtype(), b.dtype());
+        const DType dtype = wider(a.dtype(), b.dtype());
         return op.result(matmul(a.to(dtype), b.to(dtype)));
     }
     if (b.dim() == 1) return op.result(squeeze(matmul(a, unsqueeze(b, 1)), -1));
@@ -182,7 +182,7 @@ Tensor dot(const Tensor& a, const Tensor& b) {
     Op op("dot", a, b);
     require_vectors(op, a, b);
     if (a.shape() != b.shape()) op.fail("sizes differ: ", a.shape(), " and ", b.shape());
-    return op.result(sum(a * b).to(std::max(a.dtype(), b.dtype())));
+    return op.result(sum(a * b).to(wider(a.dtype(), b.dtype())));
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {

@@ -9,6 +9,7 @@
 #include <spool/ops/views.hpp>
 
 #include "random/kernels/dropout.hpp"
+#include "support/fused.hpp"
 
 namespace spool {
 
@@ -18,14 +19,12 @@ namespace {
 
 /// Masking is linear and elementwise, so it is its own derivative.
 Tensor record_dropout(Op& op, Tensor& x, const DropoutMask& mask) {
-    const bool in_place = is_exclusive(x);
-    const Tensor source = in_place ? take_value(x) : packed(x);
-    Tensor result = in_place ? source : allocate(source.shape(), source.dtype());
-    apply_dropout(mask, source, result);
-    return op.record(std::move(result), wrt(x, [mask](Tensor g) {
-                         Op back("dropout_backward", g);
-                         return record_dropout(back, g, mask);
-                     }));
+    Overwrite buffers(x);
+    apply_dropout(mask, buffers.input, buffers.output);
+    return record(op, std::move(buffers.output), wrt(x, [mask](Tensor g) {
+                      Op back("dropout_backward", g);
+                      return record_dropout(back, g, mask);
+                  }));
 }
 
 /// The values as contiguous f64, without history.

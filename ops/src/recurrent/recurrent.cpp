@@ -1,4 +1,5 @@
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -44,8 +45,8 @@ void prepare(const Op& op, RecurrentLayer& layer) {
 
     require_floating(op.name(), in[weight_hh]);
     DType dtype = DType::f32;
-    for (const Tensor& input : in) dtype = input.defined() ? std::max(dtype, input.dtype()) : dtype;
-    for (Tensor& input : in) input = input.defined() ? input.to(dtype) : input;
+    for (const Tensor& input : in) dtype = input.defined() ? wider(dtype, input.dtype()) : dtype;
+    for (Tensor& input : in) input = input.defined() ? as_type(input, dtype) : input;
     if (!in[h0].defined()) in[h0] = zeros(state, dtype);
     if (!in[c0].defined() && layer.kind == CellKind::lstm) in[c0] = zeros(state, dtype);
 }

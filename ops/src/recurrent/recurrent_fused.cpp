@@ -160,8 +160,8 @@ std::vector<Tensor> run_fused(Op& op, const RecurrentLayer& layer) {
     if (!grad_enabled() || std::ranges::none_of(layer.inputs, &Tensor::requires_grad)) {
         return op.results(std::move(outputs));
     }
-    return op.record(std::move(outputs), layer.inputs,
-                     std::make_unique<RecurrentBackward>(layer, std::move(activations)));
+    return record(op, std::move(outputs), layer.inputs,
+                  std::make_unique<RecurrentBackward>(layer, std::move(activations)));
 }
 
 }  // namespace spool::detail

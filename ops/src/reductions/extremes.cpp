@@ -42,11 +42,11 @@ Tensor shared_extreme(OpName name, const Tensor& x, const Dims& dims, bool keep,
     Op op(name, x, attribute("dims", dims), attribute("keepdim", keep));
     const ReducedShapes reduction = nonempty_reduction(op, x, dims, keep);
     const Tensor best = extremes_over(x.detach(), reduction.kept, extreme);
-    return op.record(reshape(best, reduction.result), wrt(x, [x = x.detach(), best](Tensor g) {
-                         Tensor wins = (x == best).to(x.dtype());
-                         const Tensor share = reshape(std::move(g), best.shape()) / sum_to(wins, best.shape());
-                         return std::move(wins) * share;
-                     }));
+    return record(op, reshape(best, reduction.result), wrt(x, [x = x.detach(), best](Tensor g) {
+                      Tensor wins = (x == best).to(x.dtype());
+                      const Tensor share = reshape(std::move(g), best.shape()) / sum_to(wins, best.shape());
+                      return std::move(wins) * share;
+                  }));
 }
 
 Tensor first_indices(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape) {

@@ -65,7 +65,7 @@ Tensor scan_values(const Tensor& x, std::int64_t dim, Direction direction, const
 
 template <class Combine>
 Tensor running_values(const Tensor& x, std::int64_t dim, Direction direction, Combine combine) {
-    const Tensor source = packed(x.detach().to(std::max(x.dtype(), DType::i64)));
+    const Tensor source = packed(x.detach().to(wider(x.dtype(), DType::i64)));
     const auto run = [&]<class T>(T) {
         return scan_values<T>(source, dim, direction, [in = raw<T>(source), combine](auto state, auto at, auto) {
             return combine(state, static_cast<Running<T>>(in[at]));
@@ -84,10 +84,10 @@ Tensor shifted(const Tensor& x, std::int64_t dim, int first) {
 }
 
 Tensor record_running_sum(Op& op, const Tensor& x, std::int64_t dim, Direction direction) {
-    return op.record(running_values(x, dim, direction, std::plus()), wrt(x, [dim, direction](const Tensor& g) {
-                         Op back("cumsum_backward", g);
-                         return record_running_sum(back, g, dim, opposite(direction));
-                     }));
+    return record(op, running_values(x, dim, direction, std::plus()), wrt(x, [dim, direction](const Tensor& g) {
+                      Op back("cumsum_backward", g);
+                      return record_running_sum(back, g, dim, opposite(direction));
+                  }));
 }
 
 /// Forward, `y[i] = terms[i] + links[i] * y[i - 1]`. Backward is its transpose,
@@ -102,10 +102,10 @@ Tensor recurrence(const Tensor& terms, const Tensor& links, std::int64_t dim, Di
         });
     });
     const auto transposed = [=](const Tensor& g) { return recurrence(g, links, dim, opposite(direction)); };
-    return op.record(std::move(value), wrt(terms, transposed), wrt(links, [=](const Tensor& g, const Tensor& y) {
-                         return direction == Direction::forward ? transposed(g) * shifted(y, dim, 0)
-                                                                : y * shifted(transposed(g), dim, 0);
-                     }));
+    return record(op, std::move(value), wrt(terms, transposed), wrt(links, [=](const Tensor& g, const Tensor& y) {
+                      return direction == Direction::forward ? transposed(g) * shifted(y, dim, 0)
+                                                             : y * shifted(transposed(g), dim, 0);
+                  }));
 }
 
 /// The product along one dimension, which stays. An element's derivative is the product of all the others.
@@ -115,10 +115,10 @@ Tensor product_along(const Tensor& x, std::int64_t dim) {
     kept[dim] = 1;
     Tensor value = x.empty() ? ones(kept, x.dtype())
                              : packed(slice(running_values(x, dim, Direction::forward, std::multiplies()), dim, -1));
-    return op.record(std::move(value), wrt(x, [x, dim](const Tensor& g) {
-                         const auto before = [dim](const Tensor& v) { return shifted(cumprod(v, dim), dim, 1); };
-                         return before(x) * flip(before(flip(x, dim)), dim) * g;
-                     }));
+    return record(op, std::move(value), wrt(x, [x, dim](const Tensor& g) {
+                      const auto before = [dim](const Tensor& v) { return shifted(cumprod(v, dim), dim, 1); };
+                      return before(x) * flip(before(flip(x, dim)), dim) * g;
+                  }));
 }
 
 }  // namespace
@@ -131,16 +131,16 @@ Tensor cumsum(const Tensor& x, std::int64_t dim) {
 Tensor cumprod(const Tensor& x, std::int64_t dim) {
     Op op("cumprod", x, attribute("dim", dim));
     dim = wrap_dim(op.name(), dim, x.shape());
-    return op.record(running_values(x, dim, Direction::forward, std::multiplies()),
-                     wrt(x, [x, dim](const Tensor& g, const Tensor& y) {
-                         return recurrence(g, x, dim, Direction::backward) * shifted(y, dim, 1);
-                     }));
+    return record(op, running_values(x, dim, Direction::forward, std::multiplies()),
+                  wrt(x, [x, dim](const Tensor& g, const Tensor& y) {
+                      return recurrence(g, x, dim, Direction::backward) * shifted(y, dim, 1);
+                  }));
 }
 
 Tensor prod(const Tensor& x, const Dims& dims, bool keep) {
     Op op("prod", x, attribute("dims", dims), attribute("keepdim", keep));
     const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
-    Tensor product = x.to(std::max(x.dtype(), DType::i64));
+    Tensor product = x.to(wider(x.dtype(), DType::i64));
     if (dims.empty()) return op.result(reshape(product_along(flatten(product), 0), reduction.result));
     for (std::int64_t dim = 0; dim < x.dim(); ++dim) {
         if (x.size(dim) != reduction.kept[dim]) product = product_along(product, dim);

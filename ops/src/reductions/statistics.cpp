@@ -107,13 +107,13 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
     if (ord == 1) return op.result(sum(abs(x), dims, keep));
     if (std::isinf(ord)) return op.result(ord > 0 ? amax(abs(x), dims, keep) : amin(abs(x), dims, keep));
     if (ord == 0) {
-        return op.record(sum(x != 0, dims, keep).to(x.dtype()),
-                         wrt(x, [shape = x.shape()](const Tensor& g) { return zeros(shape, g.dtype()); }));
+        return record(op, sum(x != 0, dims, keep).to(x.dtype()),
+                      wrt(x, [shape = x.shape()](const Tensor& g) { return zeros(shape, g.dtype()); }));
     }
-    return op.record(reshape(power_norm(x.detach(), ord, dims), reduction.result),
-                     wrt(x, [x, ord, kept = reduction.kept](const Tensor& g, const Tensor& norm) {
-                         return power_norm_backward(reshape(g, kept), x, reshape(norm, kept), ord);
-                     }));
+    return record(op, reshape(power_norm(x.detach(), ord, dims), reduction.result),
+                  wrt(x, [x, ord, kept = reduction.kept](const Tensor& g, const Tensor& norm) {
+                      return power_norm_backward(reshape(g, kept), x, reshape(norm, kept), ord);
+                  }));
 }
 
 }  // namespace spool

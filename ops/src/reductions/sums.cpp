@@ -16,9 +16,9 @@ Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
     const ReducedShapes reduction("sum", x.shape(), dims, keep);
     // A scalar broadcasts as it is, which saves the commonest sum two reshapes.
     const Shape& kept = reduction.result.empty() ? reduction.result : reduction.kept;
-    return op.record(reshape(sum_values(x, kept), reduction.result), wrt(x, [kept, shape = x.shape()](Tensor g) {
-                         return broadcast_to(reshape(std::move(g), kept), shape);
-                     }));
+    return record(op, reshape(sum_values(x, kept), reduction.result), wrt(x, [kept, shape = x.shape()](Tensor g) {
+                      return broadcast_to(reshape(std::move(g), kept), shape);
+                  }));
 }
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keep) {

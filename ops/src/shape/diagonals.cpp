@@ -33,8 +33,8 @@ Tensor keep_triangle(OpName name, const Tensor& x, std::int64_t diagonal, Triang
             }
         }
     });
-    return op.record(std::move(result),
-                     wrt(x, [=](const Tensor& g) { return keep_triangle(name, g, diagonal, kept); }));
+    return record(op, std::move(result),
+                  wrt(x, [=](const Tensor& g) { return keep_triangle(name, g, diagonal, kept); }));
 }
 
 /// A diagonal in the plane of two dimensions.
@@ -98,9 +98,9 @@ Tensor triu(const Tensor& x, std::int64_t diagonal) { return keep_triangle("triu
 Tensor diagonal(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
     Op op("diagonal", x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2));
     const Diagonal line(op, x.shape(), offset, dim1, dim2);
-    return op.record(line.of(x), wrt_adding(x, [line, shape = x.shape()](const Tensor& g, Tensor sum) {
-                         return add_at(std::move(sum), line.within(shape), g);
-                     }));
+    return record(op, line.of(x), wrt_adding(x, [line, shape = x.shape()](const Tensor& g, Tensor sum) {
+                      return add_at(std::move(sum), line.within(shape), g);
+                  }));
 }
 
 Tensor diag_embed(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {

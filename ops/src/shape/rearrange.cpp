@@ -81,7 +81,7 @@ Tensor record_constant_pad(Op& op, const Tensor& x, const Dims& padding, const S
     copy_into(target, source);
     Dims undoing = padding;
     for (std::int64_t& amount : undoing) amount = -amount;
-    return op.record(std::move(result), wrt(x, [undoing](const Tensor& g) { return pad(g, undoing); }));
+    return record(op, std::move(result), wrt(x, [undoing](const Tensor& g) { return pad(g, undoing); }));
 }
 
 Tensor pad_with_entries(const Tensor& x, const Margins& margins, PadMode mode) {
@@ -107,8 +107,8 @@ Tensor flip(const Tensor& x, const Dims& dims) {
         strides[dim] = -strides[dim];
     }
     // A copy, so that no other kernel has to expect a negative stride.
-    return op.record(copy_of(view(x, x.shape(), strides, last)),
-                     wrt(x, [flipped](const Tensor& g) { return flip(g, flipped); }));
+    return record(op, copy_of(view(x, x.shape(), strides, last)),
+                  wrt(x, [flipped](const Tensor& g) { return flip(g, flipped); }));
 }
 
 Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {

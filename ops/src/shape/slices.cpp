@@ -32,9 +32,9 @@ Region select_region(const Op& op, const Shape& shape, std::int64_t dim, std::in
 Tensor add_to_region(Tensor total, const Shape& shape, const Region& region, const Tensor& part);
 
 Tensor record_region(Op& op, const Tensor& x, const Region& region) {
-    return op.record(region.of(x), wrt_adding(x, [shape = x.shape(), region](const Tensor& g, Tensor sum) {
-                         return add_to_region(std::move(sum), shape, region, g);
-                     }));
+    return record(op, region.of(x), wrt_adding(x, [shape = x.shape(), region](const Tensor& g, Tensor sum) {
+                      return add_to_region(std::move(sum), shape, region, g);
+                  }));
 }
 
 Tensor take_region(const Tensor& x, const Region& region) {
@@ -49,8 +49,8 @@ Tensor add_to_region(Tensor total, const Shape& shape, const Region& region, con
     const Tensor value = first ? zeros(shape, part.dtype()) : writable_value(total);
     const Tensor target = region.of(value);
     copy_into(target, first ? part : target + part.detach());
-    return op.record(value, wrt(total, [](Tensor g) { return g; }),
-                     wrt(part, [region](const Tensor& g) { return take_region(g, region); }));
+    return record(op, value, wrt(total, [](Tensor g) { return g; }),
+                  wrt(part, [region](const Tensor& g) { return take_region(g, region); }));
 }
 
 Tensor fitted(const Op& op, const Tensor& x, const Region& region, const Tensor& part) {
@@ -65,12 +65,12 @@ Tensor record_replacement(Op& op, Tensor& x, const Region& region, const Tensor&
     const Tensor value = writable_value(x);
     copy_into(region.of(value), source);
     // The part's gradient comes first and is a copy, so that the other can clear the region in place.
-    return op.record(value, wrt(part, [region](const Tensor& g) { return clone(take_region(g, region)); }),
-                     wrt(x, [region](Tensor g) {
-                         const Tensor zero = scalar(0, g.dtype());
-                         Op clear("slice_scatter_backward", g);
-                         return record_replacement(clear, g, region, zero);
-                     }));
+    return record(op, value, wrt(part, [region](const Tensor& g) { return clone(take_region(g, region)); }),
+                  wrt(x, [region](Tensor g) {
+                      const Tensor zero = scalar(0, g.dtype());
+                      Op clear("slice_scatter_backward", g);
+                      return record_replacement(clear, g, region, zero);
+                  }));
 }
 
 void assign(Op& op, Tensor& x, const Region& region, const Tensor& part) {

@@ -81,20 +81,15 @@ struct SplitGradient final : BackwardOp {
 Tensor record_join(Op& op, const std::vector<Tensor>& tensors, const Shape& shape, Shape sizes, std::int64_t dim,
                    bool stacked) {
     DType dtype = DType::boolean;
-    for (const Tensor& part : tensors) dtype = std::max(dtype, part.dtype());
+    for (const Tensor& part : tensors) dtype = wider(dtype, part.dtype());
     Tensor value = allocate(shape, dtype);
     Region region{.dim = dim, .drops_dim = stacked};
     for (std::size_t i = 0; i < tensors.size(); ++i, region.start += region.length) {
         region.length = sizes[static_cast<std::int64_t>(i)];
         copy_into(region.of(value), cast(tensors[i].detach(), dtype));
     }
-    if (grad_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
-        PoolVector<const Tensor*> inputs(tensors.size());
-        std::ranges::transform(tensors, inputs.begin(), [](const Tensor& part) { return &part; });
-        attach({.name = op.name(), .order = Order::any}, {&value, 1}, inputs,
-               std::make_unique<SplitGradient>(std::move(sizes), dim, stacked));
-    }
-    return op.result(std::move(value));
+    if (!grad_enabled() || std::ranges::none_of(tensors, &Tensor::requires_grad)) return op.result(std::move(value));
+    return record(op, {std::move(value)}, tensors, std::make_unique<SplitGradient>(std::move(sizes), dim, stacked))[0];
 }
 
 Shape equal_parts(std::int64_t total, std::int64_t size, std::int64_t count) {
@@ -119,7 +114,7 @@ std::vector<Tensor> split(const Tensor& x, const Shape& sizes, std::int64_t dim)
     if (parts.size() != sizes.size() || region.start != x.shape()[region.dim]) {
         op.fail("the sizes ", sizes, " do not add up to dimension ", dim, " of ", x.shape());
     }
-    return op.record(std::move(parts), {x}, std::make_unique<JoinGradients>(sizes.size(), region.dim, false));
+    return record(op, std::move(parts), {x}, std::make_unique<JoinGradients>(sizes.size(), region.dim, false));
 }
 
 std::vector<Tensor> split(const Tensor& x, std::initializer_list<AnyInteger> sizes, std::int64_t dim) {
@@ -148,7 +143,7 @@ std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim) {
     std::vector<Tensor> parts;
     for (; region.start < x.shape()[region.dim]; ++region.start) parts.push_back(region.of(x));
     auto derivative = std::make_unique<JoinGradients>(parts.size(), region.dim, true);
-    return op.record(std::move(parts), {x}, std::move(derivative));
+    return record(op, std::move(parts), {x}, std::move(derivative));
 }
 
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {

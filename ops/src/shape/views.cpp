@@ -53,7 +53,7 @@ Tensor record_reshape(Op& op, Tensor& x, const Shape& shape) {
     auto derivative = [from = x.shape()](Tensor g) { return reshape(std::move(g), from); };
     const std::optional<Strides> strides = restride(x, shape);
     Tensor value = strides ? view(x, shape, *strides) : view(copy_of(x), shape, row_major_strides(shape));
-    return op.record(std::move(value), wrt(x, std::move(derivative)));
+    return record(op, std::move(value), wrt(x, std::move(derivative)));
 }
 
 /// The shape with the dimensions [first, last) replaced by `sizes`.
@@ -124,7 +124,7 @@ Tensor permute(const Tensor& x, const Dims& dims) {
         strides[dim] = x.strides()[order[dim]];
         inverse[order[dim]] = dim;
     }
-    return op.record(view(x, shape, strides), wrt(x, [inverse](const Tensor& g) { return permute(g, inverse); }));
+    return record(op, view(x, shape, strides), wrt(x, [inverse](const Tensor& g) { return permute(g, inverse); }));
 }
 
 Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
@@ -136,7 +136,7 @@ Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
     Strides strides = x.strides();
     std::swap(shape[dim0], shape[dim1]);
     std::swap(strides[dim0], strides[dim1]);
-    return op.record(view(x, shape, strides), wrt(x, [=](const Tensor& g) { return transpose(g, dim0, dim1); }));
+    return record(op, view(x, shape, strides), wrt(x, [=](const Tensor& g) { return transpose(g, dim0, dim1); }));
 }
 
 }  // namespace spool

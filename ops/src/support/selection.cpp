@@ -149,15 +149,15 @@ Tensor read_selection(const Tensor& x, const Selection& selection) {
 
 Tensor record_take(Op& op, const Tensor& x, Selection selection) {
     Tensor part = read_selection(x, selection);
-    return op.record(std::move(part), wrt_adding(x, adding_at(std::move(selection))));
+    return record(op, std::move(part), wrt_adding(x, adding_at(std::move(selection))));
 }
 
 Tensor record_add(Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
     const Tensor source = spread(part, selection.part);
     Tensor whole = x.defined() ? writable_value(x) : zeros(selection.whole, part.dtype());
     write_selection(whole, selection, source, [](auto old, auto added) { return wrapping(old) + wrapping(added); });
-    return op.record(std::move(whole), wrt(part, [selection](const Tensor& g) { return take_at(g, selection); }),
-                     wrt(x, [](Tensor g) { return g; }));
+    return record(op, std::move(whole), wrt(part, [selection](const Tensor& g) { return take_at(g, selection); }),
+                  wrt(x, [](Tensor g) { return g; }));
 }
 
 Tensor record_put(Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
@@ -165,12 +165,12 @@ Tensor record_put(Op& op, Tensor& x, const Selection& selection, const Tensor& p
     Tensor whole = writable_value(x);
     write_selection(whole, selection, source, [](auto /*old*/, auto value) { return value; });
     // The part's gradient comes first, so that the other can clear the selection in place.
-    return op.record(std::move(whole),
-                     wrt(part, [selection](const Tensor& g) { return take_at(g, last_writes(selection)); }),
-                     wrt(x, [selection](Tensor g) {
-                         const Tensor zero = scalar(0, g.dtype());
-                         return put_at(std::move(g), selection, zero);
-                     }));
+    return record(op, std::move(whole),
+                  wrt(part, [selection](const Tensor& g) { return take_at(g, last_writes(selection)); }),
+                  wrt(x, [selection](Tensor g) {
+                      const Tensor zero = scalar(0, g.dtype());
+                      return put_at(std::move(g), selection, zero);
+                  }));
 }
 
 Tensor take_at(const Tensor& x, Selection selection) {

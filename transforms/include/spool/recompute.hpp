@@ -31,8 +31,9 @@ auto keep_callable(Function&& function) {
 /// Returns `function(inputs...)`, a tensor or a vector of them, with the same derivatives of any order, also for the
 /// weights that it captures. What it captures by reference, or the module that it is, must outlive the backward pass.
 ///
-/// The replay draws the first pass's numbers from the default generator, and writes no buffer. It throws `GraphError`
-/// if it does not repeat the first pass, as after an optimizer's step or a change between training and evaluation.
+/// The replay draws the first pass's numbers from the default generator, sees buffers as that pass saw them, and leaves
+/// them as they are. It throws `GraphError` if it does not repeat the first pass, as after an optimizer's step or a
+/// change between training and evaluation.
 template <class Function, class... Inputs>
 auto recompute(Function&& function, const Inputs&... inputs) {
     auto call = [kept = detail::keep_callable(std::forward<Function>(function)), inputs...] {

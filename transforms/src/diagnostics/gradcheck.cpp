@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 #include <ostream>
+#include <spool/detail/nesting.hpp>
+#include <spool/detail/replay.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/grad.hpp>
@@ -10,8 +12,6 @@
 #include <spool/ops/math.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
-
-#include "replay.hpp"
 
 namespace spool {
 
@@ -30,8 +30,9 @@ double nudge(Tensor& x, std::int64_t element, double step) {
 }
 
 Tensor call(const TensorFunction& function, const Tensors& inputs) {
-    const detail::Replay replay(default_generator());
+    const detail::Replay replay;
     const GradMode recording(true);  // The function may take gradients itself.
+    const detail::Replace<bool> nested(detail::nesting.differentiated, true);
     return function(inputs);
 }
 

@@ -1,30 +1,25 @@
 // What each of Spool's own ops starts with.
 //
-//     Op op("flip", x, attribute("dims", dims));
+//     Op op("flip", x, attribute("dims", dims), linear_op<flip>);
 //     ...check, compute...
-//     return op.record(value, wrt(x, [dims](const Tensor& g) { return flip(g, dims); }));
+//     return record(op, value, wrt(x, [dims](const Tensor& g) { return flip(g, dims); }));
 #pragma once
 
 #include <spool/detail/fail.hpp>
+#include <spool/detail/rules.hpp>
 #include <spool/record.hpp>
 
 namespace spool::detail {
 
-/// An observer scope that records at any order. An op that is composed of others ends in `result` instead.
+/// An observer scope that `record` takes as an op of any order. An op that is composed of others ends in `result`.
 class Op : public OpScope {
 public:
-    using OpScope::OpScope;
+    template <class... Arguments>
+    explicit Op(OpName name, const Arguments&... arguments) : OpScope(name, arguments..., BuiltIn{}) {}
 
-    template <class... Functions>
-    Tensor record(Tensor value, Wrt<Functions>... parts) {
-        attach_lambdas({.name = name(), .order = Order::any}, value, parts...);
-        return result(std::move(value));
-    }
-
-    std::vector<Tensor> record(std::vector<Tensor> outputs, const std::vector<Tensor>& inputs,
-                               std::unique_ptr<BackwardOp> derivative, bool save_outputs = false) {
-        return spool::record({.name = name(), .order = Order::any, .save_outputs = save_outputs}, std::move(outputs),
-                             inputs, std::move(derivative));
+    operator OpInfo() const { return {.name = name(), .order = Order::any, .sums_any_axes = true}; }
+    [[nodiscard]] OpInfo saving_outputs() const {
+        return {.name = name(), .order = Order::any, .save_outputs = true, .sums_any_axes = true};
     }
 
     /// Throws "name: pieces...".
@@ -33,6 +28,10 @@ public:
         detail::fail<Kind>(name(), ": ", pieces...);
     }
 };
+
+/// The result of an op that has nothing to do: the array of `x`, with a place of its own on the tape, or none under
+/// `NoGrad`. A scope's `result` calls it where it is needed.
+Tensor alias(Tensor x);
 
 /// Like `wrt`, for a derivative `(g, sum)` that adds its share to `sum`, the input's gradient so far. `sum` is
 /// undefined for the first share, and otherwise usually exclusive, so the addition can be in place.

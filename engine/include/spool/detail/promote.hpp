@@ -20,6 +20,9 @@ DType result_type(const Operand& a, const Operand& b);
 /// The operand as a tensor of `dtype`. The cast is recorded.
 Tensor as_tensor(Operand&& x, DType dtype);
 
+/// `x` itself if it has that type, and otherwise a cast. Inside an op it spares the node that `cast` always makes.
+Tensor as_type(Tensor x, DType dtype);
+
 /// `x` itself if it is floating, and otherwise cast to `f32`.
 Tensor as_floating(Tensor x);
 

@@ -35,7 +35,8 @@ public:
         count_.store(count - 1, std::memory_order_relaxed);
         return false;
     }
-    [[nodiscard]] bool is_one() const noexcept { return count_.load(std::memory_order_acquire) == 1; }
+    [[nodiscard]] std::uint32_t count() const noexcept { return count_.load(std::memory_order_acquire); }
+    [[nodiscard]] bool is_one() const noexcept { return count() == 1; }
 
 private:
     std::atomic<std::uint32_t> count_{1};
@@ -49,12 +50,13 @@ struct Counted {
 struct Array;
 struct Node;
 
+/// Drops a reference, and destroys the object with the last. Inline, it would be most of every op's code.
 template <class T>
-void destroy(Counted* object) noexcept;
+void release(Counted* object) noexcept;
 template <>
-void destroy<Array>(Counted* object) noexcept;
+void release<Array>(Counted* object) noexcept;
 template <>
-void destroy<Node>(Counted* object) noexcept;
+void release<Node>(Counted* object) noexcept;
 
 template <class T>
 class Ref {
@@ -70,8 +72,8 @@ public:
         std::swap(object_, other.object_);
         return *this;
     }
-    [[gnu::always_inline]] ~Ref() {
-        if (object_ && object_->refs.drop()) destroy<T>(object_);
+    ~Ref() {
+        if (object_) release<T>(object_);
     }
 
     static Ref share(T* object) noexcept {

@@ -13,7 +13,7 @@ NamedForm renamed(std::string_view op, const char* op_type) {
 
 NamedForm comparison(std::string_view op, const char* op_type) {
     return {op, [op_type](Call& c) {
-                const DType dtype = std::max(c.dtype(0), DType::i64);
+                const DType dtype = wider(c.dtype(0), DType::i64);
                 const Names operands{c.input_as(0, dtype), c.input_as(1, dtype)};
                 const Name strict = c.write(op_type, operands);
                 if (c.op() == "ne") return c.write("Not", {strict});
@@ -40,13 +40,13 @@ NamedForm rounding(std::string_view op, const char* op_type) {
 
 /// ONNX tests only `f32` everywhere, and a large `f64` would overflow it. `x - x` is NaN unless `x` is finite.
 Name is_finite(Call& c) {
-    const Name x = c.input_as(0, std::max(c.dtype(0), DType::f32));
+    const Name x = c.input_as(0, wider(c.dtype(0), DType::f32));
     const Name difference = c.write("Sub", {x, x});
     return c.write("Equal", {difference, difference});
 }
 
 Name is_number(Call& c) {
-    const Name x = c.input_as(0, std::max(c.dtype(0), DType::f32));
+    const Name x = c.input_as(0, wider(c.dtype(0), DType::f32));
     return c.write("Equal", {x, x});
 }
 

@@ -14,7 +14,7 @@ NamedForm reduction(std::string_view op, const char* op_type) {
     return {op, [op_type](Call& c) { return reduced(c, op_type, c[0]); }};
 }
 
-Name comparable(Call& c) { return c.input_as(0, std::max(c.dtype(0), DType::i64)); }
+Name comparable(Call& c) { return c.input_as(0, wider(c.dtype(0), DType::i64)); }
 
 Name position_of(Call& c, const char* op_type) {
     if (c.is_set("dim"))

@@ -52,7 +52,7 @@ Tensor gather_tuples(const Call& call) {
 Tensor scatter_along(const Call& call, const Tensor& x, std::int64_t axis, const Tensor& indices,
                      const Tensor& updates) {
     enum class Combine : std::uint8_t { none, add, mul, max, min };
-    const DType dtype = std::max(x.dtype(), updates.dtype());
+    const DType dtype = wider(x.dtype(), updates.dtype());
     const auto reduced = [&](ScatterReduction reduction) {
         return scatter_reduce(x.to(dtype), axis, indices, updates.to(dtype), {.reduce = reduction});
     };

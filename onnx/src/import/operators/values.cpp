@@ -60,7 +60,7 @@ Tensor range(const Call& call) {
     const Scalar limit = call.number_in(1);
     const Scalar delta = call.number_in(2);
     if (delta.as<double>() == 0) fail("the step is 0");
-    const DType dtype = std::max({call[0].dtype(), call[1].dtype(), call[2].dtype()});
+    const DType dtype = wider(call[0].dtype(), call[1].dtype(), call[2].dtype());
     const bool leads_away = (limit.as<long double>() - start.as<long double>()) * delta.as<long double>() < 0;
     return leads_away ? zeros({0}, dtype) : arange(start, limit, delta, dtype);
 }

@@ -1,0 +1,54 @@
+// Forward mode. A tangent rides on its tensor's node, so `detach()` and `NoGrad` drop it as they drop a history. While
+// a level lives, each op that is recorded gets its outputs' tangents at once. Unless `nesting.keeps_tape`, its node
+// then lets go of all else, so no tape grows.
+#pragma once
+
+#include <spool/detail/watcher.hpp>
+#include <spool/record.hpp>
+
+namespace spool::detail {
+
+/// The tangents of one `jvp`. Those of a level are plain values to the levels around it, which keeps them apart.
+class TangentLevel final : Watcher {
+public:
+    /// Thrown where the level cannot go on: an op has no forward rule, or the function needs the tape that was dropped.
+    struct Refused : GraphError {
+        Refused(const TangentLevel* source, const std::string& reason) : GraphError(reason), level(source) {}
+        const TangentLevel* level;
+    };
+
+    TangentLevel();
+    ~TangentLevel() override;
+
+    static bool is_active();
+
+    /// `x` with a tangent, on a node of its own.
+    Tensor seed(const Tensor& x, Tensor tangent);
+    /// Undefined if it is zero.
+    [[nodiscard]] Tensor tangent_of(const Tensor& x) const { return tangent_at(TensorAccess::edge(x)); }
+
+private:
+    using Tensors = std::vector<Tensor>;
+
+    void on_recorded(const OpEvent& op, Node& node) override;
+    void on_tape_use(TapeUse use) override;
+
+    [[nodiscard]] Tensor tangent_at(const Edge& edge) const;
+    void set_tangent(Node& node, std::uint32_t output, Tensor tangent);
+    void push_through(const OpEvent& op, Node& node);
+    [[nodiscard]] Tensors by_rule(const OpEvent& op, Node& node, const Tensors& tangents) const;
+    [[nodiscard]] Tensors by_linearity(const OpEvent& op) const;
+    static Tensors by_backward_rule(Node& node, const Tensors& tangents);
+    static Tensors by_transposing(Node& node, const Tensors& tangents, const Tensors& outputs);
+    static Tensors call_backward(Node& node, Tensors output_grads, const Tensors& wanted);
+
+    std::uint64_t id_;
+    TangentLevel* outer_;
+    std::vector<Ref<Node>> on_tape_;  // Their tangents' histories lead back to them, so the level must part the two.
+};
+
+/// A seed for a backward pass whose result is only wanted as a linear map. No part of it is zero, and no parts cancel,
+/// so an output that has no derivative throws.
+Tensor generic_seed(const Tensor& output);
+
+}  // namespace spool::detail

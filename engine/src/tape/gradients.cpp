@@ -1,0 +1,83 @@
+#include "tape/gradients.hpp"
+
+#include <algorithm>
+#include <spool/basic_ops.hpp>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/layout.hpp>
+#include <spool/detail/parallel.hpp>
+#include <spool/detail/storage.hpp>
+
+#include "runtime/kernels.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// Stands in for the second derivative of a first-order op.
+struct Refusal final : BackwardOp {
+    explicit Refusal(OpName op) : name(op) {}
+    void backward(BackwardContext& /*context*/) override {
+        fail<GraphError>(name,
+                         ": has a first derivative only; write it in differentiable ops and record it with Order::any");
+    }
+    OpName name;
+};
+
+/// Whether the axes that `gradient` has in front of the input's own are those of another tensor of the op: at the same
+/// place from the right, as in an elementwise op, or as its batch, as in a product.
+bool leading_axes_are_explained(const Node& node, const Shape& input, const Shape& gradient) {
+    const std::int64_t extra = gradient.rank() - input.rank();
+    std::vector<Shape> others;
+    for (const Node::Output& output : node.outputs()) others.push_back(output.shape());
+    const auto below_constants = [&](const Shape& output) { return output.rank() < node.constant_rank; };
+    if (gradient.rank() <= node.constant_rank && std::ranges::all_of(others, below_constants)) return true;
+    for (const Edge& edge : node.inputs()) {
+        if (edge) others.push_back(edge.node->outputs()[edge.output].shape());
+    }
+    for (std::int64_t axis = 0; axis < extra; ++axis) {
+        const auto explains = [&](const Shape& other) {
+            const std::int64_t from_right = axis + other.rank() - gradient.rank();
+            if (from_right >= 0 && other[from_right] == gradient[axis]) return true;
+            return other.rank() > extra && other != input && other[axis] == gradient[axis];
+        };
+        if (gradient[axis] != 1 && std::ranges::none_of(others, explains)) return false;
+    }
+    return true;
+}
+
+}  // namespace
+
+void fit_to_input(const Node& node, std::size_t input, Tensor& gradient) {
+    if (!gradient.defined()) fail<GraphError>(node.name, ": backward set no gradient for input ", input);
+    const Edge& edge = node.inputs()[input];
+    const Node::Output& wanted = edge.node->outputs()[edge.output];
+    if (gradient.dtype() != wanted.dtype) gradient = cast(std::move(gradient), wanted.dtype);
+    if (wanted.has_shape(gradient.shape())) return;
+    const Shape shape = wanted.shape();
+    if (!broadcasts_to(shape, gradient.shape()) ||
+        !(node.sums_any_axes || leading_axes_are_explained(node, shape, gradient.shape()))) {
+        fail<ShapeError>(node.name, ": the gradient for input ", input, " is ", gradient.shape(), " but the input is ",
+                         shape, ", and no broadcast in the op explains that");
+    }
+    gradient = sum_to(std::move(gradient), shape);
+}
+
+void refuse_second_order(const Node& node, std::span<const Tensor> given, Tensor& derived) {
+    std::vector<Tensor> sources(given.begin(), given.end());
+    for (const Edge& input : node.inputs()) TensorAccess::edge(sources.emplace_back()) = input;
+    derived = record({.name = node.name}, {derived.detach()}, sources, std::make_unique<Refusal>(node.name))[0];
+}
+
+void add_share(Tensor& sum, Tensor& share) {
+    if (grad_enabled() || observed) {
+        sum = add(std::move(sum), std::move(share));
+    } else if (is_exclusive(sum) && sum.numel() == 1) {
+        visit_float(sum.dtype(), [&]<class T>(T) { *raw_mut<T>(sum) += *raw<T>(share); });
+    } else if (is_exclusive(sum) && share.is_contiguous() && sum.numel() < parallel_grain) {
+        engine_kernels().add(
+            {sum.dtype(), sum.numel(), raw_mut<void>(sum), {raw<void>(sum), raw<void>(share)}, nullptr});
+    } else {
+        sum = map(engine_kernels().add, sum.dtype(), {reuse(sum), reuse(share)});
+    }
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,21 @@
+#include <algorithm>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/rules.hpp>
+
+namespace spool::detail {
+
+Scalar AttributeValue::number() const {
+    if (const auto* const real = std::get_if<double>(&value_)) return *real;
+    if (const auto* const flag = std::get_if<bool>(&value_)) return *flag;
+    return std::get<std::int64_t>(value_);
+}
+
+AttributeValue Call::operator[](std::string_view name) const {
+    const auto found = std::ranges::find(op_.attributes, name, &OpAttribute::name);
+    if (found == op_.attributes.end()) fail(op_.name, ": has no attribute ", name);
+    return AttributeValue(*found);
+}
+
+std::vector<Tensor> as_outputs(Tensor output) { return {std::move(output)}; }
+
+}  // namespace spool::detail

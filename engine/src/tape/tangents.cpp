@@ -1,0 +1,213 @@
+#include <algorithm>
+#include <cmath>
+#include <spool/basic_ops.hpp>
+#include <spool/detail/layout.hpp>
+#include <spool/detail/nesting.hpp>
+#include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
+#include <spool/detail/subgraph.hpp>
+#include <spool/detail/tangents.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/factories.hpp>
+#include <spool/grad.hpp>
+
+#include "tape/gradients.hpp"
+#include "tape/scope.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// The innermost level that sees the running ops. While a level's own rule runs, that is the one around it.
+constinit thread_local TangentLevel* top_level = nullptr;
+
+Tensor stretched(Tensor tangent, const Node::Output& output) {
+    tangent = as_type(std::move(tangent), output.dtype);
+    return output.has_shape(tangent.shape()) ? tangent : broadcast_to(tangent, output.shape());
+}
+
+}  // namespace
+
+TangentLevel::TangentLevel() : id_(next_node_number()), outer_(std::exchange(top_level, this)) {}
+
+TangentLevel::~TangentLevel() {
+    top_level = outer_;
+    for (const Ref<Node>& node : on_tape_) {
+        std::erase_if(node->extras->tangents, [this](const Tangent& tangent) { return tangent.level == id_; });
+    }
+}
+
+bool TangentLevel::is_active() { return top_level != nullptr; }
+
+Tensor TangentLevel::seed(const Tensor& x, Tensor tangent) {
+    Tensor seeded = x.requires_grad() ? alias(x) : variable(x);
+    set_tangent(*TensorAccess::edge(seeded).node, 0, std::move(tangent));
+    return seeded;
+}
+
+Tensor TangentLevel::tangent_at(const Edge& edge) const {
+    if (!edge || !edge.node->extras) return {};
+    for (const Tangent& tangent : edge.node->extras->tangents) {
+        if (tangent.level == id_ && tangent.output == edge.output) return tangent.value;
+    }
+    return {};
+}
+
+void TangentLevel::set_tangent(Node& node, std::uint32_t output, Tensor tangent) {
+    if (!node.extras) node.extras = std::make_shared<NodeExtras>();
+    node.extras->tangents.push_back({id_, output, stretched(std::move(tangent), node.outputs()[output])});
+    if (nesting.keeps_tape) on_tape_.push_back(Ref<Node>::share(&node));
+}
+
+void TangentLevel::on_tape_use(TapeUse use) {
+    if (use != TapeUse::hook && !nesting.keeps_tape) throw Refused(this, "jvp: the function goes backward by itself");
+}
+
+void TangentLevel::on_recorded(const OpEvent& op, Node& node) {
+    // Levels are told outermost first, so a rule finds the outer tangents of the op's outputs in place.
+    const TangentLevel* visible = top_level;
+    while (visible && visible != this) visible = visible->outer_;
+    if (visible) push_through(op, node);
+    const bool is_last = top_level ? top_level == this : !outer_;
+    if (!is_last || nesting.keeps_tape) return;
+    node.free_saved();
+    std::ranges::fill(node.inputs(), Edge());
+}
+
+void TangentLevel::push_through(const OpEvent& op, Node& node) {
+    Tensors tangents;
+    for (const Edge& input : node.inputs()) tangents.push_back(tangent_at(input));
+    if (std::ranges::none_of(tangents, &Tensor::defined)) return;
+
+    const Replace<TangentLevel*> hidden(top_level, outer_);
+    const GradMode mode(outer_ || nesting.keeps_tape || nesting.traced);
+    OpScope scope(node.name, DerivativeOf{node, true}, tangents);
+    Tensors results;
+    try {
+        results = by_rule(op, node, tangents);
+    } catch (const Refused&) {
+        throw;
+    } catch (const GraphError& error) {
+        throw Refused(this, error.what());
+    }
+    if (results.size() != node.output_count) {
+        fail<GraphError>(node.name, ": its forward rule gave ", results.size(), " tangents for ", node.output_count,
+                         " outputs");
+    }
+    for (std::uint32_t k = 0; k < results.size(); ++k) {
+        const Node::Output& output = node.outputs()[k];
+        if (!results[k].defined() || !is_floating(output.dtype)) continue;
+        if (!broadcasts_to(results[k].shape(), output.shape())) {
+            fail<ShapeError>(node.name, ": the tangent of output ", k, " is ", results[k].shape(),
+                             " but the output is ", output.shape());
+        }
+        if (node.order == Order::first && grad_enabled()) refuse_second_order(node, tangents, results[k]);
+        set_tangent(node, k, results[k]);
+    }
+    ScopeAccess::report(scope, results);
+}
+
+TangentLevel::Tensors TangentLevel::by_rule(const OpEvent& op, Node& node, const Tensors& tangents) const {
+    Tensors own = [&] {
+        const GradMode mode(grad_enabled() && node.order == Order::any);
+        return node.op->push_tangents(tangents, op.outputs);
+    }();
+    if (!own.empty()) return own;
+    const Form form = op.details.rules.form;
+    if (form == Form::elementwise) return by_backward_rule(node, tangents);
+    if (form != Form::general) return by_linearity(op);
+    if (node.order == Order::any) return by_transposing(node, tangents, op.outputs);
+    fail<GraphError>(node.name,
+                     ": has a first derivative only, and no forward rule; give it one, or write its "
+                     "derivative in differentiable ops and record it with Order::any");
+}
+
+/// Runs the op's backward rule for the inputs that are defined in `wanted`.
+TangentLevel::Tensors TangentLevel::call_backward(Node& node, Tensors output_grads, const Tensors& wanted) {
+    PoolVector<BackwardContext::Input> inputs(wanted.size());
+    for (std::size_t i = 0; i < wanted.size(); ++i) inputs[i].needed = wanted[i].defined();
+    BackwardContext context(nullptr, node, output_grads, inputs);
+    node.op->backward(context);
+    Tensors gradients;
+    for (auto& [needed, gradient] : inputs) gradients.push_back(needed ? std::move(gradient) : Tensor());
+    return gradients;
+}
+
+/// An elementwise op's Jacobians are diagonal, and so are their own transposes.
+TangentLevel::Tensors TangentLevel::by_backward_rule(Node& node, const Tensors& tangents) {
+    Tensors total;
+    for (std::size_t i = 0; i < tangents.size(); ++i) {
+        if (!tangents[i].defined()) continue;
+        Tensors only(tangents.size());
+        only[i] = tangents[i];
+        Tensor share = std::move(call_backward(node, {stretched(tangents[i], node.outputs()[0])}, only)[i]);
+        if (share.defined()) add_tangent(total, std::move(share));
+    }
+    total.resize(1);
+    return total;
+}
+
+/// The op itself, on tangents. A bilinear op takes each factor's in turn, and the bias's with the first of those.
+TangentLevel::Tensors TangentLevel::by_linearity(const OpEvent& op) const {
+    const auto again = op.details.rules.again;
+    const auto tangent_or_zeros = [this](const Tensor& x) {
+        if (!x.defined() || !is_floating(x.dtype())) return x;
+        const Tensor tangent = tangent_of(x);
+        return tangent.defined() ? tangent : zeros_like(x);
+    };
+    OpEvent call = op;
+    if (op.details.rules.form == Form::linear) {
+        std::ranges::transform(op.inputs, call.inputs.begin(), tangent_or_zeros);
+        return again(call);
+    }
+    Tensors total;
+    Tensor bias = op.inputs.size() > 2 ? tangent_of(op.inputs[2]) : Tensor();
+    for (std::size_t i = 0; i < 2; ++i) {
+        if (!tangent_of(op.inputs[i]).defined() && (i == 0 || !bias.defined())) continue;
+        call.inputs = op.inputs;
+        call.inputs[i] = tangent_or_zeros(op.inputs[i]);
+        if (op.inputs.size() > 2) call.inputs[2] = std::exchange(bias, Tensor());
+        add_tangent(total, std::move(again(call)[0]));
+    }
+    return total;
+}
+
+/// A backward rule is linear in its gradients, so its own backward pass is the forward rule.
+TangentLevel::Tensors TangentLevel::by_transposing(Node& node, const Tensors& tangents, const Tensors& outputs) {
+    const bool create_graph = grad_enabled();
+    const Replace<bool> taping(nesting.keeps_tape, true);
+    const Replace<bool> as_asked(nesting.differentiated, false);
+    const GradMode recording(true);
+    Tensors seeds(outputs.size());
+    Tensors variables;
+    for (std::size_t k = 0; k < outputs.size(); ++k) {
+        if (is_floating(outputs[k].dtype())) variables.push_back(seeds[k] = variable(generic_seed(outputs[k])));
+    }
+    Tensors gradients;
+    Tensors directions;
+    Tensors all = call_backward(node, seeds, tangents);
+    for (std::size_t i = 0; i < all.size(); ++i) {
+        if (!all[i].defined()) continue;
+        check_gradient(node, i, all[i]);
+        gradients.push_back(all[i]);
+        directions.push_back(tangents[i]);
+    }
+    const Tensors found =
+        grad(gradients, variables, {.seeds = directions, .create_graph = create_graph, .allow_unused = true});
+    auto next = found.begin();
+    for (Tensor& seed : seeds) seed = seed.defined() ? *next++ : Tensor();
+    return seeds;
+}
+
+Tensor generic_seed(const Tensor& output) {
+    Tensor seed = allocate(output.shape(), output.dtype());
+    visit_float(seed.dtype(), [&]<class T>(T) {
+        T* const values = raw_mut<T>(seed);
+        for (std::int64_t i = 0, count = seed.numel(); i < count; ++i) {
+            values[i] = 1 + static_cast<T>(static_cast<std::uint32_t>(i) * 2654435761U >> 12) * T(0x1p-20);
+        }
+    });
+    tell_watchers(&Watcher::on_constant, seed);
+    return seed;
+}
+
+}  // namespace spool::detail
