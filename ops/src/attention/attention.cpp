@@ -14,6 +14,7 @@
 #include <spool/ops/views.hpp>
 
 #include "attention/fused_attention.hpp"
+#include "support/matrix_batch.hpp"
 
 namespace spool {
 
@@ -26,23 +27,21 @@ constexpr double hidden = -std::numeric_limits<double>::infinity();
 /// The kernel has a query in each lane. With fewer than this, as in decoding, matrix-vector products are faster.
 constexpr std::int64_t least_fused_queries = 4;
 
-/// Repeats each head of keys or values for its group of query heads.
-Tensor repeat_heads(const Op& op, const Tensor& x, const Tensor& query) {
+/// The batch that keys or values stand for, with a head for each of the query's.
+Shape batch_of_groups(const Op& op, const Tensor& x, const Tensor& query) {
     if (x.dim() < 3 || query.dim() < 3 || x.size(-3) == 0 || query.size(-3) % x.size(-3) != 0) {
         op.fail("the heads of ", x.shape(), " do not divide those of the query, ", query.shape());
     }
-    if (x.size(-3) == 1) return x;
-    Shape repeated = x.shape();
-    repeated.insert(x.dim() - 2, query.size(-3) / x.size(-3));
-    return flatten(broadcast_to(unsqueeze(x, -3), repeated), -4, -3);
+    Shape batch = batch_of(x);
+    batch.back() = query.size(-3);
+    return batch;
 }
 
-Shape batch_of(const Tensor& x) { return Shape(x.shape().begin(), x.shape().end() - 2); }
-
-Shape matrices(Shape batch, std::int64_t rows, std::int64_t columns) {
-    batch.push_back(rows);
-    batch.push_back(columns);
-    return batch;
+/// `x` broadcast to the batch. If its heads may be `shared`, it keeps their number.
+Tensor for_each_head(const Tensor& x, Shape batch, bool shared) {
+    if (shared && !batch.empty() && batch.back() > 0) batch.back() = x.dim() < 3 ? 1 : x.size(-3);
+    const Shape shape = matrices(batch, x.size(-2), x.size(-1));
+    return shape == x.shape() ? x : broadcast_to(x, shape);
 }
 
 /// The mask as terms to add to the scores.
@@ -56,8 +55,19 @@ Tensor additive_mask(const Op& op, const Tensor& mask, const Shape& scores, DTyp
 
 }  // namespace
 
+Tensor detail::in_groups(const Tensor& x, const Tensor& like) {
+    if (x.dim() < 3 || x.size(-3) == like.size(-3)) return x;
+    return reshape(x, matrices(batch_of(like), x.size(-3) / like.size(-3) * x.size(-2), x.size(-1)));
+}
+
+Tensor detail::grouped_product(const Tensor& x, const Tensor& shared) {
+    Tensor product = matmul(in_groups(x, shared), shared);
+    const Shape shape = matrices(batch_of(x), x.size(-2), shared.size(-1));
+    return product.shape() == shape ? product : reshape(std::move(product), shape);
+}
+
 Tensor Attention::plain_weights() const {
-    Tensor scores = matmul(query * shape.scale, transpose(key));
+    Tensor scores = grouped_product(query * shape.scale, transpose(key));
     if (mask.defined()) scores += mask;
     if (shape.is_causal && !scores.empty()) {
         scores = where(arange(shape.keys) <= unsqueeze(arange(shape.queries), 1), scores, hidden);
@@ -73,7 +83,12 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     const AttentionOptions& options) {
     Op op("scaled_dot_product_attention", query, key, value, options.attn_mask,
           attribute("dropout_p", options.dropout_p), attribute("is_causal", options.is_causal),
-          attribute("scale", options.scale), attribute("enable_gqa", options.enable_gqa));
+          attribute("scale", options.scale), attribute("enable_gqa", options.enable_gqa),
+          Rules{Form::general, again<[](Call c) {
+                    return scaled_dot_product_attention(c[0], c[1], c[2],
+                                                        {c[3], c["dropout_p"], c["is_causal"],
+                                                         c["scale"].as<std::optional<double>>(), c["enable_gqa"]});
+                }>});
     if (query.dim() < 2 || key.dim() < 2 || value.dim() < 2 || query.size(-1) != key.size(-1) ||
         key.size(-2) != value.size(-2)) {
         op.fail("needs [..., queries, width], [..., keys, width] and [..., keys, value width], not ", query.shape(),
@@ -85,31 +100,29 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     for (const Tensor* operand : {&query, &key, &value}) require_floating(op.name(), *operand);
     const DType dtype = wider(query.dtype(), key.dtype(), value.dtype());
     const Tensor q = as_type(query, dtype);
-    const Tensor k = as_type(options.enable_gqa ? repeat_heads(op, key, query) : key, dtype);
-    const Tensor v = as_type(options.enable_gqa ? repeat_heads(op, value, query) : value, dtype);
-    const Shape batch = broadcast_shapes(op.name(), broadcast_shapes(op.name(), batch_of(q), batch_of(k)), batch_of(v));
+    Shape batch = batch_of(q);
+    for (const Tensor* x : {&key, &value}) {
+        batch = broadcast_shapes(op.name(), batch, options.enable_gqa ? batch_of_groups(op, *x, q) : batch_of(*x));
+    }
 
     const AttentionShape shape{.queries = q.size(-2),
-                               .keys = k.size(-2),
+                               .keys = key.size(-2),
                                .width = q.size(-1),
-                               .value_width = v.size(-1),
+                               .value_width = value.size(-1),
                                .is_causal = options.is_causal,
                                .scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(q.size(-1), 1)))};
-    const auto for_each_head = [&](const Tensor& x) {
-        return broadcast_to(x, matrices(batch, x.size(-2), x.size(-1)));
-    };
     const Attention attention{
-        .query = for_each_head(q),
-        .key = for_each_head(k),
-        .value = for_each_head(v),
+        .query = for_each_head(q, batch, false),
+        .key = for_each_head(as_type(key, dtype), batch, true),
+        .value = for_each_head(as_type(value, dtype), batch, true),
         .mask = additive_mask(op, options.attn_mask, matrices(batch, shape.queries, shape.keys), dtype),
         .dropout = options.dropout_p > 0
                        ? dropout(ones(matrices(batch, shape.keys, shape.queries), dtype), options.dropout_p)
                        : Tensor(),
         .shape = shape};
-    if (shape.queries < least_fused_queries || attention.key.empty() || attention.value.empty() ||
-        needs_grad(attention.mask)) {
-        return op.result(matmul(attention.dropped(attention.plain_weights()), attention.value));
+    if (shape.queries < least_fused_queries || attention.query.empty() || attention.key.empty() ||
+        attention.value.empty() || needs_grad(attention.mask)) {
+        return op.result(grouped_product(attention.dropped(attention.plain_weights()), attention.value));
     }
     return record_fused_attention(op, attention);
 }

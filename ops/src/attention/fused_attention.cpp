@@ -10,7 +10,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
-#include "support/fused.hpp"
+#include "support/matrix_batch.hpp"
 
 namespace spool::detail {
 namespace {
@@ -36,8 +36,8 @@ Tensor allocate_in_order(const Shape& shape, const Strides& like, DType dtype) {
     return view(allocate({step}, dtype), shape, strides);
 }
 
-/// Room for the three gradients. If the operands are thirds of one projection, so are these, and the derivative of
-/// the split finds them joined.
+/// Room for the three gradients, for each query head. If the operands are thirds of one projection, so are these, and
+/// the derivative of the split finds them joined.
 template <class T>
 std::array<Tensor, 3> allocate_gradients(const Attention& in, const BackwardContext& context) {
     const std::array operands{&in.query, &in.key, &in.value};
@@ -58,28 +58,10 @@ std::array<Tensor, 3> allocate_gradients(const Attention& in, const BackwardCont
         return gradients;
     }
     for (std::size_t i = 0; i < 3; ++i) {
-        if (context.needs_grad(i))
-            gradients[i] = allocate_in_order(operands[i]->shape(), operands[i]->strides(), dtype_of<T>);
+        const Shape shape = matrices(batch_of(in.query), operands[i]->size(-2), operands[i]->size(-1));
+        if (context.needs_grad(i)) gradients[i] = allocate_in_order(shape, operands[i]->strides(), dtype_of<T>);
     }
     return gradients;
-}
-
-/// The matrix with this number in a tensor of [..., rows, columns], or null for an undefined one.
-template <class T>
-MatrixView<T> matrix_of(const Tensor& x, Index number) {
-    if (!x.defined()) return {};
-    const T* data = raw<T>(x);
-    for (Index dim = x.dim() - 3; dim >= 0; --dim) {
-        data += number % x.shape()[dim] * x.strides()[dim];
-        number /= x.shape()[dim];
-    }
-    return {data, x.strides().end()[-2], x.strides().back()};
-}
-
-template <class T>
-Rows<T> rows_of(const Tensor& x, Index number) {
-    const MatrixView<T> matrix = matrix_of<T>(x, number);
-    return {const_cast<T*>(matrix.data), matrix.row_stride};
 }
 
 /// Calls `run(number, head(number), the next head)` over [begin, end).
@@ -147,24 +129,38 @@ public:
                 attention_kernels(T{}).backward(in_.shape, now, next);
             });
         });
-        for (std::size_t i = 0; i < to.size(); ++i) context.set_input_grad(i, std::move(to[i]));
+        context.set_input_grad(0, std::move(to[0]));
+        context.set_input_grad(1, sum_groups(std::move(to[1]), in_.key));
+        context.set_input_grad(2, sum_groups(std::move(to[2]), in_.value));
     }
 
     void plain_backward(BackwardContext& context) const {
         const Tensor& g = context.output_grad(0);
         const Tensor weights = in_.plain_weights();
-        if (context.needs_grad(2)) context.set_input_grad(2, matmul(transpose(in_.dropped(weights)), g));
+        if (context.needs_grad(2)) context.set_input_grad(2, mix_for_keys(in_.dropped(weights), g, in_.value));
         if (!context.needs_grad(0) && !context.needs_grad(1)) return;
-        const Tensor slopes = in_.dropped(matmul(g, transpose(in_.value)));
+        const Tensor slopes = in_.dropped(grouped_product(g, transpose(in_.value)));
         const Tensor of_scores = weights * (slopes - sum(slopes * weights, -1, keepdim)) * in_.shape.scale;
-        if (context.needs_grad(0)) context.set_input_grad(0, matmul(of_scores, in_.key));
-        if (context.needs_grad(1)) context.set_input_grad(1, matmul(transpose(of_scores), in_.query));
+        if (context.needs_grad(0)) context.set_input_grad(0, grouped_product(of_scores, in_.key));
+        if (context.needs_grad(1)) context.set_input_grad(1, mix_for_keys(of_scores, in_.query, in_.key));
     }
 
     [[nodiscard]] DType dtype() const { return in_.query.dtype(); }
 
 private:
     [[nodiscard]] Index count() const { return in_.query.numel() / (in_.shape.queries * in_.shape.width); }
+
+    /// The query heads that each head of keys or values serves.
+    [[nodiscard]] Index group_of(const Tensor& x) const { return x.dim() < 3 ? 1 : in_.query.size(-3) / x.size(-3); }
+
+    [[nodiscard]] Tensor sum_groups(Tensor gradient, const Tensor& x) const {
+        if (!gradient.defined() || group_of(x) == 1) return gradient;
+        return sum(unflatten(gradient, -3, {x.size(-3), group_of(x)}), -3);
+    }
+
+    static Tensor mix_for_keys(const Tensor& shares, const Tensor& rows, const Tensor& like) {
+        return matmul(transpose(in_groups(shares, like)), in_groups(rows, like));
+    }
 
     /// Of one head's forward pass, in elements of light work.
     [[nodiscard]] Index work() const {
@@ -177,8 +173,8 @@ private:
     template <class T>
     [[nodiscard]] AttentionHead<T> inputs_of(Index number) const {
         return {.query = matrix_of<T>(in_.query, number),
-                .key = matrix_of<T>(in_.key, number),
-                .value = matrix_of<T>(in_.value, number),
+                .key = matrix_of<T>(in_.key, number / group_of(in_.key)),
+                .value = matrix_of<T>(in_.value, number / group_of(in_.value)),
                 .mask = matrix_of<T>(in_.mask, number),
                 .dropout = matrix_of<T>(in_.dropout, number),
                 .weights = rows_of<T>(weights_, number).data};

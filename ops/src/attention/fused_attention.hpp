@@ -7,7 +7,8 @@
 
 namespace spool::detail {
 
-/// Checked operands of one floating type. The first three have the same leading dimensions.
+/// Checked operands of one floating type. The first three have the same leading dimensions, except that keys and
+/// values may have fewer heads, each of which serves a group of neighbouring query heads.
 struct Attention {
     Tensor query;
     Tensor key;
@@ -20,6 +21,12 @@ struct Attention {
     [[nodiscard]] Tensor plain_weights() const;
     [[nodiscard]] Tensor dropped(const Tensor& weights) const;
 };
+
+/// `x` with the heads of each group one below the other, as many as `like` has.
+Tensor in_groups(const Tensor& x, const Tensor& like);
+
+/// The product of each head of `x` with its group's head of `shared`.
+Tensor grouped_product(const Tensor& x, const Tensor& shared);
 
 /// No operand may be empty, and the mask gets no gradient.
 Tensor record_fused_attention(Op& op, const Attention& attention);

@@ -93,6 +93,28 @@ TEST_CASE("attention matches the formula at awkward sizes on each instruction se
     }
 }
 
+TEST_CASE("grouped heads equal repeated ones, without their copies") {
+    for (const std::int64_t queries : {1, 3, 9}) {
+        const Tensors in{sample({2, 6, queries, 8}), sample({2, 2, 50, 8}), sample({1, 3, 50, 5})};
+        const Tensor mask = sample({6, queries, 50});
+        const TensorFunction repeated = [&](In v) {
+            const auto for_each_head = [](const Tensor& x) {
+                return index_select(x, 1, (arange(6) * x.size(1) / 6).to(DType::i64));
+            };
+            return attention({.attn_mask = mask})({v[0], for_each_head(v[1]), for_each_head(v[2])});
+        };
+        const TensorFunction grouped = attention({.attn_mask = mask, .enable_gqa = true});
+        CHECK(close(joined_passes(grouped, in), joined_passes(repeated, in), 1e-13));
+        CHECK(close(joined_passes(grouped, in, DType::f64, true), joined_passes(repeated, in), 1e-13));
+
+        const Tensor keys = sample({1, 2, 500, 64});
+        const Tensor query = variable(sample({1, 6, queries, 64}));
+        const std::int64_t before = memory_stats().live_bytes;
+        const Tensor y = attention({.enable_gqa = true})({query, keys, keys});
+        CHECK(memory_stats().live_bytes - before < keys.nbytes());
+    }
+}
+
 TEST_CASE("dropout drops weights, and scales the rest") {
     const Tensor weights = attention({.dropout_p = 0.5})({zeros({64, 1}), zeros({64, 1}), eye(64)});
     CHECK(equal(weights * 32, (weights > 0).to(DType::f32)));

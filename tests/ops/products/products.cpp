@@ -51,6 +51,9 @@ TEST_CASE("derivatives of sums and products") {
         {"matmul of a batch and a matrix", {sample({2, 2, 3}), sample({3, 2})}, product},
         {"matmul of a matrix and a batch", {sample({2, 3}), sample({2, 3, 2})}, product},
         {"matmul of batches that broadcast", {sample({2, 1, 2, 2}), sample({3, 2, 1})}, product},
+        {"matmul of a batch and a vector", {sample({2, 2, 3}), sample({3})}, product},
+        {"matmul of a vector and a batch", {sample({3}), sample({2, 3, 2})}, product},
+        {"matmul of a batch of one and a batch", {sample({2, 1, 2, 2}), sample({2, 3, 2, 1})}, product},
         {"matmul with shared operands",
          {sample({2, 2}), sample({2, 2, 2})},
          [](In in) { return matmul(matmul(in[0], in[0]), matmul(in[0], in[1])) + matmul(in[1], transpose(in[0])); }},
@@ -167,11 +170,62 @@ TEST_CASE("products have the same bits on any thread count") {
     }
 }
 
+TEST_CASE("products of batches agree with sums of their terms, in value and gradient") {
+    const std::pair<Shape, Shape> shapes[] = {{{9, 3, 3}, {9, 3, 3}},
+                                              {{5, 7, 8}, {5, 8, 2}},
+                                              {{3, 21, 1}, {3, 1, 19}},
+                                              {{2, 70, 1}, {2, 1, 67}},
+                                              {{3, 16, 16}, {3, 16, 16}},
+                                              {{2, 13, 40}, {2, 40, 37}},
+                                              {{4, 5, 20}, {20, 18}},
+                                              {{18, 20}, {4, 20, 1}},
+                                              {{18, 20}, {3, 2, 20, 5}},
+                                              {{6, 7}, {3, 7, 30}},
+                                              {{2, 3, 1, 20}, {2, 1, 20, 9}},
+                                              {{2, 1, 5, 4}, {3, 4, 6}},
+                                              {{0, 2, 3}, {3, 4}},
+                                              {{2, 3}, {0, 3, 4}}};
+    const auto passes = [](const Tensor& left, const Tensor& right, const auto& product) {
+        const Tensors in{variable(left), variable(right)};
+        const Tensor y = product(in[0], in[1]);
+        const Tensors gradients = grad(sum(square(y)) + sum(product(in[0], in[1])), in);
+        return joined({y, gradients[0], gradients[1]});
+    };
+    const auto by_terms = [](const Tensor& a, const Tensor& b) { return sum(unsqueeze(a, -1) * unsqueeze(b, -3), -2); };
+    for (const auto& [left, right] : shapes) {
+        INFO(left, " by ", right);
+        const Tensor a = sample(left);
+        const Tensor b = sample(right);
+        const Tensor expected = passes(a, b, by_terms);
+        on_each_instruction_set([&] {
+            CHECK(close(passes(a, b, matmul), expected, 1e-13));
+            CHECK(close(passes(strided(a), strided(b), matmul), expected, 1e-13));
+            CHECK(close(passes(column_major(a.to(DType::f32)), b.to(DType::f32), matmul), expected, 1e-5));
+        });
+        check_reproducible([&] { return passes(a.to(DType::f32), b.to(DType::f32), matmul); });
+    }
+}
+
+TEST_CASE("a product is one op to an observer, whatever the ranks and types") {
+    struct Counter : Observer {
+        void on_end(const OpEvent& op) override { calls += op.name == "linear" || op.name == "matmul" ? 1 : 0; }
+        int calls = 0;
+    };
+    const Counter counter;
+    for (const Shape& shape : {Shape{3}, {2, 3}, {2, 2, 3}}) {
+        linear(ones(shape), ones({4, 3}), ones({4}));
+        matmul(ones(shape), ones({3}));
+        matmul(ones(shape), ones({3, 4}, DType::f64));
+    }
+    CHECK(counter.calls == 9);
+}
+
 TEST_CASE("products of batches, integers and values that are not finite") {
     const Tensor a = sample({2, 1, 3, 4});
     const Tensor b = sample({5, 4, 2});
     CHECK(close(matmul(a, b), sum(unsqueeze(a, -1) * unsqueeze(b, -3), -2)));
     CHECK(equal(matmul(tensor({1, 2, 3, 4}, {2, 2}), tensor({5, 6})), tensor({17, 39})));
+    CHECK(equal(matmul(tensor({5, 6}), tensor({1, 2, 3, 4}, {1, 2, 2})), tensor({23, 34}, {1, 2})));
     CHECK(equal(outer(tensor({1, 2}), tensor({3, 4})), tensor({3, 4, 6, 8}, {2, 2})));
     CHECK(matmul(ones({2, 2}), ones({2}, DType::f64)).dtype() == DType::f64);
 

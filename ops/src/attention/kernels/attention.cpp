@@ -7,8 +7,8 @@
 #define HWY_TARGET_INCLUDE "attention/kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "attention/kernels/lookahead-inl.hpp"
 #include "support/kernels/decay-inl.hpp"
+#include "support/kernels/lookahead.hpp"
 #include "support/kernels/rows-inl.hpp"
 #include "support/kernels/transpose-inl.hpp"
 
@@ -115,7 +115,7 @@ const T* drop(Strip strip, MatrixView<T> dropout, const T* from, T* to) {
 /// Sets `weights` for one strip. `turned` is room for its queries as columns.
 template <class T>
 void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, MatrixView<T> keys, MatrixView<T> mask,
-           T* turned, T* weights, Lookahead<T>& ahead) {
+           T* turned, T* weights, Lookahead& ahead) {
     copy_matrix(queries.transposed(), shape.width, strip.queries, turned, strip.stride);
     const Vec<T> scale = splat(static_cast<T>(shape.scale));
     for (T* row = turned; row < turned + shape.width * strip.stride; row += strip.stride) {
@@ -128,57 +128,57 @@ void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, Matr
     } else if (mask.data) {
         copy_matrix(mask.from(strip.first, 0).transposed(), strip.keys, strip.queries, weights, strip.stride);
     }
-    multiply_and_fetch(Gemm<T>{.m = strip.keys,
-                               .n = strip.queries,
-                               .k = shape.width,
-                               .a = keys,
-                               .b = {turned, strip.stride, 1},
-                               .c = weights,
-                               .c_stride = strip.stride,
-                               .accumulate = mask.data != nullptr},
-                       ahead);
+    gemm(Gemm<T>{.m = strip.keys,
+                 .n = strip.queries,
+                 .k = shape.width,
+                 .a = keys,
+                 .b = {turned, strip.stride, 1},
+                 .c = weights,
+                 .c_stride = strip.stride,
+                 .accumulate = mask.data != nullptr,
+                 .ahead = &ahead});
     softmax_strip(strip, shape.is_causal, weights);
 }
 
 /// `to = shares · rows`, where `shares` is a strip's [keys, queries]: a mix of `rows` for each query.
 template <class T>
-void mix_for_queries(Strip strip, const T* shares, MatrixView<T> rows, Index width, Rows<T> to, Lookahead<T>& ahead) {
-    multiply_and_fetch(Gemm<T>{.m = strip.queries,
-                               .n = width,
-                               .k = strip.keys,
-                               .a = {shares, 1, strip.stride},
-                               .b = rows,
-                               .c = to.data + strip.first * to.stride,
-                               .c_stride = to.stride},
-                       ahead);
+void mix_for_queries(Strip strip, const T* shares, MatrixView<T> rows, Index width, Rows<T> to, Lookahead& ahead) {
+    gemm(Gemm<T>{.m = strip.queries,
+                 .n = width,
+                 .k = strip.keys,
+                 .a = {shares, 1, strip.stride},
+                 .b = rows,
+                 .c = to.data + strip.first * to.stride,
+                 .c_stride = to.stride,
+                 .ahead = &ahead});
 }
 
 /// The reverse: a mix of `rows` for each key, which starts or adds to `to`.
 template <class T>
 void mix_for_keys(Strip strip, const T* shares, MatrixView<T> rows, Index width, T* to, bool accumulate,
-                  Lookahead<T>& ahead) {
-    multiply_and_fetch(Gemm<T>{.m = strip.keys,
-                               .n = width,
-                               .k = strip.queries,
-                               .a = {shares, strip.stride, 1},
-                               .b = rows,
-                               .c = to,
-                               .c_stride = width,
-                               .accumulate = accumulate},
-                       ahead);
+                  Lookahead& ahead) {
+    gemm(Gemm<T>{.m = strip.keys,
+                 .n = width,
+                 .k = strip.queries,
+                 .a = {shares, strip.stride, 1},
+                 .b = rows,
+                 .c = to,
+                 .c_stride = width,
+                 .accumulate = accumulate,
+                 .ahead = &ahead});
 }
 
 /// All that either pass reads or writes of a head. The last to be added is fetched first.
 template <class T>
-Lookahead<T> lookahead_for(const AttentionShape& shape, const AttentionHead<T>& head) {
-    Lookahead<T> ahead;
+Lookahead lookahead_for(const AttentionShape& shape, const AttentionHead<T>& head) {
+    Lookahead ahead;
     ahead.add(head.key_grad.view(), shape.keys, shape.width);
     ahead.add(head.value_grad.view(), shape.keys, shape.value_width);
     ahead.add(head.query_grad.view(), shape.queries, shape.width);
     ahead.add(head.output.view(), shape.queries, shape.value_width);
     for (Index number = 0; head.weights && number < shape.strips() && number < 4; ++number) {
-        ahead.add({head.weights + number * shape.weights_in_strip(), shape.strip(), 1}, Strip(shape, number).keys,
-                  shape.strip());
+        ahead.add<T>({head.weights + number * shape.weights_in_strip(), shape.strip(), 1}, Strip(shape, number).keys,
+                     shape.strip());
     }
     ahead.add(head.output_grad, shape.queries, shape.value_width);
     ahead.add(head.query, shape.queries, shape.width);
@@ -190,7 +190,7 @@ Lookahead<T> lookahead_for(const AttentionShape& shape, const AttentionHead<T>& 
 template <class T>
 void attend(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionHead<T>& next, Index begin,
             Index end) {
-    Lookahead<T> ahead = lookahead_for(shape, next);
+    Lookahead ahead = lookahead_for(shape, next);
     const Index seen = Strip(shape, end - 1).keys;
     const Packed<T> key_room(seen, shape.width);
     const Packed<T> value_room(seen, shape.value_width);
@@ -219,7 +219,7 @@ void unpack_sums(const Packed<T>& sums, Index seen, Index keys, Index width, Row
 
 template <class T>
 void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionHead<T>& next) {
-    Lookahead<T> ahead = lookahead_for(shape, next);
+    Lookahead ahead = lookahead_for(shape, next);
     const Index last = shape.strips() - 1;
     const Index seen = Strip(shape, last).keys;
     const Packed<T> key_room(seen, shape.width);
@@ -248,14 +248,14 @@ void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, 
         if (!head.query_grad.data && !head.key_grad.data) continue;
 
         copy_matrix(g.transposed(), shape.value_width, strip.queries, turned.data(), strip.stride);
-        multiply_and_fetch(Gemm<T>{.m = strip.keys,
-                                   .n = strip.queries,
-                                   .k = shape.value_width,
-                                   .a = values,
-                                   .b = {turned.data(), strip.stride, 1},
-                                   .c = slopes.data(),
-                                   .c_stride = strip.stride},
-                           ahead);
+        gemm(Gemm<T>{.m = strip.keys,
+                     .n = strip.queries,
+                     .k = shape.value_width,
+                     .a = values,
+                     .b = {turned.data(), strip.stride, 1},
+                     .c = slopes.data(),
+                     .c_stride = strip.stride,
+                     .ahead = &ahead});
         drop(strip, head.dropout, slopes.data(), slopes.data());
         softmax_strip_backward(strip, weights, static_cast<T>(shape.scale), slopes.data());
         if (head.query_grad.data) mix_for_queries(strip, slopes.data(), keys, shape.width, head.query_grad, ahead);

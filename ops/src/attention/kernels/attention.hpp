@@ -25,15 +25,6 @@ struct AttentionShape {
     [[nodiscard]] std::int64_t weights_in_strip() const { return keys * strip(); }
 };
 
-/// A matrix with contiguous rows, to write.
-template <class T>
-struct Rows {
-    T* data;
-    std::int64_t stride;
-
-    [[nodiscard]] MatrixView<T> view() const { return {data, stride, 1}; }
-};
-
 template <class T>
 struct AttentionHead {
     MatrixView<T> query, key, value;

@@ -1,6 +1,5 @@
 #include "support/kernels/gemm.hpp"
 
-#include <array>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
 #include <spool/detail/simd_targets.hpp>
@@ -9,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "support/kernels/gemm.cpp"
 #include <hwy/foreach_target.h>
 
+#include "support/kernels/gemm_narrow-inl.hpp"
 #include "support/kernels/gemm_tiles-inl.hpp"
 #include "support/kernels/transpose-inl.hpp"
 
@@ -40,7 +40,7 @@ Gemm<T> part_of(Gemm<T> p, std::int64_t row, std::int64_t rows, std::int64_t col
 
 /// Copies `b` of [depth, width] into rows of whole vectors that lie `stride` apart.
 template <class T>
-void pack_panel(MatrixView<T> b, std::int64_t depth, std::int64_t width, T* to, std::int64_t stride) {
+HWY_NOINLINE void pack_panel(MatrixView<T> b, std::int64_t depth, std::int64_t width, T* to, std::int64_t stride) {
     for (std::int64_t i = 1; !masked_loads && width < stride && i <= depth; ++i) {
         hn::Store(hn::Zero(Tag<T>()), Tag<T>(), to + i * stride - lanes<T>);
     }
@@ -62,43 +62,57 @@ HWY_INLINE Panel<T> panel_of(const Gemm<T>& p, MatrixView<T> a, std::int64_t row
             .c = c,
             .c_stride = p.c_stride,
             .addend = p.accumulate ? c : bias,
-            .addend_stride = p.accumulate ? p.c_stride : 0};
+            .addend_stride = p.accumulate ? p.c_stride : 0,
+            .sign = sign_of(p),
+            .ahead = p.ahead};
 }
 
-/// What the panels from `column` on will read of `b` for the first time, or else the next block's first panel.
+/// Adds what the panel at `column` will read of `b` for the first time, or else the next block's first panel.
 template <class T>
-Upcoming<T> next_panel(const Gemm<T>& p, std::int64_t row, std::int64_t column, std::int64_t next_depth) {
-    if (row == 0 && column < p.n) return {p.b.from(0, column), p.k, std::min(panel_width<T>, p.n - column)};
-    if (row + strip_rows >= p.m && column == p.n) return {p.b.from(p.k, 0), next_depth, panel_width<T>};
-    return {};
+void add_next_panel(Lookahead& ahead, const Gemm<T>& p, std::int64_t row, std::int64_t column,
+                    std::int64_t next_depth) {
+    if (row == 0 && column < p.n) ahead.add(p.b.from(0, column), p.k, std::min(panel_width<T>, p.n - column));
+    if (row + strip_rows >= p.m && column == p.n) ahead.add(p.b.from(p.k, 0), next_depth, panel_width<T>);
 }
 
-/// The strip of `a` from `row` on, or else the next block's first strip.
+/// Adds the strip of `a` from `row` on, or else the next block's first strip.
 template <class T>
-Upcoming<T> next_strip(const Gemm<T>& p, std::int64_t row, std::int64_t next_depth) {
-    if (row < p.m) return {p.a.from(row, 0), std::min(strip_rows, p.m - row), p.k};
-    return {p.a.from(0, p.k), std::min(strip_rows, p.m), next_depth};
+void add_next_strip(Lookahead& ahead, const Gemm<T>& p, std::int64_t row, std::int64_t next_depth) {
+    if (row < p.m) return ahead.add(p.a.from(row, 0), std::min(strip_rows, p.m - row), p.k);
+    ahead.add(p.a.from(0, p.k), std::min(strip_rows, p.m), next_depth);
+}
+
+/// The width of the panel at `column`. A last panel of one vector would be slow, so it takes one from the one before.
+template <class T>
+HWY_INLINE std::int64_t width_at(const Gemm<T>& p, std::int64_t column) {
+    const bool gives = tile_vectors > 2 && ceil_div(p.n - column, lanes<T>) == tile_vectors + 1;
+    return gives ? panel_width<T> - lanes<T> : std::min(panel_width<T>, p.n - column);
+}
+
+/// Whether the tiles can read `b` where it lies.
+template <class T>
+HWY_INLINE bool has_whole_rows(const Gemm<T>& p) {
+    return p.b.column_stride == 1 && (masked_loads || p.n % lanes<T> == 0);
 }
 
 /// A product whose `b` fits the cache. An operand is packed if there is space for it, and read in place otherwise.
 /// `next_depth` more terms follow in both operands.
 template <class T>
-HWY_INLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space, std::int64_t next_depth) {
+HWY_NOINLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space, std::int64_t next_depth) {
     const bool is_far = p.k >= 48 && (next_depth > 0 ||
                                       (p.m * p.k + p.k * p.n + p.m * p.n) * std::int64_t{sizeof(T)} > block_bytes / 2);
     for (std::int64_t row = 0; row < p.m; row += strip_rows) {
         const std::int64_t rows = std::min(strip_rows, p.m - row);
         MatrixView<T> a = p.a.from(row, 0);
-        Upcoming<T> next_a = is_far ? next_strip(p, row + rows, next_depth) : Upcoming<T>();
+        Lookahead next_a;
+        if (is_far) add_next_strip(next_a, p, row + rows, next_depth);
         if (a_space) {
             copy_matrix(a.transposed(), p.k, rows, a_space, strip_rows);
             a = {a_space, 1, strip_rows};
         }
         for (std::int64_t column = 0, width = 0; column < p.n; column += width) {
             const bool wide = p.m == 1 && !b_space && column + row_vectors * lanes<T> <= p.n;
-            width = wide ? row_vectors * lanes<T> : std::min(panel_width<T>, p.n - column);
-            // A last panel of one vector would be slow, so it takes one from the panel before.
-            if (tile_vectors > 2 && !wide && ceil_div(p.n - column, lanes<T>) == tile_vectors + 1) width -= lanes<T>;
+            width = wide ? row_vectors * lanes<T> : width_at(p, column);
             Panel<T> panel = panel_of(p, a, row, rows, column, width);
             if (b_space) {
                 T* const packed = p.m > strip_rows ? b_space + column * p.k : b_space;  // One strip keeps no panel.
@@ -109,7 +123,9 @@ HWY_INLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space, std::in
             if (wide) {
                 multiply_rows<T, row_vectors, 1>(panel, 0);
             } else if (is_far && width == panel_width<T>) {
-                multiply_far_panel(panel, next_panel(p, row, column + width, next_depth), next_a);
+                Lookahead next_b;
+                add_next_panel(next_b, p, row, column + width, next_depth);
+                multiply_far_panel(panel, next_b, next_a);
             } else {
                 multiply_panel(panel);
             }
@@ -124,15 +140,15 @@ bool is_scattered(std::int64_t rows, std::int64_t stride) {
 }
 
 template <class T>
-void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
+HWY_NOINLINE void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
     // Columns that share few of the cache's sets repay packing sooner.
     const bool crowded = p.a.column_stride % (4 * widest_lanes<T>) == 0;
     const bool packs_a = p.a.row_stride == 1 && p.m > tile_rows && p.n > (crowded ? 2 : 4) * panel_width<T> &&
                          is_scattered<T>(depth, p.a.column_stride);
     // A vector that straddles two cache lines costs two loads, for each tile that reads it.
     const bool straddles = p.m > strip_rows && p.n > lanes<T> && p.b.row_stride % lanes<T> != 0;
-    const bool packs_b = straddles || p.b.column_stride != 1 || (!masked_loads && p.n % lanes<T> != 0) ||
-                         (p.m > 4 * tile_rows && is_scattered<T>(depth, p.b.row_stride));
+    const bool packs_b =
+        straddles || !has_whole_rows(p) || (p.m > 4 * tile_rows && is_scattered<T>(depth, p.b.row_stride));
     if (!packs_a && !packs_b && p.k == depth) return multiply_block<T>(p, nullptr, nullptr, 0);
 
     const std::int64_t panels = ceil_div(p.n, panel_width<T>);
@@ -183,56 +199,17 @@ void multiply_by_tiles(const Gemm<T>& p) {
     parallel_for(ceil_div(p.m, share.first) * across, 1, [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
         const auto [rows, columns] = share;
         for (std::int64_t cell = begin; cell < end; ++cell) {
-            multiply_in_blocks(part_of(p, cell / across * rows, rows, cell % across * columns, columns), depth);
+            Gemm<T> part = part_of(p, cell / across * rows, rows, cell % across * columns, columns);
+            part.ahead = nullptr;
+            multiply_in_blocks(part, depth);
         }
     });
 }
 
-/// Dot products of contiguous rows of `a` with contiguous columns of `b`, which need no packing.
-template <class T, int rows, int columns>
-HWY_INLINE void multiply_dots(const Gemm<T>& p, std::int64_t row, std::int64_t column) {
-    const Tag<T> d;
-    constexpr int parts = widest_lanes<T> / lanes<T>;
-    constexpr int count = rows * columns;
-    const MatrixView<T> a = p.a.from(row, 0);
-    const MatrixView<T> b = p.b.from(0, column);
-    Vec<T> sums[parts][count];
-    // Narrower targets take the widest one's lanes in several passes, which keeps its order of addition.
-    for (int part = 0; part < parts; ++part) {
-        Vec<T> partial[count];
-#pragma GCC unroll 16
-        for (int i = 0; i < count; ++i) partial[i] = hn::Zero(d);
-        const auto add_terms = [&](auto terms) HWY_ATTR {
-#pragma GCC unroll 16
-            for (int i = 0; i < count; ++i) {
-                partial[i] = hn::MulAdd(terms.load(a.data + i / columns * a.row_stride),
-                                        terms.load(b.data + i % columns * b.column_stride), partial[i]);
-            }
-        };
-        std::int64_t at = part * lanes<T>;
-        for (const std::int64_t depth = p.k; at + lanes<T> <= depth; at += widest_lanes<T>)
-            add_terms(WholeVector<T>{at});
-        if (at < p.k) add_terms(PartVector<T>{at, p.k - at});
-#pragma GCC unroll 16
-        for (int i = 0; i < count; ++i) sums[part][i] = partial[i];
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < count; ++i) {
-        for (int half = parts / 2; half > 0; half /= 2) {
-            for (int part = 0; part < half; ++part) sums[part][i] = hn::Add(sums[part][i], sums[part + half][i]);
-        }
-        const T sum = fold_lanes(d, sums[0][i]);
-        T& out = p.c[(row + i / columns) * p.c_stride + column + i % columns];
-        out = p.accumulate ? sum + out : p.bias ? sum + p.bias[column + i % columns] : sum;
-    }
-}
-
-template <class T, int columns>
-HWY_NOINLINE void multiply_dot_columns(const Gemm<T>& p, std::int64_t column) {
-    constexpr int rows = tile_vectors;
-    std::int64_t row = 0;
-    for (; row + rows <= p.m; row += rows) multiply_dots<T, rows, columns>(p, row, column);
-    for (; row < p.m; ++row) multiply_dots<T, 1, columns>(p, row, column);
+/// With few rows, transposing `b` would cost more than folding each dot product's lanes.
+template <class T>
+bool suits_dots(const Gemm<T>& p) {
+    return p.m <= 32 && p.k >= 16 * p.m && p.a.column_stride == 1 && p.b.row_stride == 1;
 }
 
 template <class T>
@@ -246,8 +223,8 @@ void multiply_by_dots(const Gemm<T>& p) {
 }
 
 template <class T>
-HWY_NOINLINE void multiply(Gemm<T> p) {
-    if (p.m == 0 || p.n == 0) return;
+HWY_NOINLINE void multiply(const Gemm<T>& product) {
+    Gemm<T> p = product;
     // One column would fill one lane of each vector, so it is computed as the transposed row.
     const bool as_row = p.n == 1 && p.m > 1 && p.c_stride == 1;
     if (!p.accumulate && (p.k == 0 || (as_row && p.bias))) {
@@ -266,25 +243,59 @@ HWY_NOINLINE void multiply(Gemm<T> p) {
              .b = p.a.transposed(),
              .c = p.c,
              .c_stride = p.m,
-             .accumulate = p.accumulate};
+             .accumulate = p.accumulate,
+             .subtract = p.subtract};
     }
-    // With few rows, transposing `b` would cost more than folding each dot product's lanes.
-    const bool few_rows = p.m <= 32 && p.k >= 16 * p.m;
-    if (few_rows && p.a.column_stride == 1 && p.b.row_stride == 1) return multiply_by_dots(p);
+    if (p.k == 1 && p.b.column_stride == 1) {
+        return parallel_for(p.m, grain_for(p.n), [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+            multiply_outer(part_of(p, begin, end - begin, 0, p.n));
+        });
+    }
+    if (suits_dots(p)) return multiply_by_dots(p);
     multiply_by_tiles(p);
 }
 
 /// A product of a few tiles takes less time than planning for it would.
+constexpr std::int64_t small_side = 64;
+
 template <class T>
-HWY_INLINE void multiply_any(const Gemm<T>& p) {
-    const bool is_one_panel = p.m > 1 && p.m <= strip_rows && p.n > 1 && p.n <= panel_width<T> && p.k > 1 && p.k <= 64;
-    const bool in_place = p.b.column_stride == 1 && p.b.row_stride != 1 && (masked_loads || p.n % lanes<T> == 0);
-    if (!is_one_panel || !in_place) return multiply(p);
-    multiply_panel(panel_of(p, p.a, 0, p.m, 0, p.n));
+HWY_NOINLINE void multiply_small(const Gemm<T>& p) {
+    alignas(block_alignment) T packed[small_side * panel_width<T>];
+    for (std::int64_t column = 0, width = 0; column < p.n; column += width) {
+        width = width_at(p, column);
+        Panel<T> panel = panel_of(p, p.a, 0, p.m, column, width);
+        if (!has_whole_rows(p)) {
+            panel.b = packed;
+            panel.b_stride = ceil_div(width, lanes<T>) * lanes<T>;
+            pack_panel(p.b.from(0, column), p.k, width, packed, panel.b_stride);
+        }
+        multiply_panel(panel);
+    }
 }
 
-void gemm_f32(const Gemm<float>& product) { multiply_any(product); }
-void gemm_f64(const Gemm<double>& product) { multiply_any(product); }
+/// Chooses a kernel once for the whole batch.
+template <class T>
+void multiply_each(Gemm<T> p, const GemmBatch& batch) {
+    if (p.m == 0 || p.n == 0) return;
+    const bool is_small = p.k > 0 && std::max({p.m, p.n, p.k}) <= small_side;
+    void (*kernel)(const Gemm<T>&) = multiply<T>;
+    if (is_small && p.n <= tiny_side && p.k <= 2 * tiny_side) {
+        kernel = multiply_tiny<T>;
+    } else if (is_small && p.k == 1 && p.b.column_stride == 1) {
+        kernel = multiply_outer<T>;
+    } else if (is_small && p.m > 1 && p.n > 1 && !suits_dots(p)) {
+        kernel = multiply_small<T>;
+    }
+    for (std::int64_t left = batch.count; left > 0; --left) {
+        kernel(p);
+        p.a.data += batch.a_step;
+        p.b.data += batch.b_step;
+        p.c += p.m * p.c_stride;
+    }
+}
+
+void gemm_f32(const Gemm<float>& product, const GemmBatch& batch) { multiply_each(product, batch); }
+void gemm_f64(const Gemm<double>& product, const GemmBatch& batch) { multiply_each(product, batch); }
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
@@ -296,8 +307,8 @@ namespace spool::detail {
 HWY_EXPORT(gemm_f32);
 HWY_EXPORT(gemm_f64);
 
-void gemm(const Gemm<float>& product) { HWY_DYNAMIC_DISPATCH(gemm_f32)(product); }
-void gemm(const Gemm<double>& product) { HWY_DYNAMIC_DISPATCH(gemm_f64)(product); }
+void gemm(const Gemm<float>& product, const GemmBatch& batch) { HWY_DYNAMIC_DISPATCH(gemm_f32)(product, batch); }
+void gemm(const Gemm<double>& product, const GemmBatch& batch) { HWY_DYNAMIC_DISPATCH(gemm_f64)(product, batch); }
 
 }  // namespace spool::detail
 #endif

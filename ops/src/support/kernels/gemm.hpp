@@ -6,6 +6,8 @@
 
 namespace spool::detail {
 
+class Lookahead;
+
 template <class T>
 struct MatrixView {
     const T* data;
@@ -18,6 +20,17 @@ struct MatrixView {
     }
 };
 
+/// A matrix with contiguous rows, to write.
+template <class T>
+struct Rows {
+    T* data;
+    std::int64_t stride;
+
+    T* operator[](std::int64_t row) const { return data + row * stride; }
+    [[nodiscard]] Rows from(std::int64_t row, std::int64_t column) const { return {(*this)[row] + column, stride}; }
+    [[nodiscard]] MatrixView<T> view() const { return {data, stride, 1}; }
+};
+
 /// `c = a · b`, with `a` of [m, k] and `b` of [k, n]. Any strides do for `a`. A `b` with contiguous rows is read in
 /// place, and any other is packed at each call.
 template <class T>
@@ -25,13 +38,22 @@ struct Gemm {
     std::int64_t m, n, k;
     MatrixView<T> a, b;
     T* c;
-    std::int64_t c_stride;    ///< Between rows, which are contiguous.
-    const T* bias = nullptr;  ///< `n` values to add to each row.
-    bool accumulate = false;  ///< Adds to what `c` holds, in place of a bias.
+    std::int64_t c_stride;       ///< Between rows, which are contiguous.
+    const T* bias = nullptr;     ///< `n` values to add to each row.
+    bool accumulate = false;     ///< Adds to what `c` holds, in place of a bias.
+    bool subtract = false;       ///< With `accumulate`, takes the product from what `c` holds.
+    Lookahead* ahead = nullptr;  ///< What to fetch meanwhile, if the product is small.
+};
+
+/// Products of one shape, whose operands lie so many elements apart, and whose results lie one below the other.
+struct GemmBatch {
+    std::int64_t count = 1;
+    std::int64_t a_step = 0;
+    std::int64_t b_step = 0;
 };
 
 /// Runs on threads if it is large, unless the caller is already inside a `parallel_for`.
-void gemm(const Gemm<float>& product);
-void gemm(const Gemm<double>& product);
+void gemm(const Gemm<float>& product, const GemmBatch& batch = {});
+void gemm(const Gemm<double>& product, const GemmBatch& batch = {});
 
 }  // namespace spool::detail

@@ -8,7 +8,7 @@
 
 #include <spool/detail/simd-inl.hpp>
 
-#include "support/kernels/gemm.hpp"
+#include "support/kernels/lookahead.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -36,6 +36,8 @@ struct Panel {
     std::int64_t c_stride;
     const T* addend;  // The bias, `c` itself, or null.
     std::int64_t addend_stride;
+    T sign;  // Of the product, where there is an addend.
+    Lookahead* ahead;
 };
 
 /// Sums of `rows` rows and `vectors` vectors of `c`. Unless it is `whole`, the last vector may be a part of one.
@@ -83,12 +85,14 @@ public:
         const std::int64_t addend_stride = panel_.addend_stride;
         T* const c = panel_.c + row_ * c_stride;
         const T* const addend = panel_.addend ? panel_.addend + row_ * addend_stride : nullptr;
+        const Vec<T> sign = hn::Set(Tag<T>(), panel_.sign);
 #pragma GCC unroll 32
         for (int i = 0; i < rows * vectors; ++i) {
             const int r = i / vectors;
             const int v = i % vectors;
             const auto finish = [&](auto part, Vec<T> sum) HWY_ATTR {
-                part.store(addend ? hn::Add(sum, part.load(addend + r * addend_stride)) : sum, c + r * c_stride);
+                part.store(addend ? hn::MulAdd(sum, sign, part.load(addend + r * addend_stride)) : sum,
+                           c + r * c_stride);
             };
             if (whole || v + 1 < vectors || (!masked_loads && last_.count == lanes<T>)) {
                 finish(WholeVector<T>{v * lanes<T>}, sums_[r][v]);
@@ -112,8 +116,15 @@ private:
     Vec<T> sums_[rows][vectors];
 };
 
+/// Asks for a line for each 16 cycles that a tile of `sums` vectors will take.
+template <class T>
+HWY_NOINLINE void fetch_for_tile(const Panel<T>& panel, int sums) {
+    panel.ahead->fetch(1 + panel.depth * sums * lanes<T> / widest_lanes<T> / 16);
+}
+
 template <class T, int rows, int vectors>
 HWY_INLINE void multiply_tile(const Panel<T>& panel, std::int64_t row) {
+    if (panel.ahead) fetch_for_tile(panel, rows * vectors);
     Tile<T, rows, vectors, false> tile(panel, row);
     for (int r = 0; r < rows && panel.addend == panel.c && panel.depth >= 32; ++r) tile.prefetch_c(r);
     for (std::int64_t left = panel.depth; left > 0; --left) tile.add_term();
@@ -140,51 +151,17 @@ HWY_INLINE void multiply_panel(const Panel<T>& panel) {
     multiply_rows<T, vectors, vectors == 1 ? 8 : tile_rows>(panel, 0);
 }
 
-/// A part of an operand that will be needed soon, to be brought into the second-level cache four lines at a time.
-template <class T>
-class Upcoming {
-public:
-    Upcoming() = default;
-    Upcoming(MatrixView<T> part, std::int64_t rows, std::int64_t columns) {
-        if (part.column_stride != 1) {
-            part = part.transposed();
-            std::swap(rows, columns);
-        }
-        if (part.column_stride != 1 || columns == 0) return;
-        row_ = part.data;
-        stride_ = part.row_stride;
-        rows_ = rows;
-        columns_ = columns;
-    }
-
-    /// False if nothing was left.
-    HWY_INLINE bool fetch() {
-        if (rows_ == 0) return false;
-        for (int line = 0; line < 4; ++line, at_ += widest_lanes<T>) __builtin_prefetch(row_ + at_, 0, 2);
-        if (at_ >= columns_) {
-            at_ = 0;
-            row_ += stride_;
-            --rows_;
-        }
-        return true;
-    }
-
-private:
-    const T* row_ = nullptr;
-    std::int64_t stride_ = 0, rows_ = 0, columns_ = 0, at_ = 0;
-};
-
 /// A full tile of a product whose operands lie beyond the near caches. Asked for all at once, they would stall it, so
 /// it asks for a few lines between its terms: first its own part of `c`, then what the next panel and strip will read.
 template <class T>
-HWY_NOINLINE void multiply_far_tile(const Panel<T>& panel, std::int64_t row, Upcoming<T>& next_b, Upcoming<T>& next_a) {
+HWY_NOINLINE void multiply_far_tile(const Panel<T>& panel, std::int64_t row, Lookahead& next_b, Lookahead& next_a) {
     constexpr int terms_between = 8;
     Tile<T, tile_rows, tile_vectors, true> tile(panel, row);
     std::int64_t left = panel.depth;
     for (int turn = 0; left >= terms_between; left -= terms_between, ++turn) {
         if (turn < tile_rows) {
             tile.prefetch_c(turn);
-        } else if (!next_b.fetch() && !next_a.fetch()) {
+        } else if (!next_b.fetch(4) && !next_a.fetch(4)) {
             break;
         }
 #pragma GCC unroll 1
@@ -196,7 +173,7 @@ HWY_NOINLINE void multiply_far_tile(const Panel<T>& panel, std::int64_t row, Upc
 
 /// For a panel of the full width.
 template <class T>
-HWY_INLINE void multiply_far_panel(const Panel<T>& panel, Upcoming<T> next_b, Upcoming<T>& next_a) {
+HWY_INLINE void multiply_far_panel(const Panel<T>& panel, Lookahead& next_b, Lookahead& next_a) {
     std::int64_t row = 0;
     for (; row + tile_rows <= panel.rows && row + 8 != panel.rows; row += tile_rows)
         multiply_far_tile(panel, row, next_b, next_a);
