@@ -1,5 +1,5 @@
 // Determinants, and the inverses and cofactors that are their derivatives.
-#include <atomic>
+#include <cmath>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/linalg.hpp>
@@ -7,7 +7,8 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/sums.hpp>
 
-#include "linalg/matrix_batch.hpp"
+#include "linalg/elimination.hpp"
+#include "linalg/kernels/orthogonal.hpp"
 
 namespace spool {
 
@@ -15,41 +16,83 @@ using namespace detail;
 
 namespace {
 
-enum class IfSingular : std::uint8_t { fail, not_finite };
-
-Tensor record_inverse(Op& op, const Tensor& a, IfSingular if_singular) {
-    const MatrixBatch matrices(a);
-    const MatrixBatch inverses(batch_shape(a), a.empty() ? a : eye(a.size(-1), DType::f64));
-    if (!a.empty()) {
-        matrices.for_each([&](std::int64_t i) {
-            if (!lu_solve(matrices[i], inverses[i]) && if_singular == IfSingular::fail)
-                fail_matrix(op, a, i, "is singular");
-        });
-    }
-    return record(op, inverses.to(a.dtype()), wrt(a, [](const Tensor& g, const Tensor& inverse) {
-                      const Tensor transposed = transpose(inverse);
-                      return -matmul(transposed, matmul(g, transposed));
-                  }));
+Tensor record_inverse(const Op& op, const Tensor& a, Tensor inverse) {
+    const auto sandwich = [](const Tensor& outer, const Tensor& middle) {
+        return -matmul(outer, matmul(middle, outer));
+    };
+    return record(op, std::move(inverse),
+                  wrt(
+                      a, [=](const Tensor& g, const Tensor& x) { return sandwich(transpose(x), g); },
+                      [=](const Tensor& tangent, const Tensor& x) { return sandwich(x, tangent); }));
 }
 
-bool is_nearly_singular(const Tensor& a) {
-    constexpr double least_pivot_ratio = 1e-6;
-    const MatrixBatch matrices(a);
-    std::atomic<bool> found = false;
-    matrices.for_each([&](std::int64_t i) {
-        if (lu_determinant(matrices[i]).pivot_ratio < least_pivot_ratio) found = true;
+/// As in PyTorch, a singular matrix gives values that are not finite, and the rest of its batch is unharmed.
+Tensor unchecked_inverse(const Tensor& a) {
+    const Op op("slogdet_backward", a, general_op<unchecked_inverse>);
+    return record_inverse(op, a, Elimination(a).inverse());
+}
+
+/// One number for each matrix of `a`.
+Tensor numbers_of(const Tensor& a, const PoolVector<WideProduct>& determinants, double (WideProduct::*part)() const) {
+    Tensor numbers = allocate(batch_of(a), a.dtype());
+    visit_float(a.dtype(), [&]<class T>(T) {
+        std::ranges::transform(determinants, raw_mut<T>(numbers),
+                               [&](const WideProduct& x) { return static_cast<T>((x.*part)()); });
     });
-    return found;
+    return numbers;
+}
+
+/// The cofactors of u · s · vᵀ are ±u · c · vᵀ, where each entry of c is the product of the other singular values.
+/// This writes their transpose.
+void adjugate_of_singular(MatrixView<double> a, Index size, double weight, Rows<double> adjugate) {
+    const Tensor bases = allocate({2, size, size}, DType::f64);
+    const Rows<double> u = rows_of<double>(bases, 0);
+    const Rows<double> vh = rows_of<double>(bases, 1);
+    const Scratch<double> s(size);
+    if (!singular_values(a, size, size, {u, s.data(), vh, false, 0})) return;
+    const PoolVector<WideProduct> turns = Elimination(bases).determinants();
+    for (Index i = 0; i < size; ++i) {
+        WideProduct others;
+        others *= turns[0].sign() * turns[1].sign() * weight;
+        for (Index j = 0; j < size; ++j) others *= j == i ? 1 : s[j];
+        for (Index j = 0; j < size; ++j) vh[i][j] *= others.value();
+    }
+    gemm(Gemm<double>{size, size, size, vh.view().transposed(), u.view().transposed(), adjugate.data, adjugate.stride});
+}
+
+/// The determinant's gradient times one weight for each matrix, or 1. It has no history, and is in `f64`. The weights
+/// come in here because the product may fit where the cofactors do not.
+Tensor weighted_cofactors(const Tensor& matrices, const Tensor& weights) {
+    const Tensor a = values_as(matrices, DType::f64);
+    if (a.empty()) return a;
+    const Index size = a.size(-1);
+    const Tensor factors = weights.defined() ? packed(values_as(weights, DType::f64)) : Tensor();
+    const Elimination elimination(a);
+    const PoolVector<WideProduct> determinants = elimination.determinants();
+    const Tensor adjugates = elimination.inverse();
+    for_each_matrix(a, [&](Index i) {
+        const double weight = factors.defined() ? raw<double>(factors)[i] : 1;
+        const std::span entries(raw_mut<double>(adjugates) + i * size * size, static_cast<std::size_t>(size * size));
+        if (!std::ranges::all_of(entries, [](double x) { return std::isfinite(x); })) {
+            return adjugate_of_singular(matrix_of<double>(a, i), size, weight, {entries.data(), size});
+        }
+        WideProduct scale = determinants[static_cast<std::size_t>(i)];
+        scale *= weight;
+        for (double& entry : entries) entry = (WideProduct(scale) *= entry).value();
+    });
+    return transpose(adjugates);
 }
 
 Tensor cofactors(const Tensor& a);
 
-/// The determinant's Hessian times `g`.
+/// The determinant's Hessian times `g`. Its scope hides a branch on values from transforms.
 Tensor cofactors_grad(const Tensor& a, const Tensor& c, const Tensor& g) {
-    if (a.empty()) return g;
-    if (!is_nearly_singular(a)) {
-        const Tensor inverse = transpose(inv(a));
-        return sum(g * inverse, {-2, -1}, keepdim) * c - matmul(c, matmul(transpose(g), inverse));
+    Op op("det_second_backward", a, c, g, general_op<cofactors_grad>);
+    if (a.empty()) return op.result(g);
+    const Tensor inverse = transpose(unchecked_inverse(a));
+    // These terms sum to the size, and grow as the matrix nears a singular one.
+    if (sum(square(a.detach() * inverse.detach())).item() < 1e10) {
+        return op.result(sum(g * inverse, {-2, -1}, keepdim) * c - matmul(c, matmul(transpose(g), inverse)));
     }
     // Those two terms would cancel. The determinant is linear in each row, so its derivative along `g` is also a sum of
     // determinants, each with one row taken from `g`. That needs no inverse, but n times the work.
@@ -57,56 +100,48 @@ Tensor cofactors_grad(const Tensor& a, const Tensor& c, const Tensor& g) {
     for (std::int64_t row = 0; row < a.size(-2); ++row) {
         total += select_scatter(cofactors(select_scatter(a, select(g, -2, row), -2, row)), 0, -2, row);
     }
-    return total;
+    return op.result(std::move(total));
 }
 
 /// The determinant's gradient, for an `a` in `f64`.
 Tensor cofactors(const Tensor& a) {
-    Op op("det_backward", a);
-    const MatrixBatch matrices(a);
-    if (!a.empty()) matrices.for_each([&](std::int64_t i) { cofactor_matrix(matrices[i]); });
-    return record(op, matrices.to(DType::f64),
+    const Op op("det_backward", a, general_op<cofactors>);
+    return record(op, weighted_cofactors(a, {}),
                   wrt(a, [a](const Tensor& g, const Tensor& c) { return cofactors_grad(a, c, g); }));
-}
-
-/// As in PyTorch, a singular matrix gets a gradient that is not finite, and the rest of its batch is unharmed.
-Tensor log_determinant_grad(const Tensor& a) {
-    Op op("slogdet_backward", a);
-    return record_inverse(op, transpose(a), IfSingular::not_finite);
 }
 
 }  // namespace
 
 Tensor inv(const Tensor& a) {
-    Op op("inv", a);
+    const Op op("inv", a, general_op<inv>);
     require_square(op, a);
-    return record_inverse(op, a, IfSingular::fail);
+    return record_inverse(op, a, Elimination(a).inverse(&op));
 }
 
 Tensor det(const Tensor& a) {
-    Op op("det", a);
+    const Op op("det", a, general_op<det>);
     require_square(op, a);
-    const MatrixBatch matrices(a);
-    const MatrixBatch values(batch_shape(a), Shape{});
-    matrices.for_each([&](std::int64_t i) { *values[i].data = lu_determinant(matrices[i]).value; });
-    return record(op, values.to(a.dtype()),
-                  wrt(a, [a](const Tensor& g) { return per_matrix(g) * cofactors(a.to(DType::f64)); }));
+    return record(op, numbers_of(a, Elimination(a).determinants(), &WideProduct::value), wrt(a, [a](const Tensor& g) {
+                      return grad_enabled() ? per_matrix(g) * cofactors(as_type(a, DType::f64))
+                                            : weighted_cofactors(a, g);
+                  }));
 }
 
 SlogdetResult slogdet(const Tensor& a) {
-    Op op("slogdet", a);
+    Op op("slogdet", a, Rules{Form::general, again<[](Call c) {
+                                  const auto [sign, logabsdet] = slogdet(c[0]);
+                                  return std::vector{sign, logabsdet};
+                              }>});
     require_square(op, a);
-    const MatrixBatch matrices(a);
-    const MatrixBatch signs(batch_shape(a), Shape{});
-    const MatrixBatch logarithms(batch_shape(a), Shape{});
-    matrices.for_each([&](std::int64_t i) {
-        const Determinant determinant = lu_determinant(matrices[i]);
-        *signs[i].data = determinant.sign;
-        *logarithms[i].data = determinant.log_magnitude;
-    });
-    const Tensor logabsdet = record({.name = "logabsdet", .order = Order::any}, logarithms.to(a.dtype()),
-                                    wrt(a, [a](const Tensor& g) { return per_matrix(g) * log_determinant_grad(a); }));
-    const auto outputs = op.results({signs.to(a.dtype()), logabsdet});
+    Elimination elimination(a);
+    const PoolVector<WideProduct> determinants = elimination.determinants();
+    const Tensor logabsdet =
+        record({.name = "logabsdet", .order = Order::any}, numbers_of(a, determinants, &WideProduct::log_magnitude),
+               wrt(a, [a, elimination = std::move(elimination)](const Tensor& g) {
+                   Tensor weighted = per_matrix(g) * (grad_enabled() ? unchecked_inverse(a) : elimination.inverse());
+                   return transpose(weighted);
+               }));
+    const auto outputs = op.results({numbers_of(a, determinants, &WideProduct::sign), logabsdet});
     return {outputs[0], outputs[1]};
 }
 

@@ -1,5 +1,4 @@
 // Linear systems: square, triangular, positive definite and least squares.
-#include <limits>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
 #include <spool/ops/linalg.hpp>
@@ -8,7 +7,7 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/sums.hpp>
 
-#include "linalg/matrix_batch.hpp"
+#include "linalg/elimination.hpp"
 
 namespace spool {
 
@@ -16,71 +15,93 @@ using namespace detail;
 
 namespace {
 
-/// How the matrix of a square system is read.
-struct Structure {
-    bool triangular = false;
-    bool upper = false;
-    bool unit_diagonal = false;
+/// How a square system is posed.
+struct SystemForm {
+    std::optional<Triangle> triangle;
+    bool left = true;
+    bool vectors = false;
 
-    [[nodiscard]] Structure transposed() const { return {triangular, !upper, unit_diagonal}; }
+    /// A right-hand side or a solution as columns, and back.
+    [[nodiscard]] Tensor as_columns(const Tensor& b) const {
+        return vectors ? unsqueeze(b, -1) : left ? b : transpose(b);
+    }
+    [[nodiscard]] Tensor from_columns(const Tensor& x) const {
+        return vectors ? squeeze(x, -1) : left ? x : transpose(x);
+    }
 
-    /// `a` with zeros in the entries that are not read.
-    [[nodiscard]] Tensor part_of(const Tensor& a) const {
-        if (!triangular) return a;
-        return upper ? triu(a, unit_diagonal ? 1 : 0) : tril(a, unit_diagonal ? -1 : 0);
+    [[nodiscard]] Triangle triangle_of(bool transposed) const {
+        return {triangle->upper != transposed, triangle->unit_diagonal};
+    }
+
+    /// `a`, or a matrix like its transpose, with zeros in the entries that are not read.
+    [[nodiscard]] Tensor part_of(Tensor a, bool transposed) const {
+        if (!triangle) return a;
+        const int skipped = triangle->unit_diagonal ? 1 : 0;
+        return triangle_of(transposed).upper ? triu(std::move(a), skipped) : tril(std::move(a), -skipped);
     }
 };
 
-Tensor solve_as(Structure structure, const Tensor& a, const Tensor& b) {
-    if (!structure.triangular) return solve(a, b);
-    return solve_triangular(a, b, {.upper = structure.upper, .unitriangular = structure.unit_diagonal});
-}
+/// A batch of matrices side by side, so that one factorization serves them all.
+Tensor side_by_side(const Tensor& b) { return b.dim() == 2 ? b : transpose(flatten(transpose(b), 0, -2)); }
 
 /// For x = a⁻¹ · b with the gradient g, that of b is a⁻ᵀ · g, and that of a is -(a⁻ᵀ · g) · xᵀ.
 class SolveBackward final : public BackwardOp {
 public:
-    SolveBackward(Structure structure, Tensor a) : structure_(structure), a_(std::move(a)) {}
+    /// `b` is in columns.
+    SolveBackward(const SystemForm& form, const Tensor& a, const Tensor& b) : form_(form), a_(a) {
+        const Index columns = a.dim() == 2 && !b.empty() ? b.numel() / b.size(-2) : b.size(-1);
+        if (!form.triangle) elimination_.emplace(a, wider(a.dtype(), b.dtype()), columns);
+    }
+
+    /// `a⁻¹ · b` or `a⁻ᵀ · b`, without history.
+    [[nodiscard]] Tensor solution(const Tensor& b, bool transposed, const Op* refusing = nullptr) const {
+        if (a_.dim() == 2 && b.dim() > 2) {
+            const Tensor x = solution(side_by_side(b.detach()), transposed, refusing);
+            return transpose(reshape(transpose(x), matrices(batch_of(b), b.size(-1), b.size(-2))));
+        }
+        if (elimination_) return elimination_->solve(b, transposed, refusing);
+        return substitute(transposed ? transpose(a_.detach()) : a_, form_.triangle_of(transposed), b);
+    }
 
     void backward(BackwardContext& context) override {
-        const Tensor b_grad = solve_as(structure_.transposed(), transpose(a_), context.output_grad(0));
-        if (context.needs_grad(0)) {
-            context.set_input_grad(0, structure_.part_of(-matmul(b_grad, transpose(context.output(0)))));
+        const Tensor g = form_.as_columns(context.output_grad(0));
+        const Tensor b_grad = grad_enabled() ? recorded_solution(g, form_.left) : solution(g, form_.left);
+        if (context.needs_grad(1)) context.set_input_grad(1, form_.from_columns(b_grad));
+        if (!context.needs_grad(0)) return;
+
+        Tensor rows = -b_grad;
+        Tensor columns = form_.as_columns(context.output(0));
+        if (a_.dim() == 2) {
+            rows = side_by_side(rows);
+            columns = side_by_side(columns);
         }
-        if (context.needs_grad(1)) context.set_input_grad(1, b_grad);
+        // The gradient of a transposed view is laid out as that view is, so that it joins the others in one pass.
+        const bool turned = a_.strides().back() != 1;
+        if (form_.left == turned) std::swap(rows, columns);
+        Tensor a_grad = form_.part_of(matmul(rows, transpose(columns)), turned);
+        context.set_input_grad(0, turned ? transpose(a_grad) : std::move(a_grad));
     }
 
 private:
-    Structure structure_;
+    [[nodiscard]] Tensor recorded_solution(const Tensor& b, bool transposed) const {
+        const Tensor a = transposed ? transpose(a_) : a_;
+        if (!form_.triangle) return solve(a, b);
+        return solve_triangular(
+            a, b, {.upper = form_.triangle_of(transposed).upper, .unitriangular = form_.triangle->unit_diagonal});
+    }
+
+    SystemForm form_;
     Tensor a_;
+    std::optional<Elimination> elimination_;
 };
 
-/// `a⁻¹ · b` for matrices whose sizes agree.
-Tensor solve_system(const Op& op, Structure structure, const Tensor& a, const Tensor& b) {
-    if (a.dim() == 2 && b.dim() > 2) {  // One factorization serves all, with the batch as further columns.
-        const Tensor rows = transpose(b);
-        const Tensor x = solve_system(op, structure, a, transpose(flatten(rows, 0, -2)));
-        return transpose(reshape(transpose(x), rows.shape()));
-    }
-    const Shape batch = broadcast_shapes(op.name(), batch_shape(a), batch_shape(b));
-    const MatrixBatch x(batch, b);
-    if (!x.empty()) {
-        const MatrixBatch matrices(batch, a);
-        matrices.for_each([&](std::int64_t i) {
-            if (structure.triangular)
-                return triangular_solve(matrices[i], x[i], structure.upper, structure.unit_diagonal);
-            if (!lu_solve(matrices[i], x[i])) fail_matrix(op, matrices.to(DType::f64), i, "is singular");
-        });
-    }
-    Tensor value = x.to(wider(a.dtype(), b.dtype()));
-    if (!needs_grad(a, b)) return value;
-    // Under a name of its own, the caller's scope stays open: it may still transpose the result.
-    return record({.name = "solve_system", .order = Order::any, .save_outputs = true}, std::move(value), {a, b},
-                  std::make_unique<SolveBackward>(structure, a));
-}
-
-Tensor solve_from_side(const Op& op, Structure structure, const Tensor& a, const Tensor& b, bool left) {
-    if (left) return solve_system(op, structure, a, b);
-    return transpose(solve_system(op, structure.transposed(), transpose(a), transpose(b)));
+/// For operands whose matrices' sizes agree.
+Tensor record_solution(const Op& op, const SystemForm& form, const Tensor& a, const Tensor& b) {
+    Tensor columns = form.as_columns(b.detach());
+    if (a.dim() > 2) columns = for_batch(columns, broadcast_shapes(op.name(), batch_of(a), batch_of(columns)));
+    auto system = std::make_unique<SolveBackward>(form, a, columns);
+    Tensor x = form.from_columns(system->solution(columns, !form.left, &op));
+    return record(op.saving_outputs(), std::move(x), {a, b}, std::move(system));
 }
 
 bool holds_vectors(const Tensor& a, const Tensor& b) {
@@ -123,9 +144,8 @@ Tensor pseudoinverse_grad(const Tensor& a, const Tensor& p, const Tensor& g) {
 /// With history, and in `f64`.
 Pseudoinverse record_pseudoinverse(const Op& op, const Tensor& a, std::optional<double> rtol) {
     if (rtol && !(*rtol >= 0)) op.fail<Error>("the tolerance must be at least 0, not ", *rtol);
-    const double epsilon =
-        visit_float(a.dtype(), []<class T>(T) -> double { return std::numeric_limits<T>::epsilon(); });
-    const Tensor wide = a.to(DType::f64);
+    const double epsilon = epsilon_of(a.dtype());
+    const Tensor wide = as_type(a, DType::f64);
     auto [matrix, rank] =
         pseudoinverse_of(op, wide, rtol.value_or(epsilon * static_cast<double>(std::max(a.size(-2), a.size(-1)))));
     Op inner("pseudoinverse", wide);
@@ -134,54 +154,37 @@ Pseudoinverse record_pseudoinverse(const Op& op, const Tensor& a, std::optional<
             rank};
 }
 
-/// The symmetric gradient of `a` in a = l · lᵀ.
-Tensor cholesky_grad(const Tensor& l, const Tensor& g) {
-    const Tensor lower = tril(matmul(transpose(l), tril(g)));
-    const Tensor middle = (lower + transpose(tril(lower, -1))) * 0.5;
-    return solve_triangular(l, solve_triangular(transpose(l), middle, {.upper = true}), {.left = false});
-}
-
 }  // namespace
 
 Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
-    Op op("solve", a, b, attribute("left", options.left));
+    Op op("solve", a, b, attribute("left", options.left),
+          Rules{Form::general, again<[](Call c) { return solve(c[0], c[1], {c["left"]}); }>});
     require_square(op, a);
     const bool vectors = holds_vectors(a, b);
     require_right_side(op, a, b, vectors || !options.left ? -1 : -2);
-    if (!vectors) return op.result(solve_from_side(op, {}, a, b, options.left));
-    return op.result(squeeze(solve_system(op, {}, options.left ? a : transpose(a), unsqueeze(b, -1)), -1));
+    return record_solution(op, {std::nullopt, options.left, vectors}, a, b);
 }
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularOptions& options) {
-    Op op("solve_triangular", a, b, attribute("upper", options.upper), attribute("left", options.left),
-          attribute("unitriangular", options.unitriangular));
+    Op op(
+        "solve_triangular", a, b, attribute("upper", options.upper), attribute("left", options.left),
+        attribute("unitriangular", options.unitriangular),
+        Rules{Form::general,
+              again<[](Call c) { return solve_triangular(c[0], c[1], {c["upper"], c["left"], c["unitriangular"]}); }>});
     require_square(op, a);
     require_matrices(op, b);
     require_right_side(op, a, b, options.left ? -2 : -1);
-    return op.result(solve_from_side(op, {true, options.upper, options.unitriangular}, a, b, options.left));
-}
-
-Tensor cholesky(const Tensor& a, const CholeskyOptions& options) {
-    Op op("cholesky", a, attribute("upper", options.upper));
-    require_square(op, a);
-    if (options.upper) return op.result(transpose(cholesky(transpose(a))));
-    const MatrixBatch factors(a);
-    if (!factors.empty()) {
-        factors.for_each([&](std::int64_t i) {
-            if (!cholesky_factor(factors[i])) fail_matrix(op, a, i, "is not positive definite");
-        });
-    }
-    return record(op, factors.to(a.dtype()),
-                  wrt(a, [](const Tensor& g, const Tensor& l) { return cholesky_grad(l, g); }));
+    return record_solution(op, {Triangle{options.upper, options.unitriangular}, options.left}, a, b);
 }
 
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptions& options) {
     Op op("cholesky_solve", b, factor, attribute("upper", options.upper));
     require_square(op, factor);
     require_right_side(op, factor, b, -2);
-    const Structure lower{.triangular = true};
-    const Tensor l = options.upper ? transpose(factor) : factor;
-    return op.result(solve_system(op, lower.transposed(), transpose(l), solve_system(op, lower, l, b)));
+    broadcast_shapes(op.name(), batch_of(factor), batch_of(b));
+    const Tensor turned = transpose(factor);
+    const Tensor halfway = solve_triangular(options.upper ? turned : factor, b);
+    return op.result(solve_triangular(options.upper ? factor : turned, halfway, {.upper = true}));
 }
 
 Tensor pinv(const Tensor& a, const PinvOptions& options) {
@@ -196,7 +199,7 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options)
     const bool vectors = holds_vectors(a, b);
     require_right_side(op, a, b, vectors ? -1 : -2);
     const Tensor columns = vectors ? unsqueeze(b, -1) : b;
-    broadcast_shapes(op.name(), batch_shape(a), batch_shape(columns));
+    broadcast_shapes(op.name(), batch_of(a), batch_of(columns));
 
     const auto [inverse, rank] = record_pseudoinverse(op, a, options.rcond);
     const Tensor x = matmul(inverse, columns);

@@ -1,0 +1,69 @@
+// What the linear algebra ops share: checks, and running a kernel on each matrix of a batch.
+#pragma once
+
+#include <spool/basic_ops.hpp>
+#include <spool/detail/layout.hpp>
+#include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/ops/views.hpp>
+
+#include "linalg/kernels/small_matrices.hpp"
+#include "support/matrix_batch.hpp"
+
+namespace spool::detail {
+
+inline void require_matrices(const Op& op, const Tensor& a) {
+    require_floating(op.name(), a);
+    if (a.dim() < 2) op.fail("needs matrices, not ", a.shape());
+}
+
+inline void require_square(const Op& op, const Tensor& a) {
+    require_matrices(op, a);
+    if (a.size(-2) != a.size(-1)) op.fail("needs square matrices, not ", a.shape());
+}
+
+/// Throws "name: matrix 3 of [5, 2, 2] is singular".
+[[noreturn]] inline void fail_matrix(const Op& op, const Shape& shape, Index number, std::string_view fault) {
+    if (shape.rank() == 2) op.fail<Error>("the matrix of ", shape, " ", fault);
+    op.fail<Error>("matrix ", number, " of ", shape, " ", fault);
+}
+
+inline double epsilon_of(DType dtype) {
+    return visit_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::epsilon(); });
+}
+
+/// One number for each matrix, shaped to broadcast over its entries.
+inline Tensor per_matrix(const Tensor& numbers) { return unsqueeze(unsqueeze(numbers, -1), -1); }
+
+/// The values of `x` in another type, without history.
+inline Tensor values_as(const Tensor& x, DType dtype) { return as_type(x.detach(), dtype); }
+
+/// The values of `x` for each item of a batch that it broadcasts to.
+inline Tensor for_batch(const Tensor& x, const Shape& batch) {
+    const Shape shape = matrices(batch, x.size(-2), x.size(-1));
+    return x.shape() == shape ? x.detach() : view(x, shape, broadcast_strides(x.shape(), x.strides(), shape));
+}
+
+/// The matrices of `x`, which becomes a copy unless they lie evenly apart.
+template <class T>
+MatrixStack<T> stack_of(Tensor& x) {
+    if (x.dim() > 3) x = packed(x);
+    return {matrix_of<T>(x), x.dim() == 3 ? x.strides()[0] : x.size(-2) * x.size(-1)};
+}
+
+/// The grain for factorizations of matrices like those of `a`.
+inline Index grain_for_matrices(const Tensor& a) {
+    const Index entries = std::min(a.size(-2) * a.size(-1), parallel_grain);
+    return grain_for(entries * (std::min(a.size(-2), a.size(-1)) / 4 + 4));
+}
+
+/// Calls `kernel(i)` for each matrix of `a`, on threads if that pays.
+template <class Kernel>
+void for_each_matrix(const Tensor& a, const Kernel& kernel) {
+    parallel_for(batch_of(a).numel(), grain_for_matrices(a), [&](Index begin, Index end) {
+        for (Index i = begin; i < end; ++i) kernel(i);
+    });
+}
+
+}  // namespace spool::detail
