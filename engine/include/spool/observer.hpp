@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <spool/tensor.hpp>
 #include <string>
@@ -62,8 +63,10 @@ struct Rules {
 /// What only Spool's own observers read.
 struct EventDetails {
     Rules rules;
-    /// For a derivative, the node that it belongs to.
-    const Node* node = nullptr;
+    /// What `rules.again` needs beyond inputs and attributes, such as a user's function.
+    std::shared_ptr<const void> state;
+    /// For a derivative, the number of its node, which is never 0.
+    std::uint64_t node = 0;
     bool built_in = false;
 };
 

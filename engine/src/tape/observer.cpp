@@ -69,7 +69,7 @@ detail::Watcher* detail::Watcher::at(std::size_t index) {
 
 void detail::describe(OpEvent& event, DerivativeOf derivative) {
     (derivative.tangent ? event.tangent : event.backward) = true;
-    event.details.node = &derivative.node;
+    event.details.node = derivative.node.number;
 }
 
 void detail::describe(OpEvent& event, BuiltIn /*mark*/) { event.details.built_in = true; }
