@@ -69,6 +69,32 @@ Step tape(std::int64_t ops) {
     };
 }
 
+/// Writes each entry of a tensor from the one before.
+template <int width>
+Step recurrence(std::int64_t steps) {
+    return [steps, a = variable(scalar(0.9))] {
+        Tensor y = ones({steps, width}, DType::f64);
+        for (std::int64_t i = 1; i < steps; ++i) set_select(y, 0, i, a * select(y, 0, i - 1));
+        sum(y).backward();
+    };
+}
+
+Step columns(std::int64_t count) {
+    return [count, x = variable(randn({8, count}))] {
+        Tensor total = zeros({8});
+        for (std::int64_t i = 0; i < count; ++i) total += square(select(transpose(x), 0, i));
+        sum(total).backward();
+    };
+}
+
+Step elements(std::int64_t count) {
+    return [count, x = variable(randn({4, count / 4}))] {
+        Tensor total = scalar(0.F);
+        for (std::int64_t i = 0; i < count; ++i) total += square(select(select(x, 0, i % 4), 0, i / 4));
+        total.backward();
+    };
+}
+
 /// What the pools have taken from the system, whether in use or cached.
 double held_megabytes() {
     const MemoryStats stats = memory_stats();
@@ -101,10 +127,17 @@ bool print_tenfold() {
         Step (*prepare)(std::int64_t);
         int size;
     };
-    constexpr Problem problems[] = {{"batch, dense layers", dense_batch, 512}, {"batch, convolutions", image_batch, 16},
-                                    {"sequence length, LSTM", sequence, 32},   {"parameters, by width", wide, 256},
-                                    {"parameters, by depth", deep, 100},       {"ops on the tape", tape, 3000},
-                                    {"ops on a long tape", tape, 300'000}};
+    constexpr Problem problems[] = {{"batch, dense layers", dense_batch, 512},
+                                    {"batch, convolutions", image_batch, 16},
+                                    {"sequence length, LSTM", sequence, 32},
+                                    {"parameters, by width", wide, 256},
+                                    {"parameters, by depth", deep, 100},
+                                    {"ops on the tape", tape, 3000},
+                                    {"ops on a long tape", tape, 300'000},
+                                    {"a recurrence in one vector", recurrence<1>, 10'000},
+                                    {"a recurrence over rows", recurrence<64>, 1000},
+                                    {"columns through a transpose", columns, 2000},
+                                    {"elements through two selects", elements, 4000}};
     std::puts("| What grows | From | ms | ms at ten times | Ratio | MB | MB at ten times | Ratio |");
     std::puts("|---|--:|--:|--:|--:|--:|--:|--:|");
     bool linear = true;

@@ -1,9 +1,5 @@
-#include <cstring>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
+#include <spool/detail/strided.hpp>
 #include <spool/detail/watcher.hpp>
 
 namespace spool::detail {
@@ -42,21 +38,9 @@ bool is_row_major(const Shape& shape, const Strides& strides) {
     return true;
 }
 
-/// Copies `source` to a contiguous `target`.
-void gather_into(const Tensor& target, const Tensor& source) {
-    const std::size_t bytes = size_of(source.dtype());
-    if (source.is_contiguous() && source.numel() < parallel_grain) {
-        std::memcpy(raw_mut<void>(target), raw<void>(source), static_cast<std::size_t>(source.numel()) * bytes);
-        return;
-    }
-    const StridedRuns runs(source.shape(), source.strides());
-    parallel_for(source.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
-        std::byte* const out = raw_mut<std::byte>(target) + static_cast<std::size_t>(begin) * bytes;
-        runs.gather(raw<void>(source), bytes, begin, end - begin, out);
-    });
-}
-
 }  // namespace
+
+bool Layout::is_contiguous() const { return is_row_major(shape, strides); }
 
 [[gnu::flatten, gnu::noinline]] static void destroy_array(Array* array) noexcept {
     const std::size_t bytes = array->block_bytes;
@@ -97,7 +81,7 @@ Tensor view(const Tensor& x, const Shape& shape, const Strides& strides, std::in
 
 Tensor copy_of(const Tensor& x) {
     Tensor result = allocate(x.shape(), x.dtype());
-    gather_into(result, x);
+    copy_into(result, x);
     return result;
 }
 
@@ -108,24 +92,6 @@ void make_exclusive(Tensor& x) {
     Tensor copy = copy_of(x);
     TensorAccess::array_ref(x) = std::move(TensorAccess::array_ref(copy));
     count_copy_on_write();
-}
-
-void copy_into(const Tensor& target, const Tensor& source) {
-    if (target.empty()) return;
-    if (target.is_contiguous()) return gather_into(target, source);
-    const Tensor values = packed(source);
-    const StridedRuns runs(target.shape(), target.strides());
-    visit(target.dtype(), [&]<class T>(T) {
-        parallel_for(target.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
-            const T* from = raw<T>(values) + begin;
-            T* const to = raw_mut<T>(target);
-            const std::int64_t step = runs.step();
-            runs.for_each(begin, end - begin, [&](std::int64_t offset, std::int64_t length) {
-                for (std::int64_t i = 0; i < length; ++i) to[offset + i * step] = from[i];
-                from += length;
-            });
-        });
-    });
 }
 
 }  // namespace spool::detail

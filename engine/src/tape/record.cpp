@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <spool/basic_ops.hpp>
-#include <spool/detail/op.hpp>
 #include <spool/detail/subgraph.hpp>
+#include <spool/detail/view_op.hpp>
 
 #include "tape/node.hpp"
 #include "tape/scope.hpp"
@@ -88,7 +88,7 @@ bool needs_care(std::span<const Tensor> outputs) {
         return x;
     }
     Op op("alias", x, elementwise_op<alias>);
-    return record(op, x.detach(), wrt(x, [](Tensor g) { return g; }));
+    return record_view(op, x, x.detach(), [](Layout& /*same*/) { return true; }, [](Tensor g) { return g; });
 }
 
 void add_tangent(std::vector<Tensor>& total, Tensor share) {

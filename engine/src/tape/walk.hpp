@@ -5,6 +5,7 @@
 
 #include "tape/agenda.hpp"
 #include "tape/node.hpp"
+#include "tape/origins.hpp"
 #include "tape/pruning.hpp"
 
 namespace spool::detail {
@@ -34,6 +35,9 @@ public:
     void send(const Edge& edge, Tensor&& gradient);
     /// Takes that gradient out again, where an op may add to it by itself.
     Tensor take_back(const Node& op, const Edge& edge);
+    Origin origin_of(const Edge& edge) { return origins_.find(edge, pruning_); }
+    /// The pass that called an op, which is null in forward mode, and the op's node.
+    static std::pair<Walk*, const Node&> behind(const BackwardContext& call) { return {call.walk_, call.node_}; }
     /// The thread must record if and only if the pass does.
     PoolVector<Arrival> run();
 
@@ -50,6 +54,7 @@ private:
     WalkOptions options_;
     Pruning pruning_;
     Agenda agenda_;
+    Origins origins_;
     PoolVector<BackwardContext::Input> inputs_;  // Those of the current node come first. Between nodes, all are empty.
     PoolVector<Arrival> arrivals_;
 };

@@ -4,6 +4,7 @@
 #include <spool/detail/promote.hpp>
 #include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/detail/view_op.hpp>
 
 #include "runtime/kernels.hpp"
 
@@ -125,8 +126,12 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
         op.fail(x.shape(), " does not broadcast to ", shape);
     }
     if (target == x.shape()) return op.result(x);
-    return record(op, view(x, target, broadcast_strides(x.shape(), x.strides(), target)),
-                  wrt(x, pass_through));  // The walk sums it back.
+    const auto stretch = [target](Layout& layout) {
+        layout = {target, broadcast_strides(layout.shape, layout.strides, target), layout.offset};
+        return true;
+    };
+    Tensor value = view(x, target, broadcast_strides(x.shape(), x.strides(), target));
+    return record_view(op, x, std::move(value), stretch, pass_through);  // The walk sums it back.
 }
 
 Tensor sum_to(Tensor x, const Shape& shape) {

@@ -1,8 +1,6 @@
 #include <algorithm>
-#include <cstring>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
-#include <utility>
 
 namespace spool {
 
@@ -85,35 +83,6 @@ StridedRuns::StridedRuns(const Shape& shape, const Strides& strides) {
         }
     }
     if (axes_.empty()) axes_.push_back({1, 1});
-}
-
-namespace {
-
-/// Moves bytes, not numbers, so one instance serves each element size without breaking the aliasing rules.
-template <std::int64_t bytes>
-void gather_runs(const StridedRuns& runs, const std::byte* data, std::int64_t first, std::int64_t count,
-                 std::byte* out) {
-    const std::int64_t step = runs.step() * bytes;
-    runs.for_each(first, count, [&out, data, step](std::int64_t offset, std::int64_t length) {
-        const std::byte* const from = data + offset * bytes;
-        std::byte* const to = std::exchange(out, out + length * bytes);
-        if (step == bytes) {
-            std::memcpy(to, from, static_cast<std::size_t>(length * bytes));
-        } else if (step == 0) {
-            std::byte value[bytes];
-            std::memcpy(value, from, bytes);
-            for (std::int64_t i = 0; i < length; ++i) std::memcpy(to + i * bytes, value, bytes);
-        } else {
-            for (std::int64_t i = 0; i < length; ++i) std::memcpy(to + i * bytes, from + i * step, bytes);
-        }
-    });
-}
-
-}  // namespace
-
-void StridedRuns::gather(const void* data, std::size_t bytes, std::int64_t first, std::int64_t count, void* out) const {
-    const auto copy = bytes == 1 ? gather_runs<1> : bytes == 4 ? gather_runs<4> : gather_runs<8>;
-    copy(*this, static_cast<const std::byte*>(data), first, count, static_cast<std::byte*>(out));
 }
 
 }  // namespace detail

@@ -1,5 +1,6 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/layout.hpp>
+#include <spool/detail/rewriting.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/detail/watcher.hpp>
@@ -65,7 +66,7 @@ void* Tensor::writable(DType wanted) {
                          ": its gradient would be wrong; detach() it first");
     }
     detail::tell_watchers(&detail::Watcher::on_read, *this);
-    detail::make_exclusive(*this);
+    array_ = detail::value_for_partial_write(*this, 1).array_;
     return array().data;
 }
 

@@ -1,6 +1,6 @@
 // Indexing single elements: each index replaces one coordinate of its own position.
+#include <spool/detail/map.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
@@ -8,7 +8,6 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
-#include "support/extreme_order.hpp"
 #include "support/selection.hpp"
 
 namespace spool {
@@ -20,32 +19,30 @@ namespace {
 /// As in PyTorch, a scalar indexes and is indexed like a vector of one.
 Shape at_least_vector(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }
 
-Selection indexed_elements(const Op& op, const Shape& shape, std::int64_t dim, const Tensor& index) {
-    dim = wrap_dim(op.name(), dim, shape);
-    if (index.empty()) return Selection::elements(shape, integer_indices(op, index));
+/// The part of `shape` that an index can reach: all of `dim`, and elsewhere as much as the index itself covers.
+Shape reach_of(const Op& op, const Shape& shape, std::int64_t dim, const Tensor& index) {
+    if (index.empty()) return shape;
     const Shape whole = at_least_vector(shape);
-    const Shape part = at_least_vector(index.shape());
-    if (part.rank() != whole.rank()) op.fail("the index ", index.shape(), " must have the rank of ", shape);
+    Shape reach = at_least_vector(index.shape());
+    if (reach.rank() != whole.rank()) op.fail("the index ", index.shape(), " must have the rank of ", shape);
+    reach[dim] = whole[dim];
     for (std::int64_t d = 0; d < whole.rank(); ++d) {
-        if (d != dim && part[d] > whole[d]) op.fail("the index ", part, " exceeds ", shape, " in dimension ", d);
+        if (reach[d] > whole[d]) op.fail("the index ", index.shape(), " exceeds ", shape, " in dimension ", d);
     }
-    Strides strides = row_major_strides(whole);
-    const std::int64_t step = std::exchange(strides[dim], 0);
-    const Tensor indices = integer_indices(op, index);
-    const StridedRuns starts(part, strides);
-    const Tensor positions = allocate(index.shape(), DType::i64);
-    const std::int64_t* given = raw<std::int64_t>(indices);
-    std::int64_t* out = raw_mut<std::int64_t>(positions);
-    starts.for_each(0, index.numel(), [&, size = whole[dim], step, along = starts.step()](auto start, auto length) {
-        for (std::int64_t i = 0; i < length; ++i) {
-            const std::int64_t at =
-                given[i] >= 0 && given[i] < size ? given[i] : wrap_index(op.name(), given[i], dim, whole);
-            out[i] = start + i * along + at * step;
-        }
-        given += length;
-        out += length;
-    });
-    return Selection::elements(shape, positions);
+    return shape.empty() ? shape : reach;
+}
+
+Selection indexed_elements(const Shape& reach, std::int64_t dim, const Tensor& indices) {
+    return {reach, indices.shape(), Around(reach, dim), indices, true};
+}
+
+Selection checked_elements(const Op& op, const Shape& shape, std::int64_t dim, const Tensor& index) {
+    dim = wrap_dim(op.name(), dim, shape);
+    const Shape reach = reach_of(op, shape, dim, index);
+    Selection places = indexed_elements(reach, dim, checked_indices(op, index, dim, shape));
+    if (reach == shape) return places;
+    Op offsets("element_offsets", places, attribute("within", shape));
+    return Selection::elements(shape, offsets.result(places.offsets_in({reach, row_major_strides(shape)})));
 }
 
 /// The corner of `source` that the index covers.
@@ -59,7 +56,7 @@ Tensor covered(const Op& op, Tensor source, const Shape& index) {
     for (std::int64_t dim = 0; dim < part.rank(); ++dim) {
         if (source.size(dim) > part[dim]) source = narrow(source, dim, 0, part[dim]);
     }
-    return reshape(std::move(source), index);
+    return source.shape() == index ? std::move(source) : reshape(std::move(source), index);
 }
 
 /// Multiplies in rounds, within each of which no place repeats. So the derivatives are those of plain products.
@@ -80,46 +77,66 @@ Tensor multiply_at(Tensor x, const Selection& places, const Tensor& factors) {
     return x;
 }
 
-/// Keeps the greatest or least of what meets in each place. Ties share the gradient evenly.
-template <class Better>
-Tensor record_extremes(Op& op, const Tensor& x, const Selection& places, const Tensor& part, bool include_self) {
-    const Tensor offered = packed(part);
-    Tensor result = include_self ? copy_of(x) : put_at(x.detach(), places, offered);
-    visit(x.dtype(), [&]<class T>(T) {
-        T* const out = raw_mut<T>(result);
-        const T* offer = raw<T>(offered);
-        for (const std::int64_t at : places.indices.data<std::int64_t>()) out[at] = Better()(out[at], *offer++);
-    });
-    if (!needs_grad(x, part)) return op.result(std::move(result));
+/// 1 where `a` equals `b`, or with `or_nan` is NaN, and otherwise 0.
+Tensor ties(Tensor a, Tensor b, bool or_nan) {
+    Op op("ties", a, b, attribute("or_nan", or_nan), general_op<ties>);
+    const auto is_tie = [or_nan]<class T>(T p, T q) { return (p == q) | (or_nan & (p != p)) ? T{1} : T{0}; };
+    return op.result(map_floats(is_tie, reuse(a), reuse(b)));
+}
 
-    Tensor own_wins = (x == result).to(x.dtype());
-    if (!include_self) own_wins = put_at(std::move(own_wins), places, scalar(0, x.dtype()));
-    const Tensor offer_wins = (offered == read_selection(result, places)).to(x.dtype());
-    const Tensor winners = read_selection(add_at(own_wins, places, offer_wins), places);
-    const Tensor own_share = put_at(ones_like(x), places, read_selection(own_wins, places) / winners);
-    return record(
-        op, std::move(result), wrt(x, [own_share](Tensor g) { return std::move(g) * own_share; }),
-        wrt(part, [places, share = offer_wins / winners](const Tensor& g) { return take_at(g, places) * share; }));
+/// The winners of each place share its gradient evenly.
+struct ScatteredExtremesBackward final : BackwardOp {
+    ScatteredExtremesBackward(const Tensor& x, Selection where, const Tensor& part, bool self)
+        : own(x.detach()), offers(part.detach()), places(std::move(where)), include_self(self) {}
+
+    void backward(BackwardContext& context) override {
+        const Tensor result = context.output(0).detach();
+        // A NaN that nothing was offered to passes its gradient on, like any other such element.
+        Tensor own_wins = ties(own, result, true);
+        if (!include_self) own_wins = put_at(std::move(own_wins), places, scalar(0, own.dtype()));
+        Tensor offer_wins = ties(offers, take_at(result, places), false);
+        Tensor share = context.take_output_grad(0) / add_at(own_wins, places, offer_wins);
+        if (context.needs_grad(1)) context.set_input_grad(1, take_at(share, places) * std::move(offer_wins));
+        if (context.needs_grad(0)) context.set_input_grad(0, std::move(share) * std::move(own_wins));
+    }
+
+    Tensor own, offers;
+    Selection places;
+    bool include_self;
+};
+
+Tensor record_extremes(Op& op, const Tensor& x, const Selection& places, const Tensor& part,
+                       const ScatterReduceOptions& options) {
+    Tensor result = options.include_self ? copy_of(x) : put_at(x.detach(), places, part.detach());
+    keep_extremes(result, places, part, options.reduce == ScatterReduction::amax);
+    if (!needs_grad(x, part)) return op.result(std::move(result));
+    return record(op.saving_outputs(), std::move(result), {x, part},
+                  std::make_unique<ScatteredExtremesBackward>(x, places, part, options.include_self));
 }
 
 }  // namespace
 
 Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
-    Op op("gather", x, index, attribute("dim", dim));
-    return record_take(op, x, indexed_elements(op, x.shape(), dim, index));
+    Op op("gather", x, index, attribute("dim", dim), linear_op<gather>);
+    dim = wrap_dim(op.name(), dim, x.shape());
+    if (reach_of(op, x.shape(), dim, index) == x.shape()) {
+        return record_take(op, x, indexed_elements(x.shape(), dim, integer_indices(op, index)), dim);
+    }
+    const Selection places = checked_elements(op, x.shape(), dim, index);
+    return record_taken(op, x, places, read_selection(x, places));
 }
 
 Tensor scatter(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
     const Tensor source = as_tensor(std::move(src), x.dtype());
-    Op op("scatter", x, index, source, attribute("dim", dim));
-    const Selection places = indexed_elements(op, x.shape(), dim, index);
+    Op op("scatter", x, index, source, attribute("dim", dim), linear_op<scatter>);
+    const Selection places = checked_elements(op, x.shape(), dim, index);
     return record_put(op, x, places, covered(op, source, places.part));
 }
 
 Tensor scatter_add(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
     const Tensor source = as_tensor(std::move(src), x.dtype());
-    Op op("scatter_add", x, index, source, attribute("dim", dim));
-    const Selection places = indexed_elements(op, x.shape(), dim, index);
+    Op op("scatter_add", x, index, source, attribute("dim", dim), linear_op<scatter_add>);
+    const Selection places = checked_elements(op, x.shape(), dim, index);
     return record_add(op, x, places, covered(op, source, places.part));
 }
 
@@ -127,8 +144,10 @@ Tensor scatter_reduce(Tensor x, std::int64_t dim, const Tensor& index, Operand s
                       const ScatterReduceOptions& options) {
     const Tensor source = as_tensor(std::move(src), x.dtype());
     Op op("scatter_reduce", x, index, source, attribute("dim", dim), attribute("reduce", options.reduce),
-          attribute("include_self", options.include_self));
-    const Selection places = indexed_elements(op, x.shape(), dim, index);
+          attribute("include_self", options.include_self), general_op<[](Call c) {
+              return scatter_reduce(c[0], c["dim"], c[1], c[2], {c["reduce"], c["include_self"]});
+          }>);
+    const Selection places = checked_elements(op, x.shape(), dim, index);
     const Tensor part = covered(op, source, places.part);
     const auto starting_from = [&](Tensor own, int neutral) {
         return options.include_self ? std::move(own) : put_at(std::move(own), places, scalar(neutral, part.dtype()));
@@ -137,16 +156,15 @@ Tensor scatter_reduce(Tensor x, std::int64_t dim, const Tensor& index, Operand s
         case ScatterReduction::sum:
             return op.result(add_at(starting_from(std::move(x), 0), places, part));
         case ScatterReduction::prod:
-            return op.result(multiply_at(starting_from(std::move(x), 1), places, part));
+            return op.result(multiply_at(starting_from(std::move(x), 1), places.flat(), part));
         case ScatterReduction::mean: {
             require_floating(op.name(), x);
             const Tensor counts = add_at(starting_from(ones_like(x), 0), places, scalar(1, x.dtype()));
             return op.result(add_at(starting_from(std::move(x), 0), places, part) / counts);
         }
         case ScatterReduction::amax:
-            return record_extremes<Greatest>(op, x, places, part, options.include_self);
         case ScatterReduction::amin:
-            return record_extremes<Least>(op, x, places, part, options.include_self);
+            return record_extremes(op, x, places, part, options);
     }
     op.fail<Error>("there is no reduction number ", static_cast<int>(options.reduce));
 }

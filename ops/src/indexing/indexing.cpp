@@ -1,10 +1,11 @@
 // Indexing whole entries along a dimension, and by a mask.
 #include <spool/basic_ops.hpp>
-#include <spool/detail/map.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
+#include <spool/ops/compare.hpp>
 #include <spool/ops/indexing.hpp>
 
+#include "support/region.hpp"
 #include "support/selection.hpp"
 
 namespace spool {
@@ -13,24 +14,29 @@ using namespace detail;
 
 namespace {
 
+/// Its indices are not checked yet.
 Selection listed_entries(const Op& op, const Shape& shape, std::int64_t dim, const Tensor& index) {
-    dim = wrap_dim(op.name(), dim, shape);
     if (index.dim() > 1) op.fail("the index must be a vector, not ", index.shape());
-    if (shape.empty()) {
-        if (index.numel() != 1) op.fail("a scalar takes one index, not ", index.numel());
-        return Selection::entries(shape, 0, checked_indices(op, index, 0, {1}), shape);
-    }
+    if (shape.empty() && index.numel() != 1) op.fail("a scalar takes one index, not ", index.numel());
     Shape part = shape;
-    part[dim] = index.numel();
-    return Selection::entries(shape, dim, checked_indices(op, index, dim, shape), part);
+    if (!shape.empty()) part[dim] = index.numel();
+    return Selection::entries(shape, dim, integer_indices(op, index), part);
 }
 
 Selection entries_to_write(const Op& op, const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
+    dim = wrap_dim(op.name(), dim, x.shape());
     Selection selection = listed_entries(op, x.shape(), dim, index);
+    selection.indices = checked_indices(op, selection.indices, dim, x.shape());
     if (!broadcasts_to(source.shape(), selection.part)) {
         op.fail("a source of ", source.shape(), " does not fit a part of ", selection.part);
     }
     return selection;
+}
+
+Tensor replace_entries(Tensor& x, std::int64_t dim, const Tensor& index, Operand value) {
+    const Tensor part = as_tensor(std::move(value), x.dtype());
+    Op op("index_copy", x, index, part, attribute("dim", dim), linear_op<index_copy>);
+    return record_put(op, x, entries_to_write(op, x, dim, index, part), part);
 }
 
 /// Indices that name one of `count` things. A negative one is more likely a marker gone astray than a count from the
@@ -61,34 +67,30 @@ Tensor true_positions(const Tensor& mask) {
 }  // namespace
 
 Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
-    Op op("index_select", x, index, attribute("dim", dim));
-    return record_take(op, x, listed_entries(op, x.shape(), dim, index));
+    Op op("index_select", x, index, attribute("dim", dim), linear_op<index_select>);
+    dim = wrap_dim(op.name(), dim, x.shape());
+    return record_take(op, x, listed_entries(op, x.shape(), dim, index), dim);
 }
 
 Tensor index_add(Tensor x, std::int64_t dim, const Tensor& index, Operand source, Scalar alpha) {
     Tensor part = as_tensor(std::move(source), x.dtype());
-    Op op("index_add", x, index, part, attribute("dim", dim), attribute("alpha", alpha));
+    Op op("index_add", x, index, part, attribute("dim", dim), attribute("alpha", alpha), linear_op<index_add>);
     const Selection selection = entries_to_write(op, x, dim, index, part);
     if (alpha.as<double>() != 1) part = std::move(part) * scalar(alpha, x.dtype());
     return record_add(op, x, selection, part);
 }
 
 Tensor index_copy(Tensor x, std::int64_t dim, const Tensor& index, Operand source) {
-    set_index(x, dim, index, std::move(source));
-    return grad_enabled() ? std::move(x) : x.detach();
+    return replace_entries(x, dim, index, std::move(source));
 }
 
 void set_index(Tensor& x, std::int64_t dim, const Tensor& index, Operand value) {
-    const Tensor part = as_tensor(std::move(value), x.dtype());
-    Op op("index_copy", x, index, part, attribute("dim", dim));
-    const bool keeps_leaf = !grad_enabled() && x.is_leaf();
-    Tensor result = record_put(op, x, entries_to_write(op, x, dim, index, part), part);
-    if (keeps_leaf) TensorAccess::edge(result) = TensorAccess::edge(x);
-    x = std::move(result);
+    assign_written(x, replace_entries(x, dim, index, std::move(value)));
 }
 
 Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::int64_t> padding_idx) {
-    Op op("embedding", table, indices, attribute("padding_idx", padding_idx));
+    Op op("embedding", table, indices, attribute("padding_idx", padding_idx),
+          padding_idx ? general_op<embedding> : linear_op<embedding>);
     if (table.dim() != 2) op.fail("the table must be a matrix, not ", table.shape());
     Shape shape = indices.shape();
     shape.push_back(table.size(1));
@@ -96,14 +98,13 @@ Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::
     Tensor value = read_selection(table, rows);
     if (padding_idx) {
         const std::int64_t padding = wrap_index(op.name(), *padding_idx, 0, table.shape());
-        rows.indices =
-            map_same<std::int64_t>([padding](auto id) { return id == padding ? nowhere : id; }, rows.indices);
+        rows.indices = where(rows.indices == padding, nowhere, rows.indices);
     }
-    return record(op, std::move(value), wrt_adding(table, adding_at(std::move(rows))));
+    return record_taken(op, table, std::move(rows), std::move(value));
 }
 
 Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
-    Op op("one_hot", indices, attribute("num_classes", num_classes));
+    Op op("one_hot", indices, attribute("num_classes", num_classes), general_op<one_hot>);
     if (num_classes == -1) {
         if (indices.empty()) op.fail("cannot tell the number of classes from the empty ", indices.shape());
         const Tensor ids = integer_indices(op, indices);
@@ -120,15 +121,17 @@ Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
 }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
-    Op op("masked_select", x, mask);
+    Op op("masked_select", x, mask, linear_op<masked_select>);
     if (mask.dtype() != DType::boolean) op.fail<Error>("the mask must be boolean, not ", mask.dtype());
     const Shape shape = broadcast_shapes(op.name(), x.shape(), mask.shape());
     const Tensor positions = true_positions(broadcast_to(mask, shape));
-    return record_take(op, broadcast_to(x, shape), Selection::elements(shape, positions));
+    const Tensor whole = x.shape() == shape ? x : broadcast_to(x, shape);
+    const Selection chosen = Selection::elements(shape, positions);
+    return record_taken(op, whole, chosen, read_selection(whole, chosen));
 }
 
 Tensor nonzero(const Tensor& x) {
-    Op op("nonzero", x);
+    Op op("nonzero", x, general_op<nonzero>);
     const Tensor positions = true_positions(x.to(DType::boolean));
     const Shape& shape = x.shape();
     Tensor result = allocate({positions.numel(), shape.rank()}, DType::i64);

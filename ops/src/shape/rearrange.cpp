@@ -1,12 +1,11 @@
 // Flipping, rolling, tiling and padding.
+#include <functional>
 #include <spool/basic_ops.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/rearrange.hpp>
-#include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
 #include "support/region.hpp"
-#include "support/selection.hpp"
 
 namespace spool {
 
@@ -17,10 +16,53 @@ namespace {
 /// `value` modulo a positive `period`, never negative.
 std::int64_t wrapped(std::int64_t value, std::int64_t period) { return (value % period + period) % period; }
 
-Tensor roll_along(const Tensor& x, std::int64_t dim, std::int64_t shift) {
-    if (x.empty()) return x;
-    const std::int64_t moved = wrapped(shift, x.size(dim));
-    return moved == 0 ? x : cat({slice(x, dim, -moved), slice(x, dim, 0, -moved)}, dim);
+/// How the places along one dimension of a result show some of the source's entries, and what lies around those.
+struct Continuation {
+    std::int64_t dim;
+    std::int64_t places;
+    std::int64_t first, size;  ///< The entries.
+    std::int64_t before;       ///< The place of the first one.
+    PadMode mode;
+
+    /// The longest run of evenly spaced entries from `place` on. It starts at -1 for the constant.
+    [[nodiscard]] Region run_at(std::int64_t place) const {
+        const auto run = [&](std::int64_t start, std::int64_t length, std::int64_t step) {
+            return Region{dim, start < 0 ? -1 : first + start, std::min(length, places - place), step};
+        };
+        const std::int64_t at = place - before;
+        if (at >= 0 && at < size) return run(at, size - at, 1);
+        if (mode == PadMode::constant) return run(-1, at < 0 ? -at : places, 0);
+        if (mode == PadMode::replicate || size == 1) return at < 0 ? run(0, -at, 0) : run(size - 1, places, 0);
+        if (mode == PadMode::circular) return run(wrapped(at, size), size - wrapped(at, size), 1);
+        const std::int64_t last = size - 1;
+        const std::int64_t phase = wrapped(at, 2 * last);
+        return phase < last ? run(phase, size - phase, 1) : run(2 * last - phase, 2 * last - phase, -1);
+    }
+};
+
+using Continuations = boost::container::small_vector<Continuation, 3>;
+
+/// Cuts the result into boxes that each show a strided view of the source, and calls `visit(box, view)`. The view is
+/// undefined for the constant.
+void for_boxes(std::span<const Continuation> axes, const Tensor& result, const Tensor& source,
+               const std::function<void(const Tensor&, const Tensor&)>& visit) {
+    if (axes.empty() || !source.defined()) return visit(result, source);
+    for (std::int64_t place = 0; place < axes[0].places && !result.empty();) {
+        const Region run = axes[0].run_at(place);
+        for_boxes(axes.subspan(1), view_of(result, Region{run.dim, place, run.length}),
+                  run.start < 0 ? Tensor() : view_of(source, run), visit);
+        place += run.length;
+    }
+}
+
+Tensor continued(const Tensor& x, const Continuations& axes, const Shape& shape, Scalar constant = 0) {
+    Tensor result = allocate(shape, x.dtype());
+    const auto copy = [&](const Tensor& box, const Tensor& entries) {
+        if (entries.defined()) return copy_into(box, entries);
+        copy_into(box, view(scalar(constant, x.dtype()), box.shape(), Strides::filled(box.dim(), 0)));
+    };
+    for_boxes({axes.data(), axes.size()}, result, x, std::cref(copy));
+    return result;
 }
 
 /// The padding of one dimension.
@@ -32,13 +74,10 @@ struct Margins {
     [[nodiscard]] std::int64_t first_kept() const { return std::max<std::int64_t>(-before, 0); }
     [[nodiscard]] std::int64_t kept() const { return size - first_kept() + std::min<std::int64_t>(after, 0); }
 
-    /// The entry that a place of the result shows. As in PyTorch, only a circle closes over the cropped entries.
-    [[nodiscard]] std::int64_t source(std::int64_t place, PadMode mode) const {
-        const std::int64_t at = place - before;
-        if (mode == PadMode::circular) return first_kept() + wrapped(at - first_kept(), kept());
-        if (mode == PadMode::replicate || size == 1) return std::clamp<std::int64_t>(at, 0, size - 1);
-        const std::int64_t last = size - 1;
-        return last - std::abs(wrapped(at, 2 * last) - last);
+    /// As in PyTorch, only a circle closes over the cropped entries.
+    [[nodiscard]] Continuation continuation(PadMode mode) const {
+        if (mode == PadMode::circular) return {dim, padded_size(), first_kept(), kept(), before + first_kept(), mode};
+        return {dim, padded_size(), 0, size, before, mode};
     }
 
     std::int64_t dim;
@@ -67,37 +106,47 @@ Shape padded_shape(const Op& op, const Shape& shape, const Dims& padding, PadMod
     return padded;
 }
 
-Tensor record_constant_pad(Op& op, const Tensor& x, const Dims& padding, const Shape& shape, Scalar value) {
-    Tensor result = full(shape, value, x.dtype());
-    Tensor source = x.detach();
-    Tensor target = result;
-    for (std::int64_t pair = 0; pair < padding.rank() / 2; ++pair) {
-        const Margins margins(x.shape(), padding, pair);
-        const std::int64_t length = std::max<std::int64_t>(margins.kept(), 0);
-        source = Region{.dim = margins.dim, .start = margins.first_kept(), .length = length}.of(source);
-        target =
-            Region{.dim = margins.dim, .start = margins.first_kept() + margins.before, .length = length}.of(target);
+Continuations margins_of(const Shape& shape, const Dims& padding, PadMode mode) {
+    Continuations axes;
+    for (std::int64_t pair = padding.rank() / 2 - 1; pair >= 0; --pair) {
+        axes.push_back(Margins(shape, padding, pair).continuation(mode));
     }
-    copy_into(target, source);
-    Dims undoing = padding;
-    for (std::int64_t& amount : undoing) amount = -amount;
-    return record(op, std::move(result), wrt(x, [undoing](const Tensor& g) { return pad(g, undoing); }));
+    return axes;
 }
 
-Tensor pad_with_entries(const Tensor& x, const Margins& margins, PadMode mode) {
-    if (margins.before == 0 && margins.after == 0) return x;
-    Shape shape = x.shape();
-    shape[margins.dim] = margins.padded_size();
-    Tensor sources = allocate({shape.numel() == 0 ? 0 : margins.padded_size()}, DType::i64);
-    std::int64_t place = 0;
-    for (std::int64_t& source : sources.mutable_data<std::int64_t>()) source = margins.source(place++, mode);
-    return take_at(x, Selection::entries(x.shape(), margins.dim, std::move(sources), shape));
+/// Padding without a margin.
+struct Crop {
+    void narrow(Layout& layout) const {
+        for (std::int64_t pair = 0; pair < padding.rank() / 2; ++pair) {
+            const Margins margins(layout.shape, padding, pair);
+            Region{margins.dim, margins.first_kept(), margins.kept()}.narrow(layout);
+        }
+    }
+
+    Dims padding;
+};
+
+/// The derivative of padding a tensor of `shape`.
+Tensor unpad(const Tensor& g, const Shape& shape, const Dims& padding, PadMode mode) {
+    if (mode == PadMode::constant) {
+        Dims undoing = padding;
+        for (std::int64_t& amount : undoing) amount = -amount;
+        return pad(g, undoing);
+    }
+    Op op("pad_backward", g, attribute("shape", shape), attribute("pad", padding), attribute("mode", mode),
+          linear_op<unpad>);
+    Tensor sums = zeros(shape, g.dtype());
+    const Continuations axes = margins_of(shape, padding, mode);
+    for_boxes({axes.data(), axes.size()}, g, sums, [](const Tensor& box, const Tensor& to) { add_into(to, box); });
+    return record(op, std::move(sums), wrt(g, [=](const Tensor& x) { return pad(x, padding, {.mode = mode}); }));
 }
+
+constexpr auto pad_again = [](Call c) { return pad(c[0], c["pad"].as<Dims>(), {c["mode"], c["value"].as<Scalar>()}); };
 
 }  // namespace
 
 Tensor flip(const Tensor& x, const Dims& dims) {
-    Op op("flip", x, attribute("dims", dims));
+    Op op("flip", x, attribute("dims", dims), linear_op<flip>);
     const Dims flipped = wrap_dims(op.name(), dims, x.shape());
     if (x.numel() <= 1) return op.result(x);
     Strides strides = x.strides();
@@ -112,20 +161,31 @@ Tensor flip(const Tensor& x, const Dims& dims) {
 }
 
 Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
-    Op op("roll", x, attribute("shifts", shifts), attribute("dims", dims));
+    Op op("roll", x, attribute("shifts", shifts), attribute("dims", dims), linear_op<roll>);
     if (shifts.rank() != std::max<std::int64_t>(dims.rank(), 1)) {
         op.fail("needs one shift for each of the dimensions ", dims, ", or one alone, not ", shifts);
     }
-    if (dims.empty()) return op.result(reshape(roll_along(flatten(x), 0, shifts[0]), x.shape()));
-    Tensor result = x;
-    for (std::int64_t i = 0; i < dims.rank(); ++i) {
-        result = roll_along(result, existing_dim(op, dims[i], x.shape()), shifts[i]);
+    const Tensor source = dims.empty() ? view(packed(x), {x.numel()}, {1}) : x.detach();
+    Shape moved = Shape::filled(source.dim(), 0);
+    Dims back = shifts;
+    for (std::int64_t i = 0; i < shifts.rank(); ++i) {
+        const std::int64_t dim = dims.empty() ? 0 : existing_dim(op, dims[i], x.shape());
+        const std::int64_t shift = x.empty() ? 0 : wrapped(shifts[i], source.shape()[dim]);
+        moved[dim] += shift;
+        back[i] = -shift;
     }
-    return op.result(std::move(result));
+    Continuations axes;
+    for (std::int64_t dim = 0; dim < source.dim(); ++dim) {
+        const std::int64_t size = source.shape()[dim];
+        if (moved[dim] != 0) axes.push_back({dim, size, 0, size, moved[dim], PadMode::circular});
+    }
+    Tensor value = continued(source, axes, source.shape());
+    if (dims.empty()) value = view(value, Layout::dense(x.shape()));
+    return record(op, std::move(value), wrt(x, [back, dims](const Tensor& g) { return roll(g, back, dims); }));
 }
 
 Tensor repeat(const Tensor& x, const Dims& repeats) {
-    Op op("repeat", x, attribute("repeats", repeats));
+    Op op("repeat", x, attribute("repeats", repeats), linear_op<repeat>);
     const std::int64_t added = repeats.rank() - x.dim();
     if (added < 0) op.fail("needs a count for each dimension of ", x.shape(), ", not ", repeats);
     Shape single;  // Each dimension of `x` behind one of size 1, which then broadcasts to its count.
@@ -146,16 +206,15 @@ Tensor repeat(const Tensor& x, const Dims& repeats) {
 }
 
 Tensor pad(const Tensor& x, const Dims& padding, const PadOptions& options) {
-    Op op("pad", x, attribute("pad", padding), attribute("mode", options.mode), attribute("value", options.value));
-    const Shape shape = padded_shape(op, x.shape(), padding, options.mode);
-    if (options.mode == PadMode::constant) return record_constant_pad(op, x, padding, shape, options.value);
-    if (options.value.as<double>() != 0) op.fail<Error>("only the constant mode takes a value");
-    static_cast<void>(shape.numel());  // Refuses a result that is too large before any step toward it.
-    Tensor result = x;
-    for (std::int64_t pair = 0; pair < padding.rank() / 2; ++pair) {
-        result = pad_with_entries(result, Margins(x.shape(), padding, pair), options.mode);
-    }
-    return op.result(std::move(result));
+    const PadMode mode = options.mode;
+    const bool adds_constant = options.value.as<double>() != 0;
+    Op op("pad", x, attribute("pad", padding), attribute("mode", mode), attribute("value", options.value),
+          Rules{adds_constant ? Form::general : Form::linear, again<pad_again>});
+    const Shape shape = padded_shape(op, x.shape(), padding, mode);
+    if (adds_constant && mode != PadMode::constant) op.fail<Error>("only the constant mode takes a value");
+    if (std::ranges::all_of(padding, [](auto amount) { return amount <= 0; })) return record_part(op, x, Crop{padding});
+    return record(op, continued(x, margins_of(x.shape(), padding, mode), shape, options.value),
+                  wrt(x, [from = x.shape(), padding, mode](const Tensor& g) { return unpad(g, from, padding, mode); }));
 }
 
 }  // namespace spool

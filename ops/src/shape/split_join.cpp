@@ -36,23 +36,38 @@ Tensor joined_in_place(const std::vector<Tensor>& parts, std::int64_t dim, bool 
     return view(first, shape, strides);
 }
 
-/// The derivative of `split` and `unbind`: one join, however many parts there are.
-struct JoinGradients final : BackwardOp {
-    JoinGradients(std::size_t parts, std::int64_t along, bool stacks) : count(parts), dim(along), stacked(stacks) {}
+/// The derivative of `split` and `unbind`: one join, if all parts were used.
+struct JoinGradients final : PartsBackward {
+    explicit JoinGradients(PoolVector<Region> taken) : PartsBackward(taken.size()), regions(std::move(taken)) {}
+
+    bool arrange(std::size_t output, Layout& layout) const override {
+        regions[output].narrow(layout);
+        return true;
+    }
 
     void backward(BackwardContext& context) override {
         std::vector<Tensor> parts;
-        parts.reserve(count);
-        for (std::size_t k = 0; k < count; ++k) parts.push_back(context.output_grad(k));
-        Tensor whole = grad_enabled() ? Tensor() : joined_in_place(parts, dim, stacked);
+        parts.reserve(count_);
+        for (std::size_t k = 0; k < count_; ++k) {
+            if (!context.has_output_grad(k)) return PartsBackward::backward(context);
+            parts.push_back(context.output_grad(k));
+        }
+        const std::int64_t dim = regions[0].dim;
+        const bool stacked = regions[0].drops_dim;
+        Tensor whole = grad_enabled() || observed ? Tensor() : joined_in_place(parts, dim, stacked);
         if (!whole.defined()) whole = stacked ? stack(parts, dim) : cat(parts, dim);
         context.set_input_grad(0, std::move(whole));
     }
 
-    std::size_t count;
-    std::int64_t dim;
-    bool stacked;
+    PoolVector<Region> regions;
 };
+
+std::vector<Tensor> record_parts(Op& op, const Tensor& x, PoolVector<Region> regions) {
+    std::vector<Tensor> parts;
+    parts.reserve(regions.size());
+    for (const Region& region : regions) parts.push_back(unpinned(view_of(x, region)));
+    return record(op, std::move(parts), {x}, std::make_unique<JoinGradients>(std::move(regions)));
+}
 
 /// The derivative of `cat` and `stack`.
 struct SplitGradient final : BackwardOp {
@@ -61,7 +76,7 @@ struct SplitGradient final : BackwardOp {
 
     void backward(BackwardContext& context) override {
         const Tensor& g = context.output_grad(0);
-        if (grad_enabled()) {
+        if (grad_enabled() || observed) {
             std::vector<Tensor> parts = stacked ? unbind(g, dim) : split(g, sizes, dim);
             for (std::size_t i = 0; i < parts.size(); ++i) context.set_input_grad(i, std::move(parts[i]));
             return;
@@ -69,7 +84,7 @@ struct SplitGradient final : BackwardOp {
         Region region{.dim = dim, .drops_dim = stacked};
         for (std::size_t i = 0; i < sizes.size(); ++i, region.start += region.length) {
             region.length = sizes[static_cast<std::int64_t>(i)];
-            if (context.needs_grad(i)) context.set_input_grad(i, region.of(g));
+            if (context.needs_grad(i)) context.set_input_grad(i, view_of(g, region));
         }
     }
 
@@ -86,7 +101,7 @@ Tensor record_join(Op& op, const std::vector<Tensor>& tensors, const Shape& shap
     Region region{.dim = dim, .drops_dim = stacked};
     for (std::size_t i = 0; i < tensors.size(); ++i, region.start += region.length) {
         region.length = sizes[static_cast<std::int64_t>(i)];
-        copy_into(region.of(value), cast(tensors[i].detach(), dtype));
+        copy_into(view_of(value, region), tensors[i].dtype() == dtype ? tensors[i] : cast(tensors[i].detach(), dtype));
     }
     if (!grad_enabled() || std::ranges::none_of(tensors, &Tensor::requires_grad)) return op.result(std::move(value));
     return record(op, {std::move(value)}, tensors, std::make_unique<SplitGradient>(std::move(sizes), dim, stacked))[0];
@@ -101,20 +116,21 @@ Shape equal_parts(std::int64_t total, std::int64_t size, std::int64_t count) {
 }  // namespace
 
 std::vector<Tensor> split(const Tensor& x, const Shape& sizes, std::int64_t dim) {
-    Op op("split", x, attribute("sizes", sizes), attribute("dim", dim));
+    Op op("split", x, attribute("sizes", sizes), attribute("dim", dim),
+          linear_op<[](Call c) { return split(c[0], c["sizes"].as<Shape>(), c["dim"]); }>);
     Region region{.dim = existing_dim(op, dim, x.shape())};
-    std::vector<Tensor> parts;
+    PoolVector<Region> parts;
     parts.reserve(sizes.size());
     for (const std::int64_t size : sizes) {
         if (size < 0 || size > x.shape()[region.dim] - region.start) break;
         region.length = size;
-        parts.push_back(region.of(x));
+        parts.push_back(region);
         region.start += size;
     }
     if (parts.size() != sizes.size() || region.start != x.shape()[region.dim]) {
         op.fail("the sizes ", sizes, " do not add up to dimension ", dim, " of ", x.shape());
     }
-    return record(op, std::move(parts), {x}, std::make_unique<JoinGradients>(sizes.size(), region.dim, false));
+    return record_parts(op, x, std::move(parts));
 }
 
 std::vector<Tensor> split(const Tensor& x, std::initializer_list<AnyInteger> sizes, std::int64_t dim) {
@@ -131,23 +147,22 @@ std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) 
 }
 
 std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
-    Op op("chunk", x, attribute("chunks", chunks), attribute("dim", dim));
+    Op op("chunk", x, attribute("chunks", chunks), attribute("dim", dim), linear_op<chunk>);
     const std::int64_t total = x.shape()[existing_dim(op, dim, x.shape())];
     if (chunks <= 0) op.fail("the number of chunks must be positive, not ", chunks);
     return op.results(total == 0 ? split(x, Shape::filled(chunks, 0), dim) : split(x, (total - 1) / chunks + 1, dim));
 }
 
 std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim) {
-    Op op("unbind", x, attribute("dim", dim));
+    Op op("unbind", x, attribute("dim", dim), linear_op<unbind>);
     Region region{.dim = existing_dim(op, dim, x.shape()), .drops_dim = true};
-    std::vector<Tensor> parts;
-    for (; region.start < x.shape()[region.dim]; ++region.start) parts.push_back(region.of(x));
-    auto derivative = std::make_unique<JoinGradients>(parts.size(), region.dim, true);
-    return record(op, std::move(parts), {x}, std::move(derivative));
+    PoolVector<Region> parts;
+    for (; region.start < x.shape()[region.dim]; ++region.start) parts.push_back(region);
+    return record_parts(op, x, std::move(parts));
 }
 
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
-    Op op("cat", tensors, attribute("dim", dim));
+    Op op("cat", tensors, attribute("dim", dim), linear_op<cat>);
     if (tensors.empty()) op.fail("needs at least one tensor");
     // As in PyTorch, a tensor of shape [0] joins any others: it is the usual start of a growing list.
     const auto is_blank = [](const Tensor& part) { return part.dim() == 1 && part.empty(); };
@@ -176,7 +191,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
-    Op op("stack", tensors, attribute("dim", dim));
+    Op op("stack", tensors, attribute("dim", dim), linear_op<stack>);
     if (tensors.empty()) op.fail("needs at least one tensor");
     Shape shape = tensors[0].shape();
     for (const Tensor& part : tensors) {

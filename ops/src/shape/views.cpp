@@ -1,8 +1,5 @@
 #include <algorithm>
-#include <optional>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/storage.hpp>
+#include <spool/detail/view_op.hpp>
 #include <spool/ops/views.hpp>
 
 namespace spool {
@@ -27,33 +24,48 @@ Shape resolve(const Op& op, const Tensor& x, Shape sizes, std::int64_t count) {
     return sizes;
 }
 
-/// Strides that show the elements of `x` in the same order under another shape, if there are any.
-std::optional<Strides> restride(const Tensor& x, const Shape& shape) {
+/// Shows the same elements in the same order under another shape, if any strides can.
+bool restride(Layout& layout, const Shape& shape) {
     Strides strides = row_major_strides(shape);
-    if (x.is_contiguous()) return strides;
-    std::int64_t source = x.dim();
-    std::int64_t left = 1;  // Entries of the evenly spaced run that no new dimension has taken yet.
-    std::int64_t step = 1;
-    for (std::int64_t dim = shape.rank() - 1; dim >= 0; --dim) {
-        while (left % shape[dim] != 0) {
-            if (x.shape()[--source] == 1) continue;
-            if (left == 1) step = x.strides()[source];
-            if (x.strides()[source] != step * left) return std::nullopt;
-            left *= x.shape()[source];
+    if (std::ranges::count(shape, 0) == 0 && !layout.is_contiguous()) {
+        std::int64_t source = layout.shape.rank();
+        std::int64_t left = 1;  // Entries of the evenly spaced run that no new dimension has taken yet.
+        std::int64_t step = 1;
+        for (std::int64_t dim = shape.rank() - 1; dim >= 0; --dim) {
+            while (left % shape[dim] != 0) {
+                if (layout.shape[--source] == 1) continue;
+                if (left == 1) step = layout.strides[source];
+                if (layout.strides[source] != step * left) return false;
+                left *= layout.shape[source];
+            }
+            strides[dim] = step;
+            step *= shape[dim];
+            left /= shape[dim];
         }
-        strides[dim] = step;
-        step *= shape[dim];
-        left /= shape[dim];
     }
-    return strides;
+    layout = {shape, std::move(strides), layout.offset};
+    return true;
+}
+
+Tensor reshaped_values(const Tensor& x, const Shape& shape) {
+    if (!x.is_contiguous()) {
+        if (Layout layout = Layout::of(x); restride(layout, shape)) return view(x, layout);
+    }
+    return view(packed(x), shape, row_major_strides(shape));
 }
 
 Tensor record_reshape(Op& op, Tensor& x, const Shape& shape) {
     if (shape == x.shape()) return op.result(std::move(x));
-    auto derivative = [from = x.shape()](Tensor g) { return reshape(std::move(g), from); };
-    const std::optional<Strides> strides = restride(x, shape);
-    Tensor value = strides ? view(x, shape, *strides) : view(copy_of(x), shape, row_major_strides(shape));
-    return record(op, std::move(value), wrt(x, std::move(derivative)));
+    return record_view(
+        op, x, reshaped_values(x, shape), [shape](Layout& layout) { return restride(layout, shape); },
+        [from = x.shape()](Tensor g) { return reshape(std::move(g), from); });
+}
+
+template <class Reorder, class Derivative>
+Tensor record_reordering(Op& op, const Tensor& x, Reorder reorder, Derivative derivative) {
+    Layout layout = Layout::of(x);
+    reorder(layout);
+    return record_view(op, x, view(x, layout), std::move(reorder), std::move(derivative));
 }
 
 /// The shape with the dimensions [first, last) replaced by `sizes`.
@@ -67,12 +79,12 @@ Shape replaced(const Shape& shape, std::int64_t first, std::int64_t last, const 
 }  // namespace
 
 Tensor reshape(Tensor x, const Shape& shape) {
-    Op op("reshape", x, attribute("shape", shape));
+    Op op("reshape", x, attribute("shape", shape), linear_op<reshape>);
     return record_reshape(op, x, resolve(op, x, shape, x.numel()));
 }
 
 Tensor flatten(Tensor x, std::int64_t start_dim, std::int64_t end_dim) {
-    Op op("flatten", x, attribute("start_dim", start_dim), attribute("end_dim", end_dim));
+    Op op("flatten", x, attribute("start_dim", start_dim), attribute("end_dim", end_dim), linear_op<flatten>);
     const Shape& shape = x.shape();
     const std::int64_t first = wrap_dim("flatten", start_dim, shape);
     const std::int64_t last = std::min(wrap_dim("flatten", end_dim, shape) + 1, shape.rank());
@@ -82,14 +94,14 @@ Tensor flatten(Tensor x, std::int64_t start_dim, std::int64_t end_dim) {
 }
 
 Tensor unflatten(Tensor x, std::int64_t dim, const Shape& sizes) {
-    Op op("unflatten", x, attribute("dim", dim), attribute("sizes", sizes));
+    Op op("unflatten", x, attribute("dim", dim), attribute("sizes", sizes), linear_op<unflatten>);
     dim = wrap_dim("unflatten", dim, x.shape());
     if (x.dim() == 0 || sizes.empty()) op.fail("cannot split ", x.shape(), " into ", sizes);
     return record_reshape(op, x, replaced(x.shape(), dim, dim + 1, resolve(op, x, sizes, x.shape()[dim])));
 }
 
 Tensor unsqueeze(Tensor x, std::int64_t dim) {
-    Op op("unsqueeze", x, attribute("dim", dim));
+    Op op("unsqueeze", x, attribute("dim", dim), linear_op<unsqueeze>);
     if (dim < -x.dim() - 1 || dim > x.dim()) op.fail("dimension ", dim, " is out of range for ", x.shape());
     Shape shape = x.shape();
     shape.insert(dim < 0 ? dim + x.dim() + 1 : dim, 1);
@@ -103,7 +115,7 @@ Tensor squeeze(Tensor x) {
 }
 
 Tensor squeeze(Tensor x, const Dims& dims) {
-    Op op("squeeze", x, attribute("dims", dims));
+    Op op("squeeze", x, attribute("dims", dims), linear_op<[](Call c) { return squeeze(c[0], c["dims"].as<Dims>()); }>);
     const Dims chosen = wrap_dims("squeeze", dims, x.shape());
     Shape shape;
     for (std::int64_t dim = 0; dim < x.dim(); ++dim) {
@@ -113,30 +125,33 @@ Tensor squeeze(Tensor x, const Dims& dims) {
 }
 
 Tensor permute(const Tensor& x, const Dims& dims) {
-    Op op("permute", x, attribute("dims", dims));
+    Op op("permute", x, attribute("dims", dims), linear_op<permute>);
     if (dims.rank() != x.dim()) op.fail(dims, " is no order of the dimensions of ", x.shape());
     const Dims order = wrap_dims("permute", dims, x.shape());
-    Shape shape = order;
-    Strides strides = order;
     Dims inverse = order;
-    for (std::int64_t dim = 0; dim < x.dim(); ++dim) {
-        shape[dim] = x.shape()[order[dim]];
-        strides[dim] = x.strides()[order[dim]];
-        inverse[order[dim]] = dim;
-    }
-    return record(op, view(x, shape, strides), wrt(x, [inverse](const Tensor& g) { return permute(g, inverse); }));
+    for (std::int64_t dim = 0; dim < x.dim(); ++dim) inverse[order[dim]] = dim;
+    const auto reorder = [order](Layout& layout) {
+        const Layout before = layout;
+        for (std::int64_t dim = 0; dim < order.rank(); ++dim) {
+            layout.shape[dim] = before.shape[order[dim]];
+            layout.strides[dim] = before.strides[order[dim]];
+        }
+        return true;
+    };
+    return record_reordering(op, x, reorder, [inverse](const Tensor& g) { return permute(g, inverse); });
 }
 
 Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
-    Op op("transpose", x, attribute("dim0", dim0), attribute("dim1", dim1));
+    Op op("transpose", x, attribute("dim0", dim0), attribute("dim1", dim1), linear_op<transpose>);
     dim0 = wrap_dim("transpose", dim0, x.shape());
     dim1 = wrap_dim("transpose", dim1, x.shape());
     if (dim0 == dim1) return op.result(x);
-    Shape shape = x.shape();
-    Strides strides = x.strides();
-    std::swap(shape[dim0], shape[dim1]);
-    std::swap(strides[dim0], strides[dim1]);
-    return record(op, view(x, shape, strides), wrt(x, [=](const Tensor& g) { return transpose(g, dim0, dim1); }));
+    const auto swap = [=](Layout& layout) {
+        std::swap(layout.shape[dim0], layout.shape[dim1]);
+        std::swap(layout.strides[dim0], layout.strides[dim1]);
+        return true;
+    };
+    return record_reordering(op, x, swap, [=](const Tensor& g) { return transpose(g, dim0, dim1); });
 }
 
 }  // namespace spool

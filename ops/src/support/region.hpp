@@ -1,12 +1,12 @@
-// Evenly spaced entries along one dimension: what `slice`, `narrow`, `select` and `split` have in common.
+// What the ops that take a part of a tensor as a view have in common.
 #pragma once
 
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/storage.hpp>
+#include <spool/detail/rewriting.hpp>
+#include <spool/detail/view_op.hpp>
 
 namespace spool::detail {
 
+/// Evenly spaced entries along one dimension.
 struct Region {
     std::int64_t dim = 0;
     std::int64_t start = 0;
@@ -14,19 +14,49 @@ struct Region {
     std::int64_t step = 1;
     bool drops_dim = false;
 
-    /// The view of this region, without history.
-    [[nodiscard]] Tensor of(const Tensor& x) const {
-        Shape shape = x.shape();
-        Strides strides = x.strides();
-        shape[dim] = length;
-        if (length > 1) strides[dim] *= step;
+    void narrow(Layout& layout) const {
+        layout.offset += start * layout.strides[dim];
+        layout.shape[dim] = length;
+        if (length > 1) layout.strides[dim] *= step;
         if (drops_dim) {
-            shape.erase(dim);
-            strides.erase(dim);
+            layout.shape.erase(dim);
+            layout.strides.erase(dim);
         }
-        return view(x, shape, strides, start * x.strides()[dim]);
     }
 };
+
+/// The view to which `part.narrow(layout)` leads, without history.
+template <class Part>
+Tensor view_of(const Tensor& x, const Part& part) {
+    Layout layout = Layout::of(x);
+    part.narrow(layout);
+    return view(x, layout);
+}
+
+/// The derivative of taking parts. It adds their gradients in place, so that any number of them share one dense one.
+class PartsBackward : public ViewOp {
+public:
+    explicit PartsBackward(std::size_t count = 1) : count_(count) {}
+    void backward(BackwardContext& context) override;
+
+protected:
+    std::size_t count_;
+};
+
+template <class Part>
+Tensor record_part(Op& op, const Tensor& x, const Part& part) {
+    struct Derivative final : PartsBackward {
+        explicit Derivative(const Part& taken) : part(taken) {}
+        bool arrange(std::size_t /*output*/, Layout& layout) const override {
+            part.narrow(layout);
+            return true;
+        }
+        Part part;
+    };
+    Tensor value = unpinned(view_of(x, part));
+    if (!needs_grad(x)) return op.result(std::move(value));
+    return record(op, std::move(value), {x}, std::make_unique<Derivative>(part));
+}
 
 /// `dim` as an index from the front, for an op that a scalar has no dimension for.
 inline std::int64_t existing_dim(const Op& op, std::int64_t dim, const Shape& shape) {
@@ -36,5 +66,11 @@ inline std::int64_t existing_dim(const Op& op, std::int64_t dim, const Shape& sh
 
 /// The value of `x` in storage that may be written. `x` keeps its place on the tape.
 inline Tensor writable_value(Tensor& x) { return is_exclusive(x) ? take_value(x) : copy_of(x); }
+
+/// Ends a write to `x` by the rules of `+=`: under `NoGrad` a leaf stays that leaf.
+inline void assign_written(Tensor& x, Tensor result) {
+    if (!grad_enabled() && x.is_leaf()) TensorAccess::edge(result) = TensorAccess::edge(x);
+    x = std::move(result);
+}
 
 }  // namespace spool::detail

@@ -1,6 +1,9 @@
 #include "support/selection.hpp"
 
+#include <atomic>
 #include <bit>
+#include <cmath>
+#include <functional>
 #include <spool/detail/map.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/factories.hpp>
@@ -10,61 +13,94 @@
 namespace spool::detail {
 namespace {
 
-/// Calls `move(in_whole, in_part)` with the offsets of the part's entries [begin, end), or `skip(in_part)`.
-template <class Move, class Skip>
-void for_entries(const Selection& selection, std::int64_t begin, std::int64_t end, Move move, Skip skip) {
-    const std::int64_t* const indices = raw<std::int64_t>(selection.indices);
-    const std::int64_t count = selection.indices.numel();
-    const std::int64_t size = selection.around.size;
+/// Handling a single element of a strided tensor costs about as much as packing this many.
+constexpr std::int64_t search_cost = 16;
+
+bool is_sparse(const Selection& selection) { return selection.part.numel() * search_cost < selection.whole.numel(); }
+
+/// Some entries and columns of one slab of the part, which is a matrix of [count, inner].
+struct Patch {
+    std::int64_t first_entry, end_entry, first_column, end_column;
+};
+
+/// Calls `move(element of the whole, element of the part)` in the order of the indices. False if it skipped an index
+/// that is out of range.
+template <class T, class Move>
+bool move_patch(T* __restrict whole, T* __restrict part, const std::int64_t* indices, const Selection& selection,
+                Patch patch, Move move) {
+    const auto size = static_cast<std::uint64_t>(selection.around.size);
     const std::int64_t inner = selection.around.inner;
-    for (std::int64_t slab = begin / count; slab * count < end; ++slab) {
-        const std::int64_t last = std::min(count, end - slab * count);
-        for (std::int64_t i = std::max<std::int64_t>(begin - slab * count, 0); i < last; ++i) {
-            if (indices[i] == nowhere) {
-                skip((slab * count + i) * inner);
-            } else {
-                move((slab * size + indices[i]) * inner, (slab * count + i) * inner);
+    const auto [first, end, first_column, end_column] = patch;
+    bool complete = true;
+    const auto is_inside = [&](std::int64_t index) {
+        if (static_cast<std::uint64_t>(index) < size) [[likely]] {
+            return true;
+        }
+        return complete = false;
+    };
+    if (inner == 1) {
+#pragma GCC unroll 4
+        for (std::int64_t i = first; i < end; ++i) {
+            if (is_inside(indices[i])) move(whole[indices[i]], part[i]);
+        }
+    } else if (selection.per_element) {
+        for (std::int64_t row = first * inner; row < end * inner; row += inner) {
+            for (std::int64_t c = first_column; c < end_column; ++c) {
+                if (is_inside(indices[row + c])) move(whole[indices[row + c] * inner + c], part[row + c]);
             }
         }
-    }
-}
-
-template <class T>
-void read_entries(const Tensor& x, const Selection& selection, T* out, std::int64_t begin, std::int64_t end) {
-    const T* const in = raw<T>(x);
-    const std::int64_t inner = selection.around.inner;
-    const auto each = [&](auto copy) {
-        for_entries(selection, begin, end, copy, [=](std::int64_t to) { std::fill_n(out + to, inner, T{}); });
-    };
-    if (!x.is_contiguous()) {
-        const StridedRuns runs(x.shape(), x.strides());
-        each([&](std::int64_t from, std::int64_t to) { runs.gather(in, sizeof(T), from, inner, out + to); });
-    } else if (inner == 1) {
-        each([=](std::int64_t from, std::int64_t to) { out[to] = in[from]; });
     } else {
-        each([=](std::int64_t from, std::int64_t to) { std::copy_n(in + from, inner, out + to); });
+        constexpr std::int64_t lookahead = 8;
+        for (std::int64_t i = first; i < end; ++i) {
+            if (const std::int64_t next = indices[std::min(i + lookahead, end - 1)]; is_inside(next)) {
+                __builtin_prefetch(whole + next * inner + first_column);
+                __builtin_prefetch(whole + next * inner + (first_column + end_column) / 2);
+            }
+            if (!is_inside(indices[i])) continue;
+            T* const row = whole + indices[i] * inner;
+            for (std::int64_t c = first_column; c < end_column; ++c) move(row[c], part[i * inner + c]);
+        }
     }
+    return complete;
 }
 
-/// Sets each selected element to `combine(old, new)`. One thread does a whole slab, in the order of the indices.
-template <class Combine>
-void write_selection(const Tensor& whole, const Selection& selection, const Tensor& part, Combine combine) {
-    if (part.empty()) return;
-    const std::int64_t count = selection.indices.numel();
-    const std::int64_t inner = selection.around.inner;
-    visit(whole.dtype(), [&]<class T>(T) {
-        const auto write_runs = [&](auto length) {
-            const auto write = [out = raw_mut<T>(whole), in = raw<T>(part), length, combine](auto to, auto from) {
-                for (std::int64_t i = 0; i < length; ++i)
-                    out[to + i] = static_cast<T>(combine(out[to + i], in[from + i]));
-            };
-            parallel_for(selection.around.outer, grain_for(count * inner), [&](std::int64_t begin, std::int64_t end) {
-                for_entries(selection, begin * count, end * count, write, [](std::int64_t /*from*/) {});
-            });
-        };
-        if (inner == 1) return write_runs(std::integral_constant<std::int64_t, 1>());
-        write_runs(inner);
-    });
+enum class Access : bool { read, write };
+
+/// The same for contiguous tensors. Writers share out the columns, so that each place is written by one thread, in the
+/// order of the indices.
+template <class Move>
+bool move_selected(const Tensor& whole, const Selection& selection, const Tensor& part, Access access, Move move) {
+    if (part.empty()) return true;
+    constexpr std::int64_t strip = 64;
+    const auto [outer, size, inner] = selection.around;
+    const std::int64_t slab_size = part.numel() / outer;
+    const std::int64_t count = slab_size / inner;
+    const std::int64_t cuts = access == Access::read ? count : ceil_div(inner, strip);
+    std::atomic<bool> complete = true;
+    const auto move_range = [&, size = size, inner = inner](std::int64_t begin, std::int64_t end) {
+        visit(whole.dtype(), [&]<class T>(T) {
+            for (std::int64_t slab = begin / cuts; slab * cuts < end; ++slab) {
+                const std::int64_t first = std::max<std::int64_t>(begin - slab * cuts, 0);
+                const std::int64_t last = std::min(end - slab * cuts, cuts);
+                const Patch patch = access == Access::read
+                                        ? Patch{first, last, 0, inner}
+                                        : Patch{0, count, first * strip, std::min(last * strip, inner)};
+                const auto* indices =
+                    raw<std::int64_t>(selection.indices) + (selection.per_element ? slab * slab_size : 0);
+                if (!move_patch(raw_mut<T>(whole) + slab * size * inner, raw_mut<T>(part) + slab * slab_size, indices,
+                                selection, patch, move)) {
+                    complete.store(false, std::memory_order_relaxed);
+                }
+            }
+        });
+    };
+    parallel_for(outer * cuts, grain_for(2 * slab_size / cuts),
+                 std::function<void(std::int64_t, std::int64_t)>(std::cref(move_range)));
+    return complete;
+}
+
+bool read_into(const Tensor& part, const Tensor& x, const Selection& selection) {
+    return move_selected(x, selection, part, Access::read, [](const auto& from, auto& to) { to = from; });
 }
 
 Tensor spread(const Tensor& part, const Shape& shape) {
@@ -73,42 +109,118 @@ Tensor spread(const Tensor& part, const Shape& shape) {
 }
 
 /// The selection without the writes that a later one replaces.
-Selection last_writes(Selection selection) {
+Selection last_writes(const Selection& all) {
+    Selection last = all.per_element ? all.flat() : all;
+    Op op("last_writes", last.indices);
     const auto unless_replaced = [](std::int64_t index, std::int64_t later) { return later > 0 ? nowhere : index; };
-    selection.indices =
-        map_same<std::int64_t>(unless_replaced, selection.indices, count_repeats(selection.indices, true));
-    return selection;
+    last.indices = op.result(map_same<std::int64_t>(unless_replaced, last.indices, count_repeats(last.indices, true)));
+    return last;
+}
+
+struct TakeBackward final : BackwardOp {
+    explicit TakeBackward(Selection taken) : selection(std::move(taken)) {}
+
+    void backward(BackwardContext& context) override {
+        const Tensor& g = context.output_grad(0);
+        if (!is_sparse(selection)) return context.set_input_grad(0, add_at(context.take_input_grad(0), selection, g));
+        const Origin origin = Origin::of_input(context);
+        const bool is_whole = origin.shape == selection.whole && origin.layout.is_contiguous();
+        const Selection places =
+            is_whole ? selection : Selection::elements(origin.shape, selection.offsets_in(origin.layout));
+        origin.set_gradient(context, add_at(origin.take_gradient(context), places, g));
+    }
+
+    Selection selection;
+};
+
+using ValueToWrite = Tensor (*)(Tensor& x, std::int64_t count);
+
+Tensor own_value(Tensor& x, std::int64_t /*count*/) { return writable_value(x); }
+
+Tensor add_with(ValueToWrite value_of, Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
+    const Tensor source = spread(part, selection.part);
+    Tensor whole = x.defined() ? value_of(x, source.numel()) : zeros(selection.whole, part.dtype());
+    move_selected(whole, selection, source, Access::write,
+                  []<class T>(T& sum, T added) { sum = static_cast<T>(wrapping(sum) + wrapping(added)); });
+    return record(op, std::move(whole), wrt(part, [selection](const Tensor& g) { return take_at(g, selection); }),
+                  wrt(x, [](Tensor g) { return g; }));
+}
+
+Tensor put_with(ValueToWrite value_of, Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
+    const Tensor source = spread(part, selection.part);
+    Tensor whole = value_of(x, source.numel());
+    move_selected(whole, selection, source, Access::write, [](auto& to, auto value) { to = value; });
+    // The part's gradient comes first, so that the other can clear the selection in place.
+    return record(op, std::move(whole),
+                  wrt(part, [selection](const Tensor& g) { return take_at(g, last_writes(selection)); }),
+                  wrt(x, [selection](Tensor g) {
+                      const Tensor zero = scalar(0, g.dtype());
+                      return put_at(std::move(g), selection, zero);
+                  }));
+}
+
+/// The reverse of `describe`. The indices are the call's second input.
+Selection selection_in(Call c) {
+    return {c["whole"].as<Shape>(), c["part"].as<Shape>(), Around(c["around"].as<Shape>(), 1), packed(c[1]),
+            c["per_element"]};
 }
 
 }  // namespace
+
+void describe(OpEvent& event, const Selection& selection) {
+    const auto [outer, size, inner] = selection.around;
+    describe(event, selection.indices);
+    add_attribute(event, "whole", selection.whole);
+    add_attribute(event, "part", selection.part);
+    add_attribute(event, "around", Shape{outer, size, inner});
+    add_attribute(event, "per_element", selection.per_element);
+}
+
+Tensor Selection::offsets_in(const Layout& layout) const {
+    Tensor offsets = allocate(part, DType::i64);
+    if (offsets.empty()) return offsets;
+    const StridedRuns runs(layout.shape, layout.strides);
+    const bool contiguous = layout.is_contiguous();
+    const std::int64_t count = offsets.numel() / (around.outer * around.inner);
+    const std::int64_t* const given = raw<std::int64_t>(indices);
+    std::int64_t* const out = raw_mut<std::int64_t>(offsets);
+    for (std::int64_t slab = 0, at = 0; slab < around.outer; ++slab) {
+        for (std::int64_t i = 0; i < count; ++i) {
+            for (std::int64_t c = 0; c < around.inner; ++c, ++at) {
+                const std::int64_t index = given[per_element ? at : i];
+                std::int64_t offset = (slab * around.size + index) * around.inner + c;
+                if (!contiguous && index != nowhere)
+                    runs.for_each(offset, 1, [&](auto found, auto) { offset = found; });
+                out[at] = index == nowhere ? nowhere : layout.offset + offset;
+            }
+        }
+    }
+    return offsets;
+}
 
 Tensor integer_indices(const Op& op, const Tensor& index) {
     if (index.dtype() != DType::i64 && index.dtype() != DType::u8) {
         op.fail<Error>("indices must be i64 or u8, not ", index.dtype());
     }
-    return packed(index.to(DType::i64));
+    return index.dtype() == DType::i64 ? packed(index) : index.to(DType::i64);
 }
 
 Tensor checked_indices(const Op& op, const Tensor& index, std::int64_t dim, const Shape& shape) {
+    if (shape.empty()) return checked_indices(op, index, 0, {1});
     const Tensor indices = integer_indices(op, index);
-    const std::int64_t size = shape[dim];
-    const auto from_front = [size](std::int64_t i) { return i >= 0 && i < size; };
-    if (std::ranges::all_of(indices.data<std::int64_t>(), from_front)) return indices;
+    // An index outside [0, size) sets the sign bit. Without a branch, the loop runs on vectors.
+    std::atomic<bool> inside = true;
+    parallel_for(indices.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
+        const auto* const given = raw<std::uint64_t>(indices);
+        const auto last = static_cast<std::uint64_t>(shape[dim] - 1);
+        std::uint64_t bits = 0;
+        for (std::int64_t i = begin; i < end; ++i) bits |= given[i] | (last - given[i]);
+        if (bits >> 63 != 0) inside = false;
+    });
+    if (inside) return indices;
     Tensor wrapped = copy_of(indices);
     for (std::int64_t& i : wrapped.mutable_data<std::int64_t>()) i = wrap_index(op.name(), i, dim, shape);
     return wrapped;
-}
-
-Tensor offsets_of(const Shape& shape, const Strides& strides, std::int64_t first) {
-    Tensor offsets = allocate(shape, DType::i64);
-    const StridedRuns runs(shape, strides);
-    parallel_for(offsets.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
-        std::int64_t* out = raw_mut<std::int64_t>(offsets) + begin;
-        runs.for_each(begin, end - begin, [&out, first, step = runs.step()](std::int64_t offset, std::int64_t length) {
-            for (std::int64_t i = 0; i < length; ++i) *out++ = first + offset + i * step;
-        });
-    });
-    return offsets;
 }
 
 // A hash table keeps the cost in line with the number of indices, however large the tensor that they point into.
@@ -133,59 +245,63 @@ Tensor count_repeats(const Tensor& indices, bool from_end) {
 }
 
 Tensor read_selection(const Tensor& x, const Selection& selection) {
+    if (!x.is_contiguous() && is_sparse(selection)) {
+        // The offsets count through all the storage that `x` spans.
+        std::int64_t span = 1;
+        for (std::int64_t dim = 0; dim < x.dim(); ++dim) span += (x.shape()[dim] - 1) * x.strides()[dim];
+        return read_selection(view(x, {span}, {1}), Selection::elements({span}, selection.offsets_in(Layout::of(x))));
+    }
+    const Tensor source = packed(x);
     Tensor part = allocate(selection.part, x.dtype());
-    if (part.empty()) return part;
-    const std::int64_t entries = selection.around.outer * selection.indices.numel();
-    // Finding an entry of a strided tensor costs about as much as packing this many elements.
-    constexpr std::int64_t search_cost = 16;
-    const Tensor source = entries * search_cost >= x.numel() ? packed(x) : x.detach();
-    visit(x.dtype(), [&]<class T>(T) {
-        parallel_for(entries, grain_for(selection.around.inner), [&](std::int64_t begin, std::int64_t end) {
-            read_entries(source, selection, raw_mut<T>(part), begin, end);
-        });
-    });
+    if (read_into(part, source, selection)) return part;
+    part = zeros(selection.part, x.dtype());
+    read_into(part, source, selection);
     return part;
 }
 
-Tensor record_take(Op& op, const Tensor& x, Selection selection) {
-    Tensor part = read_selection(x, selection);
-    return record(op, std::move(part), wrt_adding(x, adding_at(std::move(selection))));
+void keep_extremes(const Tensor& whole, const Selection& selection, const Tensor& offers, bool greatest) {
+    // Only a NaN takes a branch, since which of two numbers wins cannot be predicted.
+    move_selected(whole, selection, packed(offers), Access::write, [greatest](auto& best, auto offer) {
+        best = std::isnan(offer) ? offer : greatest ? std::max(best, offer) : std::min(best, offer);
+    });
+}
+
+Tensor record_taken(Op& op, const Tensor& x, Selection selection, Tensor part) {
+    if (!needs_grad(x)) return op.result(std::move(part));
+    return record(op, std::move(part), {x}, std::make_unique<TakeBackward>(std::move(selection)));
+}
+
+Tensor record_take(Op& op, const Tensor& x, Selection selection, std::int64_t dim) {
+    Tensor part = allocate(selection.part, x.dtype());
+    if (part.empty() || !x.is_contiguous() || !read_into(part, x, selection)) {
+        selection.indices = checked_indices(op, selection.indices, dim, x.shape());
+        part = read_selection(x, selection);
+    }
+    return record_taken(op, x, std::move(selection), std::move(part));
 }
 
 Tensor record_add(Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
-    const Tensor source = spread(part, selection.part);
-    Tensor whole = x.defined() ? writable_value(x) : zeros(selection.whole, part.dtype());
-    write_selection(whole, selection, source, [](auto old, auto added) { return wrapping(old) + wrapping(added); });
-    return record(op, std::move(whole), wrt(part, [selection](const Tensor& g) { return take_at(g, selection); }),
-                  wrt(x, [](Tensor g) { return g; }));
+    return add_with(value_for_partial_write, op, x, selection, part);
 }
 
 Tensor record_put(Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
-    const Tensor source = spread(part, selection.part);
-    Tensor whole = writable_value(x);
-    write_selection(whole, selection, source, [](auto /*old*/, auto value) { return value; });
-    // The part's gradient comes first, so that the other can clear the selection in place.
-    return record(op, std::move(whole),
-                  wrt(part, [selection](const Tensor& g) { return take_at(g, last_writes(selection)); }),
-                  wrt(x, [selection](Tensor g) {
-                      const Tensor zero = scalar(0, g.dtype());
-                      return put_at(std::move(g), selection, zero);
-                  }));
+    return put_with(value_for_partial_write, op, x, selection, part);
 }
 
 Tensor take_at(const Tensor& x, Selection selection) {
-    Op op("take_at", x);
-    return record_take(op, x, std::move(selection));
+    Op op("take_at", x, selection, linear_op<[](Call c) { return take_at(c[0], selection_in(c)); }>);
+    Tensor part = read_selection(x, selection);
+    return record_taken(op, x, std::move(selection), std::move(part));
 }
 
 Tensor add_at(Tensor x, const Selection& selection, const Tensor& part) {
-    Op op("add_at", x, part);
-    return record_add(op, x, selection, part);
+    Op op("add_at", x, selection, part, linear_op<[](Call c) { return add_at(c[0], selection_in(c), c[2]); }>);
+    return add_with(own_value, op, x, selection, part);
 }
 
 Tensor put_at(Tensor x, const Selection& selection, const Tensor& part) {
-    Op op("put_at", x, part);
-    return record_put(op, x, selection, part);
+    Op op("put_at", x, selection, part, linear_op<[](Call c) { return put_at(c[0], selection_in(c), c[2]); }>);
+    return put_with(own_value, op, x, selection, part);
 }
 
 }  // namespace spool::detail

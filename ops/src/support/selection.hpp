@@ -2,15 +2,15 @@
 // are each other's derivatives.
 #pragma once
 
-#include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/strided.hpp>
 
 namespace spool::detail {
 
 /// As an index in a selection, reads as zero and takes no write.
 inline constexpr std::int64_t nowhere = -1;
 
-/// Sees the whole as [outer, size, inner], and the part as [outer, number of indices, inner].
+/// Sees the whole as [outer, size, inner], and the part as [outer, count, inner]. An index picks along the middle.
 struct Selection {
     /// Entries along `dim`.
     static Selection entries(const Shape& whole, std::int64_t dim, Tensor indices, const Shape& part) {
@@ -21,40 +21,47 @@ struct Selection {
         return {whole, positions.shape(), Around({whole.numel()}, 0), positions};
     }
 
+    /// The same places as single elements, by their offsets in a layout of the whole.
+    [[nodiscard]] Tensor offsets_in(const Layout& layout) const;
+    /// The same as a selection of single elements.
+    [[nodiscard]] Selection flat() const { return elements(whole, offsets_in(Layout::dense(whole))); }
+
     Shape whole;
     Shape part;
     Around around;
-    Tensor indices;  ///< Contiguous `i64`, each within the size or `nowhere`.
+    Tensor indices;            ///< Contiguous `i64`, each within the size or `nowhere`.
+    bool per_element = false;  ///< Whether each element of the part has an index of its own.
 };
+
+/// As an argument of an op's scope, a selection is its indices and some attributes.
+void describe(OpEvent& event, const Selection& selection);
 
 /// `index` as contiguous `i64`. Throws unless it holds integers.
 Tensor integer_indices(const Op& op, const Tensor& index);
 /// The same, each checked against dimension `dim` of `shape` and counted from the front.
 Tensor checked_indices(const Op& op, const Tensor& index, std::int64_t dim, const Shape& shape);
-/// The offset of each element of a strided layout.
-Tensor offsets_of(const Shape& shape, const Strides& strides, std::int64_t first = 0);
 /// For each of `indices`, how often it occurs before there, or with `from_end` after.
 Tensor count_repeats(const Tensor& indices, bool from_end);
 
 /// The selected part, without history.
 Tensor read_selection(const Tensor& x, const Selection& selection);
+/// Keeps the greatest, or the least, of each selected element and what is offered to it. A NaN wins.
+void keep_extremes(const Tensor& whole, const Selection& selection, const Tensor& offers, bool greatest);
 
 // These record under the name of `op`. `part` has the type of `x`, and a shape that broadcasts to the selection's.
-Tensor record_take(Op& op, const Tensor& x, Selection selection);
-/// An undefined `x` stands for zeros. The value of `x` is taken over if nothing shares it.
+
+/// Records `part` as what `selection` reads of `x`.
+Tensor record_taken(Op& op, const Tensor& x, Selection selection, Tensor part);
+/// Reads at a user's indices along `dim`, and checks them on the way.
+Tensor record_take(Op& op, const Tensor& x, Selection selection, std::int64_t dim);
+/// The value of `x` is taken over if nothing shares it.
 Tensor record_add(Op& op, Tensor& x, const Selection& selection, const Tensor& part);
 Tensor record_put(Op& op, Tensor& x, const Selection& selection, const Tensor& part);
 
-// The same as ops of their own, for derivatives and as steps of other ops.
+// The same as ops of their own, for derivatives and as steps of other ops. Their copies are not counted as
+// a user's are, and to `add_at` an undefined `x` stands for zeros.
 Tensor take_at(const Tensor& x, Selection selection);
 Tensor add_at(Tensor x, const Selection& selection, const Tensor& part);
 Tensor put_at(Tensor x, const Selection& selection, const Tensor& part);
-
-/// The derivative of reading a selection, for `wrt_adding`.
-inline auto adding_at(Selection selection) {
-    return [selection = std::move(selection)](const Tensor& g, Tensor sum) {
-        return add_at(std::move(sum), selection, g);
-    };
-}
 
 }  // namespace spool::detail

@@ -1,4 +1,7 @@
 // Views, slices, splits and joins.
+#include <spool/detail/storage.hpp>
+#include <spool/detail/visit.hpp>
+
 #include "support/checks.hpp"
 
 using namespace spool;
@@ -149,4 +152,35 @@ TEST_CASE("views, slices and joins name what is wrong") {
     CHECK(fails_with([&] { cat({x, zeros({3, 2})}); }, {"cat:", "[2, 3]", "[3, 2]"}));
     CHECK(fails_with([&] { stack({x, zeros({2})}); }, {"stack:", "[2, 3]", "[2]"}));
     CHECK(fails_with([] { cat({}); }, {"cat:", "at least one"}));
+}
+
+TEST_CASE("a strided copy moves each element, in any order of the axes and at any size") {
+    for (const DType dtype : {DType::u8, DType::f32, DType::f64}) {
+        for (const Shape& shape : {Shape{3, 70, 67}, Shape{1500, 3, 2}, Shape{2, 5, 4099}, Shape{2, 3, 18}}) {
+            const Tensor x = randint(0, 256, shape).to(dtype);
+            for (const Tensor& view : {permute(x, {0, 2, 1}), permute(x, {2, 1, 0}), permute(x, {1, 0, 2}),
+                                       slice(x, 2, 1, std::nullopt, 2), broadcast_to(narrow(x, 2, 0, 1), shape)}) {
+                INFO(dtype, " ", view.shape(), " with strides ", view.strides());
+                const Strides& steps = view.strides();
+                std::vector<int> expected;
+                detail::visit(dtype, [&]<class T>(T) {
+                    const std::int64_t columns = view.size(2), area = view.size(1) * columns;
+                    for (std::int64_t i = 0, count = view.numel(); i < count; ++i) {
+                        const auto at = i / area * steps[0] + i % area / columns * steps[1] + i % columns * steps[2];
+                        expected.push_back(static_cast<int>(detail::raw<T>(view)[at]));
+                    }
+                });
+                CHECK((clone(view).to_vector<int>() == expected));
+                CHECK((view.to(DType::i64).to_vector<int>() == expected));  // The elementwise loop reads it in chunks.
+            }
+            CHECK(equal(flip(x, 2), index_select(x, 2, shape[2] - 1 - arange(shape[2]))));
+        }
+    }
+}
+
+TEST_CASE("the gradient of a large part is added at its place") {
+    const Tensor x = variable(zeros({3, 70, 67}));
+    const Tensor seed = randn({66, 3, 70});
+    const Tensor part = slice(permute(x, {2, 0, 1}), 0, 1);
+    CHECK(equal(grad(part, x, {.seeds = {seed}}), cat({zeros({3, 70, 1}), permute(seed, {1, 2, 0})}, 2)));
 }

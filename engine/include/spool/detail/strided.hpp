@@ -1,0 +1,29 @@
+// Strided parts of a storage, and adding through them. Nothing here records.
+#pragma once
+
+#include <spool/detail/layout.hpp>
+#include <spool/detail/storage.hpp>
+
+namespace spool::detail {
+
+/// Where the elements of a view lie, counted from the first element of the tensor that it is taken of.
+struct Layout {
+    static Layout of(const Tensor& x) { return {x.shape(), x.strides()}; }
+    static Layout dense(const Shape& shape) { return {shape, row_major_strides(shape)}; }
+
+    /// Whether the elements lie side by side in row-major order.
+    [[nodiscard]] bool is_contiguous() const;
+
+    Shape shape;
+    Strides strides;
+    std::int64_t offset = 0;
+};
+
+inline Tensor view(const Tensor& x, const Layout& layout) {
+    return view(x, layout.shape, layout.strides, layout.offset);
+}
+
+/// Like `copy_into`, but adds, and for floats only. An element that `target` shows several times gets the sum.
+void add_into(const Tensor& target, const Tensor& source);
+
+}  // namespace spool::detail

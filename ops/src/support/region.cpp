@@ -1,0 +1,51 @@
+// Taking a strided part and adding to one are each other's derivatives. Both count places in row-major order.
+#include "support/region.hpp"
+
+#include <spool/basic_ops.hpp>
+#include <spool/factories.hpp>
+
+namespace spool::detail {
+namespace {
+
+Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const Tensor& part);
+
+Layout place_in(Call call) { return {call["shape"].as<Shape>(), call["strides"].as<Shape>(), call["offset"]}; }
+
+/// A copy, since a view would keep the rest of the pass from writing to `x` in place.
+Tensor take_part(const Tensor& x, const Layout& place) {
+    Op op("take_part", x, attribute("shape", place.shape), attribute("strides", place.strides),
+          attribute("offset", place.offset), linear_op<[](Call c) { return take_part(c[0], place_in(c)); }>);
+    return record(op, copy_of(view(packed(x), place)),
+                  wrt_adding(x, [whole = x.shape(), place](const Tensor& g, Tensor sum) {
+                      return add_to_part(std::move(sum), whole, place, g);
+                  }));
+}
+
+/// An undefined `total` stands for zeros.
+Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const Tensor& part) {
+    Op op("add_to_part", total, part, attribute("whole", whole), attribute("shape", place.shape),
+          attribute("strides", place.strides), attribute("offset", place.offset),
+          linear_op<[](Call c) { return add_to_part(c[0], c["whole"].as<Shape>(), place_in(c), c[1]); }>);
+    Tensor value = total.defined() ? writable_value(total) : zeros(whole, part.dtype());
+    add_into(view(value, place), part);
+    // The gradient is packed once, and not again for each earlier part.
+    return record(op, std::move(value),
+                  wrt(total, [](Tensor g) { return g.is_contiguous() ? std::move(g) : clone(g); }),
+                  wrt(part, [place](const Tensor& g) { return take_part(g, place); }));
+}
+
+}  // namespace
+
+void PartsBackward::backward(BackwardContext& context) {
+    const Origin origin = Origin::of_input(context);
+    Tensor total = origin.take_gradient(context);
+    for (std::size_t k = 0; k < count_; ++k) {
+        if (count_ > 1 && !context.has_output_grad(k)) continue;
+        Layout place = origin.layout;
+        arrange(k, place);
+        total = add_to_part(std::move(total), origin.shape, place, context.output_grad(k));
+    }
+    origin.set_gradient(context, std::move(total));
+}
+
+}  // namespace spool::detail
