@@ -37,6 +37,33 @@ struct Convolution {
     }
 };
 
+/// As an argument of an op's scope.
+void describe(OpEvent& event, const Convolution& c) {
+    Shape steps;
+    for (const WindowAxis& axis : c.windows) {
+        for (const std::int64_t step : {axis.stride, axis.padding, axis.dilation}) steps.push_back(step);
+    }
+    add_attribute(event, "input", c.input);
+    add_attribute(event, "weight", c.weight);
+    add_attribute(event, "output", c.output);
+    add_attribute(event, "groups", c.groups);
+    add_attribute(event, "steps", steps);
+}
+
+/// Runs one of the three products on what was described.
+template <Tensor (*product)(const Convolution&, const Tensor&, const Tensor&)>
+std::vector<Tensor> product_again(const OpEvent& op) {
+    const Call call(op);
+    Convolution c{
+        call["input"].as<Shape>(), call["weight"].as<Shape>(), call["output"].as<Shape>(), call["groups"], {}};
+    const auto steps = call["steps"].as<Shape>();
+    for (std::int64_t a = -c.rank(); a < 0; ++a) {
+        const std::int64_t* const step = steps.end() + 3 * a;
+        c.windows.end()[a] = {c.input.end()[a], c.output.end()[a], c.weight.end()[a], step[0], step[1], step[2]};
+    }
+    return {product(c, call[0], call[1])};
+}
+
 Tensor add_bias(const Convolution& c, Tensor y, const Tensor& bias) {
     return bias.defined() ? std::move(y) + reshape(bias, c.per_channel(bias.numel())) : y;
 }
@@ -45,7 +72,7 @@ Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w);
 Tensor weight_of(const Convolution& c, const Tensor& x, const Tensor& y);
 
 Tensor input_of(const Convolution& c, const Tensor& y, const Tensor& w) {
-    Op op("conv_input_backward", y, w);
+    Op op("conv_input_backward", y, w, c, Rules{Form::bilinear, product_again<input_of>});
     Tensor x = c.empty() ? zeros(c.input, y.dtype()) : allocate(c.input, y.dtype());
     if (!c.empty()) {
         visit_float(x.dtype(), [&]<class T>(T) {
@@ -68,7 +95,7 @@ Tensor weight_values(const Convolution& c, const Tensor& x, const Tensor& y, con
 }
 
 Tensor weight_of(const Convolution& c, const Tensor& x, const Tensor& y) {
-    Op op("conv_weight_backward", x, y);
+    Op op("conv_weight_backward", x, y, c, Rules{Form::bilinear, product_again<weight_of>});
     return record(op, weight_values(c, x, y), wrt(x, [c, y](const Tensor& g) { return input_of(c, y, g); }),
                   wrt(y, [c, x](const Tensor& g) { return output_of(c, x, g); }));
 }
@@ -79,7 +106,8 @@ public:
         : c_(std::move(c)), x_(w.requires_grad() ? x : Tensor()), w_(x.requires_grad() ? w : Tensor()) {}
 
     void backward(BackwardContext& context) override {
-        const Tensor g = contiguous(context.take_output_grad(0));
+        Tensor g = context.take_output_grad(0);
+        if (!g.is_contiguous()) g = clone(g);
         const std::int64_t channels = c_.weight[0];
         if (context.needs_grad(1) && context.needs_grad(2) && !grad_enabled() && !c_.empty()) {
             // One pass over the gradient serves both.
@@ -115,7 +143,7 @@ Tensor record_output(Op& op, const Convolution& c, const Tensor& x, const Tensor
 }
 
 Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w) {
-    Op op("conv_output_backward", x, w);
+    Op op("conv_output_backward", x, w, c, Rules{Form::bilinear, product_again<output_of>});
     return record_output(op, c, x, w, {});
 }
 
@@ -155,6 +183,22 @@ void check_bias(const Op& op, const Tensor& bias, std::int64_t channels) {
     }
 }
 
+std::vector<Tensor> convolve_again(const OpEvent& op) {
+    const Call c(op);
+    const auto* const sizes = std::get_if<Shape>(&op.attributes[1].value);
+    const ConvOptions options{c["stride"].as<Dims>(), sizes ? ConvPadding(*sizes) : "same", c["dilation"].as<Dims>(),
+                              c["groups"]};
+    return {std::array{conv1d, conv2d, conv3d}[c[1].shape().size() - 3](c[0], c[1], c[2], options)};
+}
+
+std::vector<Tensor> convolve_transposed_again(const OpEvent& op) {
+    const Call c(op);
+    const ConvTransposeOptions options{c["stride"].as<Dims>(), c["padding"].as<Dims>(), c["output_padding"].as<Dims>(),
+                                       c["groups"], c["dilation"].as<Dims>()};
+    constexpr std::array by_rank{conv_transpose1d, conv_transpose2d, conv_transpose3d};
+    return {by_rank[c[1].shape().size() - 3](c[0], c[1], c[2], options)};
+}
+
 Tensor convolve(OpName name, std::int64_t rank, const Tensor& x, const Tensor& w, const Tensor& bias,
                 const ConvOptions& options) {
     const Dims stride = per_axis(name, "stride", options.stride, rank, 1);
@@ -164,7 +208,7 @@ Tensor convolve(OpName name, std::int64_t rank, const Tensor& x, const Tensor& w
     using Attribute = decltype(OpAttribute::value);
     Op op(name, x, w, bias, attribute("stride", stride),
           attribute("padding", same ? Attribute(std::string("same")) : Attribute(Shape(padding))),
-          attribute("dilation", dilation), attribute("groups", options.groups));
+          attribute("dilation", dilation), attribute("groups", options.groups), Rules{Form::bilinear, convolve_again});
     check_ranks(op, rank, x, w, options.groups);
     check_channels(op, x, w, options.groups, w.size(1));
     check_bias(op, bias, w.size(0));
@@ -197,7 +241,8 @@ Tensor convolve_transposed(OpName name, std::int64_t rank, const Tensor& x, cons
     const Dims extra = per_axis(name, "output_padding", options.output_padding, rank, 0);
     const Dims dilation = per_axis(name, "dilation", options.dilation, rank, 1);
     Op op(name, x, w, bias, attribute("stride", stride), attribute("padding", padding),
-          attribute("output_padding", extra), attribute("groups", options.groups), attribute("dilation", dilation));
+          attribute("output_padding", extra), attribute("groups", options.groups), attribute("dilation", dilation),
+          Rules{Form::bilinear, convolve_transposed_again});
     check_ranks(op, rank, x, w, options.groups);
     check_channels(op, x, w, options.groups, w.size(0) / options.groups);
 
@@ -224,7 +269,7 @@ Tensor convolve_transposed(OpName name, std::int64_t rank, const Tensor& x, cons
         c.input.end()[a - rank] = axis.input;
     }
     const Operands in(x, w, bias);
-    return op.result(add_bias(c, input_of(c, in.x, in.w), in.bias).to(in.result));
+    return op.result(as_type(add_bias(c, input_of(c, in.x, in.w), in.bias), in.result));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Average pooling: sums over boxes, one axis at a time, and then one division.
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -68,15 +69,15 @@ Tensor avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& ker
     const auto summed = [&](std::int64_t a, std::int64_t o) { return clipped(a, o, false); };
     const auto counted = [&](std::int64_t a, std::int64_t o) { return clipped(a, o, options.count_include_pad); };
     Tensor sums = window_sums(widened(x), sizes, summed);
-    const Tensor means = options.divisor_override ? std::move(sums) / *options.divisor_override
-                                                  : divide_by_volumes(std::move(sums), sizes, counted);
-    return op.result(means.to(x.dtype()));
+    Tensor means = options.divisor_override ? std::move(sums) / *options.divisor_override
+                                            : divide_by_volumes(std::move(sums), sizes, counted);
+    return op.result(as_type(std::move(means), x.dtype()));
 }
 
 Tensor adaptive_avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size) {
     const Dims sizes = adaptive_sizes(name, x, output_size, rank);
     Op op(name, x, attribute("output_size", sizes));
-    return op.result(adaptive_means(widened(x), sizes).to(x.dtype()));
+    return op.result(as_type(adaptive_means(widened(x), sizes), x.dtype()));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <spool/detail/nesting.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
@@ -27,10 +28,24 @@ struct Taps {
 /// Where the elements of a pooled tensor came from.
 struct Winners {
     Shape input;
-    Windows windows;
+    std::int64_t rank;  ///< Of a channel.
     /// Within each channel, or negative for a window that is all padding. Either `i64` or of the input's type.
     Tensor indices;
+
+    [[nodiscard]] std::int64_t inputs() const { return Shape(input.end() - rank, input.end()).numel(); }
+    [[nodiscard]] std::int64_t outputs() const {
+        return Shape(indices.shape().end() - rank, indices.shape().end()).numel();
+    }
 };
+
+/// As an argument of an op's scope.
+void describe(OpEvent& event, const Winners& winners) {
+    detail::describe(event, winners.indices);
+    add_attribute(event, "input", winners.input);
+    add_attribute(event, "rank", winners.rank);
+}
+
+Winners winners_in(Call c) { return {c["input"].as<Shape>(), c["rank"], packed(c[1])}; }
 
 template <class T>
 void search_channel(const Windows& windows, const std::array<PoolVector<Taps>, 3>& taps, const T* in, T* out,
@@ -134,33 +149,31 @@ Taps adaptive_taps(const WindowAxis& axis, std::int64_t o) {
     return {window.begin, window.end, 1};
 }
 
-/// Calls `visit(output, input)` with the offsets of each window and its winner, for one channel.
-template <class T, class Visit>
-void for_winners(const Winners& winners, std::int64_t channel, const Visit& visit) {
-    const std::int64_t first_input = channel * winners.windows.inputs();
-    const std::int64_t outputs = winners.windows.outputs();
-    const auto visit_all = [&](const auto* indices) {
-        for (std::int64_t o = channel * outputs; o < (channel + 1) * outputs; ++o) {
-            const auto index = static_cast<std::int64_t>(indices[o]);
-            if (index >= 0) visit(o, first_input + index);
-        }
-    };
-    const Tensor& indices = winners.indices;
-    indices.dtype() == DType::i64 ? visit_all(raw<std::int64_t>(indices)) : visit_all(raw<T>(indices));
-}
+enum class Towards : bool { winners, windows };
 
-/// A tensor of `shape` like `from`. Each channel of `size` elements is cleared, and then `fill(channel, in, out)` runs
-/// while it is still in the cache.
-template <class Fill>
-Tensor fill_channels(const Tensor& from, const Shape& shape, std::int64_t size, const Fill& fill) {
-    Tensor result = allocate(shape, from.dtype());
+/// Adds each window's element of `from` to its winner, or picks the winner's for the window.
+Tensor move_along(const Winners& winners, const Tensor& from, Towards towards) {
+    const bool adds = towards == Towards::winners;
+    Tensor result = allocate(adds ? winners.input : winners.indices.shape(), from.dtype());
     if (result.empty()) return result;
     const Tensor source = packed(from);
-    visit_float(from.dtype(), [&]<class T>(T) {
-        parallel_for(result.numel() / size, grain_for(size), [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t channel = begin; channel < end; ++channel) {
-                std::fill_n(raw_mut<T>(result) + channel * size, size, T{0});
-                fill(channel, raw<T>(source), raw_mut<T>(result));
+    const std::int64_t outputs = winners.outputs();
+    const std::int64_t read = adds ? outputs : winners.inputs();
+    const std::int64_t written = adds ? winners.inputs() : outputs;
+    const auto move = [&]<class T>(T* out, const T* in, const auto* indices) {
+        std::fill_n(out, written, T{0});  // A channel at a time, so that it stays in the cache.
+        for (std::int64_t o = 0; o < outputs; ++o) {
+            const auto i = static_cast<std::int64_t>(indices[o]);
+            if (i >= 0) adds ? out[i] += in[o] : out[o] = in[i];
+        }
+    };
+    parallel_for(result.numel() / written, grain_for(written + read), [&](std::int64_t begin, std::int64_t end) {
+        visit_float(from.dtype(), [&]<class T>(T) {
+            for (std::int64_t c = begin; c < end; ++c) {
+                T* const out = raw_mut<T>(result) + c * written;
+                const T* const in = raw<T>(source) + c * read;
+                winners.indices.dtype() == DType::i64 ? move(out, in, raw<std::int64_t>(winners.indices) + c * outputs)
+                                                      : move(out, in, raw<T>(winners.indices) + c * outputs);
             }
         });
     });
@@ -170,35 +183,60 @@ Tensor fill_channels(const Tensor& from, const Shape& shape, std::int64_t size, 
 Tensor add_to_winners(const Winners& winners, const Tensor& y);
 
 Tensor pick_winners(const Winners& winners, const Tensor& x) {
-    Op op("max_pool_double_backward", x);
-    const auto pick = [&]<class T>(std::int64_t channel, const T* in, T* out) {
-        for_winners<T>(winners, channel, [=](std::int64_t o, std::int64_t i) { out[o] = in[i]; });
-    };
-    return record(op, fill_channels(x, winners.indices.shape(), winners.windows.outputs(), pick),
+    Op op("max_pool_double_backward", x, winners, general_op<[](Call c) { return pick_winners(winners_in(c), c[0]); }>);
+    return record(op, move_along(winners, x, Towards::windows),
                   wrt(x, [winners](const Tensor& g) { return add_to_winners(winners, g); }));
 }
 
 Tensor add_to_winners(const Winners& winners, const Tensor& y) {
-    Op op("max_pool_backward", y);
-    const auto add = [&]<class T>(std::int64_t channel, const T* in, T* out) {
-        for_winners<T>(winners, channel, [=](std::int64_t o, std::int64_t i) { out[i] += in[o]; });
-    };
-    return record(op, fill_channels(y, winners.input, winners.windows.inputs(), add),
+    Op op("max_pool_backward", y, winners, general_op<[](Call c) { return add_to_winners(winners_in(c), c[0]); }>);
+    return record(op, move_along(winners, y, Towards::winners),
                   wrt(y, [winners](const Tensor& g) { return pick_winners(winners, g); }));
 }
 
+struct MaxPoolBackward final : BackwardOp {
+    explicit MaxPoolBackward(Winners found) : winners(std::move(found)) {}
+
+    void backward(BackwardContext& context) override {
+        context.set_input_grad(0, add_to_winners(winners, context.output_grad(0)));
+    }
+    std::vector<Tensor> push_tangents(const std::vector<Tensor>& tangents,
+                                      const std::vector<Tensor>& outputs) override {
+        std::vector<Tensor> pushed(outputs.size());
+        pushed[0] = pick_winners(winners, tangents[0]);
+        return pushed;
+    }
+
+    Winners winners;
+};
+
 enum class Indices : bool { dropped, returned };
 
-MaxPoolResult record_winners(Op& op, const Tensor& x, const Windows& windows, MaxPoolResult found, Indices indices) {
-    // Under a name of its own, the scope stays open for the indices.
-    found.values = record({.name = "max_pool", .order = Order::any}, std::move(found.values),
-                          wrt(x, [winners = Winners{x.shape(), windows, found.indices}](const Tensor& g) {
-                              return add_to_winners(winners, g);
-                          }));
-    if (indices == Indices::dropped) return {op.result(std::move(found.values)), {}};
-    found.indices = found.indices.to(DType::i64);
-    op.results({found.values, found.indices});
-    return found;
+MaxPoolResult record_winners(Op& op, const Tensor& x, std::int64_t rank, MaxPoolResult found, Indices indices) {
+    // `vmap` has to see where the indices that the derivative reads come from.
+    const bool shown = indices == Indices::returned || nesting.traced;
+    if (shown && found.indices.dtype() != DType::i64) found.indices = found.indices.to(DType::i64);
+    auto derivative = std::make_unique<MaxPoolBackward>(Winners{x.shape(), rank, found.indices});
+    if (!shown) return {record(op, std::move(found.values), {x}, std::move(derivative)), {}};
+    const std::vector<Tensor> both = record(op, {found.values, found.indices}, {x}, std::move(derivative));
+    return {both[0], both[1]};
+}
+
+std::vector<Tensor> max_pool_again(const OpEvent& op) {
+    const Call c(op);
+    const auto kernel = c["kernel_size"].as<Dims>();
+    constexpr std::array by_rank{max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices};
+    const auto [values, indices] = by_rank[kernel.size() - 1](
+        c[0], kernel, {c["stride"].as<Dims>(), c["padding"].as<Dims>(), c["dilation"].as<Dims>(), c["ceil_mode"]});
+    return {values, indices};
+}
+
+std::vector<Tensor> adaptive_max_pool_again(const OpEvent& op) {
+    const auto sizes = Call(op)["output_size"].as<Dims>();
+    constexpr std::array by_rank{adaptive_max_pool1d_with_indices, adaptive_max_pool2d_with_indices,
+                                 adaptive_max_pool3d_with_indices};
+    const auto [values, indices] = by_rank[sizes.size() - 1](op.inputs[0], sizes);
+    return {values, indices};
 }
 
 MaxPoolResult max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& kernel_size,
@@ -206,23 +244,23 @@ MaxPoolResult max_pool(OpName name, std::int64_t rank, const Tensor& x, const Di
     const PoolSteps steps(name, rank, kernel_size, options.stride, options.padding, options.dilation);
     Op op(name, x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
           attribute("padding", steps.padding), attribute("dilation", steps.dilation),
-          attribute("ceil_mode", options.ceil_mode));
+          attribute("ceil_mode", options.ceil_mode), Rules{Form::general, max_pool_again});
     const Windows windows = steps.over(name, x, options.ceil_mode);
     const Shape shape = with_outputs(x.shape(), windows, rank);
     if (!suits_vectors(x, windows))
-        return record_winners(op, x, windows, search(x, shape, windows, sliding_taps), indices);
+        return record_winners(op, x, rank, search(x, shape, windows, sliding_taps), indices);
     MaxPoolResult found = visit_float(x.dtype(), [&]<class T>(T) { return search_by_vectors<T>(x, shape, windows); });
-    return record_winners(op, x, windows, std::move(found), indices);
+    return record_winners(op, x, rank, std::move(found), indices);
 }
 
 MaxPoolResult adaptive_max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size,
                                 Indices indices) {
     const Dims sizes = adaptive_sizes(name, x, output_size, rank);
-    Op op(name, x, attribute("output_size", sizes));
+    Op op(name, x, attribute("output_size", sizes), Rules{Form::general, adaptive_max_pool_again});
     Windows windows{};
     for (std::int64_t a = 0; a < rank; ++a) windows.spatial(a, rank) = {.input = x.size(a - rank), .output = sizes[a]};
     const Shape shape = with_outputs(x.shape(), windows, rank);
-    return record_winners(op, x, windows, search(x, shape, windows, adaptive_taps), indices);
+    return record_winners(op, x, rank, search(x, shape, windows, adaptive_taps), indices);
 }
 
 }  // namespace

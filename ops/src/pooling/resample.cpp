@@ -6,110 +6,155 @@
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 
+#include "support/kernels/window_loops.hpp"
+
 namespace spool::detail {
 namespace {
 
-/// The bands along one dimension of a tensor, or their transpose, which is their derivative.
-struct AxisMap {
-    std::shared_ptr<const Bands> bands;
-    std::int64_t dim;
-    std::int64_t from, to;
-    bool transposed = false;
+/// The `Bands` of each axis as two tensors, which transforms can see: [outputs, 2] bounds, and the weights.
+using BandTables = std::vector<Tensor>;
 
-    [[nodiscard]] AxisMap reversed() const { return {bands, dim, to, from, !transposed}; }
-};
-
-/// Calls `visit(output, input, weight)` for each entry of the matrix, row by row.
-template <class T, class Visit>
-void for_band_entries(const Bands& bands, const Visit& visit) {
-    const double* weight = bands.weights.empty() ? nullptr : bands.weights.data();
-    std::int64_t o = 0;
+void append_tables(BandTables& tables, const Bands& bands, DType dtype) {
+    auto* bounds = raw_mut<std::int64_t>(tables.emplace_back(allocate({bands.sources.size(), 2}, DType::i64)));
     for (const Interval sources : bands.sources) {
-        for (std::int64_t i = sources.begin; i < sources.end; ++i) visit(o, i, static_cast<T>(weight ? *weight++ : 1));
-        ++o;
+        *bounds++ = sources.begin;
+        *bounds++ = sources.end;
     }
+    const Tensor& weights = tables.emplace_back(allocate({bands.weights.size()}, dtype));
+    visit_float(dtype, [&]<class T>(T) { std::ranges::copy(bands.weights, raw_mut<T>(weights)); });
 }
 
-/// Maps `count` slices of [from, inner] to [to, inner], a whole row at a time.
-template <class T>
-void map_rows(const AxisMap& map, const T* in, T* out, std::int64_t count, std::int64_t inner) {
-    for (; count > 0; --count, in += map.from * inner, out += map.to * inner) {
-        std::fill_n(out, map.to * inner, T{0});
-        for_band_entries<T>(*map.bands, [&](std::int64_t o, std::int64_t i, T weight) {
-            const T* __restrict const source = in + (map.transposed ? o : i) * inner;
-            T* __restrict const target = out + (map.transposed ? i : o) * inner;
-            for (std::int64_t j = 0; j < inner; ++j) target[j] += weight * source[j];
-        });
-    }
-}
-
-/// Along the last axis a row is one element. Several slices are laid side by side, to make rows of them.
-template <class T>
-void map_elements(const AxisMap& map, const T* in, T* out, std::int64_t count) {
-    constexpr std::int64_t width = 16;
-    if (count >= width) {
-        const Scratch<T> sources(map.from * width);
-        const Scratch<T> targets(map.to * width);
-        for (; count >= width; count -= width, in += width * map.from, out += width * map.to) {
-            for (std::int64_t i = 0; i < map.from; ++i) {
-                for (std::int64_t j = 0; j < width; ++j) sources[i * width + j] = in[j * map.from + i];
-            }
-            map_rows(map, sources.data(), targets.data(), 1, width);
-            for (std::int64_t o = 0; o < map.to; ++o) {
-                for (std::int64_t j = 0; j < width; ++j) out[j * map.to + o] = targets[o * width + j];
-            }
+/// For each input, the outputs that read it. They are neighbours, since no band lies before the previous one.
+Bands transposed_bands(const Tensor& table, const Tensor& weights, std::int64_t inputs) {
+    const auto* const bounds = raw<std::int64_t>(table);
+    const std::int64_t outputs = table.size(0);
+    PoolVector<std::int64_t> starts{0};
+    for (std::int64_t o = 0; o < outputs; ++o) starts.push_back(starts.back() + bounds[2 * o + 1] - bounds[2 * o]);
+    Bands bands;
+    Interval readers;
+    for (std::int64_t i = 0; i < inputs; ++i) {
+        while (readers.end < outputs && bounds[2 * readers.end] <= i) ++readers.end;
+        while (readers.begin < readers.end && bounds[2 * readers.begin + 1] <= i) ++readers.begin;
+        bands.sources.push_back(readers);
+        for (std::int64_t o = readers.begin; o < readers.end && !weights.empty(); ++o) {
+            const std::int64_t at = starts[static_cast<std::size_t>(o)] + i - bounds[2 * o];
+            bands.weights.push_back(
+                visit_float(weights.dtype(), [&]<class T>(T) -> double { return raw<T>(weights)[at]; }));
         }
     }
-    map_rows(map, in, out, count, 1);
+    return bands;
 }
 
-Tensor apply(const AxisMap& map, const Tensor& x) {
-    Op op("resample", x, attribute("dim", map.dim));
-    Shape shape = x.shape();
-    shape[map.dim] = map.to;
-    Tensor y = allocate(shape, x.dtype());
-    const Tensor source = packed(x);
-    const Around around(shape, map.dim);
-    const std::int64_t grain = grain_for((map.from + map.to) * around.inner);
-    visit_float(x.dtype(), [&]<class T>(T) {
-        parallel_for(around.outer, grain, [&](std::int64_t begin, std::int64_t end) {
-            const T* const in = raw<T>(source) + begin * map.from * around.inner;
-            T* const out = raw_mut<T>(y) + begin * map.to * around.inner;
-            around.inner == 1 ? map_elements(map, in, out, end - begin)
-                              : map_rows(map, in, out, end - begin, around.inner);
-        });
+/// Maps each channel from [outer, from, inner] to [outer, to, inner].
+template <class T>
+struct AxisPass {
+    void run(const T* in, T* out, std::int64_t channels) const {
+        const WindowLoops<T>& loops = window_loops<T>();
+        const std::int64_t slices = channels * outer;
+        if (inner > 1) {
+            for (std::int64_t s = 0; s < slices; ++s)
+                loops.blend(bands, in + s * from * inner, out + s * to * inner, inner);
+            return;
+        }
+        // Along the last axis a row is one element. Several slices are laid side by side, to make rows of them.
+        const std::int64_t most = std::min(slices, side_by_side);
+        const Scratch<T> sources(from * most);
+        const Scratch<T> targets(to * most);
+        for (std::int64_t first = 0; first < slices; first += most) {
+            const std::int64_t width = std::min(most, slices - first);
+            loops.copy({in + first * from, 1, from}, from, width, sources.data(), width);
+            loops.blend(bands, sources.data(), targets.data(), width);
+            loops.copy({targets.data(), 1, width}, width, to, out + first * to, to);
+        }
+    }
+
+    static constexpr std::int64_t side_by_side = 32;
+
+    BandMatrix<T> bands;
+    std::int64_t outer, from, to, inner;
+};
+
+/// Shrinking comes first, and the last axis, which is the slowest, is mapped while a channel is smallest.
+template <class T>
+PoolVector<AxisPass<T>> plan_passes(Shape sizes, const BandTables& tables) {
+    PoolVector<AxisPass<T>> passes;
+    const auto add_if = [&](std::int64_t a, bool grows) {
+        const Tensor& bounds = tables.begin()[2 * a];
+        const Tensor& weights = tables.begin()[2 * a + 1];
+        const auto [outer, from, inner] = Around(sizes, a);
+        if ((bounds.size(0) > from) != grows) return;
+        sizes[a] = bounds.size(0);
+        passes.push_back({{bounds.size(0), raw<std::int64_t>(bounds), weights.empty() ? nullptr : raw<T>(weights)},
+                          outer,
+                          from,
+                          sizes[a],
+                          inner});
+    };
+    for (std::int64_t a = 0; a < sizes.rank(); ++a) add_if(a, false);
+    for (std::int64_t a = sizes.rank() - 1; a >= 0; --a) add_if(a, true);
+    return passes;
+}
+
+/// Takes a few channels at a time through all passes, so that what lies between those stays in the cache.
+template <class T>
+void run_passes(const PoolVector<AxisPass<T>>& passes, const Tensor& x, const Tensor& y) {
+    const std::int64_t inputs = passes[0].outer * passes[0].from * passes[0].inner;
+    const std::int64_t channels = x.numel() / inputs;
+    const std::int64_t outputs = y.numel() / channels;
+    std::int64_t between = 0;
+    for (std::size_t p = 1; p < passes.size(); ++p) {
+        between = std::max(between, passes[p].outer * passes[p].from * passes[p].inner);
+    }
+    parallel_for(channels, grain_for(inputs + outputs), [&](std::int64_t begin, std::int64_t end) {
+        const std::int64_t group = std::min(end - begin, between == 0 ? channels : ceil_div(2048, between));
+        const Scratch<T> buffers(group * between * (std::ssize(passes) - 1));
+        for (std::int64_t first = begin; first < end; first += group) {
+            const T* in = raw<T>(x) + first * inputs;
+            for (const AxisPass<T>& pass : passes) {
+                T* const out = &pass == &passes.back() ? raw_mut<T>(y) + first * outputs
+                                                       : &buffers[(&pass - passes.data()) * group * between];
+                pass.run(std::exchange(in, out), out, std::min(group, end - first));
+            }
+        }
     });
-    return record(op, std::move(y), wrt(x, [map](const Tensor& g) { return apply(map.reversed(), g); }));
+}
+
+Tensor apply_bands(const Tensor& x, const BandTables& tables) {
+    Op op("resample", x, tables,
+          linear_op<[](Call c) { return apply_bands(c[0], {c.inputs().begin() + 1, c.inputs().end()}); }>);
+    const std::int64_t rank = std::ssize(tables) / 2;
+    const Shape sizes(x.shape().end() - rank, x.shape().end());
+    Shape shape = x.shape();
+    for (std::int64_t a = 0; a < rank; ++a) shape.end()[a - rank] = tables.begin()[2 * a].size(0);
+    Tensor y = allocate(shape, x.dtype());
+    visit_float(x.dtype(), [&]<class T>(T) { run_passes(plan_passes<T>(sizes, tables), packed(x), y); });
+    return record(op, std::move(y), wrt(x, [tables, sizes](const Tensor& g) {
+                      BandTables back;
+                      for (std::int64_t a = 0; a < sizes.rank(); ++a) {
+                          append_tables(back,
+                                        transposed_bands(tables.begin()[2 * a], tables.begin()[2 * a + 1], sizes[a]),
+                                        g.dtype());
+                      }
+                      return apply_bands(g, back);
+                  }));
 }
 
 /// Zeros that depend on `x`, for a result in which no element of `x` has a part.
 Tensor unrelated(const Tensor& x, const Shape& shape) {
-    Op op("resample", x);
+    Op op("unrelated_zeros", x, attribute("shape", shape), linear_op<unrelated>);
     return record(op, zeros(shape, x.dtype()),
                   wrt(x, [from = x.shape()](const Tensor& g) { return unrelated(g, from); }));
 }
 
 }  // namespace
 
-Tensor resample(Tensor x, const Dims& sizes, const std::function<Bands(std::int64_t)>& bands_of) {
-    const std::int64_t first = x.dim() - sizes.rank();
-    const Shape before = x.shape();
-    Shape after = before;
-    std::ranges::copy(sizes, after.begin() + first);
-    if (after.numel() == 0) return unrelated(x, after);
-
-    const auto map_axis = [&](std::int64_t a) {
-        auto bands = std::allocate_shared<const Bands>(PoolAllocator<Bands>(), bands_of(a));
-        x = apply({std::move(bands), first + a, before[first + a], sizes[a]}, x);
-    };
-    // Shrinking comes first, and the last axis, which is the slowest, is mapped while the tensor is smallest.
-    for (std::int64_t a = 0; a < sizes.rank(); ++a) {
-        if (sizes[a] <= before[first + a]) map_axis(a);
-    }
-    for (std::int64_t a = sizes.rank() - 1; a >= 0; --a) {
-        if (sizes[a] > before[first + a]) map_axis(a);
-    }
-    return x;
+Tensor resample(const Tensor& x, const Dims& sizes, const std::function<Bands(std::int64_t)>& bands_of) {
+    Shape shape = x.shape();
+    std::ranges::copy(sizes, shape.end() - sizes.rank());
+    if (shape.numel() == 0) return unrelated(x, shape);
+    BandTables tables;
+    for (std::int64_t a = 0; a < sizes.rank(); ++a) append_tables(tables, bands_of(a), x.dtype());
+    return apply_bands(x, tables);
 }
 
 }  // namespace spool::detail

@@ -7,15 +7,17 @@ namespace spool::detail {
 PoolVector<Link> links_of(const Windows& windows) {
     PoolVector<Link> links{{0, 0, 0}};
     for (const WindowAxis& axis : windows) {
-        PoolVector<Link> longer;
-        for (const Link& link : links) {
-            for (std::int64_t o = 0; o < axis.output; ++o) {
-                const Interval taps = axis.taps_inside(o);
-                for (std::int64_t t = taps.begin; t < taps.end; ++t) {
-                    longer.push_back({link.output * axis.output + o, link.tap * axis.kernel + t,
-                                      link.input * axis.input + axis.source(o, t)});
-                }
-            }
+        PoolVector<Link> along;
+        for (std::int64_t o = 0; o < axis.output; ++o) {
+            const Interval taps = axis.taps_inside(o);
+            for (std::int64_t t = taps.begin; t < taps.end; ++t) along.push_back({o, t, axis.source(o, t)});
+        }
+        PoolVector<Link> longer(links.size() * along.size());
+        Link* next = longer.data();
+        for (const Link link : links) {
+            const Link first{link.output * axis.output, link.tap * axis.kernel, link.input * axis.input};
+            for (const Link step : along)
+                *next++ = {first.output + step.output, first.tap + step.tap, first.input + step.input};
         }
         links = std::move(longer);
     }

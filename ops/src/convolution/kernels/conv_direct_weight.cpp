@@ -101,7 +101,7 @@ private:
     void add_products(MatrixView<T> unfolded, Interval planes, T* sums, T* bias) {
         const auto add = [&](std::int64_t rows, MatrixView<T> a, T* to) {
             gemm(Gemm<T>{.m = rows,
-                         .n = layout_.width(),
+                         .n = half_lines<T>(s_.out_channels),
                          .k = unfolding_.outputs().size(),
                          .a = a,
                          .b = {buffer_.data(), layout_.width(), 1},

@@ -59,8 +59,8 @@ private:
             const T* tile[taps];
             for (std::int64_t t = 0; t < taps; ++t, transposed += layout_.width)
                 tile[order.mirrored ? taps - 1 - t : t] = transposed;
-            winograd_transforms<T>().weight(tile, &points_[panel * layout_.size() + c * layout_.width], layout_.stride,
-                                            layout_.width);
+            winograd_transforms<T>().weight(tile, &points_[panel * layout_.size() + c * layout_.width],
+                                            {layout_.stride, layout_.width});
         }
     }
 
@@ -88,7 +88,7 @@ void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder o
                 for (std::int64_t panel = 0; panel < kernels.panels(); ++panel) {
                     const std::int64_t k = panel * Kernels<T>::panel_width;
                     gemm(Gemm<T>{.m = blocks.tiles(block),
-                                 .n = whole_lines<T>(kernels.columns(panel)),
+                                 .n = half_lines<T>(kernels.columns(panel)),
                                  .k = s.in_channels,
                                  .a = in.matrix(point),
                                  .b = kernels.matrix(panel, point),
@@ -125,8 +125,8 @@ void transform_weight_gradient(const ConvSizes& s, const PointLayout<T>& layout,
             for (std::int64_t c = 0; c < count; ++c) {
                 T* tile[taps];
                 for (std::int64_t t = 0; t < taps; ++t) tile[t] = &kernels[(c * taps + t) * row];
-                winograd_transforms<T>().weight_gradient(points + (first + c) * layout.width, layout.stride, tile,
-                                                         layout.width);
+                winograd_transforms<T>().weight_gradient(points + (first + c) * layout.width, tile,
+                                                         {layout.stride, layout.width});
             }
             window_loops<T>().copy({kernels.data(), 1, row}, s.out_channels, count * taps, weight + first * taps,
                                    s.terms());
@@ -139,18 +139,22 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
     const WinogradTransforms<T>& transforms = winograd_transforms<T>();
     const PointLayout<T> layout(s.in_channels, s.out_channels);
     const TileBlocks blocks(s);
-    SlabSums<T> slabs(blocks.count(), block_grain(s, blocks), layout.size() + layout.width);  // The bias comes last.
+    const std::int64_t size = layout.size() + (bias ? layout.width : 0);  // The bias comes last.
+    SlabSums<T> slabs(blocks.count(), block_grain(s, blocks), size);
 
     parallel_for(slabs.count(), 1, [&](std::int64_t begin, std::int64_t end) {
         Tiles<T, 4> in(s, blocks);
         Tiles<T, 2> out(s, blocks);
         for (std::int64_t slab = begin; slab < end; ++slab) {
+            if (half_lines<T>(s.out_channels) < layout.width) {
+                std::fill_n(slabs.sum(slab), size, T{0});  // No product sets the last lanes.
+            }
             for (std::int64_t block = slabs.first_sample(slab); block < slabs.first_sample(slab + 1); ++block) {
                 in.read(input, block, transforms.input);
                 out.read(output, block, transforms.output_gradient);
                 const auto add = [&](std::int64_t rows, MatrixView<T> a, std::int64_t point, std::int64_t at) {
                     gemm(Gemm<T>{.m = rows,
-                                 .n = layout.width,
+                                 .n = half_lines<T>(s.out_channels),
                                  .k = blocks.tiles(block),
                                  .a = a,
                                  .b = out.matrix(point),
@@ -164,7 +168,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
                     add(s.in_channels, in.matrix(point).transposed(), point, point * layout.stride);
                 }
                 const T one = 1;
-                add(1, {&one, 0, 0}, bias_point, layout.size());
+                if (bias) add(1, {&one, 0, 0}, bias_point, layout.size());
             }
         }
     });

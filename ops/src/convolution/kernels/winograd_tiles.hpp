@@ -72,7 +72,7 @@ public:
           left_(of_input ? -s.windows[2].padding : 0),
           layout_(blocks.most_tiles(), channels_),
           points_(layout_.size()),
-          band_((std::min(2 * blocks.most_rows() + 2, height_) * width_ + 1) * layout_.width) {}
+          band_((std::min(2 * blocks.most_rows() + 2, height_) + 1) * width_ * layout_.width) {}
 
     [[nodiscard]] MatrixView<T> matrix(std::int64_t point) const { return layout_.matrix(points_.data(), point); }
     [[nodiscard]] T* data(std::int64_t point) const { return points_.data() + point * layout_.stride; }
@@ -81,13 +81,13 @@ public:
     void read(const T* tensor, std::int64_t block, typename WinogradTransforms<T>::Into transform) {
         for_bands(block, [&](const Band& band) {
             copy_({tensor + band.first, 1, height_ * width_}, band.size, channels_, pixels(), width());
-            for_tiles(band, [&](T* const* tile, T* points) { transform(tile, points, layout_.stride, width()); });
+            for_tiles(band, transform);
         });
     }
 
     void write(T* tensor, std::int64_t block, typename WinogradTransforms<T>::Back transform) {
         for_bands(block, [&](const Band& band) {
-            for_tiles(band, [&](T* const* tile, T* points) { transform(points, layout_.stride, tile, width()); });
+            for_tiles(band, [&](T* const* tile, T* points, TileRun run) { transform(points, tile, run); });
             copy_({pixels(), 1, width()}, channels_, band.size, tensor + band.first, height_ * width_);
         });
     }
@@ -113,9 +113,9 @@ private:
         T* points;
     };
 
-    /// The first pixel of `band_` stands for all that lie outside the image: zeros to read, or a place to write to.
+    /// The first row of `band_` stands for all that lies outside the image: zeros to read, or a place to write to.
     [[nodiscard]] T* outside() const { return band_.data(); }
-    [[nodiscard]] T* pixels() const { return band_.data() + width(); }
+    [[nodiscard]] T* pixels() const { return band_.data() + width_ * width(); }
 
     template <class Visit>
     void for_bands(std::int64_t block, const Visit& visit) const {
@@ -141,7 +141,10 @@ private:
                 const std::int64_t y = top_ + 2 * row + i;
                 starts[i] = band.rows.contains(y) ? pixels() + (y - band.rows.begin) * width_ * width() : nullptr;
             }
-            for (std::int64_t column = 0; column < blocks_.columns; ++column, points += width()) {
+            for (std::int64_t column = 0, count = 0; column < blocks_.columns; column += count) {
+                // Tiles that reach past neither side go together.
+                const std::int64_t room = width_ - (left_ + 2 * column) - tile_size;
+                count = left_ + 2 * column < 0 || room < 0 ? 1 : std::min(room / 2 + 1, blocks_.columns - column);
                 T* tile[tile_size * tile_size];
                 for (int j = 0; j < tile_size; ++j) {
                     const std::int64_t x = left_ + 2 * column + j;
@@ -150,7 +153,8 @@ private:
                             starts[i] && x >= 0 && x < width_ ? starts[i] + x * width() : outside();
                     }
                 }
-                visit(tile, points);
+                visit(tile, points, TileRun{layout_.stride, channels_, count, width()});
+                points += count * width();
             }
         }
     }
@@ -159,7 +163,7 @@ private:
     const TileBlocks& blocks_;
     std::int64_t channels_, height_, width_, top_, left_;
     PointLayout<T> layout_;
-    Scratch<T> points_;
+    ZeroedScratch<T> points_;
     ZeroedScratch<T> band_;
 };
 

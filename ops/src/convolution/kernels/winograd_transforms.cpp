@@ -99,13 +99,19 @@ HWY_INLINE void transform(std::int64_t channels, const Source& source, const Tar
 }
 
 template <class Rule, class T>
-void into(const T* const* tile, T* points, std::int64_t stride, std::int64_t channels) {
-    transform<Rule, T>(channels, [=](int i) { return tile[i]; }, [=](int i) { return points + i * stride; });
+void into(const T* const* tile, T* points, TileRun run) {
+    for (std::int64_t at = 0, t = 0; t < run.count; ++t, at += run.step) {
+        transform<Rule, T>(
+            run.channels, [=](int i) { return tile[i] + 2 * at; }, [=](int i) { return points + at + i * run.stride; });
+    }
 }
 
 template <class Rule, class T>
-void back(const T* points, std::int64_t stride, T* const* tile, std::int64_t channels) {
-    transform<Rule, T>(channels, [=](int i) { return points + i * stride; }, [=](int i) { return tile[i]; });
+void back(const T* points, T* const* tile, TileRun run) {
+    for (std::int64_t at = 0, t = 0; t < run.count; ++t, at += run.step) {
+        transform<Rule, T>(
+            run.channels, [=](int i) { return points + at + i * run.stride; }, [=](int i) { return tile[i] + 2 * at; });
+    }
 }
 
 template <class T>

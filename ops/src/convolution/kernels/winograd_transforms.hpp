@@ -8,12 +8,19 @@ namespace spool::detail {
 
 inline constexpr std::int64_t winograd_points = 16;
 
-/// Each works on `channels` tiles at once, a multiple of the widest vector. An element of a tile is an array over the
-/// channels: `tile` lists those in row-major order, and the transformed ones lie `stride` apart.
+/// Tiles that are transformed together. An element of a tile is an array over the channels.
+struct TileRun {
+    std::int64_t stride;    ///< Between the transformed elements of a tile.
+    std::int64_t channels;  ///< Whole vectors of them are read and written.
+    std::int64_t count = 1;
+    std::int64_t step = 0;  ///< From one tile to the next when transformed. In the image they lie twice as far apart.
+};
+
+/// `tile` lists the elements of the first tile in row-major order.
 template <class T>
 struct WinogradTransforms {
-    using Into = void (*)(const T* const* tile, T* points, std::int64_t stride, std::int64_t channels);
-    using Back = void (*)(const T* points, std::int64_t stride, T* const* tile, std::int64_t channels);
+    using Into = void (*)(const T* const* tile, T* points, TileRun run);
+    using Back = void (*)(const T* points, T* const* tile, TileRun run);
 
     Into input;            ///< Bᵀ x B
     Into weight;           ///< G w Gᵀ

@@ -19,6 +19,12 @@ constexpr std::int64_t whole_lines(std::int64_t count) {
     return ceil_div(count, line_size<T>) * line_size<T>;
 }
 
+/// Columns that a product computes at no extra cost, and without a partial vector where those are slow.
+template <class T>
+constexpr std::int64_t half_lines(std::int64_t count) {
+    return whole_lines<T>(2 * count) / 2;
+}
+
 /// Arrays that lie an odd number of lines apart do not evict each other from the cache.
 template <class T>
 constexpr std::int64_t odd_lines(std::int64_t count) {

@@ -8,6 +8,7 @@
 
 #include <spool/detail/pool.hpp>
 
+#include "support/kernels/window_loops.hpp"
 #include "support/windows.hpp"
 
 namespace spool::detail {
@@ -46,12 +47,16 @@ public:
 
     /// Unfolds `channels` of a tensor of `size` elements.
     template <class T>
-    void unfold(const T* tensor, std::int64_t size, Interval channels, T padding, T* unfolded) const;
+    void unfold(const T* tensor, std::int64_t size, Interval channels, T padding, T* unfolded) const {
+        window_loops<T>().unfold(*this, tensor, size, channels, padding, unfolded);
+    }
     /// The transpose: adds each unfolded element to the one that it would be a copy of.
     template <class T>
-    void fold(const T* unfolded, Interval channels, T* tensor) const;
+    void fold(const T* unfolded, Interval channels, T* tensor) const {
+        window_loops<T>().fold(*this, unfolded, channels, tensor);
+    }
 
-    // For the kernel behind `unfold`.
+    // For the kernels behind them.
     [[nodiscard]] const Windows& windows() const { return windows_; }
     [[nodiscard]] const PoolVector<Strip>& strips() const { return strips_; }
     [[nodiscard]] std::int64_t columns() const { return columns_; }

@@ -4,11 +4,14 @@
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/simd_targets.hpp>
 
+#include "support/kernels/unfolding.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "support/kernels/window_loops.cpp"
 #include <hwy/foreach_target.h>
 
 #include "support/kernels/transpose-inl.hpp"
+#include "support/kernels/unfolding-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -35,9 +38,9 @@ struct Fetcher {
     }
 };
 
-/// A few vectors' worth of positions, and one block of taps.
+/// A few vectors' worth of positions, one block of taps, and a few rows.
 template <class T>
-struct Panel {
+struct TapTile {
     const T* taps;
     std::span<const std::int64_t> offsets;
     const T* weights;
@@ -46,25 +49,23 @@ struct Panel {
     bool accumulate;
     T* out;
     std::int64_t out_stride;
-    std::int64_t last_lanes;  // Positions in the last vector.
-    Fetcher<T>& fetcher;
+    T* last;  // The last vector of each row has a place of its own, so that a tile needs no partial stores.
+    std::int64_t last_stride;
 };
 
 template <class T, int rows, int vectors>
-HWY_INLINE void weigh_tile(const Panel<T>& panel, std::int64_t row) {
+HWY_NOINLINE void weigh_tile(const TapTile<T>& tile) {
     const Tag<T> d;
     Vec<T> sums[rows][vectors];
 #pragma GCC unroll 32
-    for (int i = 0; i < rows * vectors; ++i) {
-        sums[i / vectors][i % vectors] = panel.bias ? hn::Set(d, panel.bias[row + i / vectors]) : hn::Zero(d);
-    }
+    for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Set(d, tile.bias[i / vectors]);
 
-    const std::int64_t weight_stride = panel.weight_stride;
-    const T* weight = panel.weights + row * weight_stride;
-    for (const std::int64_t offset : panel.offsets) {
+    const std::int64_t weight_stride = tile.weight_stride;
+    const T* weight = tile.weights;
+    for (const std::int64_t offset : tile.offsets) {
         Vec<T> values[vectors];
 #pragma GCC unroll 8
-        for (int v = 0; v < vectors; ++v) values[v] = hn::LoadU(d, panel.taps + offset + v * lanes<T>);
+        for (int v = 0; v < vectors; ++v) values[v] = hn::LoadU(d, tile.taps + offset + v * lanes<T>);
 #pragma GCC unroll 8
         for (int r = 0; r < rows; ++r) {
             const Vec<T> factor = hn::Set(d, weight[r * weight_stride]);
@@ -74,74 +75,81 @@ HWY_INLINE void weigh_tile(const Panel<T>& panel, std::int64_t row) {
         ++weight;
     }
 
-    const bool accumulate = panel.accumulate;
-    const std::int64_t last_lanes = panel.last_lanes;
-    const std::int64_t out_stride = panel.out_stride;
-    T* const first = panel.out + row * out_stride;
+    const auto place = [out = tile.out, out_stride = tile.out_stride, last = tile.last, last_stride = tile.last_stride](
+                           int r, int v) {
+        return v + 1 < vectors ? out + r * out_stride + v * lanes<T> : last + r * last_stride;
+    };
+    if (tile.accumulate) {
 #pragma GCC unroll 32
-    for (int i = 0; i < rows * vectors; ++i) {
-        const int v = i % vectors;
-        T* const out = first + i / vectors * out_stride;
-        const auto finish = [&](auto part, Vec<T> sum)
-                                HWY_ATTR { part.store(accumulate ? hn::Add(sum, part.load(out)) : sum, out); };
-        if (v + 1 < vectors || last_lanes == lanes<T>) {
-            finish(WholeVector<T>{v * lanes<T>}, sums[i / vectors][v]);
-        } else {
-            finish(PartVector<T>{v * lanes<T>, last_lanes}, sums[i / vectors][v]);
+        for (int i = 0; i < rows * vectors; ++i) {
+            Vec<T>& sum = sums[i / vectors][i % vectors];
+            sum = hn::Add(sum, hn::LoadU(d, place(i / vectors, i % vectors)));
         }
     }
-}
-
-/// Covers the rows with the tallest tiles that fit.
-template <class T, int vectors, int rows = tile_rows>
-HWY_INLINE void weigh_rows(const Panel<T>& panel, std::int64_t row, std::int64_t end) {
-    // Eight rows are better cut in halves than into six and two.
-    for (; row + rows <= end && (rows != tile_rows || end - row != 8); row += rows) {
-        panel.fetcher.step();
-        weigh_tile<T, rows, vectors>(panel, row);
-    }
-    if constexpr (rows > 1) {
-        if (row < end) weigh_rows<T, vectors, rows == tile_rows ? 4 : rows / 2>(panel, row, end);
+#pragma GCC unroll 32
+    for (int i = 0; i < rows * vectors; ++i) {
+        hn::StoreU(sums[i / vectors][i % vectors], d, place(i / vectors, i % vectors));
     }
 }
 
+/// For tiles of 1, 2, 4 or 6 rows.
 template <class T, int vectors = tile_vectors>
-HWY_INLINE void weigh_panel(const Panel<T>& panel, std::int64_t needed_vectors, std::int64_t row, std::int64_t end) {
+HWY_INLINE auto tile_kernel(std::int64_t rows, std::int64_t needed_vectors) {
     if constexpr (vectors > 1) {
-        if (needed_vectors < vectors) return weigh_panel<T, vectors - 1>(panel, needed_vectors, row, end);
+        if (needed_vectors < vectors) return tile_kernel<T, vectors - 1>(rows, needed_vectors);
     }
-    weigh_rows<T, vectors>(panel, row, end);
+    static constexpr void (*kernels[])(const TapTile<T>&) = {weigh_tile<T, 1, vectors>, weigh_tile<T, 2, vectors>,
+                                                             weigh_tile<T, 4, vectors>, weigh_tile<T, 6, vectors>};
+    return kernels[rows / 2];
+}
+
+/// The height of the next tile. Eight rows are better cut in halves than into six and two.
+constexpr std::int64_t rows_to_take(std::int64_t left) {
+    return left >= tile_rows && left != 8 ? tile_rows : left >= 4 ? 4 : left >= 2 ? 2 : 1;
 }
 
 template <class T>
 void weigh(const TapArrays<T>& taps, const WeightedRows<T>& weighted) {
+    static constexpr T no_bias[tile_rows] = {};
     const auto [rows, weights, bias, out, out_stride, upcoming] = weighted;
     const std::int64_t count = std::ssize(taps.offsets);
     const std::int64_t vectors = ceil_div(taps.length, lanes<T>);
+    const std::int64_t ragged = taps.length % lanes<T>;
+    const Scratch<T> ends(ragged == 0 ? 0 : rows * lanes<T>);
     const std::int64_t tiles = ceil_div(rows, tile_rows) * ceil_div(count, tap_block) * ceil_div(vectors, tile_vectors);
     Fetcher<T> fetcher{upcoming, upcoming.size() / static_cast<std::size_t>(tiles)};
     // With few taps the stores set the pace, and they are fastest along few rows at a time.
     const std::int64_t row_block = count <= 32 ? tile_rows : rows;
-    for (std::int64_t row = 0; row < rows; row += row_block) {
+    for (std::int64_t top = 0; top < rows; top += row_block) {
+        const std::int64_t bottom = std::min(top + row_block, rows);
         for (std::int64_t tap = 0; tap < count; tap += tap_block) {
             const auto offsets = taps.offsets.subspan(tap, std::min(tap_block, count - tap));
             for (std::int64_t done = 0, width = 0; done < vectors; done += width) {
                 // A last panel of one vector would be slow, so it takes one from the panel before.
                 const std::int64_t left = vectors - done;
                 width = tile_vectors > 2 && left == tile_vectors + 1 ? 3 : std::min<std::int64_t>(left, tile_vectors);
-                const Panel<T> panel{.taps = taps.data + done * lanes<T>,
-                                     .offsets = offsets,
-                                     .weights = weights + tap,
-                                     .weight_stride = count,
-                                     .bias = tap == 0 ? bias : nullptr,
-                                     .accumulate = tap > 0,
-                                     .out = out + done * lanes<T>,
-                                     .out_stride = out_stride,
-                                     .last_lanes = std::min(lanes<T>, taps.length - (done + width - 1) * lanes<T>),
-                                     .fetcher = fetcher};
-                weigh_panel(panel, width, row, std::min(row + row_block, rows));
+                const bool spills = ragged > 0 && width == left;
+                for (std::int64_t row = top, height = 0; row < bottom; row += height) {
+                    height = rows_to_take(bottom - row);
+                    T* const first = out + row * out_stride + done * lanes<T>;
+                    fetcher.step();
+                    tile_kernel<T>(height,
+                                   width)({.taps = taps.data + done * lanes<T>,
+                                           .offsets = offsets,
+                                           .weights = weights + row * count + tap,
+                                           .weight_stride = count,
+                                           .bias = tap == 0 && bias ? bias + row : no_bias,
+                                           .accumulate = tap > 0,
+                                           .out = first,
+                                           .out_stride = out_stride,
+                                           .last = spills ? &ends[row * lanes<T>] : first + (width - 1) * lanes<T>,
+                                           .last_stride = spills ? lanes<T> : out_stride});
+                }
             }
         }
+    }
+    for (std::int64_t row = 0; ragged > 0 && row < rows; ++row) {
+        store_first(hn::Load(Tag<T>(), &ends[row * lanes<T>]), out + row * out_stride + taps.length - ragged, ragged);
     }
 }
 
@@ -168,56 +176,60 @@ void sum_pairs(const SparseSums& sums, const T* a, const T* b, T* out, bool accu
     }
 }
 
-/// Sums `count` series at once. `add(i, part, sum)` adds one vector of terms of series `i`. Narrower targets keep the
-/// widest one's lanes in several vectors, and so its order of addition.
-template <class T, int count, class Add>
-HWY_INLINE void sum_series(std::int64_t length, T* totals, const Add& add) {
-    constexpr int parts = widest_lanes<T> / lanes<T>;
-    Vec<T> sums[parts][count];
-#pragma GCC unroll 64
-    for (int i = 0; i < parts * count; ++i) sums[i / count][i % count] = hn::Zero(Tag<T>());
-    std::int64_t at = 0;
-    for (; at + widest_lanes<T> <= length; at += widest_lanes<T>) {
-#pragma GCC unroll 64
-        for (int i = 0; i < parts * count; ++i) {
-            Vec<T>& sum = sums[i / count][i % count];
-            sum = add(i % count, WholeVector<T>{at + i / count * lanes<T>}, sum);
+/// Adds up the widest vector's worth of partial sums, pairwise.
+template <class T>
+HWY_INLINE T fold_line(T* partial) {
+    const Tag<T> d;
+    for (std::int64_t half = widest_lanes<T> / 2; half >= lanes<T>; half /= 2) {
+        for (std::int64_t i = 0; i < half; i += lanes<T>) {
+            hn::Store(hn::Add(hn::Load(d, partial + i), hn::Load(d, partial + half + i)), d, partial + i);
         }
     }
-#pragma GCC unroll 64
-    for (int i = 0; i < parts * count; ++i) {
-        const std::int64_t first = at + i / count * lanes<T>;
-        Vec<T>& sum = sums[i / count][i % count];
-        if (first < length) sum = add(i % count, PartVector<T>{first, std::min(lanes<T>, length - first)}, sum);
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < count; ++i) {
-        for (int half = parts / 2; half > 0; half /= 2) {
-            for (int part = 0; part < half; ++part) sums[part][i] = hn::Add(sums[part][i], sums[part + half][i]);
-        }
-        totals[i] = fold_lanes(Tag<T>(), sums[0][i]);
-    }
+    return fold_lanes(d, hn::Load(d, partial));
 }
 
+/// The dot products of `values` with `count` arrays. Narrower targets take the widest one's lanes in several passes,
+/// which keeps its order of addition.
 template <class T, int count>
-HWY_INLINE void correlate_taps(const TapArrays<T>& taps, std::size_t first, const T* values, T* sums) {
+HWY_NOINLINE void dot_with_taps(const TapArrays<T>& taps, std::size_t first, const T* values, T* totals) {
+    const Tag<T> d;
+    const std::int64_t length = taps.length;
     const T* arrays[count];
     for (int i = 0; i < count; ++i) arrays[i] = taps.data + taps.offsets[first + i];
-    sum_series<T, count>(taps.length, sums + first, [&](int i, auto part, Vec<T> sum) HWY_ATTR {
-        return hn::MulAdd(part.load(values), part.load(arrays[i]), sum);
-    });
+    HWY_ALIGN T partial[count][widest_lanes<T>];
+#pragma GCC unroll 1
+    for (std::int64_t lane = 0; lane < widest_lanes<T>; lane += lanes<T>) {
+        Vec<T> sums[count];
+#pragma GCC unroll 8
+        for (int i = 0; i < count; ++i) sums[i] = hn::Zero(d);
+        std::int64_t at = lane;
+        for (; at + lanes<T> <= length; at += widest_lanes<T>) {
+            const Vec<T> value = hn::LoadU(d, values + at);
+#pragma GCC unroll 8
+            for (int i = 0; i < count; ++i) sums[i] = hn::MulAdd(value, hn::LoadU(d, arrays[i] + at), sums[i]);
+        }
+        if (at < length) {
+            const Vec<T> value = load_first(values + at, length - at);
+            const auto inside = hn::FirstN(d, static_cast<std::size_t>(length - at));
+#pragma GCC unroll 8
+            for (int i = 0; i < count; ++i) {
+                sums[i] = hn::MulAdd(value, hn::IfThenElseZero(inside, hn::LoadU(d, arrays[i] + at)), sums[i]);
+            }
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < count; ++i) hn::Store(sums[i], d, partial[i] + lane);
+    }
+#pragma GCC unroll 1
+    for (int i = 0; i < count; ++i) totals[first + i] = fold_line(partial[i]);
 }
 
 template <class T>
 T correlate(const TapArrays<T>& taps, const T* values, T* sums) {
-    constexpr int group = 3;
     std::size_t tap = 0;
-    for (; tap + group <= taps.offsets.size(); tap += group) correlate_taps<T, group>(taps, tap, values, sums);
-    for (; tap < taps.offsets.size(); ++tap) correlate_taps<T, 1>(taps, tap, values, sums);
-    T total = 0;
-    sum_series<T, 1>(taps.length, &total,
-                     [&](int, auto part, Vec<T> sum) HWY_ATTR { return hn::Add(sum, part.load(values)); });
-    return total;
+    for (; tap + 8 <= taps.offsets.size(); tap += 8) dot_with_taps<T, 8>(taps, tap, values, sums);
+    for (; tap + 3 <= taps.offsets.size(); tap += 3) dot_with_taps<T, 3>(taps, tap, values, sums);
+    for (; tap < taps.offsets.size(); ++tap) dot_with_taps<T, 1>(taps, tap, values, sums);
+    return sum_terms<T>(taps.length, [values](std::int64_t i) HWY_ATTR { return values[i]; });
 }
 
 template <class T>
@@ -239,13 +251,70 @@ void maximize(const TapArrays<T>& taps, const T* labels, T* largest, T* winners)
     });
 }
 
-template <class T>
-void copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) {
-    copy_matrix(from, rows, columns, to, to_stride);
+/// Blends `vectors` vectors of each row at a time. The last of them overlap the ones before.
+template <int vectors, class D, class T>
+HWY_INLINE void blend_by(D d, const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length) {
+    constexpr auto width = static_cast<std::int64_t>(hn::MaxLanes(D()));
+    const T one = 1;
+    const T* weights = bands.weights ? bands.weights : &one;
+    const std::int64_t weight_step = bands.weights ? 1 : 0;
+    for (const std::int64_t *bounds = bands.bounds, *end = bounds + 2 * bands.rows; bounds < end; bounds += 2) {
+        const Interval rows{bounds[0], bounds[1]};
+        for (std::int64_t next = 0; next < length; next += vectors * width) {
+            const std::int64_t at = std::min(next, length - vectors * width);
+            hn::Vec<D> sums[vectors];
+#pragma GCC unroll 8
+            for (int v = 0; v < vectors; ++v) sums[v] = hn::Zero(d);
+            for (std::int64_t r = 0; r < rows.size(); ++r) {
+                const auto weight = hn::Set(d, weights[r * weight_step]);
+                const T* const row = in + (rows.begin + r) * length + at;
+#pragma GCC unroll 8
+                for (int v = 0; v < vectors; ++v) sums[v] = hn::MulAdd(weight, hn::LoadU(d, row + v * width), sums[v]);
+            }
+#pragma GCC unroll 8
+            for (int v = 0; v < vectors; ++v) hn::StoreU(sums[v], d, out + at + v * width);
+        }
+        weights += rows.size() * weight_step;
+        out += length;
+    }
 }
 
 template <class T>
-constexpr WindowLoops<T> loops{weigh<T>, sum_pairs<T>, correlate<T>, maximize<T>, copy<T>};
+void blend(const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length) {
+    if (length >= 4 * lanes<T>) return blend_by<4>(Tag<T>(), bands, in, out, length);
+    if (length >= lanes<T>) return blend_by<1>(Tag<T>(), bands, in, out, length);
+    blend_by<1>(hn::CappedTag<T, 1>(), bands, in, out, length);
+}
+
+/// Channels often lie a multiple of a page apart, and so share a few lines of the cache. So a transposition visits few
+/// of them at a time, whether it reads or writes them.
+template <class T>
+void copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) {
+#if HWY_TARGET != HWY_SCALAR
+    if (from.row_stride == 1 && from.column_stride != 1 && rows >= block_lanes<T> && columns >= lanes<T>) {
+        const std::int64_t width = to_stride > from.column_stride ? 64 : lanes<T>;
+        for (std::int64_t first = 0; first < columns; first += width) {
+            for (std::int64_t next_row = 0; next_row < rows; next_row += block_lanes<T>) {
+                // The last strip in each direction overlaps the one before.
+                const std::int64_t r = std::min(next_row, rows - block_lanes<T>);
+                for (std::int64_t next = first; next < std::min(first + width, columns); next += lanes<T>) {
+                    const std::int64_t c = std::min(next, columns - lanes<T>);
+                    transpose_strip(from.data + r + c * from.column_stride, from.column_stride, to + r * to_stride + c,
+                                    to_stride);
+                }
+            }
+        }
+        return;
+    }
+#endif
+    for (std::int64_t r = 0; r < rows; ++r) {
+        for (std::int64_t c = 0; c < columns; ++c) to[r * to_stride + c] = *from.from(r, c).data;
+    }
+}
+
+template <class T>
+constexpr WindowLoops<T> loops{weigh<T>, sum_pairs<T>, correlate<T>, maximize<T>,
+                               blend<T>, copy<T>,      unfold<T>,    fold<T>};
 
 constexpr std::tuple both_loops{loops<float>, loops<double>};
 const auto* window_loop_table() { return &both_loops; }

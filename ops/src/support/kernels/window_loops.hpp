@@ -1,12 +1,15 @@
-// The innermost loops of convolution and max pooling. Most work on the arrays that an `Unfolding` lays out.
+// The innermost loops of convolution and pooling. Most work on the arrays that an `Unfolding` lays out.
 #pragma once
 
 #include <span>
 #include <spool/detail/pool.hpp>
 
 #include "support/kernels/gemm.hpp"
+#include "support/windows.hpp"
 
 namespace spool::detail {
+
+class Unfolding;
 
 /// One array of `length` elements for each tap. Whole vectors may be read at their ends.
 template <class T>
@@ -40,6 +43,14 @@ struct SparseSums {
 template <class T>
 inline constexpr std::int64_t pair_width = 128 / sizeof(T);
 
+/// A matrix in which each row has one run of entries.
+template <class T>
+struct BandMatrix {
+    std::int64_t rows;
+    const std::int64_t* bounds;  ///< The first column of each run, and its end.
+    const T* weights;            ///< One run after another, or null if all are 1.
+};
+
 template <class T>
 struct WindowLoops {
     /// Sets each row of the output to its bias plus the taps times its weights.
@@ -51,8 +62,13 @@ struct WindowLoops {
     /// Finds the largest tap at each position, and what `labels`, laid out like the taps, holds there. A tap with a
     /// negative label is padding, and must be minus infinity.
     void (*maximize)(const TapArrays<T>& taps, const T* labels, T* largest, T* winners);
+    /// Multiplies the rows of `in`, of `length` elements each, by a banded matrix.
+    void (*blend)(const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length);
     /// Copies [rows, columns] of `from` to rows that lie `to_stride` apart.
     void (*copy)(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride);
+    // See `Unfolding`.
+    void (*unfold)(const Unfolding&, const T* tensor, std::int64_t size, Interval channels, T padding, T* unfolded);
+    void (*fold)(const Unfolding&, const T* unfolded, Interval channels, T* tensor);
 };
 
 template <class T>
