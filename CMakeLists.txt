@@ -39,6 +39,8 @@ set(SPOOL_BATCH_SIZE 16)
 # The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
 target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
 spool_add_folder(ops)
+# Formulas are hundreds of straight loops, which -O3 only copies.
+set_source_files_properties(ops/src/elementwise/kernels/formulas.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 spool_add_folder(transforms)
 spool_add_folder(optim)
 spool_add_folder(nn)

@@ -34,6 +34,8 @@ Tensors arithmetic(X x, X y) {
             maximum(x, y),
             minimum(x, 0.5),
             clamp(x, -1, y),
+            clamp(x, -1, 1),
+            hypot(x, y),
             floor(x),
             ceil(x),
             round(x),

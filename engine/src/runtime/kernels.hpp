@@ -21,6 +21,8 @@ struct SumKernels {
 struct EngineKernels {
     MapKernel add;
     MapKernel mul;
+    /// The first input times the second, and times the third.
+    MapKernel mul_twice;
     /// Multiplies by the `double` that the context points to.
     MapKernel scale;
     std::tuple<SumKernels<float>, SumKernels<double>, SumKernels<std::int64_t>> sums;

@@ -1,104 +1,268 @@
+#include <cstring>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/map.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
+#include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
 
 namespace spool::detail {
 namespace {
 
+using MapInputs = std::span<const MapInput>;
+using MapOutputs = std::span<MapOutput>;
+
 /// Elements that are unpacked at a time: few enough to stay in the first-level cache.
-constexpr std::int64_t chunk_size = 512;
+constexpr std::int64_t piece_size = 512;
+/// Elements that are summed at a time, from the second-level cache.
+constexpr std::int64_t tile_size = 16384;
+/// A row this long pays for a call of the kernel.
+constexpr std::int64_t long_row = 128;
 
-using Arrays = std::span<const Array* const>;
-
-bool is_plain(const Array& input, const Array& out) { return input.contiguous && input.numel == out.numel; }
-
-void* element_at(const Array& array, std::int64_t index) {
-    return static_cast<std::byte*>(array.data) + static_cast<std::size_t>(index) * size_of(array.dtype);
+std::byte* element_at(const Array& array, std::int64_t index) {
+    return static_cast<std::byte*>(array.data) + index * static_cast<std::int64_t>(size_of(array.dtype));
 }
 
-void run_range(MapKernel kernel, MapChunk chunk, Arrays inputs, const Array& out, std::int64_t begin,
-               std::int64_t end) {
-    alignas(block_alignment) std::byte buffers[max_map_inputs][chunk_size * sizeof(double)];
-    StridedRuns runs[max_map_inputs];
-    for (std::size_t k = 0; k < inputs.size(); ++k) {
-        const Array& input = *inputs[k];
-        if (!is_plain(input, out)) runs[k] = {out.shape, broadcast_strides(input.shape, input.strides, out.shape)};
+/// A donor's buffer if one fits, and otherwise a new one.
+[[gnu::always_inline]] inline Tensor buffer_for(const Shape& shape, DType result, MapInputs inputs) {
+    for (const MapInput& input : inputs) {
+        if (!input.donor || !input.donor->defined()) continue;
+        const Array& array = TensorAccess::array(*input.donor);
+        if (array.dtype == result && array.exclusive() && array.shape == shape) return take_value(*input.donor);
     }
-    for (std::int64_t at = begin; at < end; at += chunk_size) {
-        chunk.count = std::min(chunk_size, end - at);
-        chunk.out = element_at(out, at);
+    return allocate(shape, result);
+}
+
+/// Sees a shape as [slabs..., rows, row...]. A tile is a run of rows in one slab, and a piece a run in one tile. Both
+/// lie side by side in the result, and have the same layout in an input wherever they start.
+struct Tiling {
+    Tiling(const Shape& sizes, std::int64_t longest_row) : shape(sizes), axis(sizes.rank() - 1) {
+        while (axis > 0 && row * shape[axis] <= longest_row) row *= shape[axis--];
+        rows = shape[axis];
+        tile_rows = std::min(rows, tile_size / row);
+        piece_rows = row >= long_row ? 1 : std::min(rows, piece_size / row);
+        tiles_per_slab = ceil_div(rows, tile_rows);
+    }
+
+    /// The part of a shape or of strides that spans the rows, with another first entry.
+    [[nodiscard]] Shape from_axis(const Shape& all, std::int64_t first) const {
+        Shape part{first};
+        for (std::int64_t dim = axis + 1; dim < all.rank(); ++dim) part.push_back(all[dim]);
+        return part;
+    }
+
+    Shape shape;
+    std::int64_t axis, row = 1, rows, tile_rows, piece_rows, tiles_per_slab;
+};
+
+/// Gives one input's pieces as plain arrays: in place if they are, and otherwise unpacked, unless the last was the
+/// same.
+class PieceReader {
+public:
+    PieceReader(const Array& input, const Strides& strides, const Tiling& tiling)
+        : input_(input), strides_(strides), tiling_(tiling) {
+        const Shape piece = tiling.from_axis(tiling.shape, tiling.piece_rows);
+        runs_ = {piece, tiling.from_axis(strides, strides[tiling.axis])};
+        std::int64_t count = 1;
+        bool plain = true;
+        for (std::int64_t dim = piece.rank() - 1; dim >= 0; count *= piece[dim--]) {
+            plain &= piece[dim] == 1 || strides[tiling.axis + dim] == count;
+        }
+        if (!plain) buffer_.emplace(count * static_cast<std::int64_t>(size_of(input.dtype)));
+    }
+
+    void enter(std::int64_t slab) {
+        slab_offset_ = 0;
+        for (std::int64_t dim = tiling_.axis - 1; dim >= 0; slab /= tiling_.shape[dim--]) {
+            slab_offset_ += slab % tiling_.shape[dim] * strides_[dim];
+        }
+    }
+
+    const void* read(std::int64_t first_row, std::int64_t count) {
+        const std::byte* const first = element_at(input_, slab_offset_ + first_row * strides_[tiling_.axis]);
+        if (!buffer_) return first;
+        if (first != held_ || count > held_count_) {
+            runs_.gather(first, size_of(input_.dtype), 0, count, buffer_->data());
+            held_ = first;
+            held_count_ = count;
+        }
+        return buffer_->data();
+    }
+
+private:
+    const Array& input_;
+    const Strides& strides_;
+    const Tiling& tiling_;
+    StridedRuns runs_;
+    std::optional<Scratch<std::byte>> buffer_;
+    std::int64_t slab_offset_ = 0;
+    const std::byte* held_ = nullptr;
+    std::int64_t held_count_ = 0;
+};
+
+/// A `map` of any shapes, strides and size. An output that is summed first gets each tile's sums, whose places and
+/// order do not depend on the threads.
+class TiledMap {
+public:
+    TiledMap(MapKernel kernel, DType result, MapInputs inputs, MapOutputs outputs, const void* context)
+        : kernel_(kernel), result_(result), outputs_(outputs), context_(context) {
+        Shape shape;
         for (std::size_t k = 0; k < inputs.size(); ++k) {
-            const Array& input = *inputs[k];
-            if (is_plain(input, out)) {
-                chunk.in[k] = element_at(input, at);
-            } else if (at == begin || input.numel > 1) {
-                runs[k].gather(input.data, size_of(input.dtype), at, chunk.count, buffers[k]);
-                chunk.in[k] = buffers[k];
+            if (!inputs[k].tensor) continue;
+            inputs_[k] = &TensorAccess::array(*inputs[k].tensor);
+            if (inputs_[k]->shape != shape) shape = broadcast_shapes("elementwise op", shape, inputs_[k]->shape);
+        }
+        const std::int64_t count = shape.numel();
+        const auto is_summed = [&](const MapOutput& output) {
+            return output.wanted && output.summed_to && count > 2 * tile_size && output.summed_to->numel() < count;
+        };
+        const auto is_flat = [&](const Array* input) {
+            return !input || input->numel == 1 || (input->contiguous && input->numel == count);
+        };
+        const bool sums = std::ranges::any_of(outputs, is_summed);
+        const bool flat = !sums && std::ranges::all_of(inputs_, is_flat);
+        const Tiling tiling(flat || count == 0 ? Shape{std::max<std::int64_t>(count, 1)} : shape,
+                            sums ? tile_size : 4 * piece_size);
+
+        for (std::size_t k = 0; k < inputs.size(); ++k) {
+            if (!inputs_[k]) continue;
+            const Array& input = *inputs_[k];
+            strides_[k] =
+                flat ? Strides{input.numel == 1 ? 0 : 1} : broadcast_strides(input.shape, input.strides, shape);
+        }
+        for (std::size_t k = 0; k < outputs.size(); ++k) {
+            if (is_summed(outputs[k])) {
+                outputs[k].value = allocate(plan_sums(k, tiling), result);
+            } else if (outputs[k].wanted) {
+                outputs[k].value = buffer_for(shape, result, inputs);
             }
         }
-        kernel(chunk);
+        const std::int64_t tiles = count / (tiling.rows * tiling.row) * tiling.tiles_per_slab;
+        parallel_for(tiles, grain_for(tiling.tile_rows * tiling.row),
+                     [&](std::int64_t begin, std::int64_t end) { run(tiling, begin, end); });
     }
-}
 
-[[gnu::always_inline]] inline bool can_donate(const MapInput& input, const Array& array, DType result) {
-    return input.donor && array.dtype == result && array.exclusive();
-}
-
-Shape common_shape(Arrays inputs) {
-    Shape shape;
-    for (const Array* input : inputs) shape = broadcast_shapes("elementwise op", shape, input->shape);
-    return shape;
-}
-
-/// Any shapes, strides and size.
-[[gnu::noinline]] Tensor map_in_chunks(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs,
-                                       const void* context) {
-    const Array* arrays[max_map_inputs] = {};
-    std::size_t count = 0;
-    for (const MapInput& input : inputs) arrays[count++] = &TensorAccess::array(*input.tensor);
-    const Arrays used(arrays, count);
-    const Shape shape = common_shape(used);
-    const auto* const donor = std::ranges::find_if(inputs, [&](const MapInput& input) {
-        const Array& array = TensorAccess::array(*input.tensor);
-        return can_donate(input, array, result) && array.shape == shape;
-    });
-    Tensor output = donor != inputs.end() ? take_value(*donor->donor) : allocate(shape, result);
-    const Array& out = TensorAccess::array(output);
-    const MapChunk chunk{arrays[0]->dtype, 0, nullptr, {}, context};
-    parallel_for(out.numel, parallel_grain,
-                 [&](std::int64_t begin, std::int64_t end) { run_range(kernel, chunk, used, out, begin, end); });
-    return output;
-}
-
-/// Small contiguous inputs of one shape take one call of the kernel. The loops over the inputs unroll.
-template <std::size_t count>
-Tensor map_inputs(MapKernel kernel, DType result, std::initializer_list<MapInput> list, const void* context) {
-    const std::span<const MapInput, count> inputs(list.begin(), list.size());
-    const Array& first = TensorAccess::array(*inputs[0].tensor);
-    if (first.numel >= 2 * parallel_grain || !first.contiguous) return map_in_chunks(kernel, result, list, context);
-    MapChunk chunk{first.dtype, first.numel, nullptr, {first.data}, context};
-    Tensor* donor = can_donate(inputs[0], first, result) ? inputs[0].donor : nullptr;
-    for (std::size_t k = 1; k < inputs.size(); ++k) {
-        const Array& input = TensorAccess::array(*inputs[k].tensor);
-        if (!input.contiguous || input.shape != first.shape) return map_in_chunks(kernel, result, list, context);
-        chunk.in[k] = input.data;
-        if (!donor && can_donate(inputs[k], input, result)) donor = inputs[k].donor;
+private:
+    /// The shape of all tiles' sums.
+    Shape plan_sums(std::size_t output, const Tiling& tiling) {
+        const Shape& target = *outputs_[output].summed_to;
+        Shape& kept = kept_[output] = Shape::filled(tiling.shape.rank() - target.rank(), 1);
+        for (const std::int64_t size : target) kept.push_back(size);
+        Shape sums = kept;
+        std::copy_n(tiling.shape.begin(), tiling.axis, sums.begin());
+        if (kept[tiling.axis] == 1) sums[tiling.axis] = tiling.tiles_per_slab;
+        return sums;
     }
-    Tensor output = donor ? take_value(*donor) : allocate(first.shape, result);
-    chunk.out = raw_mut<void>(output);
+
+    void run(const Tiling& tiling, std::int64_t begin, std::int64_t end) const {
+        std::optional<PieceReader> readers[max_map_inputs];
+        for (std::size_t k = 0; k < max_map_inputs; ++k) {
+            if (inputs_[k]) readers[k].emplace(*inputs_[k], strides_[k], tiling);
+        }
+        MapChunk chunk{inputs_[0]->dtype, 0, {}, {}, context_};
+        for (std::int64_t tile = begin; tile < end; ++tile) {
+            const std::int64_t slab = tile / tiling.tiles_per_slab;
+            const std::int64_t first = tile % tiling.tiles_per_slab * tiling.tile_rows;
+            const std::int64_t rows = std::min(tiling.tile_rows, tiling.rows - first);
+            const std::int64_t position = slab * tiling.rows + first;
+            Tensor terms[max_map_outputs];
+            for (std::size_t k = 0; k < outputs_.size(); ++k) {
+                if (!kept_[k].empty()) {
+                    terms[k] = allocate(tiling.from_axis(tiling.shape, rows), result_);
+                    chunk.out[k] = raw_mut<void>(terms[k]);
+                } else if (outputs_[k].wanted) {
+                    chunk.out[k] = element_at(TensorAccess::array(outputs_[k].value), position * tiling.row);
+                }
+            }
+            for (auto& reader : readers) reader ? reader->enter(slab) : void();
+
+            for (std::int64_t done = 0; done < rows; done += tiling.piece_rows) {
+                chunk.count = std::min(tiling.piece_rows, rows - done) * tiling.row;
+                for (std::size_t k = 0; k < max_map_inputs; ++k) {
+                    chunk.in[k] = readers[k] ? readers[k]->read(first + done, chunk.count) : chunk.in[0];
+                }
+                kernel_(chunk);
+                const std::size_t bytes = static_cast<std::size_t>(chunk.count) * size_of(result_);
+                for (void*& out : chunk.out) out = out ? static_cast<std::byte*>(out) + bytes : nullptr;
+            }
+
+            for (std::size_t k = 0; k < outputs_.size(); ++k) {
+                if (kept_[k].empty()) continue;
+                const bool keeps_rows = kept_[k][tiling.axis] > 1;
+                const Tensor sums = sum_values(terms[k], tiling.from_axis(kept_[k], keeps_rows ? rows : 1));
+                const std::int64_t at = keeps_rows ? position * (sums.numel() / rows) : tile * sums.numel();
+                std::memcpy(element_at(TensorAccess::array(outputs_[k].value), at), raw<void>(sums),
+                            static_cast<std::size_t>(sums.nbytes()));
+            }
+        }
+    }
+
+    MapKernel kernel_;
+    DType result_;
+    MapOutputs outputs_;
+    const void* context_;
+    const Array* inputs_[max_map_inputs] = {};
+    Strides strides_[max_map_inputs];
+    Shape kept_[max_map_outputs];  ///< For an output that is summed, its shape at the full rank.
+};
+
+[[gnu::noinline]] void map_in_tiles(MapKernel kernel, DType result, MapInputs inputs, MapOutputs outputs,
+                                    const void* context) {
+    TiledMap(kernel, result, inputs, outputs, context);
+}
+
+[[gnu::noinline]] void repeat_element(const Array& single, std::int64_t count, void* to) {
+    StridedRuns({count}, {0}).gather(single.data, size_of(single.dtype), 0, count, to);
+}
+
+/// Small contiguous inputs of one shape, and a few copies of a scalar, take one call of the kernel.
+[[gnu::always_inline]] inline bool map_at_once(MapKernel kernel, DType result, MapInputs inputs, MapOutputs outputs,
+                                               const void* context) {
+    const Array* shaped = &TensorAccess::array(*inputs[0].tensor);
+    MapChunk chunk{shaped->dtype, 0, {}, {}, context};
+    if (shaped->shape.empty() && inputs.back().tensor) shaped = &TensorAccess::array(*inputs.back().tensor);
+    chunk.count = shaped->numel;
+    if (chunk.count >= 2 * parallel_grain) return false;
+    alignas(block_alignment) std::byte repeated[piece_size * sizeof(double)];
+    bool repeats = false;
+    for (std::size_t k = 0; k < inputs.size(); ++k) {
+        const Array* const input = inputs[k].tensor ? &TensorAccess::array(*inputs[k].tensor) : nullptr;
+        if (!input) {
+            chunk.in[k] = chunk.in[0];
+        } else if (input->contiguous && (input == shaped || input->shape == shaped->shape)) {
+            chunk.in[k] = input->data;
+        } else if (input->shape.empty() && chunk.count <= piece_size && !std::exchange(repeats, true)) {
+            repeat_element(*input, chunk.count, repeated);
+            chunk.in[k] = repeated;
+        } else {
+            return false;
+        }
+    }
+    for (std::size_t k = 0; k < outputs.size(); ++k) {
+        if (!outputs[k].wanted) continue;
+        outputs[k].value = buffer_for(shaped->shape, result, inputs);
+        chunk.out[k] = raw_mut<void>(outputs[k].value);
+    }
     kernel(chunk);
-    return output;
+    return true;
 }
 
 }  // namespace
 
 [[gnu::flatten, gnu::noinline]] Tensor map(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs,
                                            const void* context) {
-    if (inputs.size() == 1) return map_inputs<1>(kernel, result, inputs, context);
-    if (inputs.size() == 2) return map_inputs<2>(kernel, result, inputs, context);
-    return map_inputs<std::dynamic_extent>(kernel, result, inputs, context);
+    MapOutput output;
+    if (!map_at_once(kernel, result, inputs, {&output, 1}, context)) {
+        map_in_tiles(kernel, result, inputs, {&output, 1}, context);
+    }
+    return std::move(output.value);
+}
+
+[[gnu::noinline]] void map(MapKernel kernel, DType result, MapInputs inputs, MapOutputs outputs, const void* context) {
+    if (!map_at_once(kernel, result, inputs, outputs, context)) map_in_tiles(kernel, result, inputs, outputs, context);
+    for (auto& [wanted, summed_to, value] : outputs) {
+        if (wanted && summed_to && value.shape() != *summed_to) value = sum_values(value, *summed_to);
+    }
 }
 
 }  // namespace spool::detail

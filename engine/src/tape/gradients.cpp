@@ -74,7 +74,7 @@ void add_share(Tensor& sum, Tensor& share) {
         visit_float(sum.dtype(), [&]<class T>(T) { *raw_mut<T>(sum) += *raw<T>(share); });
     } else if (is_exclusive(sum) && share.is_contiguous() && sum.numel() < parallel_grain) {
         engine_kernels().add(
-            {sum.dtype(), sum.numel(), raw_mut<void>(sum), {raw<void>(sum), raw<void>(share)}, nullptr});
+            {sum.dtype(), sum.numel(), {raw_mut<void>(sum)}, {raw<void>(sum), raw<void>(share)}, nullptr});
     } else {
         sum = map(engine_kernels().add, sum.dtype(), {reuse(sum), reuse(share)});
     }

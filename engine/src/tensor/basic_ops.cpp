@@ -1,6 +1,7 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/parallel.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
@@ -54,6 +55,7 @@ struct ProductBackward final : BackwardOp {
         : factors{y.requires_grad() ? take_value(x) : Tensor(), x.requires_grad() ? take_value(y) : Tensor()} {}
 
     void backward(BackwardContext& context) override {
+        if (context.output_grad(0).numel() >= parallel_grain && !grad_enabled()) return in_one_sweep(context);
         for (std::size_t input = 0; input < 2; ++input) {
             if (!context.needs_grad(input)) continue;
             Tensor g = input == 0 && context.needs_grad(1) ? context.output_grad(0) : context.take_output_grad(0);
@@ -64,6 +66,23 @@ struct ProductBackward final : BackwardOp {
     }
     [[gnu::noinline]] Tensor with_graph(const BackwardContext& context, Tensor g, std::size_t other) const {
         return std::move(g) * context.with_history(other, factors[other]);
+    }
+
+    /// Reads the gradient once for both inputs, and sums that of a broadcast one as it goes.
+    [[gnu::noinline]] void in_one_sweep(BackwardContext& context) const {
+        Tensor g = context.take_output_grad(0);
+        MapInput inputs[3] = {reuse(g)};
+        MapOutput gradients[2];
+        Shape shapes[2];
+        for (std::size_t input = 0; input < 2; ++input) {
+            gradients[input].wanted = context.needs_grad(input);
+            if (!gradients[input].wanted) continue;
+            inputs[1 + input] = factors[1 - input];
+            gradients[input].summed_to = &(shapes[input] = context.input_shape(input));
+        }
+        map(engine_kernels().mul_twice, g.dtype(), inputs, gradients);
+        for (std::size_t input = 0; input < 2; ++input)
+            context.set_input_grad(input, std::move(gradients[input].value));
     }
 
     Tensor factors[2];

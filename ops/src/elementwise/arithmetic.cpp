@@ -1,12 +1,7 @@
 #include <cmath>
-#include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/math.hpp>
-#include <spool/ops/piecewise.hpp>
 
-#include "elementwise/kernels/elementwise.hpp"
-#include "elementwise/unary.hpp"
+#include "elementwise/kernels/formulas.hpp"
 
 namespace spool {
 
@@ -27,6 +22,8 @@ const Parameter& update_slot(std::string_view name, const Parameter& parameter, 
     return parameter;
 }
 
+constexpr Constants no_constants;
+
 /// By squaring. A negative exponent gives the truncated fraction, as in PyTorch.
 std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;
@@ -38,47 +35,50 @@ std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
     return static_cast<std::int64_t>(result);
 }
 
-Tensor float_power(Tensor x, double exponent) {
-    if (exponent == 1) return alias(std::move(x));
-    if (exponent == 2) return square(std::move(x));
-    if (exponent == 0.5) return sqrt(std::move(x));
-    const auto derivative = [exponent](Tensor g, const Tensor& v) {
-        return exponent == 0 ? zeros_like(g) : std::move(g) * (float_power(v, exponent - 1) * exponent);
-    };
-    const auto named = attribute("exponent", exponent);
-    if (exponent == 3) return unary_by_input("pow", std::move(x), [](auto v) { return v * v * v; }, derivative, named);
-    return unary_by_input(
-        "pow", std::move(x), [exponent]<class T>(T v) { return std::pow(v, static_cast<T>(exponent)); }, derivative,
-        named);
-}
+Tensor power_again(Tensor x, double exponent) { return pow(std::move(x), exponent); }
+
+/// A broadcast operand's gradient is summed before it is negated.
+struct SubDerivative final : BackwardOp {
+    void backward(BackwardContext& context) override {
+        Tensor g = context.take_output_grad(0);
+        if (context.needs_grad(0)) context.set_input_grad(0, g);
+        if (!context.needs_grad(1)) return;
+        if (const Shape shape = context.input_shape(1); shape != g.shape()) g = sum_to(std::move(g), shape);
+        context.set_input_grad(1, -std::move(g));
+    }
+};
 
 }  // namespace
 
+Tensor detail::binary_with(const Rules& rules, OpName name, FormulaName formula_name, Operand&& a, Operand&& b) {
+    auto [x, y] = promote(name, std::move(a), std::move(b), DType::f32);
+    Op op(name, x, y, rules);
+    return pointwise(op, formula(formula_name), {&x, &y});
+}
+
+Tensor detail::mul_div(Tensor x, Tensor y, Tensor z) {
+    Op op("mul_div", x, y, z, elementwise_op<mul_div>);
+    return pointwise(op, formula(&Formulas::mul_div), {&x, &y, &z});
+}
+
 Tensor sub(Operand a, Operand b) {
     auto [x, y] = promote("sub", std::move(a), std::move(b));
-    Op op("sub", x, y);
+    Op op("sub", x, y, elementwise_op<sub>);
     if (x.dtype() == DType::boolean) op.fail<Error>("booleans do not subtract; use logical_xor or logical_not");
     if (!is_floating(x.dtype()))
         return op.result(map_any([](auto p, auto q) { return wrapping(p) - wrapping(q); }, x, y));
-    Tensor value = map(elementwise_kernels().sub, x.dtype(), {reuse(x), reuse(y)});
-    return record(op, std::move(value), wrt(x, [](Tensor g) { return g; }),
-                  wrt(y, [](Tensor g) { return -std::move(g); }));
+    Tensor value = map(formulas().sub, x.dtype(), {reuse(x), reuse(y)}, &no_constants);
+    if (!needs_grad(x, y)) return op.result(std::move(value));
+    return record(op, std::move(value), {std::move(x), std::move(y)}, std::make_unique<SubDerivative>());
 }
 
-Tensor div(Operand a, Operand b) {
-    auto [x, y] = promote("div", std::move(a), std::move(b), DType::f32);
-    Op op("div", x, y);
-    Tensor value = map(elementwise_kernels().div, x.dtype(), {reuse(x), y});
-    return record(op, std::move(value), wrt(x, [y = y](Tensor g) { return std::move(g) / y; }),
-                  wrt(y, [y = y](Tensor g, const Tensor& out) { return -std::move(g) * (out / y); }));
-}
+Tensor div(Operand a, Operand b) { return binary<div>("div", &Formulas::div, std::move(a), std::move(b)); }
 
 Tensor neg(Tensor x) {
-    Op op("neg", x);
+    Op op("neg", x, elementwise_op<neg>);
     if (x.dtype() == DType::boolean) op.fail<Error>("booleans have no negative; use logical_not");
     if (!is_floating(x.dtype())) return op.result(map_any([](auto v) { return -wrapping(v); }, x));
-    Tensor value = map(elementwise_kernels().neg, x.dtype(), {reuse(x)});
-    return record(op, std::move(value), wrt(x, [](Tensor g) { return -std::move(g); }));
+    return pointwise(op, formula(&Formulas::neg), {&x});
 }
 
 Tensor& operator-=(Tensor& x, Operand y) { return update("sub", x, std::move(y), sub); }
@@ -99,65 +99,43 @@ const Parameter& operator/=(const Parameter& parameter, Operand y) {
 
 Tensor square(Tensor x) {
     if (!is_floating(x.dtype())) return pow(std::move(x), 2);
-    return unary_by_input("square", std::move(x), elementwise_kernels().square,
-                          [](Tensor g, const Tensor& v) { return std::move(g) * (v + v); });
+    return unary<square>("square", &Formulas::square, std::move(x));
 }
 
-Tensor sqrt(Tensor x) {
-    return unary_by_output("sqrt", std::move(x), elementwise_kernels().sqrt,
-                           [](Tensor g, const Tensor& y) { return std::move(g) / (y + y); });
-}
-
-Tensor rsqrt(Tensor x) {
-    return unary_by_output(
-        "rsqrt", std::move(x), [](auto v) { return 1 / std::sqrt(v); },
-        [](Tensor g, const Tensor& y) { return std::move(g) * (pow(y, 3) * -0.5); });
-}
-
-Tensor reciprocal(Tensor x) {
-    return unary_by_output(
-        "reciprocal", std::move(x), [](auto v) { return 1 / v; },
-        [](Tensor g, const Tensor& y) { return std::move(g) * -square(y); });
-}
+Tensor sqrt(Tensor x) { return unary<sqrt>("sqrt", &Formulas::sqrt, std::move(x)); }
+Tensor rsqrt(Tensor x) { return unary<rsqrt>("rsqrt", &Formulas::rsqrt, std::move(x)); }
+Tensor reciprocal(Tensor x) { return unary<reciprocal>("reciprocal", &Formulas::reciprocal, std::move(x)); }
+Tensor hypot(Operand a, Operand b) { return binary<hypot>("hypot", &Formulas::hypot, std::move(a), std::move(b)); }
 
 Tensor pow(Operand base, Operand exponent) {
     if (const DType dtype = result_type(base, exponent); OperandAccess::is_number(exponent)) {
         const auto power = OperandAccess::number(exponent).as<double>();
-        if (is_floating(dtype)) return float_power(as_tensor(std::move(base), dtype), power);
-        if (power < 0) fail("pow: integers cannot take the negative power ", power);
+        if (!is_floating(dtype) && power < 0) fail("pow: integers cannot take the negative power ", power);
+        if (is_floating(dtype) && power >= -2.5 && power <= 4 && std::trunc(power * 2) == power * 2) {
+            const FormulaName name = power == 2      ? &Formulas::square
+                                     : power == 0.5  ? &Formulas::sqrt
+                                     : power == -0.5 ? &Formulas::rsqrt
+                                                     : &Formulas::small_power;
+            return unary<power_again>("pow", name, as_tensor(std::move(base), dtype), {.a = power},
+                                      attribute("exponent", power));
+        }
     }
     auto [x, y] = promote("pow", std::move(base), std::move(exponent));
-    Op op("pow", x, y);
-    if (!is_floating(x.dtype())) {
-        return op.result(map_same<std::int64_t>(&integer_power, x.to(DType::i64), y.to(DType::i64)).to(x.dtype()));
-    }
-    // 0^0 and 0^y are flat. Changing the operands there, not the result, keeps NaN out of higher derivatives too.
-    return record(op, map_floats([](auto p, auto q) { return std::pow(p, q); }, x, y),
-                  wrt(x, [x = x, y = y](
-                             const Tensor& g) { return g * y * pow(x, where(logical_and(x == 0, y == 0), 0, y - 1)); }),
-                  wrt(y, [x = x, y = y](const Tensor& g, const Tensor& out) {
-                      return g * out * log(where(logical_and(x == 0, y >= 0), 1, x));
-                  }));
+    Op op("pow", x, y, elementwise_op<pow>);
+    if (is_floating(x.dtype())) return pointwise(op, formula(&Formulas::pow), {&x, &y});
+    return op.result(map_same<std::int64_t>(&integer_power, x.to(DType::i64), y.to(DType::i64)).to(x.dtype()));
 }
 
 Tensor remainder(Operand a, Operand b) {
     auto [x, y] = promote("remainder", std::move(a), std::move(b), DType::u8);
-    Op op("remainder", x, y);
-    const auto floored = []<class T>(T p, T q) {
-        T rest{};
-        if constexpr (std::is_floating_point_v<T>) {
-            rest = std::fmod(p, q);
-        } else if (q == 0) {
-            fail("remainder: integer division by zero");
-        } else if (std::int64_t{q} != -1) {  // The least integer would overflow.
-            rest = static_cast<T>(p % q);
-        }
-        return rest != 0 && (rest > 0) != (q > 0) ? static_cast<T>(rest + q) : rest;
+    Op op("remainder", x, y, elementwise_op<remainder>);
+    if (is_floating(x.dtype())) return pointwise(op, formula(&Formulas::remainder), {&x, &y});
+    const auto floored = [](std::int64_t p, std::int64_t q) {
+        if (q == 0) fail("remainder: integer division by zero");
+        const std::int64_t rest = q == -1 ? 0 : p % q;  // The least integer would overflow.
+        return rest != 0 && (rest > 0) != (q > 0) ? rest + q : rest;
     };
-    return record(op, map_any(floored, x, y), wrt(x, [](Tensor g) { return g; }),
-                  wrt(y, [x = x.detach(), y = y.detach()](const Tensor& g, const Tensor& out) {
-                      return g * round((out.detach() - x) / y);
-                  }));
+    return op.result(map_same<std::int64_t>(floored, x.to(DType::i64), y.to(DType::i64)).to(x.dtype()));
 }
 
 }  // namespace spool

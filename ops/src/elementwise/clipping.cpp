@@ -1,23 +1,20 @@
 #include <cmath>
-#include <spool/detail/op.hpp>
-#include <spool/detail/visit.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/clipping.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/piecewise.hpp>
 #include <spool/ops/reductions.hpp>
+
+#include "elementwise/kernels/formulas.hpp"
 
 namespace spool {
 
 using namespace detail;
 
 Tensor clip_values(const Tensor& x, double min, double max) {
-    Op op("clip_values", x, attribute("min", min), attribute("max", max));
-    require_floating(op.name(), x);
-    if (!(min <= max)) op.fail<Error>("min cannot exceed max: ", min, " and ", max);
-    return record(op, clamp(x.detach(), min, max), wrt(x, [x = x.detach(), min, max](Tensor g) {
-                      return where(logical_or(x<min, x> max), 0, std::move(g));
-                  }));
+    require_floating("clip_values", x);
+    if (!(min <= max)) fail("clip_values: min cannot exceed max: ", min, " and ", max);
+    return unary<static_cast<Tensor (*)(const Tensor&, double, double)>(clip_values)>(
+        "clip_values", &Formulas::clamp, Tensor(x), {.a = min, .b = max, .c = 1}, attribute("min", min),
+        attribute("max", max));
 }
 
 Tensor clip_values(const Tensor& x, double limit) { return clip_values(x, -limit, limit); }

@@ -45,6 +45,7 @@ TEST_CASE("derivatives of elementwise ops") {
         binary("pow", spool::pow, 0.5),
         binary("remainder", spool::remainder, 0.5),
         binary("atan2", spool::atan2),
+        binary("hypot", spool::hypot),
         binary("logaddexp", logaddexp),
         binary("maximum", maximum),
         binary("minimum", minimum),
@@ -125,6 +126,8 @@ TEST_CASE("derivatives at corners and ties") {
     CHECK(equal(slope_of(relu, at), tensor({0.0, 0.0, 1.0})));
     CHECK(equal(slope_of([](const Tensor& x) { return maximum(x, 0); }, at), tensor({0.0, 0.5, 1.0})));
     CHECK(equal(slope_of([](const Tensor& x) { return clamp(x, -1, 1); }, at), tensor({0.0, 1.0, 0.0})));
+    CHECK(equal(slope_of([](const Tensor& x) { return clamp(x, scalar(-1.0), 1); }, at), tensor({0.5, 1.0, 0.0})));
+    CHECK(equal(slope_of([](const Tensor& x) { return hypot(x, 0); }, at), at));
     CHECK(equal(slope_of([](const Tensor& x) { return pow(x, 0); }, at), zeros({3})));
     CHECK(equal(slope_of([](const Tensor& x) { return pow(0, x + 1); }, at), zeros({3})));
     CHECK(equal(slope_of([](const Tensor& x) { return atan2(x, 0); }, at), zeros({3})));
@@ -227,6 +230,37 @@ TEST_CASE("broadcasting agrees with plain loops") {
         }
     }
     check_reproducible([] { return tanh(randn({301, 499}) * randn({499})) / exp(randn({301, 1})); });
+}
+
+TEST_CASE("large broadcast gradients, summed tile by tile, equal those that are written out first") {
+    const std::pair<Shape, Shape> shapes[] = {{{211, 173}, {173}},
+                                              {{211, 173}, {211, 1}},
+                                              {{5, 7, 33, 31}, {7, 1, 1}},
+                                              {{120, 1, 3}, {1, 110, 3}},
+                                              {{3, 20011}, {3, 1}},
+                                              {{3, 20011}, {20011}},
+                                              {{40001}, {}},
+                                              {{4001, 3, 1}, {4001, 1, 3}},
+                                              {{2, 3, 90, 200}, {3, 1, 200}},
+                                              {{2, 1, 90, 200}, {2, 90, 1}}};
+    for (const auto& [left, right] : shapes) {
+        INFO(left, " and ", right);
+        const Tensors inputs{variable(sample(left)), variable(strided(sample(right, 1, 2)))};
+        const Shape whole = (inputs[0] + inputs[1]).shape();
+        const Tensor seed = sample(whole);
+        const auto spread = [&](const Tensor& x) { return clone(broadcast_to(x, whole)); };
+        for (const Binary op : {Binary{mul}, Binary{spool::div}, Binary{sub}}) {
+            const auto results = [&](const Tensor& x, const Tensor& y) {
+                const Tensor value = op(x, y);
+                return joined({value, joined(grad(value, inputs, {.seeds = {seed}}))});
+            };
+            CHECK(close(results(inputs[0], inputs[1]), results(spread(inputs[0]), spread(inputs[1])), 1e-13));
+        }
+    }
+    check_reproducible([] {
+        const Tensors inputs{variable(randn({701, 1})), variable(randn({499}))};
+        return joined(grad(sum(atan2(inputs[0], inputs[1]) * inputs[1]), inputs));
+    });
 }
 
 TEST_CASE("an op takes over a buffer only when nothing else can see it") {

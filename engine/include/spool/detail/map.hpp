@@ -10,12 +10,13 @@
 
 namespace spool::detail {
 
-inline constexpr std::size_t max_map_inputs = 4;
+inline constexpr std::size_t max_map_inputs = 5;
+inline constexpr std::size_t max_map_outputs = 3;
 
 struct MapChunk {
     DType dtype;  ///< Of the first input.
     std::int64_t count;
-    void* out;  ///< May be one of the inputs.
+    void* out[max_map_outputs];  ///< Each may be one of the inputs, or null if it is not wanted.
     const void* in[max_map_inputs];
     const void* context;
 };
@@ -23,9 +24,11 @@ struct MapChunk {
 using MapKernel = void (*)(const MapChunk&);
 
 struct MapInput {
+    /// An input that is left out reads as the first.
+    MapInput() = default;
     MapInput(const Tensor& input) : tensor(&input) {}
 
-    const Tensor* tensor;
+    const Tensor* tensor = nullptr;
     Tensor* donor = nullptr;
 };
 
@@ -40,6 +43,17 @@ inline MapInput reuse(Tensor& x, bool allowed = true) {
 /// The inputs must broadcast together: an op checks that first, to have its own name in the message.
 Tensor map(MapKernel kernel, DType result, std::initializer_list<MapInput> inputs, const void* context = nullptr);
 
+struct MapOutput {
+    bool wanted = true;
+    /// If set, the result is summed over the dimensions along which this would broadcast.
+    const Shape* summed_to = nullptr;
+    Tensor value{};
+};
+
+/// The same for a kernel with several results. A large one that is summed is never written out whole.
+void map(MapKernel kernel, DType result, std::span<const MapInput> inputs, std::span<MapOutput> outputs,
+         const void* context = nullptr);
+
 /// Applies `function(In...)` to each element.
 template <class Out, class... In, class Function>
 Tensor map_as(const Function& function, std::initializer_list<MapInput> inputs) {
@@ -48,7 +62,7 @@ Tensor map_as(const Function& function, std::initializer_list<MapInput> inputs) 
         const Function apply = *static_cast<const Function*>(chunk.context);
         [&]<std::size_t... k>(std::index_sequence<k...>) {
             for (std::int64_t i = 0; i < chunk.count; ++i) {
-                static_cast<Out*>(chunk.out)[i] = static_cast<Out>(apply(static_cast<const In*>(chunk.in[k])[i]...));
+                static_cast<Out*>(chunk.out[0])[i] = static_cast<Out>(apply(static_cast<const In*>(chunk.in[k])[i]...));
             }
         }(std::index_sequence_for<In...>{});
     };

@@ -119,29 +119,6 @@ HWY_INLINE Sum sum_terms(std::int64_t count, const Term& term) {
     return total;
 }
 
-template <class Function, class T, std::size_t... k>
-HWY_INLINE void map_vectors(const MapChunk& chunk, std::index_sequence<k...> /*inputs*/) {
-    T* const out = static_cast<T*>(chunk.out);
-    const T* const in[] = {static_cast<const T*>(chunk.in[k])...};
-    if (chunk.count == 1) {  // A masked store would stall the next op's load.
-        const hn::CappedTag<T, 1> one;
-        *out = hn::GetLane(Function::apply(one, hn::Set(one, *in[k])...));
-        return;
-    }
-    for_vectors<T>(chunk.count,
-                   [&](auto part) HWY_ATTR { part.store(Function::apply(Tag<T>(), part.load(in[k])...), out); });
-}
-
-/// A `MapKernel` over floats, from a struct with `static V apply(D tag, V inputs...)`.
-template <class Function, std::size_t inputs>
-void map_kernel(const MapChunk& chunk) {
-    if (chunk.dtype == DType::f32) {
-        map_vectors<Function, float>(chunk, std::make_index_sequence<inputs>());
-    } else {
-        map_vectors<Function, double>(chunk, std::make_index_sequence<inputs>());
-    }
-}
-
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -93,6 +93,7 @@ Family activation_forms() {
         {"mish", [](Call& c) { return c.write("Mul", {c[0], c.write("Tanh", {c.write("Softplus", {c[0]})})}); }},
         {"leaky_relu", [](Call& c) { return c.write("LeakyRelu", {c[0]}, {{"alpha", c.real("negative_slope")}}); }},
         {"prelu", prelu},
+        {"gate", [](Call& c) { return c.write("Mul", {c[0], c.write("Sigmoid", {c[1]})}); }},
         {"elu", [](Call& c) { return c.write("Elu", {c[0]}, {{"alpha", c.real("alpha")}}); }},
         {"celu", celu},
         {"selu", [](Call& c) { return c.write("Selu", {c[0]}); }},

@@ -55,6 +55,20 @@ Name power(Call& c) {
     return c.write("Pow", {c[0], c.has(1) ? c[1] : c.number_from("exponent")});
 }
 
+Name clamped(Call& c) {
+    const Name raised = c.is_set("min") ? c.write("Max", {c[0], c.number_from("min")}) : c[0];
+    return c.is_set("max") ? c.write("Min", {raised, c.number_from("max")}) : raised;
+}
+
+/// Scaled by the greater operand, so that no square leaves the range.
+Name hypotenuse(Call& c) {
+    const Names sizes{c.write("Abs", {c[0]}), c.write("Abs", {c[1]})};
+    const Name greater = c.write("Max", sizes);
+    const Name ratio =
+        c.write("Where", {c.write("Equal", sizes), c.number(1), c.write("Div", {c.write("Min", sizes), greater})});
+    return c.write("Mul", {greater, c.write("Sqrt", {c.write("Add", {c.write("Mul", {ratio, ratio}), c.number(1)})})});
+}
+
 Name remainder(Call& c) {
     if (!is_floating(c.working_type())) return c.write("Mod", {c[0], c[1]});
     const Name rest = c.write("Mod", {c[0], c[1]}, {{"fmod", 1}});
@@ -114,11 +128,14 @@ Family elementwise_forms() {
         {"square", [](Call& c) { return c.write("Mul", {c[0], c[0]}); }},
         {"rsqrt", [](Call& c) { return c.write("Reciprocal", {c.write("Sqrt", {c[0]})}); }},
         {"pow", power},
+        {"hypot", hypotenuse},
+        {"mul_div", [](Call& c) { return c.write("Mul", {c[0], c.write("Div", {c[1], c[2]})}); }},
         {"remainder", remainder},
         {"cast", [](Call& c) { return c.input_as(0, c.result_type()); }},
 
         extreme("maximum", true),
         extreme("minimum", false),
+        {"clamp", clamped},
         extreme("clamp_min", true),
         extreme("clamp_max", false),
         rounding("floor", "Floor"),

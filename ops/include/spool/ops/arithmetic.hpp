@@ -28,6 +28,8 @@ Tensor sqrt(Tensor x);
 Tensor rsqrt(Tensor x);
 Tensor reciprocal(Tensor x);
 Tensor pow(Operand base, Operand exponent);
+/// `sqrt(a² + b²)`, without overflow or underflow on the way.
+Tensor hypot(Operand a, Operand b);
 /// Has the sign of `b`, like Python's `%`.
 Tensor remainder(Operand a, Operand b);
 

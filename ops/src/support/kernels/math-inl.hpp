@@ -1,4 +1,5 @@
-// Elementary functions on vectors, right for every input. Highway's own are only valid within a range.
+// Exponentials and logarithms of packs, right for every input. They use only operations that IEEE 754 rounds in one
+// way, so every instruction set with a fused multiply-add gives the same bits. Polynomials are Chebyshev interpolants.
 #if defined(SPOOL_MATH_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_MATH_INL
 #undef SPOOL_MATH_INL
@@ -6,79 +7,221 @@
 #define SPOOL_MATH_INL
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
-
 #include <cmath>
-#include <limits>
-#include <spool/detail/simd-inl.hpp>
+#include <numbers>
+
+#include "support/kernels/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 
+/// The rows are the results, the flags of those that stay, and the arguments.
+template <class T, class Exact, std::size_t... k>
+[[gnu::cold]] HWY_NOINLINE void replace_lanes(T (*rows)[lanes<T>], Exact exact,
+                                              std::index_sequence<k...> /*arguments*/) {
+    for (std::int64_t i = 0; i < lanes<T>; ++i) {
+        if (rows[1][i] == 0) rows[0][i] = static_cast<T>(exact(rows[2 + k][i]...));
+    }
+}
+
+/// `fast` in the `ordinary` lanes, and `exact(arguments...)` in the rare others. Without a fused multiply-add no lane
+/// is ordinary, so `fast` may rely on one. With `long double` for `Wide`, nothing overflows on the way.
+template <class Wide = double, class T, class... Packs>
+HWY_INLINE Pack<T> or_exactly(Flags<T> ordinary, Pack<T> fast,
+                              std::type_identity_t<Wide (*)(Repeat<Wide, Packs>...)> exact, Packs... arguments) {
+    constexpr bool fused = HWY_NATIVE_FMA != 0;
+    if (fused && HWY_LIKELY(all(ordinary))) return fast;
+    T rows[2 + sizeof...(Packs)][lanes<T>];
+    (fused ? fast : 0).store(rows[0]);
+    (fused ? where(ordinary, 1, 0) : 0).store(rows[1]);
+    std::size_t row = 2;
+    (arguments.store(rows[row++]), ...);
+    replace_lanes(rows, exact, std::index_sequence_for<Packs...>());
+    return Pack<T>::load(rows[0]);
+}
+
+/// The coefficients go from the highest power down. Odd and even ones take turns, which halves the wait for a result.
+template <class T, std::size_t count>
+HWY_INLINE Pack<T> polynomial(Pack<T> x, const double (&coefficients)[count]) {
+    constexpr std::size_t chains = count < 6 ? 1 : 2;
+    const Pack<T> step = chains == 1 ? x : x * x;
+    Pack<T> sums[] = {coefficients[0], coefficients[1]};
+#pragma GCC unroll 32
+    for (std::size_t i = chains; i < count; ++i) sums[i % chains] = fma(sums[i % chains], step, coefficients[i]);
+    return chains == 1 ? sums[0] : fma(sums[count % 2], x, sums[1 - count % 2]);
+}
+
+template <class T, std::size_t few, std::size_t many>
+HWY_INLINE Pack<T> polynomial(Pack<T> x, const double (&for_f32)[few], const double (&for_f64)[many]) {
+    if constexpr (Pack<T>::single) {
+        return polynomial(x, for_f32);
+    } else {
+        return polynomial(x, for_f64);
+    }
+}
+
+template <class T>
+struct Format {
+    static constexpr bool single = sizeof(T) == 4;
+    static constexpr int mantissa_bits = single ? 23 : 52;
+    static constexpr int bias = single ? 127 : 1023;
+    /// Adding this rounds to an integer, which then lies in the lowest bits.
+    static constexpr double rounder = single ? 0x1.8p23 : 0x1.8p52;
+    /// Within it, the exponential is a normal number.
+    static constexpr double exp_bound = single ? 87.3 : 708.3;
+    /// ln 2 in two parts. The first is so short that its product with an exponent is exact.
+    static constexpr double ln2_high = single ? 0x1.62e4p-1 : 0x1.62e42feep-1;
+    static constexpr double ln2_low = single ? 1.4286068203094173e-6 : 1.9082149292705877e-10;
+};
+
+/// `x` as `n ln 2 + r`, with a whole `n` and `|r| <= ln 2 / 2`.
+template <class T>
+struct Octaves {
+    using F = Format<T>;
+
+    /// `power` is larger by `2^raised`, which keeps it a normal number where the exponential is none.
+    HWY_INLINE explicit Octaves(Pack<T> x, Pack<T> raised = 0)
+        : biased(fma(x, std::numbers::log2e, raised + (F::rounder + F::bias))),
+          n(biased - (raised + (F::rounder + F::bias))),
+          r_high(fnma(n, F::ln2_high, x)),
+          r(fnma(n, F::ln2_low, r_high)) {}
+
+    /// `(exp(r) - 1 - r) / r²`.
+    static HWY_INLINE Pack<T> curve(Pack<T> r) {
+        return polynomial(r, {0.00139262504, 0.00836323295, 0.0416665524, 0.166665763, 0.5},
+                          {2.5100472505694996e-08, 2.7620201591031547e-07, 2.7557268276905696e-06,
+                           2.4801521057868204e-05, 0.00019841269863171557, 0.0013888888917367081, 0.008333333333330039,
+                           0.041666666666623824, 0.16666666666666669, 0.5000000000000001});
+    }
+    HWY_INLINE Pack<T> exp_r() const { return fma(fma(curve(r), r, 1), r, 1); }
+    /// `2ⁿ`.
+    HWY_INLINE Pack<T> power() const { return biased << F::mantissa_bits; }
+
+    Pack<T> biased, n, r_high, r;
+};
+
+template <class T>
+HWY_INLINE Pack<T> exp(Pack<T> x) {
+    Pack<T> raised = 0;
+    Pack<T> scale = 1;
+    if (HWY_UNLIKELY(!all(abs(x) < Format<T>::exp_bound))) {
+        x = clamp(x, -Format<T>::exp_bound - 40, Format<T>::exp_bound + 2);
+        raised = where(x < 0, 64, -64);
+        scale = where(x < 0, 0x1p-64, 0x1p64);
+    }
+    const Octaves<T> split(x, raised);
+    return split.exp_r() * split.power() * scale;
+}
+
+/// `exp(-|x|)`, without a branch.
+template <class T>
+HWY_INLINE Pack<T> decay(Pack<T> x) {
+    const Octaves<T> split(-abs(x), 64);
+    return where(abs(x) > Format<T>::exp_bound + 40, 0, split.exp_r() * split.power()) * 0x1p-64;
+}
+
+/// For `x` within `exp_bound`.
+template <class T>
+HWY_INLINE Pack<T> expm1_bounded(Pack<T> x) {
+    const Octaves<T> split(x);
+    const Pack<T> power = split.power();
+    return fma(fma(split.curve(split.r), square(split.r), split.r), power, power - 1);
+}
+
+template <class T>
+HWY_INLINE Pack<T> expm1(Pack<T> x) {
+    const Pack<T> fast = copysign(expm1_bounded(where(x < -40, -40, x)), x);
+    return or_exactly(x < Format<T>::exp_bound, fast, std::expm1, x);
+}
+
+template <class T>
+HWY_INLINE Pack<T> tanh(Pack<T> x) {
+    const Pack<T> twice = abs(x + x);
+    const Pack<T> grown = expm1_bounded(where(twice > 40, 40, twice));
+    return times_sign(grown / (grown + 2), x);
+}
+
+template <class T>
+HWY_INLINE Pack<T> sigmoid(Pack<T> x) {
+    const Pack<T> small = decay(x);
+    return where(x < 0, small, 1) / (1 + small);
+}
+
+/// A normal number as `2ᵉ (1 + f)`, with `1 + f` from √½ to √2.
+template <class T>
+struct Binade {
+    using F = Format<T>;
+
+    HWY_INLINE explicit Binade(Pack<T> x) {
+        const Pack<T> shifted = add_bits(x, subtract_bits(Pack<T>(1), std::numbers::sqrt2 / 2));
+        const Pack<T> power = shifted & Pack<T>::Limits::infinity();
+        e = ((shifted >> F::mantissa_bits) ^ F::rounder) - (F::rounder + F::bias);
+        f = subtract_bits(add_bits(x, 1), power) - 1;
+        inverse_power = subtract_bits(add_bits(Pack<T>(1), 1), power);
+    }
+
+    /// `log(1 + f) = 2 atanh(s)`, with `s = f / (2 + f)`.
+    HWY_INLINE Pack<T> log_rest() const {
+        const Pack<T> s = f / (f + 2);
+        const Pack<T> z = s * s;
+        return fnma(s,
+                    fnma(z,
+                         polynomial(z, {0.295809865, 0.399887592, 0.666666865},
+                                    {0.14617807153417325, 0.15331611722055008, 0.1818289243253687, 0.22222211089379496,
+                                     0.28571428626253836, 0.3999999999989889, 0.666666666666667}),
+                         f),
+                    f);
+    }
+    HWY_INLINE Pack<T> log() const { return fma(e, F::ln2_high, fma(e, F::ln2_low, log_rest())); }
+
+    Pack<T> e, f, inverse_power;
+};
+
+template <class T>
+HWY_INLINE Pack<T> log(Pack<T> x) {
+    return or_exactly(is_normal(x), Binade<T>(x).log(), std::log, x);
+}
+
+/// For `x` above -1 and below 1e37, or NaN.
+template <class T>
+HWY_INLINE Pack<T> log1p_bounded(Pack<T> x) {
+    Binade<T> split(x + 1);
+    split.f = fma(x, split.inverse_power, split.inverse_power - 1);  // This keeps the digits that `x + 1` drops.
+    return split.log();
+}
+
+template <class T>
+HWY_INLINE Pack<T> log1p(Pack<T> x) {
+    return or_exactly(logical_and(x > -1, x < 1e37), copysign(log1p_bounded(x), x), std::log1p, x);
+}
+
+/// `log(1 + exp(-|x|))`: how far a soft maximum lies above the hard one.
+template <class T>
+HWY_INLINE Pack<T> soft_excess(Pack<T> x) {
+    return log1p_bounded(decay(x));
+}
+
+template <class T>
+HWY_INLINE Pack<T> log_sigmoid(Pack<T> x) {
+    return -(where(x < 0, -x, 0) + soft_excess(x));
+}
+
+// The same for kernels that work on Highway's own vectors.
 template <class D>
-HWY_INLINE hn::Vec<D> constant(D d, double value) {
-    return hn::Set(d, static_cast<hn::TFromD<D>>(value));
+HWY_INLINE hn::Vec<D> vector_exp(D /*tag*/, hn::Vec<D> x) {
+    return exp(Pack<hn::TFromD<D>>(x)).raw;
 }
-
-template <class V>
-HWY_INLINE V keep_nan(V x, V result) {
-    return hn::IfThenElse(hn::Eq(x, x), result, x);
-}
-
-/// Replaces the lanes of `result` that are not `valid` by the C library's answer.
-template <class D, class Exact>
-HWY_INLINE hn::Vec<D> mend_lanes(D d, hn::Mask<D> valid, hn::Vec<D> x, hn::Vec<D> result, Exact exact) {
-    if (HWY_LIKELY(hn::AllTrue(d, valid))) return result;
-    HWY_ALIGN hn::TFromD<D> values[hn::MaxLanes(D())];
-    hn::Store(x, d, values);
-    for (auto& value : values) value = exact(value);
-    return hn::IfThenElse(valid, result, hn::Load(d, values));
-}
-
 template <class D>
-HWY_INLINE hn::Vec<D> vector_exp(D d, hn::Vec<D> x) {
-    const auto bound = constant(d, sizeof(hn::TFromD<D>) == 4 ? 104 : 750);  // Past it lie only 0 and infinity.
-    return keep_nan(x, hn::Exp(d, hn::Min(hn::Max(x, hn::Neg(bound)), bound)));
+HWY_INLINE hn::Vec<D> vector_log(D /*tag*/, hn::Vec<D> x) {
+    return log(Pack<hn::TFromD<D>>(x)).raw;
 }
-
 template <class D>
-HWY_INLINE hn::Vec<D> vector_log(D d, hn::Vec<D> x) {
-    using Limits = std::numeric_limits<hn::TFromD<D>>;
-    const auto valid = hn::And(hn::Ge(x, hn::Set(d, Limits::min())), hn::Le(x, hn::Set(d, Limits::max())));
-    const auto result = hn::Log(d, hn::IfThenElse(valid, x, constant(d, 1)));
-    return mend_lanes(d, valid, x, result, [](auto v) { return std::log(v); });
+HWY_INLINE hn::Vec<D> vector_tanh(D /*tag*/, hn::Vec<D> x) {
+    return tanh(Pack<hn::TFromD<D>>(x)).raw;
 }
-
 template <class D>
-HWY_INLINE hn::Vec<D> vector_tanh(D d, hn::Vec<D> x) {
-    return keep_nan(x, hn::Tanh(d, x));
-}
-
-template <class D>
-HWY_INLINE hn::Vec<D> vector_sigmoid(D d, hn::Vec<D> x) {
-    const auto one = constant(d, 1);
-    const auto small = vector_exp(d, hn::Neg(hn::Abs(x)));  // It cannot overflow.
-    return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), small, one), hn::Add(one, small));
-}
-
-/// Where Highway's argument reduction keeps its accuracy, also without fused multiply-adds.
-template <class D>
-HWY_INLINE hn::Mask<D> is_small_angle(D d, hn::Vec<D> x) {
-    return hn::Le(hn::Abs(x), constant(d, sizeof(hn::TFromD<D>) == 4 ? 125 : 30000));
-}
-
-template <class D>
-HWY_INLINE hn::Vec<D> vector_sin(D d, hn::Vec<D> x) {
-    const auto valid = is_small_angle(d, x);
-    const auto result =
-        hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, hn::Sin(d, hn::IfThenElseZero(valid, x)));  // Keeps -0.
-    return mend_lanes(d, valid, x, result, [](auto v) { return std::sin(v); });
-}
-
-template <class D>
-HWY_INLINE hn::Vec<D> vector_cos(D d, hn::Vec<D> x) {
-    const auto valid = is_small_angle(d, x);
-    return mend_lanes(d, valid, x, hn::Cos(d, hn::IfThenElseZero(valid, x)), [](auto v) { return std::cos(v); });
+HWY_INLINE hn::Vec<D> vector_sigmoid(D /*tag*/, hn::Vec<D> x) {
+    return sigmoid(Pack<hn::TFromD<D>>(x)).raw;
 }
 
 }  // namespace spool::detail::HWY_NAMESPACE

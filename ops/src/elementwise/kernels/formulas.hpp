@@ -1,0 +1,64 @@
+// The table of the elementwise ops' formulas, and the ops that only their derivatives use.
+#pragma once
+
+#include <limits>
+#include <spool/detail/promote.hpp>
+
+#include "support/pointwise.hpp"
+
+namespace spool::detail {
+
+struct Formulas {
+    MapKernel sub;
+    CompiledFormula neg, div, mul_div, remainder, square, sqrt, rsqrt, reciprocal, pow, small_power, hypot;
+    CompiledFormula abs, sign, floor, ceil, trunc, round, maximum, minimum, clamp, relu, relu_backward;
+    CompiledFormula exp, expm1, log, log1p, log2, log10, sigmoid, logistic, logaddexp, logit, xlogy;
+    CompiledFormula sinh, cosh, tanh, tanh_backward, asinh, acosh, atanh;
+    CompiledFormula sin, cos, tan, asin, acos, atan, atan2;
+    CompiledFormula erf, erfc, ndtr, erfinv, lgamma, polygamma;
+    CompiledFormula gelu, gelu_by_tanh, silu, mish, leaky_relu, prelu, elu, softplus, log_sigmoid, softsign;
+    CompiledFormula hardsigmoid, hardswish, threshold, shrink, tanhshrink, gate;
+};
+
+/// `clamp` holds its input between `a` and `b`, and passes the gradient on at a bound if `c` is 1.
+/// A bound that is NaN holds nothing.
+inline constexpr double no_bound = std::numeric_limits<double>::quiet_NaN();
+
+using FormulaName = CompiledFormula Formulas::*;
+
+/// For the best instruction set that the processor has.
+const Formulas& formulas();
+Formula formula(FormulaName name);
+
+template <class... Attributes>
+Tensor unary_with(const Rules& rules, OpName name, FormulaName formula_name, Tensor&& input, const Constants& constants,
+                  const Attributes&... attributes) {
+    Tensor x = as_floating(std::move(input));
+    Op op(name, x, attributes..., rules);
+    return pointwise(op, formula(formula_name), {&x}, constants);
+}
+
+/// The whole of the op `function`, which has one input and takes integers as `f32`.
+template <auto function, class... Attributes>
+Tensor unary(OpName name, FormulaName formula_name, Tensor&& x, const Constants& constants = {},
+             const Attributes&... attributes) {
+    return unary_with(elementwise_op<function>, name, formula_name, std::move(x), constants, attributes...);
+}
+
+Tensor binary_with(const Rules& rules, OpName name, FormulaName formula_name, Operand&& a, Operand&& b);
+
+/// The same for two operands.
+template <auto function>
+Tensor binary(OpName name, FormulaName formula_name, Operand&& a, Operand&& b) {
+    return binary_with(elementwise_op<function>, name, formula_name, std::move(a), std::move(b));
+}
+
+/// `x y / z`, without an overflow or underflow on the way.
+Tensor mul_div(Tensor x, Tensor y, Tensor z);
+/// `sigmoid` that keeps its input, so that its derivative does not vanish where the result rounds to 1.
+Tensor logistic(Tensor x);
+/// `g (1 - y²)`, and `g` where `y` is positive. Networks that hold derivatives in their loss differentiate them again.
+Tensor tanh_backward(Tensor g, Tensor y);
+Tensor relu_backward(Tensor g, Tensor y);
+
+}  // namespace spool::detail

@@ -1,0 +1,46 @@
+// Running and recording a floating elementwise op from its formula, which support/kernels/formula-inl.hpp compiles.
+//
+//     auto [x, y] = promote("hypot", std::move(a), std::move(b), DType::f32);
+//     Op op("hypot", x, y);
+//     return pointwise(op, formula(&Formulas::hypot), {&x, &y});
+//
+// A plain backward pass gives all gradients in one sweep, and sums those of broadcast inputs as it goes. A pass that
+// records evaluates the same formula on tensors, so every order works.
+#pragma once
+
+#include <spool/detail/map.hpp>
+#include <spool/detail/op.hpp>
+
+namespace spool::detail {
+
+/// The numbers in a formula, such as a slope or a bound.
+struct Constants {
+    double a = 0;
+    double b = 0;
+    double c = 0;
+};
+
+/// A formula, compiled for one instruction set. Its operands are the inputs and then the output.
+struct CompiledFormula {
+    MapKernel value;
+    /// Reads the output's gradient and the operands, and gives a gradient for each input.
+    MapKernel gradients;
+    /// For each input, a bit for each operand that its gradient reads.
+    std::uint8_t reads[max_map_outputs];
+    /// One input's gradient in differentiable ops. Only the baseline's instance has it.
+    Tensor (*on_tensors)(std::size_t input, const Tensor& g, const Tensor* operands, Constants constants);
+};
+
+struct Formula {
+    const CompiledFormula* best;
+    const CompiledFormula* baseline;
+};
+
+/// Ends `op` with the formula's value. The inputs have one floating type, broadcast together, and are spent.
+Tensor pointwise(Op& op, Formula formula, std::initializer_list<Tensor*> inputs, Constants constants = {});
+
+/// The sum of that value over `divisor`, without writing the terms out. No derivative may read the output.
+Tensor pointwise_sum(Op& op, Formula formula, std::initializer_list<Tensor*> inputs, Constants constants = {},
+                     double divisor = 1);
+
+}  // namespace spool::detail
