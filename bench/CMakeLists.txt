@@ -1,6 +1,7 @@
 spool_add_program(spool_workloads workloads.cpp)
 spool_add_program(spool_op_sweep ops.cpp)
 spool_add_program(spool_model_sweep models.cpp)
+spool_add_program(spool_derivatives derivatives.cpp)
 spool_add_program(spool_scaling scaling.cpp)
 
 # The sweeps spend their time in the library.

@@ -1,5 +1,5 @@
 // Fits a damped wave to noisy samples by Levenberg-Marquardt, and reports how well the data fix each parameter.
-// The model is written once, and `jacobian` supplies its derivatives.
+// The model is written once, and `jacobian` supplies its derivatives. First it checks itself on a problem of NIST's.
 #include <cmath>
 #include <cstdio>
 #include <spool/ops.hpp>
@@ -22,12 +22,12 @@ double sum_of_squares(const Tensor& x) { return dot(x, x).item(); }
 Tensor minimize(const UnaryFunction& residuals, Tensor parameters) {
     const Tensor identity = eye(parameters.numel(), DType::f64);
     double damping = 1e-2;
-    for (int iteration = 0; iteration < 100; ++iteration) {
+    for (int iteration = 0; iteration < 200; ++iteration) {
         const Tensor r = residuals(parameters);
         const Tensor j = jacobian(residuals, parameters);
         const Tensor curvature = matmul(transpose(j), j);
         const Tensor step = solve(curvature + damping * curvature * identity, matmul(r, j));
-        if (sum_of_squares(step) < 1e-16) break;
+        if (all(abs(step) <= 1e-11 * abs(parameters)).item<bool>()) break;
 
         const bool improves = sum_of_squares(residuals(parameters - step)) < sum_of_squares(r);
         if (improves) parameters -= step;
@@ -44,9 +44,30 @@ Tensor standard_errors(const UnaryFunction& residuals, const Tensor& parameters)
     return sqrt(diagonal(inv(matmul(transpose(j), j))) * variance);
 }
 
+/// Misra1a of NIST's Statistical Reference Datasets: D. Misra's 1978 measurements of adsorbed volume against pressure.
+bool matches_certified_values() {
+    const Tensor pressure =
+        tensor({77.6, 114.9, 141.1, 190.8, 239.9, 289.0, 332.8, 378.4, 434.8, 477.3, 536.8, 593.1, 689.1, 760.0});
+    const Tensor volume =
+        tensor({10.07, 14.73, 17.94, 23.93, 29.61, 35.18, 40.02, 44.82, 50.76, 55.05, 61.01, 66.40, 75.47, 81.78});
+    const Tensor certified =
+        tensor({2.3894212918e2, 5.5015643181e-4, 2.7070075241, 7.2668688436e-6});  // Then their errors.
+    const auto residuals = [&](const Tensor& b) {
+        return select(b, 0, 0) * -expm1(-select(b, 0, 1) * pressure) - volume;
+    };
+    double worst = 0;
+    for (const Tensor& start : {tensor({500.0, 1e-4}), tensor({250.0, 5e-4})}) {
+        const Tensor fit = minimize(residuals, start);
+        worst = std::max(worst, amax(abs(cat({fit, standard_errors(residuals, fit)}) / certified - 1)).item());
+    }
+    std::printf("Misra1a, from both of NIST's starts: within %.0e of the certified values and errors.\n", worst);
+    return worst < 1e-7;
+}
+
 }  // namespace
 
 int main() {
+    if (!matches_certified_values()) return 1;
     manual_seed(1);
     const Tensor truth = tensor({2.0, 0.4, 3.0, 0.5});
     const Tensor time = linspace(0, 6, 120, DType::f64);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <doctest/doctest.h>
+#include <spool/vmap.hpp>
 
 #include <fstream>
 #include <iostream>

@@ -4,37 +4,6 @@
 #include <cmath>
 
 namespace spool::testing {
-namespace {
-
-Tensors transformed(Tensors inputs, const std::function<Tensor(const Tensor&)>& transform) {
-    std::ranges::transform(inputs, inputs.begin(), transform);
-    return inputs;
-}
-
-/// The output, then the gradients for a fixed seed.
-Tensors value_and_gradients(const OpRow& row, Tensors inputs, bool create_graph, bool strided_seed = false) {
-    Tensors variables;
-    for (Tensor& input : inputs) {
-        if (is_floating(input.dtype())) variables.push_back(input = variable(input));
-    }
-    manual_seed(1);
-    const Tensor output = row.function(inputs);
-    const Tensor seed = reshape(cos(arange(output.numel(), DType::f64)), output.shape());
-    Tensors results =
-        grad(output, variables,
-             {.seeds = {strided_seed ? strided(seed) : seed}, .create_graph = create_graph, .materialize_grads = true});
-    results.insert(results.begin(), output);
-    return results;
-}
-
-void check_agreement(const char* variant, const Tensors& actual, const Tensors& expected, double tolerance) {
-    for (std::size_t i = 0; i < expected.size(); ++i) {
-        INFO(std::string(variant), ", result ", i, " (0 is the value): ", actual[i], " against ", expected[i]);
-        CHECK(close(actual[i], expected[i], tolerance));
-    }
-}
-
-}  // namespace
 
 Tensor sample(const Shape& shape, double low, double high) { return rand(shape, DType::f64) * (high - low) + low; }
 
@@ -45,6 +14,11 @@ Tensor strided(const Tensor& x) {
     for (std::int64_t dim = x.dim() - 1; dim >= 0; --dim) reversed.push_back(dim);
     const Tensor flipped = permute(x.detach(), reversed);
     return permute(select(stack({full_like(flipped, 77), flipped}, -1), -1, 1), reversed);
+}
+
+Tensors transformed(Tensors inputs, const std::function<Tensor(const Tensor&)>& transform) {
+    std::ranges::transform(inputs, inputs.begin(), transform);
+    return inputs;
 }
 
 Tensor joined(const Tensors& outputs) {
@@ -107,22 +81,6 @@ void check_reproducible(const std::function<Tensor()>& compute) {
         set_instruction_set("AVX2");
         CHECK_MESSAGE((bits() == expected), "on AVX2");
         set_instruction_set(instruction_sets().front());
-    }
-}
-
-void check_ops(const std::vector<OpRow>& rows) {
-    for (const OpRow& row : rows) {
-        INFO("op ", row.name);
-        const Tensors views = transformed(row.inputs, strided);
-        for (const Tensors& inputs : {row.inputs, views}) {
-            const GradcheckReport report = gradcheck(row.function, inputs, {.order = 2});
-            CHECK_MESSAGE(report.passed, report);
-        }
-        const Tensors expected = value_and_gradients(row, row.inputs, false);
-        check_agreement("strided", value_and_gradients(row, views, false, true), expected, 1e-10);
-        check_agreement("create_graph", value_and_gradients(row, row.inputs, true), expected, 1e-10);
-        const auto narrowed = [](const Tensor& x) { return is_floating(x.dtype()) ? x.to(DType::f32) : x; };
-        check_agreement("f32", value_and_gradients(row, transformed(row.inputs, narrowed), false), expected, 1e-4);
     }
 }
 

@@ -28,6 +28,8 @@ Tensor counting(const Shape& shape);
 /// The same values as a view with gaps, an offset and reversed order of dimensions.
 Tensor strided(const Tensor& x);
 
+Tensors transformed(Tensors inputs, const std::function<Tensor(const Tensor&)>& transform);
+
 /// All elements of several outputs in one vector, for a row of an op that has more than one.
 Tensor joined(const Tensors& outputs);
 
@@ -53,7 +55,8 @@ struct OpRow {
 };
 
 /// The table of ops. Each row passes `gradcheck` to second order with dense and with strided inputs. Its values and
-/// gradients must also agree between those two, between f64 and f32, and with and without `create_graph`.
+/// gradients must also agree between those two, between f64 and f32, and under `create_graph`, `NoGrad`, `recompute`,
+/// forward mode and `vmap`.
 void check_ops(const std::vector<OpRow>& rows);
 
 }  // namespace spool::testing

@@ -115,6 +115,48 @@ TEST_CASE("recompute throws if the replay would differ, and then writes no cell"
     CHECK_FALSE(x.has_grad());
 }
 
+TEST_CASE("recompute notices a changed capture that leaves its result the same") {
+    const Tensor w = variable(zeros({2}));
+    Tensor data = ones({2});
+    Tensor order = tensor({0, 1});
+    double number = 0.5;
+    std::vector<float> literal{1, 2};
+    const Tensor loss = sum(recompute(
+        [&](const Tensor& v) { return leaky_relu(index_select(v * exp(data) * tensor(literal), 0, order), number); },
+        w));
+
+    SUBCASE("a tensor, behind ops without history") { data.mutable_data<float>()[0] = 3; }
+    SUBCASE("indices") { order = tensor({0, 0}); }
+    SUBCASE("an attribute") { number = 0.25; }
+    SUBCASE("values from outside any tensor") { literal[1] = 5; }
+    CHECK(fails_with([&] { loss.backward(); }, {"recompute:", "reads other values"}));
+}
+
+TEST_CASE("the replay sees buffers as the first pass did, and leaves them as they are") {
+    const Parameter count = Parameter::buffer(ones({1}));
+    const auto counting_up = [&](const Tensor& v) {
+        const Tensor y = v * count;
+        count.mutable_data<float>()[0] += 1;
+        return y;
+    };
+    const Tensor x = variable(ones({1}));
+    CHECK(grad(recompute(counting_up, recompute(counting_up, x)), x).item() == 2);
+    CHECK(count.item() == 3);
+}
+
+TEST_CASE("recompute keeps neither interior constants, nor a copy for each write") {
+    const Tensor x = variable(ones({10000}));
+    const auto before = memory_stats();
+    const auto block = [](Tensor v) {
+        for (int i = 0; i < 10; ++i) v = v * rand_like(v);
+        for (int i = 0; i < 100; ++i) set_select(v, 0, i, 0);
+        return v;
+    };
+    const Tensor loss = sum(recompute(block, x));
+    CHECK(memory_stats().live_bytes - before.live_bytes < x.nbytes());
+    CHECK(memory_stats().allocated_bytes - before.allocated_bytes < 50 * x.nbytes());
+}
+
 TEST_CASE("recompute keeps its inputs' values, and any kind of callable") {
     struct MoveOnly {
         Tensor operator()(const Tensor& x) const { return square(x) * *factor; }

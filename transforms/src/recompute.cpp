@@ -135,6 +135,7 @@ public:
 
 private:
     [[nodiscard]] Tensors replay() const {
+        const Substitution substitution(substituted_);
         const Replay replaying(before_);
         const Replace<bool> as_before(nesting.differentiated, differentiated_);
         Pass pass(block_);
@@ -155,6 +156,7 @@ private:
     Block block_;
     SideState before_;
     Fingerprint first_;
+    SlotValues substituted_ = Substitution::in_force();
     bool differentiated_ = nesting.differentiated;
 };
 

@@ -1,10 +1,10 @@
 #include <atomic>
 #include <cmath>
 #include <numbers>
+#include <spool/detail/op.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
-#include <spool/observer.hpp>
 #include <spool/random.hpp>
 
 namespace spool {
@@ -91,7 +91,7 @@ void manual_seed(std::uint64_t seed) { default_generator() = Generator(seed); }
 
 Tensor rand(const Shape& shape, DType dtype, Generator& generator) {
     if (!is_floating(dtype)) fail("rand: needs f32 or f64, not ", dtype);
-    OpScope scope("rand", attribute("shape", shape));
+    detail::Op scope("rand", attribute("shape", shape));
     if (dtype == DType::f64) {
         return scope.result(sample(shape, generator, [](const Block& bits) {
             return std::array{unit_double(wide(bits, 0)), unit_double(wide(bits, 1))};
@@ -104,7 +104,7 @@ Tensor rand(const Shape& shape, DType dtype, Generator& generator) {
 
 Tensor randn(const Shape& shape, DType dtype, Generator& generator) {
     if (!is_floating(dtype)) fail("randn: needs f32 or f64, not ", dtype);
-    OpScope scope("randn", attribute("shape", shape));
+    detail::Op scope("randn", attribute("shape", shape));
     return scope.result(detail::visit_float(dtype, [&]<class T>(T) {
         return sample(shape, generator, [](const Block& bits) {  // The Box-Muller transform.
             const double radius = std::sqrt(-2 * std::log(1 - unit_double(wide(bits, 0))));
@@ -121,7 +121,7 @@ Tensor randn_like(const Tensor& x, Generator& generator) { return randn(x.shape(
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, Generator& generator) {
     if (low >= high) fail("randint: low must be below high: ", low, " and ", high);
-    OpScope scope("randint", attribute("low", low), attribute("high", high), attribute("shape", shape));
+    detail::Op scope("randint", attribute("low", low), attribute("high", high), attribute("shape", shape));
     const auto start = static_cast<std::uint64_t>(low);
     const std::uint64_t range = static_cast<std::uint64_t>(high) - start;
     return scope.result(sample(shape, generator, [=](const Block& bits) {
@@ -131,7 +131,7 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, Generato
 
 Tensor randperm(std::int64_t count, Generator& generator) {
     if (count < 0) fail("randperm: the count cannot be negative: ", count);
-    OpScope scope("randperm", attribute("count", count));
+    detail::Op scope("randperm", attribute("count", count));
     Tensor result = arange(count);
     const auto order = result.mutable_data<std::int64_t>();
     for (std::size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[below(generator.peek(i), i + 1)]);

@@ -121,22 +121,26 @@ void run_passes(const PoolVector<AxisPass<T>>& passes, const Tensor& x, const Te
 
 Tensor apply_bands(const Tensor& x, const BandTables& tables) {
     Op op("resample", x, tables,
-          linear_op<[](Call c) { return apply_bands(c[0], {c.inputs().begin() + 1, c.inputs().end()}); }>);
+          general_op<[](Call c) { return apply_bands(c[0], {c.inputs().begin() + 1, c.inputs().end()}); }>);
     const std::int64_t rank = std::ssize(tables) / 2;
     const Shape sizes(x.shape().end() - rank, x.shape().end());
     Shape shape = x.shape();
     for (std::int64_t a = 0; a < rank; ++a) shape.end()[a - rank] = tables.begin()[2 * a].size(0);
     Tensor y = allocate(shape, x.dtype());
     visit_float(x.dtype(), [&]<class T>(T) { run_passes(plan_passes<T>(sizes, tables), packed(x), y); });
-    return record(op, std::move(y), wrt(x, [tables, sizes](const Tensor& g) {
-                      BandTables back;
-                      for (std::int64_t a = 0; a < sizes.rank(); ++a) {
-                          append_tables(back,
-                                        transposed_bands(tables.begin()[2 * a], tables.begin()[2 * a + 1], sizes[a]),
-                                        g.dtype());
-                      }
-                      return apply_bands(g, back);
-                  }));
+    return record(op, std::move(y),
+                  wrt(
+                      x,
+                      [tables, sizes](const Tensor& g) {
+                          BandTables back;
+                          for (std::int64_t a = 0; a < sizes.rank(); ++a) {
+                              append_tables(
+                                  back, transposed_bands(tables.begin()[2 * a], tables.begin()[2 * a + 1], sizes[a]),
+                                  g.dtype());
+                          }
+                          return apply_bands(g, back);
+                      },
+                      [tables](const Tensor& tangent) { return apply_bands(tangent, tables); }));
 }
 
 /// Zeros that depend on `x`, for a result in which no element of `x` has a part.

@@ -2,6 +2,7 @@
 #include <spool/detail/map.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/math.hpp>
 #include <spool/ops/sampling.hpp>
@@ -17,14 +18,20 @@ using namespace detail;
 
 namespace {
 
-/// Masking is linear and elementwise, so it is its own derivative.
+/// Ends `op` with `x` times the mask. That is linear and elementwise, so it is its own derivative.
 Tensor record_dropout(Op& op, Tensor& x, const DropoutMask& mask) {
     Overwrite buffers(x);
     apply_dropout(mask, buffers.input, buffers.output);
-    return record(op, std::move(buffers.output), wrt(x, [mask](Tensor g) {
-                      Op back("dropout_backward", g);
-                      return record_dropout(back, g, mask);
-                  }));
+    const auto derivative = [mask](Tensor g) {
+        if (!grad_enabled()) {
+            Op back("dropout_backward", g);
+            return record_dropout(back, g, mask);
+        }
+        Op making("dropout_mask");  // As a tensor, the mask can serve all the rows of a Jacobian.
+        Tensor factors = ones_like(g);
+        return std::move(g) * record_dropout(making, factors, mask);
+    };
+    return record(op, std::move(buffers.output), wrt(x, derivative));
 }
 
 /// The values as contiguous f64, without history.
@@ -77,7 +84,8 @@ Tensor draw_without_replacement(const Tensor& weights, std::int64_t count, Gener
 }  // namespace
 
 Tensor dropout(Tensor x, double p, bool training, Generator& generator) {
-    Op op("dropout", x, attribute("p", p), attribute("training", training));
+    Op op("dropout", x, attribute("p", p), attribute("training", training),
+          elementwise_op<[](Call c) { return dropout(c[0], c["p"], c["training"]); }>);
     if (!(p >= 0 && p <= 1)) op.fail<Error>("the probability must be from 0 to 1, not ", p);
     if (!training || p == 0) return op.result(std::move(x));
     require_floating(op.name(), x);

@@ -113,6 +113,11 @@ Shape equal_parts(std::int64_t total, std::int64_t size, std::int64_t count) {
     return sizes;
 }
 
+/// An integer part has no tangent that could stand in for it.
+Form form_of_join(const std::vector<Tensor>& parts) {
+    return std::ranges::all_of(parts, is_floating, &Tensor::dtype) ? Form::linear : Form::general;
+}
+
 }  // namespace
 
 std::vector<Tensor> split(const Tensor& x, const Shape& sizes, std::int64_t dim) {
@@ -162,7 +167,7 @@ std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim) {
 }
 
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
-    Op op("cat", tensors, attribute("dim", dim), linear_op<cat>);
+    Op op("cat", tensors, attribute("dim", dim), Rules{form_of_join(tensors), again<cat>});
     if (tensors.empty()) op.fail("needs at least one tensor");
     // As in PyTorch, a tensor of shape [0] joins any others: it is the usual start of a growing list.
     const auto is_blank = [](const Tensor& part) { return part.dim() == 1 && part.empty(); };
@@ -191,7 +196,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
-    Op op("stack", tensors, attribute("dim", dim), linear_op<stack>);
+    Op op("stack", tensors, attribute("dim", dim), Rules{form_of_join(tensors), again<stack>});
     if (tensors.empty()) op.fail("needs at least one tensor");
     Shape shape = tensors[0].shape();
     for (const Tensor& part : tensors) {

@@ -10,10 +10,10 @@ using namespace spool::testing;
 
 namespace {
 
-using EigenMatrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using RowMajorMatrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-EigenMatrix in_eigen(const Tensor& x) {
-    return Eigen::Map<const EigenMatrix>(x.to_vector<double>().data(), x.size(0), x.size(1));
+RowMajorMatrix in_eigen(const Tensor& x) {
+    return Eigen::Map<const RowMajorMatrix>(x.to_vector<double>().data(), x.size(0), x.size(1));
 }
 
 /// Its singular values lie near 1, and its rows are in reverse, so that elimination has to pivot.
@@ -109,7 +109,7 @@ TEST_CASE("factorizations: spectra agree with Eigen, and large factors multiply 
     for (const Tensor& lower : {tril(sample({3, 3})), tril(sample({70, 70})), beside, close_pairs, tril(hilbert(30)),
                                 tril(flip(hilbert(30), {0, 1}))}) {
         const Eigen::VectorXd expected =
-            Eigen::SelfAdjointEigenSolver<EigenMatrix>(in_eigen(lower), Eigen::EigenvaluesOnly).eigenvalues();
+            Eigen::SelfAdjointEigenSolver<RowMajorMatrix>(in_eigen(lower), Eigen::EigenvaluesOnly).eigenvalues();
         on_each_instruction_set([&] {
             const auto [values, vectors] = eigh(lower);
             CHECK(close(values, tensor(std::span(expected.data(), expected.size()), {expected.size()}), 1e-13));

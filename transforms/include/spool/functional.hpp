@@ -5,9 +5,12 @@
 //
 // Each takes a function of one floating tensor, or of a vector of them. The inputs need not be variables, no cell is
 // written, and `NoGrad` makes no difference. Where the output does not depend on an input, the derivative is zeros.
+// These functions and `vmap` nest in any order.
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <spool/tensor.hpp>
 #include <vector>
 
@@ -16,9 +19,22 @@ namespace spool {
 using UnaryFunction = std::function<Tensor(const Tensor&)>;
 using TensorFunction = std::function<Tensor(const std::vector<Tensor>&)>;
 
+/// Whether a Jacobian is found by columns, with one pass for each input element, or by rows.
+enum class JacobianMode : std::uint8_t { automatic, forward, reverse };
+
 struct DerivativeOptions {
-    /// Keeps the result's history, so that it can be differentiated again. Otherwise it is a constant.
+    /// Keeps the result's history, so that it can be differentiated again. Otherwise it is a constant, except to a
+    /// transform around this one.
     bool create_graph = false;
+    /// For `jacobian` and `hessian`. By default the side with fewer elements.
+    JacobianMode mode = JacobianMode::automatic;
+    /// How many of their rows or columns share a pass. By default as many as fit into 64 MB.
+    std::optional<std::int64_t> chunk_size{};
+};
+
+struct ValueAndTangent {
+    Tensor value;
+    Tensor tangent;
 };
 
 struct ValueAndGrad {
@@ -36,7 +52,7 @@ ValueAndGrad value_and_grad(const UnaryFunction& function, const Tensor& input, 
 ValueAndGrads value_and_grad(const TensorFunction& function, const std::vector<Tensor>& inputs,
                              const DerivativeOptions& options = {});
 
-/// Has the output's dimensions, then the input's. It takes one backward pass for each output element.
+/// Has the output's dimensions, then the input's.
 Tensor jacobian(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options = {});
 std::vector<Tensor> jacobian(const TensorFunction& function, const std::vector<Tensor>& inputs,
                              const DerivativeOptions& options = {});
@@ -46,8 +62,14 @@ Tensor hessian(const UnaryFunction& function, const Tensor& input, const Derivat
 std::vector<std::vector<Tensor>> hessian(const TensorFunction& function, const std::vector<Tensor>& inputs,
                                          const DerivativeOptions& options = {});
 
-/// The Jacobian times `direction`, which has the input's shape. It differentiates a backward pass, so each op needs a
-/// second derivative.
+/// The output, and the Jacobian times `direction`, which has the input's shape. This is forward mode: it keeps no tape.
+/// If the function calls `grad` itself, or an op's forward rule refuses, it is called again and goes backward twice.
+ValueAndTangent value_and_jvp(const UnaryFunction& function, const Tensor& input, const Tensor& direction,
+                              const DerivativeOptions& options = {});
+ValueAndTangent value_and_jvp(const TensorFunction& function, const std::vector<Tensor>& inputs,
+                              const std::vector<Tensor>& directions, const DerivativeOptions& options = {});
+
+/// That product alone.
 Tensor jvp(const UnaryFunction& function, const Tensor& input, const Tensor& direction,
            const DerivativeOptions& options = {});
 Tensor jvp(const TensorFunction& function, const std::vector<Tensor>& inputs, const std::vector<Tensor>& directions,

@@ -40,6 +40,8 @@ struct GradcheckElement : GradientComparison {
     std::int64_t element = 0;  ///< In row-major order.
     /// Which element of the output was differentiated: at order 2, of the first derivatives end to end.
     std::int64_t output_element = 0;
+    /// Whether this is a forward rule's tangent, along all elements at once, against the backward rule's.
+    bool forward = false;
 };
 
 struct GradcheckReport {
@@ -55,7 +57,8 @@ struct GradcheckReport {
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
 
 /// Compares the whole Jacobian for each floating input, at two calls of `function` for each input element and one
-/// backward pass for each output element. Each call gets the same random numbers, and writes no buffer.
+/// backward pass for each output element. Then it checks forward mode, if each op has it. Each call gets the same
+/// random numbers, and leaves buffers as they were.
 GradcheckReport gradcheck(const TensorFunction& function, const std::vector<Tensor>& inputs,
                           const GradcheckOptions& options = {});
 

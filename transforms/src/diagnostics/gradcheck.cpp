@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <ostream>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/replay.hpp>
+#include <spool/detail/tangents.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/grad.hpp>
@@ -12,6 +14,8 @@
 #include <spool/ops/math.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
+
+#include "evaluation.hpp"
 
 namespace spool {
 
@@ -65,7 +69,7 @@ public:
         const Tensor output = flatten(call(function, inputs));
         const std::vector<double> values = output.to_vector<double>();
         const Tensors variables = variables_in(inputs);
-        std::vector<std::vector<std::vector<double>>> rows(values.size());  // By output element, variable and element.
+        Rows rows(values.size());
         for (std::int64_t k = 0; k < output.numel(); ++k) {
             for (const Tensor& gradient :
                  grad(select(output, 0, k), variables, {.retain_graph = true, .materialize_grads = true})) {
@@ -85,6 +89,8 @@ public:
                          noise);
                 }
             }
+            if (order == 1 && report_.passed && output.requires_grad())
+                check_forward(function, inputs, input, rows, place);
             ++place;
         }
     }
@@ -92,6 +98,33 @@ public:
     [[nodiscard]] GradcheckReport report() const { return report_; }
 
 private:
+    using Rows = std::vector<std::vector<std::vector<double>>>;  // By output element, variable and element.
+
+    /// Compares one tangent with the rows, which have just passed. A function without forward rules has none to check.
+    void check_forward(const TensorFunction& function, const Tensors& inputs, std::size_t input, const Rows& rows,
+                       std::size_t place) {
+        if (inputs[input].empty()) return;
+        Tensors directions(inputs.size());
+        directions[input] = detail::generic_seed(inputs[input]);
+        const detail::Replay replay;
+        const auto result = detail::try_forward(function, inputs, directions, true);
+        if (!result) return;
+        const std::vector<double> direction = directions[input].to_vector<double>();
+        const std::vector<double> tangent = result->tangent.to_vector<double>();
+        for (std::size_t k = 0; k < rows.size(); ++k) {
+            const double expected = std::inner_product(direction.begin(), direction.end(), rows[k][place].begin(), 0.0);
+            GradcheckElement entry{compare_gradients(tangent[k], expected, options_),
+                                   1,
+                                   input,
+                                   names_[input],
+                                   0,
+                                   static_cast<std::int64_t>(k),
+                                   true};
+            const bool coarse = inputs[input].dtype() == DType::f32 || result->tangent.dtype() == DType::f32;
+            if (!entry.passed) note(std::move(entry), coarse ? 1e-4 : 0);
+        }
+    }
+
     void note(GradcheckElement entry, double rounding_noise) {
         const double allowed = std::max(options_.atol, options_.rtol * std::abs(entry.numerical));
         const double ratio = entry.absolute_error == 0 ? 0 : entry.absolute_error / allowed;
@@ -146,25 +179,6 @@ GradcheckReport check_named(const TensorFunction& function, const Tensors& value
     return checker.report();
 }
 
-/// Lets the slots hold other tensors, with cells of their own, and puts the originals back when it ends.
-class Substitution {
-public:
-    explicit Substitution(const ParameterRegistry& parameters)
-        : parameters_(parameters), originals_(parameters.values()) {}
-    Substitution(const Substitution&) = delete;
-    Substitution& operator=(const Substitution&) = delete;
-    ~Substitution() { put(originals_); }  // NOLINT(bugprone-exception-escape): a registry holds no empty handle.
-
-    void put(const Tensors& values) const {
-        auto value = values.begin();
-        for (const auto& entry : parameters_) detail::ParameterAccess::slot(entry.parameter).value = *value++;
-    }
-
-private:
-    const ParameterRegistry& parameters_;
-    Tensors originals_;
-};
-
 }  // namespace
 
 GradientComparison compare_gradients(double analytical, double numerical, const GradcheckOptions& options) {
@@ -185,9 +199,8 @@ GradcheckReport gradcheck(const TensorFunction& function, const Tensors& inputs,
 GradcheckReport gradcheck(const std::function<Tensor()>& loss, const ParameterRegistry& parameters,
                           const GradcheckOptions& options) {
     const ParameterRegistry trainable = parameters.trainable();
-    const Substitution substitution(trainable);
     const auto function = [&](const Tensors& values) {
-        substitution.put(values);  // They stay for the backward pass, in which `recompute` reads them again.
+        const detail::Substitution substitution(trainable, values);
         return loss();
     };
     return check_named(function, trainable.values(), trainable.names(), options);
@@ -214,7 +227,8 @@ std::ostream& operator<<(std::ostream& out, const GradcheckReport& report) {
     }
     if (report.checked == 0) return out << '\n';
     const GradcheckElement& worst = report.worst;
-    out << "\n  worst:      " << worst.name << ", element " << worst.element << ", for element " << worst.output_element
+    const std::string way = worst.forward ? " in forward mode" : ", element " + std::to_string(worst.element);
+    out << "\n  worst:      " << worst.name << way << ", for element " << worst.output_element
         << (worst.order == 1 ? " of the output" : " of the first derivative") << "\n  analytical: " << worst.analytical
         << "\n  numerical:  " << worst.numerical << "\n  error:      " << worst.absolute_error << " absolute, "
         << worst.relative_error << " relative\n";

@@ -3,10 +3,29 @@
 
 #include <map>
 #include <spool/detail/watcher.hpp>
-#include <spool/parameter.hpp>
 #include <spool/random.hpp>
+#include <spool/registry.hpp>
 
 namespace spool::detail {
+
+using SlotValues = std::vector<std::pair<Parameter, Tensor>>;
+
+/// Lets slots hold other tensors, history and all, and puts their own back when it ends.
+class Substitution {
+public:
+    explicit Substitution(SlotValues values);
+    Substitution(const ParameterRegistry& parameters, const std::vector<Tensor>& values);
+    Substitution(const Substitution&) = delete;
+    Substitution& operator=(const Substitution&) = delete;
+    ~Substitution();
+
+    /// What the substitutions on this thread have put into slots, for a replay that runs after they end.
+    static SlotValues in_force();
+
+private:
+    SlotValues aside_;
+    const Substitution* outer_;
+};
 
 /// What a pass changes besides its results: the thread's generator, and the buffers that it writes.
 struct SideState {

@@ -1,0 +1,34 @@
+// A module as a function of its weights: on other weights, and with a gradient for each sample.
+//
+//     const Tensor adapted = w - rate * grad(loss, w, {.create_graph = true});
+//     const Tensor y = nn::functional_call(net, {{"weight", adapted}}, [&] { return net(x); });
+//
+// Both put other tensors into the module's slots for a while, so no other thread may use the module meanwhile.
+#pragma once
+
+#include <spool/detail/replay.hpp>
+#include <spool/functional.hpp>
+#include <spool/nn/module.hpp>
+
+namespace spool {
+
+namespace detail {
+SlotValues stand_ins(const nn::Module& module, const NamedTensors& values);
+}
+
+namespace nn {
+
+/// Returns `call()`, during which the named parameters and buffers hold `values`, history and all. So gradients go to
+/// where those came from. One name is enough for tied weights. Afterwards the module is as it was, its buffers too.
+template <class Call>
+auto functional_call(const Module& module, const NamedTensors& values, Call&& call) {
+    const detail::Substitution substitution(detail::stand_ins(module, values));
+    return std::forward<Call>(call)();
+}
+
+/// For each trainable parameter, the gradient of `loss` for each sample, along a new first dimension. `loss` gets
+/// `batch` cut down to one sample, still with its first dimension. It runs under `vmap`, and no cell is written.
+NamedTensors per_sample_gradients(const Module& module, const TensorFunction& loss, const std::vector<Tensor>& batch);
+
+}  // namespace nn
+}  // namespace spool

@@ -1,0 +1,56 @@
+#include <spool/detail/fail.hpp>
+#include <spool/detail/nesting.hpp>
+#include <spool/detail/promote.hpp>
+#include <spool/nn/functional_call.hpp>
+#include <spool/ops/views.hpp>
+#include <spool/vmap.hpp>
+
+namespace spool {
+
+detail::SlotValues detail::stand_ins(const nn::Module& module, const NamedTensors& values) {
+    const ParameterRegistry parameters = module.parameters();
+    const ParameterRegistry buffers = module.buffers();
+    SlotValues slots;
+    // A buffer stands in for itself, so that what the call writes to it is dropped.
+    for (const NamedParameter& entry : buffers) slots.emplace_back(entry.parameter, entry.parameter.value());
+    std::map<const Slot*, const NamedTensors::Entry*> given;
+    for (const NamedTensors::Entry& entry : values) {
+        const auto& [name, value] = entry;
+        if (!parameters.contains(name) && !buffers.contains(name)) {
+            fail("functional_call: ", module.kind(), " has no parameter or buffer \"", name, "\"");
+        }
+        const Parameter slot = (parameters.contains(name) ? parameters : buffers).at(name);
+        if (value.shape() != slot.shape()) {
+            fail<ShapeError>("functional_call: the value for \"", name, "\" is ", value.shape(), " but the slot is ",
+                             slot.shape());
+        }
+        const auto& [first_name, first] = *given.try_emplace(&ParameterAccess::slot(slot), &entry).first->second;
+        if (TensorAccess::array_ref(first) != TensorAccess::array_ref(value) ||
+            TensorAccess::edge(first) != TensorAccess::edge(value)) {
+            fail("functional_call: \"", first_name, "\" and \"", name, "\" are tied, but were given different tensors");
+        }
+        slots.emplace_back(slot, as_type(value, slot.dtype()));
+    }
+    return slots;
+}
+
+NamedTensors nn::per_sample_gradients(const Module& module, const TensorFunction& loss,
+                                      const std::vector<Tensor>& batch) {
+    using Tensors = std::vector<Tensor>;
+    const ParameterRegistry trainable = module.parameters().trainable();
+    const auto gradients_of = [&](Tensors sample) {
+        for (Tensor& part : sample) part = unsqueeze(std::move(part), 0);
+        const auto loss_at = [&](const Tensors& weights) {
+            const detail::Substitution substitution(trainable, weights);
+            return loss(sample);
+        };
+        return value_and_grad(loss_at, trainable.values()).grads;
+    };
+    const GradMode mode(detail::nesting.differentiated && grad_enabled());  // Only a transform can want their history.
+    const Tensors gradients = vmap(gradients_of, batch);
+    NamedTensors named;
+    for (const NamedParameter& entry : trainable) named.add(entry.name, gradients[named.size()]);
+    return named;
+}
+
+}  // namespace spool

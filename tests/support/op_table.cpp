@@ -1,0 +1,170 @@
+// What is asked of each row of the table of ops.
+#include <algorithm>
+#include <spool/vmap.hpp>
+
+#include "support/checks.hpp"
+
+namespace spool::testing {
+namespace {
+
+Tensors with_variables(const Tensors& inputs) {
+    return transformed(inputs, [](const Tensor& x) { return is_floating(x.dtype()) ? variable(x) : x; });
+}
+
+Tensors variables_among(Tensors inputs) {
+    std::erase_if(inputs, [](const Tensor& x) { return !x.requires_grad(); });
+    return inputs;
+}
+
+Tensor weights_for(const Tensor& x) { return reshape(cos(arange(x.numel(), DType::f64)), x.shape()); }
+
+/// The output, then the gradients for a fixed seed: undefined where none arrives.
+Tensors value_and_gradients(const TensorFunction& function, const Tensors& values, bool create_graph = false,
+                            bool strided_seed = false) {
+    const Tensors inputs = with_variables(values);
+    manual_seed(1);
+    const Tensor output = function(inputs);
+    const Tensor seed = strided_seed ? strided(weights_for(output)) : weights_for(output);
+    Tensors results =
+        grad(output, variables_among(inputs), {.seeds = {seed}, .create_graph = create_graph, .allow_unused = true});
+    results.insert(results.begin(), output);
+    return results;
+}
+
+enum class Missing : bool { differs_from_zero, is_zero };
+
+void check_agreement(const std::string& variant, const Tensors& actual, const Tensors& expected,
+                     double tolerance = 1e-10, Missing missing = Missing::differs_from_zero) {
+    REQUIRE(actual.size() == expected.size());
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+        INFO(variant, ", result ", i, " (0 is the value): ", actual[i], " against ", expected[i]);
+        if (actual[i].defined() && expected[i].defined()) {
+            CHECK(close(actual[i], expected[i], tolerance));
+        } else if (const Tensor& other = actual[i].defined() ? actual[i] : expected[i]; other.defined()) {
+            CHECK((missing == Missing::is_zero && close(other, zeros_like(other), tolerance)));
+        }
+    }
+}
+
+void check_result_is_its_own(const OpRow& row, const Tensor& expected) {
+    const Tensors inputs = transformed(with_variables(row.inputs), clone);  // A leaf that is assigned to stays one.
+    const Tensor output = row.function(inputs);
+    for (const Tensor& input : variables_among(inputs)) CHECK(output.graph_node() != input.graph_node());
+    const NoGrad no_grad;
+    manual_seed(1);
+    const Tensor plain = row.function(inputs);
+    // A transform with `create_graph` records in any mode, and shows that by recording for constants too.
+    CHECK_MESSAGE((!plain.requires_grad() || row.function(row.inputs).requires_grad()), "a history under NoGrad");
+    check_agreement("NoGrad", {plain}, {expected});
+}
+
+/// The row as a function of its floating inputs.
+TensorFunction of_floating(const OpRow& row, Tensors inputs) {
+    return [&row, inputs](In floating) mutable {
+        auto next = floating.begin();
+        for (Tensor& input : inputs) input = is_floating(input.dtype()) ? *next++ : input;
+        return row.function(inputs);
+    };
+}
+
+Tensors floating_among(Tensors inputs) {
+    std::erase_if(inputs, [](const Tensor& x) { return !is_floating(x.dtype()); });
+    return inputs;
+}
+
+/// For any seed and direction, seed · (J direction) = (seed J) · direction.
+void check_forward_mode(const OpRow& row, const Tensors& expected) {
+    const Tensors inputs = floating_among(row.inputs);
+    const Tensors directions = transformed(inputs, [](const Tensor& x) { return weights_for(x) + 0.5; });
+    manual_seed(1);
+    const auto [value, tangent] = value_and_jvp(of_floating(row, row.inputs), inputs, directions);
+    Tensor backward = scalar(0.0);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (expected[i + 1].defined()) backward += sum(expected[i + 1] * directions[i]);
+    }
+    check_agreement("forward mode", {value, sum(tangent * weights_for(value))}, {expected[0], backward}, 1e-9);
+}
+
+/// Compares `vmap` with a loop over two samples. The second has other signs, maxima and labels in the same places.
+void check_mapped(const std::string& variant, const TensorFunction& function, const Tensors& inputs,
+                  const std::vector<std::optional<std::int64_t>>& in_dims) {
+    Tensors batch = inputs;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!in_dims[i]) continue;
+        const Tensor reversed = reshape(flip(flatten(inputs[i]), 0), inputs[i].shape());
+        batch[i] = stack({inputs[i], is_floating(reversed.dtype()) ? reversed * 0.9 : reversed}, *in_dims[i]);
+    }
+    const auto looped = [&](In in) {
+        Tensors results;
+        for (std::int64_t k = 0; k < 2; ++k) {
+            Tensors sample = in;
+            for (std::size_t i = 0; i < in.size(); ++i) sample[i] = in_dims[i] ? select(in[i], *in_dims[i], k) : in[i];
+            results.push_back(function(sample));
+        }
+        return stack(results);
+    };
+    Tensors expected;
+    if (!error_of([&] { expected = value_and_gradients(looped, batch); }).empty())
+        return;  // The op refuses that sample.
+    const bool draws = default_generator() != Generator(1);
+    Tensors actual;
+    const std::string error = error_of(
+        [&] { actual = value_and_gradients([&](In in) { return vmap(function, in, {.in_dims = in_dims}); }, batch); });
+    if (error.find("depends on a mapped value") != std::string::npos ||
+        error.find("writes to a buffer") != std::string::npos)
+        return;
+    REQUIRE_MESSAGE(error.empty(), variant, ": ", error);
+    if (draws) {
+        CHECK(actual[0].shape() == expected[0].shape());
+    } else {
+        check_agreement(variant, actual, expected, 1e-9, Missing::is_zero);
+    }
+}
+
+/// With each input mapped alone, and all together: the op, and its backward pass.
+void check_vmap(const OpRow& row, bool differentiable) {
+    const auto gradients = [&](In in) {
+        const auto loss = [&](In floating) {
+            const Tensor output = of_floating(row, in)(floating);
+            return sum(output * weights_for(output));
+        };
+        return joined(value_and_grad(loss, floating_among(in), {.create_graph = true}).grads);
+    };
+    const std::size_t count = row.inputs.size();
+    for (std::size_t alone = 0; alone < count + (count > 1 ? 1 : 0); ++alone) {
+        std::vector<std::optional<std::int64_t>> in_dims(count);
+        for (std::size_t i = 0; i < count; ++i) {
+            if (i == alone || alone == count) in_dims[i] = alone == count ? -1 : 0;
+        }
+        const std::string which = alone == count ? "all inputs" : "input " + std::to_string(alone);
+        check_mapped("vmap over " + which, row.function, row.inputs, in_dims);
+        if (differentiable) check_mapped("vmap of the gradient over " + which, gradients, row.inputs, in_dims);
+    }
+}
+
+}  // namespace
+
+void check_ops(const std::vector<OpRow>& rows) {
+    for (const OpRow& row : rows) {
+        INFO("op ", row.name);
+        const Tensors views = transformed(row.inputs, strided);
+        const Tensors expected = value_and_gradients(row.function, row.inputs);
+        const bool differentiable = is_floating(expected[0].dtype()) && expected.size() > 1;
+        for (const Tensors& inputs : {row.inputs, views}) {
+            if (!differentiable) break;
+            const GradcheckReport report = gradcheck(row.function, inputs, {.order = 2, .atol = 1e-7, .rtol = 1e-6});
+            CHECK_MESSAGE(report.passed, report);
+        }
+        check_agreement("strided", value_and_gradients(row.function, views, false, true), expected);
+        check_agreement("create_graph", value_and_gradients(row.function, row.inputs, true), expected);
+        check_agreement("recompute",
+                        value_and_gradients([&](In in) { return recompute(row.function, in); }, row.inputs), expected);
+        const auto narrowed = [](const Tensor& x) { return is_floating(x.dtype()) ? x.to(DType::f32) : x; };
+        check_agreement("f32", value_and_gradients(row.function, transformed(row.inputs, narrowed)), expected, 1e-4);
+        check_result_is_its_own(row, expected[0]);
+        if (differentiable) check_forward_mode(row, expected);
+        check_vmap(row, differentiable);
+    }
+}
+
+}  // namespace spool::testing

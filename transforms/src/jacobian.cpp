@@ -1,0 +1,179 @@
+// A Jacobian is a linear map applied to each vector of a basis: the backward pass gives rows, and forward mode columns.
+// The map is traced once, and runs on many vectors at a time.
+#include <spool/detail/replay.hpp>
+#include <spool/detail/tangents.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/factories.hpp>
+#include <spool/functional.hpp>
+#include <spool/ops/slices.hpp>
+#include <spool/ops/views.hpp>
+
+#include "evaluation.hpp"
+#include "vmap/program.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+using LinearMap = std::function<Tensors(const Tensor&)>;
+
+/// `count` vectors of the standard basis of `space`, from number `first` on.
+Tensor basis(const Tensor& space, std::int64_t first, std::int64_t count) {
+    Shape shape = space.shape();
+    shape.insert(0, count);
+    Tensor vectors = zeros(shape, space.dtype());
+    visit_float(space.dtype(), [&]<class T>(T) {
+        for (std::int64_t i = 0; i < count; ++i) raw_mut<T>(vectors)[i * space.numel() + first + i] = 1;
+    });
+    tell_watchers(&Watcher::on_constant, vectors);
+    return vectors;
+}
+
+/// As many samples as keep all of a program's values within 64 MB, and each within the cache if that leaves enough.
+std::int64_t chunk_for(const Program& program, const Tensor& space) {
+    std::int64_t total = space.nbytes();
+    std::int64_t largest = total;
+    for (const Step& step : program.steps) {
+        for (const Tensor& output : step.call.outputs) {
+            total += output.defined() ? output.nbytes() : 0;
+            largest = std::max(largest, output.defined() ? output.nbytes() : 0);
+        }
+    }
+    const std::int64_t cached = std::max<std::int64_t>((1 << 18) / largest, 64);
+    return std::clamp<std::int64_t>((1 << 26) / total, 1, cached);
+}
+
+/// What `map` gives for each vector of the basis of `space`, along a first dimension.
+Tensors on_basis(const LinearMap& map, const Tensor& space, const DerivativeOptions& options, bool has_history) {
+    const std::int64_t size = space.numel();
+    const auto vector = [&](std::int64_t i) {
+        return size > 0 ? reshape(basis(space, i, 1), space.shape()) : zeros_like(space);
+    };
+    Program program;
+    program.obstacle = "jacobian";
+    if (size != 1) {
+        try {
+            program =
+                trace([&](const Tensors& in) { return map(in[0]); }, {generic_seed(space)}, {true}, Draws::shared);
+        } catch (const TangentLevel::Refused&) {
+            throw;
+        } catch (const Error&) {  // The loop allows all that `vmap` refuses, and meets any other error again.
+            if (size == 0) throw;
+        }
+    }
+    if (size == 0) {
+        for (Tensor& result : program.sample_results) result = repeated(result, 0);
+        return program.sample_results;
+    }
+    if (!program.obstacle.empty())
+        return loop_over(size, program.obstacle, [&](std::int64_t i) { return map(vector(i)); });
+    const GradMode mode(has_history);
+    return in_chunks(
+        size, options.chunk_size.value_or(chunk_for(program, space)),
+        [&](std::int64_t first, std::int64_t count) { return run(program, {basis(space, first, count)}, count); });
+}
+
+/// Gives a stack of rows, or of columns, the output's dimensions and then the input's.
+Tensor block_of(Tensor stacked, const Shape& output, const Shape& input, JacobianMode side) {
+    if (side == JacobianMode::forward)
+        stacked = transpose(reshape(std::move(stacked), {input.numel(), output.numel()}));
+    Shape shape = output;
+    for (const std::int64_t size : input) shape.push_back(size);
+    return contiguous(reshape(std::move(stacked), shape));
+}
+
+Tensors by_rows(const Evaluation& call, const Tensor& output, const DerivativeOptions& options) {
+    const auto rows = [&](const Tensor& seed) {
+        return pull_back({output}, call.variables(), {seed}, call.has_history());
+    };
+    Tensors blocks = on_basis(rows, output, options, call.has_history());
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+        blocks[i] = block_of(std::move(blocks[i]), output.shape(), call.variables()[i].shape(), JacobianMode::reverse);
+    }
+    return blocks;
+}
+
+/// `push(i, direction)` is the output's tangent for a direction of input `i`.
+Tensors by_columns(const std::function<Tensor(std::size_t, const Tensor&)>& push, const Tensors& inputs,
+                   const DerivativeOptions& options, bool has_history) {
+    Tensors blocks;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        Tensor columns = std::move(on_basis([&](const Tensor& direction) { return Tensors{push(i, direction)}; },
+                                            inputs[i], options, has_history)[0]);
+        const Shape output(columns.shape().begin() + 1, columns.shape().end());
+        // A block has its input's type, from whichever side it comes.
+        blocks.push_back(block_of(columns.to(inputs[i].dtype()), output, inputs[i].shape(), JacobianMode::forward));
+    }
+    return blocks;
+}
+
+/// The Jacobians of something on the tape of `call`.
+Tensors from_tape(const Evaluation& call, const Tensor& output, const DerivativeOptions& options) {
+    std::int64_t columns = 0;
+    for (const Tensor& input : call.variables()) columns += input.numel();
+    // Columns cost one more backward pass, to transpose.
+    if (options.mode == JacobianMode::reverse ||
+        (options.mode == JacobianMode::automatic && columns + 2 >= output.numel())) {
+        return by_rows(call, output, options);
+    }
+    try {
+        const Transposed transposed(output, call.variables());
+        const auto push = [&](std::size_t i, const Tensor& direction) {
+            return transposed.push({direction}, call.has_history(), i);
+        };
+        return by_columns(push, call.variables(), options, call.has_history());
+    } catch (const TangentLevel::Refused&) {
+        throw;
+    } catch (const GraphError&) {  // An op has a first derivative only.
+        return by_rows(call, output, options);
+    }
+}
+
+Tensors in_forward_mode(const TensorFunction& function, const Tensors& inputs, const DerivativeOptions& options) {
+    // Every call starts from the same random numbers and buffers, so they move on as for one call.
+    SideEffects effects;
+    const auto push = [&](std::size_t i, const Tensor& direction) {
+        effects.before().put_back();
+        const auto of_one = [&](const Tensor& x) {
+            Tensors all = inputs;
+            all[i] = x;
+            return function(all);
+        };
+        return jvp(of_one, inputs[i], direction, options);
+    };
+    for (const Tensor& input : inputs) require_floating("jacobian", input);
+    return by_columns(push, inputs, options, keeps_history(options));
+}
+
+void check_chunk_size(std::string_view name, const DerivativeOptions& options) {
+    if (options.chunk_size.value_or(1) < 1) fail(name, ": chunk_size must be positive, not ", *options.chunk_size);
+}
+
+}  // namespace
+
+Tensors jacobian(const TensorFunction& function, const Tensors& inputs, const DerivativeOptions& options) {
+    check_chunk_size("jacobian", options);
+    if (options.mode == JacobianMode::forward) return in_forward_mode(function, inputs, options);
+    const Evaluation call("jacobian", function, inputs, options);
+    return from_tape(call, call.output(), options);
+}
+
+std::vector<Tensors> hessian(const TensorFunction& function, const Tensors& inputs, const DerivativeOptions& options) {
+    check_chunk_size("hessian", options);
+    const Evaluation call("hessian", function, inputs, options);
+    std::vector<Tensors> blocks;
+    for (const Tensor& gradient : call.gradients(true)) blocks.push_back(from_tape(call, gradient, options));
+    return blocks;
+}
+
+Tensor jacobian(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options) {
+    return jacobian(of_first(function), Tensors{input}, options)[0];
+}
+
+Tensor hessian(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options) {
+    return hessian(of_first(function), Tensors{input}, options)[0][0];
+}
+
+}  // namespace spool
