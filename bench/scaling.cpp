@@ -153,6 +153,26 @@ bool print_tenfold() {
     return linear;
 }
 
+/// A sum reads bytes and broadcast views where they lie, so it takes next to no memory of its own.
+bool print_sums() {
+    std::puts("| Summed | Elements | ms | MB beside the input |\n|---|--:|--:|--:|");
+    bool lean = true;
+    const auto print_row = [&](const char* name, const Tensor& x) {
+        release_cached_memory();
+        const double before = held_megabytes();
+        const auto start = std::chrono::steady_clock::now();
+        const Tensor shares = sum(x, {0, 2}) / sum(x);
+        const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+        const double added = held_megabytes() - before;
+        std::printf("| %s | %.0f | %.2f | %.2f |\n", name, static_cast<double>(x.numel()), taken.count(), added);
+        lean &= added * megabyte < static_cast<double>(x.numel()) / 10;
+    };
+    for (const int images : {100, 1000}) print_row("bytes", ones({images, 3, 65536}, DType::u8));
+    for (const int images : {100, 1000})
+        print_row("a broadcast view", broadcast_to(ones({3, 65536}), {images, 3, 65536}));
+    return lean;
+}
+
 bool print_long_run() {
     const Step step = training(chain_of(nn::Linear(2, 8), nn::Tanh(), nn::Dropout(0.1), nn::Linear(8, 2)), {4, 2});
     const auto resident_after = [&](int steps) {
@@ -201,7 +221,9 @@ int main() try {
     const bool bounded = print_changing_shapes();
     std::puts("");
     const bool linear = print_tenfold();
-    return steady && bounded && linear ? 0 : 1;
+    std::puts("");
+    const bool lean = print_sums();
+    return steady && bounded && linear && lean ? 0 : 1;
 } catch (const Error& error) {
     std::fprintf(stderr, "spool_scaling: %s\n", error.what());
     return 2;

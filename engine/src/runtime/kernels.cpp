@@ -65,45 +65,7 @@ void scale_as(const MapChunk& chunk) {
 
 void scale(const MapChunk& chunk) { chunk.dtype == DType::f32 ? scale_as<float>(chunk) : scale_as<double>(chunk); }
 
-template <class T>
-SumOf<T> sum(const T* values, std::int64_t count) {
-    return sum_terms<SumOf<T>>(count, [values](std::int64_t i) HWY_ATTR { return values[i]; });
-}
-
-template <class T>
-double sum_of_squares(const T* values, std::int64_t count, double factor) {
-    return sum_terms<double>(count, [values, factor](std::int64_t i) HWY_ATTR {
-        const double scaled = static_cast<double>(values[i]) * factor;
-        return scaled * scaled;
-    });
-}
-
-/// Sums `width` columns with their totals in registers, and leaves the remaining ones to half that width.
-template <class T, std::int64_t width = 32>
-void sum_columns(const T* values, std::int64_t rows, std::int64_t columns, std::int64_t stride, T* out) {
-    std::int64_t first = 0;
-    for (; first + width <= columns; first += width) {
-        SumOf<T> totals[width] = {};
-        for (std::int64_t row = 0; row < rows; ++row) {
-            const T* const from = values + row * stride + first;
-#pragma GCC unroll 8
-            for (std::int64_t c = 0; c < width; ++c) totals[c] += static_cast<SumOf<T>>(from[c]);
-        }
-        for (std::int64_t c = 0; c < width; ++c) out[first + c] = static_cast<T>(totals[c]);
-    }
-    if constexpr (width > 1) {
-        if (first < columns) sum_columns<T, width / 2>(values + first, rows, columns - first, stride, out + first);
-    }
-}
-
-template <class T>
-constexpr SumKernels<T> sum_kernels{sum<T>, sum_columns<T>, sum_of_squares<T>};
-
-constexpr EngineKernels kernels{.add = combine<Add>,
-                                .mul = combine<Mul>,
-                                .mul_twice = mul_twice,
-                                .scale = scale,
-                                .sums = {sum_kernels<float>, sum_kernels<double>, sum_kernels<std::int64_t>}};
+constexpr EngineKernels kernels{.add = combine<Add>, .mul = combine<Mul>, .mul_twice = mul_twice, .scale = scale};
 
 const EngineKernels* table() { return &kernels; }
 

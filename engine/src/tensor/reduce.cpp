@@ -1,22 +1,24 @@
 #include <numeric>
+#include <spool/basic_ops.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
 #include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 
-#include "runtime/kernels.hpp"
+#include "runtime/sum_kernels.hpp"
 
 namespace spool::detail {
 namespace {
 
 constexpr std::int64_t block_size = 8192;
-constexpr std::int64_t columns_at_once = 64;
+constexpr std::int64_t strip_columns = 64;
 
 template <class T>
 const SumKernels<T>& sum_kernels() {
-    return std::get<SumKernels<T>>(engine_kernels().sums);
+    return std::get<SumKernels<T>>(all_sum_kernels());
 }
 
 /// Adds up `sum_block(first, count)` over fixed blocks, in their order.
@@ -34,60 +36,101 @@ auto sum_in_blocks(std::int64_t count, const SumBlock& sum_block) {
     return std::accumulate(partial.data(), partial.data() + blocks, Sum{0});
 }
 
-/// Sums [outer, size, inner] to [outer, inner].
+/// Sums [outer, size, inner] to [outer, inner], under the given shape.
 template <class T>
-void sum_middle(const T* in, T* out, std::int64_t outer, std::int64_t size, std::int64_t inner) {
+Tensor sum_middle(const Tensor& values, std::int64_t size, std::int64_t inner, const Shape& shape) {
+    using Out = typename SumKernels<T>::Out;
     const SumKernels<T>& kernels = sum_kernels<T>();
-    if (inner == 1) {
-        return parallel_for(outer, grain_for(size), [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t row = begin; row < end; ++row) {
-                out[row] = static_cast<T>(sum_in_blocks(size, [&](std::int64_t first, std::int64_t count) {
-                    return kernels.sum(in + row * size + first, count);
-                }));
-            }
-        });
-    }
-    const std::int64_t strips = ceil_div(inner, columns_at_once);
-    const std::int64_t strip_work = size * std::min(inner, columns_at_once);
-    parallel_for(outer * strips, grain_for(strip_work), [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t item = begin; item < end; ++item) {
-            const std::int64_t slab = item / strips;
-            const std::int64_t first = item % strips * columns_at_once;
-            kernels.sum_columns(in + slab * size * inner + first, size, std::min(columns_at_once, inner - first), inner,
-                                out + slab * inner + first);
+    Tensor sums = allocate(shape, dtype_of<Out>);
+    const T* const in = raw<T>(values);
+    Out* const out = raw_mut<Out>(sums);
+    const std::int64_t strips = ceil_div(inner, strip_columns);
+    const auto sum_rows = [&](std::int64_t row, std::int64_t end) {
+        if (size <= block_size) return kernels.sum_rows(in + row * size, end - row, size, out + row);
+        for (; row < end; ++row) {
+            out[row] = static_cast<Out>(sum_in_blocks(size, [&](std::int64_t first, std::int64_t count) {
+                return kernels.sum(in + row * size + first, count);
+            }));
         }
-    });
+    };
+    const auto sum_strips = [&](std::int64_t strip, std::int64_t end) {
+        while (strip < end) {
+            const std::int64_t slab = strip / strips;
+            const std::int64_t first = strip % strips * strip_columns;
+            const std::int64_t columns = std::min({(end - strip) * strip_columns, inner - first, max_summed_columns});
+            kernels.sum_columns(in + slab * size * inner + first, size, columns, inner, out + slab * inner + first);
+            strip += ceil_div(columns, strip_columns);
+        }
+    };
+    parallel_for(
+        sums.numel() / inner * strips, grain_for(size * std::min(inner, strip_columns)),
+        [&](std::int64_t begin, std::int64_t end) { inner == 1 ? sum_rows(begin, end) : sum_strips(begin, end); });
+    return sums;
 }
 
-/// Takes each run of neighbouring summed dimensions in one pass, innermost first.
-template <class T>
-Tensor sum_runs(Tensor values, const Shape& shape) {
-    const Shape from = values.shape();
+/// Sums contiguous values, with one pass for each run of neighbouring dimensions. The longest goes first, which leaves
+/// the least to the others.
+Tensor sum_runs(const Tensor& values, const Shape& shape) {
+    const Shape& from = values.shape();
     const std::int64_t added = from.rank() - shape.rank();
     const auto is_summed = [&](std::int64_t dim) { return dim < added || shape[dim - added] == 1; };
-    std::int64_t inner = 1;
-    for (std::int64_t dim = from.rank() - 1; dim >= 0;) {
-        std::int64_t size = 1;
+    struct Run {
+        std::int64_t first = 0, end = 0, size = 1, inner = 1;
+    } longest;
+    for (std::int64_t dim = from.rank() - 1, inner = 1; dim >= 0;) {
         for (; dim >= 0 && !is_summed(dim); --dim) inner *= from[dim];
-        for (; dim >= 0 && is_summed(dim); --dim) size *= from[dim];
-        if (size == 1) continue;
-        const std::int64_t outer = values.numel() / (size * inner);
-        const bool last = outer * inner == shape.numel();
-        Tensor sums = allocate(last ? shape : Shape{outer, inner}, dtype_of<T>);
-        sum_middle(raw<T>(values), raw_mut<T>(sums), outer, size, inner);
-        if (last) return sums;
-        values = std::move(sums);
+        Run run{.end = dim + 1, .inner = inner};
+        for (; dim >= 0 && is_summed(dim); --dim) run.size *= from[dim];
+        run.first = dim + 1;
+        inner *= run.size;
+        if (run.size > longest.size) longest = run;
     }
-    return view(values, shape, row_major_strides(shape));
+    const DType dtype = values.dtype();
+    if (longest.size == 1) return view(values, shape, row_major_strides(shape)).to(wider(dtype, DType::i64));
+
+    const auto pass = dtype == DType::f32   ? sum_middle<float>
+                      : dtype == DType::f64 ? sum_middle<double>
+                      : dtype == DType::i64 ? sum_middle<std::int64_t>
+                                            : sum_middle<std::uint8_t>;  // Booleans are bytes too.
+    if (values.numel() == longest.size * shape.numel()) return pass(values, longest.size, longest.inner, shape);
+    Shape left = from;
+    std::fill(left.begin() + longest.first, left.begin() + longest.end, 1);
+    return sum_runs(pass(values, longest.size, longest.inner, left), shape);
+}
+
+/// Sums a view in the order of its memory. What it repeats is read once.
+[[gnu::noinline]] Tensor sum_view(const Tensor& x, const Shape& shape) {
+    const std::int64_t added = x.dim() - shape.rank();
+    Shape order;
+    std::int64_t repeats = 1;
+    for (std::int64_t dim = 0; dim < x.dim(); ++dim) {
+        if (x.strides()[dim] != 0) order.push_back(dim);
+        if (x.strides()[dim] == 0 && (dim < added || shape[dim - added] == 1)) repeats *= x.shape()[dim];
+    }
+    std::ranges::sort(order, std::greater(), [&](std::int64_t dim) { return std::pair(x.strides()[dim], -dim); });
+    Shape sizes;
+    Strides steps;
+    Shape kept;
+    for (const std::int64_t dim : order) {
+        sizes.push_back(x.shape()[dim]);
+        steps.push_back(x.strides()[dim]);
+        kept.push_back(dim < added ? 1 : shape[dim - added]);
+    }
+    Tensor sums = sum_runs(packed(view(x, sizes, steps)), kept);
+    if (repeats > 1) sums = std::move(sums) * repeats;
+
+    Strides strides = Strides::filled(shape.rank(), 0);
+    for (std::int64_t i = 0; i < order.rank(); ++i) {
+        if (order[i] >= added) strides[order[i] - added] = sums.strides()[i];
+    }
+    return packed(view(sums, shape, strides));
 }
 
 }  // namespace
 
 Tensor sum_values(const Tensor& x, const Shape& shape) {
-    const DType dtype = wider(x.dtype(), DType::i64);
-    if (x.empty()) return zeros(shape, dtype);
-    if (dtype == DType::i64) return sum_runs<std::int64_t>(packed(x.to(dtype)), shape);
-    return visit_float(dtype, [&]<class T>(T) { return sum_runs<T>(packed(x), shape); });
+    if (x.empty()) return zeros(shape, wider(x.dtype(), DType::i64));
+    return x.is_contiguous() ? sum_runs(x, shape) : sum_view(x, shape);
 }
 
 double sum_of_squares(const Tensor& x, double scale) {
