@@ -1,3 +1,6 @@
+#include <cmath>
+#include <limits>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/nn/normalization.hpp>
 #include <spool/ops.hpp>
@@ -105,7 +108,7 @@ void RMSNorm::members(Members& add) { add("weight", weight); }
 Tensor RMSNorm::forward(const Tensor& x) { return rms_norm(x, shape_, weight, eps_); }
 
 Standardize::Standardize(const Dims& features)
-    : mean(Parameter::buffer(zeros(features))), scale(Parameter::buffer(ones(features))) {
+    : mean(Parameter::buffer(zeros(features, DType::f64))), scale(Parameter::buffer(ones(features))) {
     built_from<Standardize>(features);
 }
 
@@ -115,9 +118,20 @@ void Standardize::fit(const Tensor& samples) {
         fail<ShapeError>("Standardize: needs one or more samples of ", mean.shape(), ", not ", x.shape());
     }
     if (!all(isfinite(x)).item<bool>()) fail("Standardize: the samples are not all finite");
-    const Tensor deviation = stddev(x, 0, {.correction = 0}).to(scale.dtype());
-    scale.set_value(where(logical_or(all(x == select(x, 0, 0), 0), deviation == 0), 1, deviation));
-    mean.set_value(spool::mean(x, 0));
+    const Tensor center = spool::mean(x, 0);
+    const Tensor deviation = stddev(x, 0, {.correction = 0});
+    // A spread of a few steps between neighbouring numbers is rounding. An f32 has fewer digits to give away.
+    const double rounding = samples.dtype() == DType::f32 ? 2.0 * std::numeric_limits<float>::epsilon()
+                                                          : 8 * std::numeric_limits<double>::epsilon();
+    const Tensor constant = logical_or(deviation <= abs(center) * rounding, deviation.to(scale.dtype()) == 0);
+    const Tensor scales = where(constant, clamp(deviation / std::sqrt(rounding / 8), 1), deviation).to(scale.dtype());
+    if (!all(isfinite(scales)).item<bool>()) {
+        fail("Standardize: a deviation of ", amax(deviation).item(), " does not fit ", scale.dtype(),
+             "; convert the layer with to(DType::f64)");
+    }
+    scale.set_value(scales);
+    mean.convert_to(DType::f64);
+    mean.set_value(center);
 }
 
 void Standardize::members(Members& add) {
@@ -131,9 +145,11 @@ Tensor Standardize::forward(const Tensor& x) {
     if (x.dim() < rank || Shape(shape.end() - rank, shape.end()) != mean.shape()) {
         fail<ShapeError>("Standardize: the input ", shape, " does not end in ", mean.shape());
     }
-    return (x - mean) / scale;
+    return detail::as_type((x - mean) / scale, detail::wider(x.dtype(), scale.dtype()));
 }
 
-Tensor Standardize::inverse(const Tensor& y) const { return y * scale + mean; }
+Tensor Standardize::inverse(const Tensor& y) const {
+    return detail::as_type(y * scale + mean, detail::wider(y.dtype(), scale.dtype()));
+}
 
 }  // namespace spool::nn

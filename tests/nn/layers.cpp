@@ -114,6 +114,32 @@ TEST_CASE("a standardizing layer keeps means and scales as buffers") {
     CHECK(layer.buffers().size() == 2);
 }
 
+TEST_CASE("a standardizing layer keeps the digits of timestamps, and sees through rounding") {
+    const Tensor x = stack({arange(4, DType::f64) * 2 + 1.7e9, tensor({0.3, 0.1 + 0.2, 0.3, 0.3}),
+                            tensor({1e20, 1e20, 1e20 + 16384, 1e20})},
+                           1);
+    Standardize fitted({3});
+    fitted.fit(x);
+    Standardize layer(3);
+    layer.load_state(fitted.state());
+    CHECK(close(select(layer(x), 1, 0), tensor({-3.0, -1.0, 1.0, 3.0}) / std::sqrt(5), 1e-7));
+    CHECK(amax(abs(slice(layer(x), 1, 1))).item() < 1e-6);
+    CHECK(layer(x.to(DType::f32)).dtype() == DType::f32);
+
+    NamedTensors narrow;
+    for (const char* name : {"mean", "scale"}) narrow.set(name, full({3}, 2));
+    layer.load_state(narrow);
+    CHECK(equal(layer(full({3}, 8)), full({3}, 3)));
+    CHECK(fails_with([&] { layer.fit(x * 1e60); }, {"Standardize", "f64"}));
+}
+
+TEST_CASE("a layer takes one size in braces") {
+    CHECK(LayerNorm({4}).weight.shape() == Shape{4});
+    CHECK(RMSNorm({4}).weight.shape() == Shape{4});
+    const Tensor x = ones({1, 1, 6});
+    CHECK(MaxPool1d({2})(x).size(2) + AvgPool1d({3})(x).size(2) + AdaptiveAvgPool1d({4})(x).size(2) == 9);
+}
+
 TEST_CASE("layers name what is wrong") {
     CHECK(fails_with([] { Sequential{ReLU(), Linear(9, 2)}(ones({5, 8})); }, {"[5, 8]", "layer 1"}));
     CHECK(fails_with([] { Linear(-1, 2); }, {"Linear", "-1"}));

@@ -45,6 +45,9 @@ struct LayerNormOptions {
 class LayerNorm : public Layer {
 public:
     explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
+    /// Without this, `{size}` could also mean a layer to move from.
+    template <detail::Integer T>
+    explicit LayerNorm(const T (&size)[1]) : LayerNorm(Dims(size[0])) {}
     void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
 
@@ -83,6 +86,8 @@ struct RMSNormOptions {
 class RMSNorm : public Layer {
 public:
     explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
+    template <detail::Integer T>
+    explicit RMSNorm(const T (&size)[1]) : RMSNorm(Dims(size[0])) {}
     void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
 
@@ -97,15 +102,18 @@ private:
 class Standardize : public Layer {
 public:
     explicit Standardize(const Dims& features);
-    /// Takes the means and population deviations of [samples, features...]. A constant feature gets a scale of 1.
+    template <detail::Integer T>
+    explicit Standardize(const T (&size)[1]) : Standardize(Dims(size[0])) {}
+    /// Takes the means and population deviations of [samples, features...]. A constant feature gets a scale of 1, and
+    /// one that is constant up to rounding gets a scale under which that rounding stays small.
     void fit(const Tensor& samples);
     void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
     /// Back to the data's own units.
     [[nodiscard]] Tensor inverse(const Tensor& y) const;
 
-    Parameter mean;
-    Parameter scale;
+    Parameter mean;   ///< Kept in f64, because a feature such as a timestamp varies only in its last digits.
+    Parameter scale;  ///< Its type is that of the layer.
 };
 
 }  // namespace spool::nn
