@@ -19,7 +19,8 @@ inline Tensor reduce_losses(Tensor losses, Reduction reduction, std::int64_t cou
     if (reduction == Reduction::sum) return sum(losses);
     const double divisor = loss_divisor(reduction, losses.shape(), counted);
     // The mean of nothing is NaN. A division by 0 would make its higher derivatives NaN too.
-    return divisor == 0 ? sum(losses) + std::numeric_limits<double>::quiet_NaN() : sum(losses) / divisor;
+    if (divisor == 0) return sum(losses) + std::numeric_limits<double>::quiet_NaN();
+    return divisor == static_cast<double>(losses.numel()) ? mean(losses) : sum(std::move(losses) / divisor);
 }
 
 inline Tensor reduce_losses(const Tensor& losses, Reduction reduction) {

@@ -5,6 +5,7 @@
 #include <spool/ops/views.hpp>
 
 #include "normalization/channel_norm.hpp"
+#include "support/float_range.hpp"
 #include "support/fused.hpp"
 
 namespace spool {
@@ -31,16 +32,19 @@ Tensor record_channel_norm(Op& op, const AffineOperands& in, ChannelNorm&& norm)
 }
 
 /// Moves a running statistic towards `factor` times the average of `measured`, which has one row or more of channels.
+/// A variance that does not fit the type counts as the largest that does, since infinity would never wear off.
 void move_towards(const Parameter& running, const PoolVector<double>& measured, double factor, double momentum) {
     if (!running.defined() || measured.empty()) return;
     const std::int64_t channels = running.numel();
     const std::int64_t rows = std::ssize(measured) / channels;
+    const double largest = largest_finite(running.dtype());
     const Tensor moved = copy_of(running.value().detach().to(DType::f64));
     for (std::int64_t channel = 0; channel < channels; ++channel) {
-        double total = 0;
-        for (std::int64_t row = 0; row < rows; ++row) total += measured[row * channels + channel];
+        double average = 0;
+        for (std::int64_t row = 0; row < rows; ++row)
+            average += measured[row * channels + channel] / static_cast<double>(rows);
         double& value = raw_mut<double>(moved)[channel];
-        value = (1 - momentum) * value + momentum * factor * total / static_cast<double>(rows);
+        value = (1 - momentum) * value + momentum * std::clamp(factor * average, -largest, largest);
     }
     running.set_value(moved);
 }
@@ -84,7 +88,8 @@ Tensor record_with_running_statistics(Op& op, const Tensor& x, const Parameter& 
 }  // namespace
 
 Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight, const Tensor& bias, double eps) {
-    Op op("group_norm", x, weight, bias, attribute("num_groups", num_groups), attribute("eps", eps));
+    Op op("group_norm", x, weight, bias, attribute("num_groups", num_groups), attribute("eps", eps),
+          general_op<group_norm>);
     const AffineOperands in = channel_operands(op, x, weight, bias);
     if (num_groups < 1 || x.shape()[1] % num_groups != 0) {
         op.fail("the channels of ", x.shape(), " do not divide into ", num_groups, " groups");

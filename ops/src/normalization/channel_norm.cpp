@@ -4,6 +4,7 @@
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
+#include <spool/ops/arithmetic.hpp>
 
 #include "support/fused.hpp"
 
@@ -12,7 +13,7 @@ namespace {
 
 using Index = std::int64_t;
 
-/// In a smaller plane, folding the lanes of each sum costs more than summing down the batch in f64.
+/// In a smaller plane, folding the lanes of each sum costs more than summing down the batch.
 constexpr Index least_plane_as_row = 64;
 
 PoolVector<double> zero_sums(Index count) { return PoolVector<double>(static_cast<std::size_t>(count)); }
@@ -91,6 +92,14 @@ void ChannelNorm::measure() {
         variance_[set] += squares[cell] + cell_size * between * between;
     });
     for (double& variance : variance_) variance /= size;
+
+    const auto suits = x_.dtype() == DType::f32 ? suits_kernels<float> : suits_kernels<double>;
+    fused_ = std::ranges::equal(mean_, scales(), suits);
+    if (fused_) return;
+    const Standardization::Moments m = plain().moments(x_.detach());
+    const Tensor unit = m.unit.to(DType::f64);
+    mean_ = values_of(m.pivot + m.offset * unit);
+    variance_ = values_of(m.variance * unit * unit);
 }
 
 void ChannelNorm::assume(const Tensor& mean, const Tensor& variance) {
@@ -106,6 +115,7 @@ PoolVector<double> ChannelNorm::scales() const {
 }
 
 Tensor ChannelNorm::forward(const Tensor& bias) const {
+    if (!fused_) return plain().forward(x_, weight_, bias);
     Tensor y = allocate(x_.shape(), x_.dtype());
     const PoolVector<double> scale = scales();
     visit_float(y.dtype(), [&]<class T>(T) {
@@ -185,7 +195,7 @@ void ChannelNorm::fused_backward(BackwardContext& context) const {
 }
 
 void ChannelNorm::backward(BackwardContext& context) const {
-    if (grad_enabled() || x_.empty()) return plain().backward(context, x_, weight_, {channels_});
+    if (grad_enabled() || x_.empty() || !fused_) return plain().backward(context, x_, weight_, {channels_});
     visit_float(x_.dtype(), [&]<class T>(T) { fused_backward<T>(context); });
 }
 

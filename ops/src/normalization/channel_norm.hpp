@@ -50,6 +50,7 @@ private:
     std::int64_t plane_;  // The elements of one channel in one sample.
     Cells cells_{};
     bool fixed_ = false;
+    bool fused_ = true;  // Whether the kernels suit every set.
     PoolVector<double> mean_;
     PoolVector<double> variance_;
 };

@@ -27,6 +27,11 @@ struct RowNorm {
     double eps;
     bool centered;
     Tensor statistics = allocate({rows, std::int64_t{RowStatistics::count}}, x.dtype());
+    bool fused = !x.empty();  ///< Whether the kernels suit every row.
+
+    [[nodiscard]] Standardization plain() const {
+        return {.layout = {rows, size}, .dims = 1, .affine = {size}, .eps = eps, .centered = centered};
+    }
 
     template <class T>
     [[nodiscard]] NormalizedRows<T> for_kernel() const {
@@ -43,14 +48,9 @@ public:
     explicit RowNormBackward(RowNorm&& norm) : norm_(std::move(norm)) {}
 
     void backward(BackwardContext& context) override {
-        if (!grad_enabled() && !norm_.x.empty())
-            return visit_float(norm_.x.dtype(), [&]<class T>(T) { fused<T>(context); });
-        const Standardization plain{.layout = {norm_.rows, norm_.size},
-                                    .dims = 1,
-                                    .affine = {norm_.size},
-                                    .eps = norm_.eps,
-                                    .centered = norm_.centered};
-        plain.backward(context, norm_.x, norm_.weight, norm_.row_shape);
+        if (grad_enabled() || !norm_.fused)
+            return norm_.plain().backward(context, norm_.x, norm_.weight, norm_.row_shape);
+        visit_float(norm_.x.dtype(), [&]<class T>(T) { fused<T>(context); });
     }
 
 private:
@@ -121,21 +121,28 @@ Tensor record_row_norm(Op& op, const Tensor& x, const Shape& row_shape, const Te
             normalization_kernels(T{}).rows(norm.for_kernel<T>(), raw_or_null<T>(in.bias), eps, raw_mut<T>(y), begin,
                                             end);
         });
+        for (std::int64_t row = 0; row < norm.rows; ++row) {
+            const T* const of_row = raw<T>(norm.statistics) + row * RowStatistics::count;
+            norm.fused &= suits_kernels<T>(of_row[RowStatistics::center], of_row[RowStatistics::scale]);
+        }
     });
+    if (!norm.fused) y = norm.plain().forward(in.x, in.weight, in.bias);
     return record(op, std::move(y), {in.x, in.weight, in.bias}, std::make_unique<RowNormBackward>(std::move(norm)));
 }
 
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight, const Tensor& bias, double eps) {
-    Op op("layer_norm", x, weight, bias, attribute("normalized_shape", normalized_shape), attribute("eps", eps));
+    Op op("layer_norm", x, weight, bias, attribute("normalized_shape", normalized_shape), attribute("eps", eps),
+          general_op<layer_norm>);
     return record_row_norm(op, x, normalized_shape, weight, bias, eps, true);
 }
 
 Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight, std::optional<double> eps) {
     const double floor = eps.value_or(x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon()
                                                               : std::numeric_limits<float>::epsilon());
-    Op op("rms_norm", x, weight, attribute("normalized_shape", normalized_shape), attribute("eps", floor));
+    Op op("rms_norm", x, weight, attribute("normalized_shape", normalized_shape), attribute("eps", floor),
+          general_op<rms_norm>);
     return record_row_norm(op, x, normalized_shape, weight, {}, floor, false);
 }
 

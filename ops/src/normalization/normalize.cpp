@@ -1,38 +1,107 @@
-// Scaling vectors to unit length.
+// Scaling vectors to unit length, and the cosine of the angle between them.
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
+#include <spool/detail/storage.hpp>
+#include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
 #include <spool/ops/normalization.hpp>
+#include <spool/ops/piecewise.hpp>
 #include <spool/ops/reductions.hpp>
-#include <spool/ops/sums.hpp>
+#include <spool/ops/views.hpp>
+
+#include "normalization/kernels/cosine.hpp"
+#include "support/float_range.hpp"
 
 namespace spool {
 
 using namespace detail;
 
+namespace {
+
+/// Vectors in a unit that is near their length, so that no length or derivative is out of range.
+struct ScaledVectors {
+    ScaledVectors(const Tensor& x, double p, const Dims& dims, double eps)
+        : unit(p == 0 ? scalar(1, x.dtype())
+                      : clamp(vector_norm(x.detach(), p, dims, keepdim), std::max(eps, least_normal(x.dtype())),
+                              largest_finite(x.dtype()))),
+          values(x / unit),
+          length(vector_norm(values, p, dims, keepdim)),
+          least(eps / unit) {}
+
+    /// As in PyTorch's cosine, a length that is raised to the least one keeps its own derivative.
+    [[nodiscard]] Tensor raised_length() const { return length + where(length < least, least - length.detach(), 0); }
+
+    Tensor unit, values, length, least;
+};
+
+class CosineBackward final : public BackwardOp {
+public:
+    CosineBackward(Tensor a, Tensor b, Tensor notes, std::int64_t dim, double eps)
+        : operands_{std::move(a), std::move(b)}, notes_(std::move(notes)), dim_(dim), eps_(eps) {}
+
+    void backward(BackwardContext& context) override {
+        const Tensor& a = operands_[0];
+        const Lines lines(a.shape(), dim_);
+        if (grad_enabled()) return plain(context, reshape(context.output_grad(0), lines.kept));
+        Tensor gradients[2];
+        for (const std::size_t k : {0U, 1U})
+            gradients[k] = context.needs_grad(k) ? allocate(a.shape(), a.dtype()) : Tensor();
+        lines.map(cosine_kernels().backward, {a, operands_[1], notes_, context.output_grad(0)},
+                  {gradients[0], gradients[1]});
+        for (const std::size_t k : {0U, 1U}) {
+            if (context.needs_grad(k)) context.set_input_grad(k, std::move(gradients[k]));
+        }
+    }
+
+private:
+    /// `da = g * (b / |b| - cosine * a / |a|) / |a|`.
+    void plain(BackwardContext& context, const Tensor& g) const {
+        const ScaledVectors vectors[] = {{operands_[0], 2, dim_, eps_}, {operands_[1], 2, dim_, eps_}};
+        const Tensor lengths[] = {vectors[0].raised_length(), vectors[1].raised_length()};
+        const Tensor directions[] = {vectors[0].values / lengths[0], vectors[1].values / lengths[1]};
+        const Tensor cosine = sum(directions[0] * directions[1], dim_, keepdim);
+        for (const std::size_t k : {0U, 1U}) {
+            if (!context.needs_grad(k)) continue;
+            const ScaledVectors& own = vectors[k];
+            const Tensor along = own.values * (cosine / where(own.length == 0, 1, own.length));
+            context.set_input_grad(k, (directions[1 - k] - along) * (g / lengths[k] / own.unit));
+        }
+    }
+
+    Tensor operands_[2];
+    Tensor notes_;
+    std::int64_t dim_;
+    double eps_;
+};
+
+}  // namespace
+
 Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
     Op op("normalize", x, attribute("p", options.p), attribute("dim", options.dim), attribute("eps", options.eps));
     require_floating(op.name(), x);
-    const Tensor length = vector_norm(x, options.p, wrap_dims(op.name(), options.dim, x.shape()), keepdim);
-    return op.result(x / where(length < options.eps, options.eps, length));
+    const ScaledVectors vectors(x, options.p, wrap_dims(op.name(), options.dim, x.shape()), options.eps);
+    return op.result(vectors.values / where(vectors.length < vectors.least, vectors.least, vectors.length));
 }
 
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, std::int64_t dim, double eps) {
-    Op op("cosine_similarity", a, b, attribute("dim", dim), attribute("eps", eps));
+    Op op("cosine_similarity", a, b, attribute("dim", dim), attribute("eps", eps), general_op<cosine_similarity>);
     if (!(eps >= 0)) op.fail<Error>("eps must not be negative, and is ", eps);
-    const auto [first, second] = promote(op.name(), a, b, DType::f32);
-    const Shape shape = broadcast_shapes(op.name(), a.shape(), b.shape());
+    auto [first, second] = promote(op.name(), a, b, DType::f32);
+    Shape shape = broadcast_shapes(op.name(), a.shape(), b.shape());
     dim = wrap_dim(op.name(), dim, shape);
-    const auto direction = [&](const Tensor& operand) {
-        const Tensor x = broadcast_to(operand, shape);
-        const Tensor length = vector_norm(x, 2, dim, keepdim);
-        // As in PyTorch, a length that is raised to `eps` keeps its own derivative.
-        return x / (length + where(length < eps, eps - length.detach(), 0));
-    };
-    return op.result(sum(direction(first) * direction(second), dim));
+    if (shape.numel() == 0) return op.result(sum(first * second, dim));
+    for (Tensor* operand : {&first, &second}) {
+        if (operand->shape() != shape) *operand = broadcast_to(*operand, shape);
+    }
+    const Lines lines(shape, dim);
+    if (!shape.empty()) shape.erase(dim);
+    Tensor cosines = allocate(shape, first.dtype());
+    Tensor notes = allocate({lines.count * CosineKernels::notes}, first.dtype());
+    lines.map(cosine_kernels().forward, {first, second}, {cosines, notes}, &eps);
+    return record(op, std::move(cosines), {first, second},
+                  std::make_unique<CosineBackward>(first, second, std::move(notes), dim, eps));
 }
 
 }  // namespace spool

@@ -2,9 +2,9 @@
 
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
-#include <spool/detail/parallel.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/ops/arithmetic.hpp>
+#include <spool/ops/compare.hpp>
 #include <spool/ops/math.hpp>
 #include <spool/ops/softmax.hpp>
 #include <spool/ops/sums.hpp>
@@ -17,52 +17,27 @@ using namespace detail;
 
 namespace {
 
-/// Elements of light work that cost as much as one score.
-constexpr std::int64_t work_per_score = 3;
-
-template <class T>
-void softmax_into(const T* x, T* y, const Around& layout, bool logarithm) {
-    const auto& kernels = softmax_kernels(T{});
-    const std::int64_t size = layout.size;
-    const std::int64_t inner = layout.inner;
-    parallel_for(layout.outer * inner, grain_for(size * work_per_score), [&](std::int64_t begin, std::int64_t end) {
-        if (inner == 1) return kernels.rows(x + begin * size, y + begin * size, end - begin, size, logarithm);
-        while (begin < end) {
-            const std::int64_t columns = std::min(end - begin, inner - begin % inner);
-            const std::int64_t offset = begin / inner * size * inner + begin % inner;
-            kernels.columns(x + offset, y + offset, columns, size, inner, logarithm);
-            begin += columns;
-        }
-    });
-}
-
 Tensor softmax_backward(Tensor g, const Tensor& y, std::int64_t dim, bool logarithm) {
-    if (grad_enabled() || y.empty() || dim != y.dim() - 1) {
-        return logarithm ? g - exp(y) * sum(g, dim, keepdim) : y * (g - sum(g * y, dim, keepdim));
+    if (grad_enabled()) {
+        if (!logarithm) return y * (g - sum(g * y, dim, keepdim));
+        // A line that nothing uses gets no gradient, even if all its scores are masked.
+        const Tensor total = sum(g, dim, keepdim);
+        return g - exp(where(logical_and(total == 0, isnan(y)), -HUGE_VAL, y)) * total;
     }
+    const SoftmaxKernels& kernels = softmax_kernels();
     const Overwrite buffers(g);
-    const std::int64_t size = y.shape().back();
-    visit_float(y.dtype(), [&]<class T>(T) {
-        parallel_for(y.numel() / size, grain_for(size), [&](std::int64_t begin, std::int64_t end) {
-            const std::int64_t at = begin * size;
-            softmax_kernels(T{}).rows_backward(raw<T>(buffers.input) + at, raw<T>(y) + at,
-                                               raw_mut<T>(buffers.output) + at, end - begin, size, logarithm);
-        });
-    });
+    Lines(y.shape(), dim)
+        .map(logarithm ? kernels.log_softmax_backward : kernels.softmax_backward, {buffers.input, y}, {buffers.output});
     return buffers.output;
 }
 
 Tensor record_softmax(OpName name, Tensor& x, std::int64_t dim, bool logarithm) {
-    Op op(name, x, attribute("dim", dim));
+    Op op(name, x, attribute("dim", dim), logarithm ? general_op<log_softmax> : general_op<softmax>);
     require_floating(name, x);
     dim = wrap_dim(name, dim, x.shape());
-    const Around layout(x.dim() == 0 ? Shape{1} : x.shape(), dim);
+    const Lines lines(x.shape(), dim);
     const Overwrite buffers(x);
-    if (!buffers.input.empty()) {
-        visit_float(buffers.input.dtype(), [&]<class T>(T) {
-            softmax_into(raw<T>(buffers.input), raw_mut<T>(buffers.output), layout, logarithm);
-        });
-    }
+    lines.map(logarithm ? softmax_kernels().log_softmax : softmax_kernels().softmax, {buffers.input}, {buffers.output});
     return record(op, buffers.output, wrt(x, [dim, logarithm](Tensor g, const Tensor& y) {
                       return softmax_backward(std::move(g), y, dim, logarithm);
                   }));

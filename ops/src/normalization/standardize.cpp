@@ -2,9 +2,13 @@
 
 #include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
+#include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
-#include <spool/ops/sums.hpp>
+#include <spool/ops/piecewise.hpp>
+#include <spool/ops/reductions.hpp>
 #include <spool/ops/views.hpp>
+
+#include "support/float_range.hpp"
 
 namespace spool::detail {
 
@@ -30,22 +34,52 @@ AffineOperands::AffineOperands(const Op& op, const Tensor& input, const Tensor& 
     bias = prepared(shift);
 }
 
+Standardization::Moments Standardization::moments(const Tensor& x) const {
+    const Tensor values = reshape(x, layout);
+    const Tensor zero = scalar(0, x.dtype());
+    Moments m{.pivot = zero, .unit = zero + 1, .offset = zero, .deviation = values, .variance = variance, .scale = {}};
+    if (mean.defined()) {
+        m.deviation = values - mean;
+    } else {
+        if (!x.empty()) {
+            // The result depends on neither the pivot nor the unit, so they count as constants.
+            const Tensor low = amin(values.detach(), dims, keepdim);
+            const Tensor high = amax(values.detach(), dims, keepdim);
+            if (centered) m.pivot = low * 0.5 + high * 0.5;
+            const double least = std::max(std::sqrt(std::abs(eps)), least_normal(x.dtype()));
+            m.unit = clamp(maximum(high - m.pivot, m.pivot - low), least);
+            m.deviation = (values - m.pivot) / m.unit;
+        }
+        if (centered) m.offset = spool::mean(m.deviation, dims, keepdim);
+        if (centered) m.deviation = std::move(m.deviation) - m.offset;
+        m.variance = spool::mean(square(m.deviation), dims, keepdim);
+    }
+    m.scale = rsqrt(m.variance + eps / m.unit / m.unit);
+    return m;
+}
+
+Tensor Standardization::forward(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
+    const Moments m = moments(x.detach());
+    Tensor y = m.deviation * m.scale;
+    if (weight.defined()) y *= reshape(weight.detach(), affine);
+    if (bias.defined()) y += reshape(bias.detach(), affine);
+    return reshape(std::move(y), x.shape());
+}
+
 void Standardization::backward(BackwardContext& context, const Tensor& x, const Tensor& weight,
                                const Shape& parameters) const {
     const auto average = [this](const Tensor& values) { return spool::mean(values, dims, keepdim); };
     const bool fixed = mean.defined();
     const Tensor g = reshape(context.output_grad(0), layout);
-    Tensor deviation = reshape(x, layout);
-    if (centered) deviation = deviation - (fixed ? mean : average(deviation));
-    const Tensor scale = rsqrt((fixed ? variance : average(square(deviation))) + eps);
-    const Tensor standard = deviation * scale;
+    const Moments m = moments(x);
+    const Tensor standard = m.deviation * m.scale;
 
     if (context.needs_grad(0)) {
         const Tensor h = weight.defined() ? g * reshape(weight, affine) : g;
         Tensor free = h;  // The part of `h` that would move neither statistic.
         if (!fixed) free -= standard * average(h * standard);
         if (!fixed && centered) free -= average(h);
-        context.set_input_grad(0, reshape(free * scale, x.shape()));
+        context.set_input_grad(0, reshape(free * (m.scale / m.unit), x.shape()));
     }
     if (context.needs_grad(1)) context.set_input_grad(1, reshape(sum_to(g * standard, affine), parameters));
     if (context.needs_grad(2)) context.set_input_grad(2, reshape(sum_to(g, affine), parameters));

@@ -1,6 +1,8 @@
-// What layer, group and batch normalization share: their operands, and their derivative in differentiable ops.
+// What layer, group and batch normalization share: their operands, and their formula in differentiable ops.
 #pragma once
 
+#include <cmath>
+#include <limits>
 #include <spool/detail/op.hpp>
 
 namespace spool::detail {
@@ -18,7 +20,15 @@ struct AffineOperands {
 /// Throws unless `part` is undefined or has the shape `expected`.
 void require_shape(const Op& op, const char* what, const Tensor& part, const Shape& expected, const Tensor& x);
 
-/// `(x - mean) / sqrt(variance + eps) * weight + bias`, seen under the shape `layout`.
+/// Whether the kernels can be trusted with a set of this mean and `1 / sqrt(variance + eps)`. They multiply up to four
+/// such factors, and measure from a mean that is rounded to `T`.
+template <class T>
+bool suits_kernels(double mean, double scale) {
+    constexpr double bound = sizeof(T) == 4 ? 0x1p31 : 0x1p255;
+    return scale >= 1 / bound && scale <= bound && std::abs(mean) * scale <= 16 / std::numeric_limits<T>::epsilon();
+}
+
+/// `(x - mean) / sqrt(variance + eps) * weight + bias`, seen under the shape `layout`, with no overflow on the way.
 struct Standardization {
     Shape layout;
     Dims dims;     ///< The statistics are taken over these.
@@ -28,6 +38,14 @@ struct Standardization {
     Tensor mean{};  ///< Fixed statistics, of the shape `affine`, in place of those of `x`.
     Tensor variance{};
 
+    /// `x` is `pivot + (offset + deviation) * unit`. The other fields are in that unit too.
+    struct Moments {
+        Tensor pivot, unit, offset, deviation, variance, scale;
+    };
+
+    [[nodiscard]] Moments moments(const Tensor& x) const;
+    /// The value alone, without a history.
+    [[nodiscard]] Tensor forward(const Tensor& x, const Tensor& weight, const Tensor& bias) const;
     /// Sets the gradients of `x`, the weight and the bias, which are inputs 0, 1 and 2. The last two have the shape
     /// `parameters`.
     void backward(BackwardContext& context, const Tensor& x, const Tensor& weight, const Shape& parameters) const;

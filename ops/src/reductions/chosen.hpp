@@ -11,4 +11,11 @@ inline ValuesAndIndices chosen(Op& op, Tensor values, Tensor indices) {
     return {std::move(values), std::move(indices)};
 }
 
+/// The rules of such an op.
+template <auto function>
+inline constexpr Rules choosing_op{Form::general, [](const OpEvent& op) {
+                                       auto [values, indices] = call_in_order(function, op);
+                                       return std::vector{std::move(values), std::move(indices)};
+                                   }};
+
 }  // namespace spool::detail

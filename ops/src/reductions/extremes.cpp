@@ -8,6 +8,7 @@
 #include <spool/ops/views.hpp>
 
 #include "reductions/chosen.hpp"
+#include "reductions/kernels/statistics.hpp"
 #include "reductions/reduced_shapes.hpp"
 
 namespace spool {
@@ -39,13 +40,19 @@ Tensor extremes_over(Tensor values, const Shape& kept, Extreme extreme) {
 }
 
 Tensor shared_extreme(OpName name, const Tensor& x, const Dims& dims, bool keep, Extreme extreme) {
-    Op op(name, x, attribute("dims", dims), attribute("keepdim", keep));
+    Op op(name, x, attribute("dims", dims), attribute("keepdim", keep),
+          extreme == Extreme::greatest ? general_op<amax> : general_op<amin>);
     const ReducedShapes reduction = nonempty_reduction(op, x, dims, keep);
     const Tensor best = extremes_over(x.detach(), reduction.kept, extreme);
     return record(op, reshape(best, reduction.result), wrt(x, [x = x.detach(), best](Tensor g) {
-                      Tensor wins = (x == best).to(x.dtype());
-                      const Tensor share = reshape(std::move(g), best.shape()) / sum_to(wins, best.shape());
-                      return std::move(wins) * share;
+                      if (grad_enabled()) {
+                          Tensor wins = (x == best).to(x.dtype());
+                          const Tensor share = reshape(std::move(g), best.shape()) / sum_to(wins, best.shape());
+                          return std::move(wins) * share;
+                      }
+                      Tensor dx = allocate(x.shape(), x.dtype());
+                      Lines(x.shape(), best.shape()).map(statistics_kernels().ties_backward, {x, best, g}, {dx});
+                      return dx;
                   }));
 }
 
@@ -54,21 +61,24 @@ Tensor first_indices(const Tensor& x, const Around& around, Extreme extreme, con
 }
 
 Tensor locate_extreme(OpName name, const Tensor& x, std::optional<std::int64_t> dim, bool keep, Extreme extreme) {
-    Op op(name, x, attribute("dim", dim), attribute("keepdim", keep));
+    Op op(name, x, attribute("dim", dim), attribute("keepdim", keep),
+          extreme == Extreme::greatest ? general_op<argmax> : general_op<argmin>);
     const ReducedShapes reduction = nonempty_reduction(op, x, dim ? Dims(*dim) : Dims(), keep);
     const Around around = dim ? Around(x.shape(), wrap_dim(name, *dim, x.shape())) : Around({x.numel()}, 0);
     return op.result(first_indices(x, around, extreme, reduction.result));
 }
 
 ValuesAndIndices first_extreme(OpName name, const Tensor& x, std::int64_t dim, bool keep, Extreme extreme) {
-    Op op(name, x, attribute("dim", dim), attribute("keepdim", keep));
+    Op op(name, x, attribute("dim", dim), attribute("keepdim", keep),
+          extreme == Extreme::greatest ? choosing_op<max> : choosing_op<min>);
     const ReducedShapes reduction = nonempty_reduction(op, x, dim, keep);
     const Tensor indices = first_indices(x, Around(x.shape(), wrap_dim(name, dim, x.shape())), extreme, reduction.kept);
     return chosen(op, reshape(gather(x, dim, indices), reduction.result), reshape(indices, reduction.result));
 }
 
 Tensor quantify(OpName name, const Tensor& x, const Dims& dims, bool keep, Extreme extreme) {
-    Op op(name, x, attribute("dims", dims), attribute("keepdim", keep));
+    Op op(name, x, attribute("dims", dims), attribute("keepdim", keep),
+          extreme == Extreme::greatest ? general_op<any> : general_op<all>);
     const ReducedShapes reduction(name, x.shape(), dims, keep);
     if (x.empty()) return op.result(full(reduction.result, extreme == Extreme::least, DType::boolean));
     return op.result(reshape(extremes_over(x.to(DType::boolean), reduction.kept, extreme), reduction.result));

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -38,40 +39,66 @@ struct Keyed {
     friend bool operator<(Keyed a, Keyed b) { return a.key != b.key ? a.key < b.key : a.index < b.index; }
 };
 
-/// Sorts stably by each byte in which the keys differ, lowest first. The result is in one of the two buffers.
-const Keyed* radix_sort(Keyed* items, Keyed* spare, std::int64_t size) {
-    std::uint64_t differing = 0;
-    for (std::int64_t i = 0; i < size; ++i) differing |= items[i].key ^ items[0].key;
-    for (int shift = 0; shift < 64; shift += 8) {
-        if ((differing >> shift & 255) == 0) continue;
-        std::array<std::int64_t, 256> next{};
-        for (std::int64_t i = 0; i < size; ++i) ++next[items[i].key >> shift & 255];
-        std::exclusive_scan(next.begin(), next.end(), next.begin(), std::int64_t{0});
-        for (std::int64_t i = 0; i < size; ++i) spare[next[items[i].key >> shift & 255]++] = items[i];
-        std::swap(items, spare);
-    }
-    return items;
-}
-
 /// Sends each item to its rank. For a few items, comparing all pairs is cheaper than mispredicted branches.
-const Keyed* rank_sort(const Keyed* items, Keyed* sorted, std::int64_t size) {
+void rank_sort(const Keyed* items, Keyed* sorted, std::int64_t size) {
     for (std::int64_t i = 0; i < size; ++i) {
         std::int64_t rank = 0;
         for (std::int64_t j = 0; j < i; ++j) rank += items[j].key <= items[i].key ? 1 : 0;
         for (std::int64_t j = i + 1; j < size; ++j) rank += items[j].key < items[i].key ? 1 : 0;
         sorted[rank] = items[i];
     }
-    return sorted;
 }
 
-/// The `count` least of `size` items, in order. `items` has room for twice the size.
-const Keyed* least_in_order(Keyed* items, std::int64_t size, std::int64_t count) {
-    constexpr std::int64_t radix_from = 48;
-    constexpr std::int64_t heap_up_to_one_in = 16;
-    if (count * heap_up_to_one_in > size)
-        return (size < radix_from ? rank_sort(items, items + size, size) : radix_sort(items, items + size, size));
-    std::partial_sort(items, items + count, items + size);
-    return items;
+/// Sorts stably into `sorted`, and spoils `items`. Three passes order the highest 24 bits in which the keys differ,
+/// which seldom leaves more than a few items to be ordered by the rest.
+void radix_sort(Keyed* items, Keyed* sorted, std::int64_t size) {
+    if (size < 32) return rank_sort(items, sorted, size);
+    std::uint64_t differing = 0;
+    for (std::int64_t i = 0; i < size; ++i) differing |= items[i].key ^ items[0].key;
+    const int low = std::max(static_cast<int>(std::bit_width(differing)) - 24, 0);
+    std::array<std::array<std::int64_t, 256>, 3> next{};
+    for (std::int64_t i = 0; i < size; ++i) {
+        const std::uint64_t digits = items[i].key >> low;
+        for (std::size_t pass = 0; pass < 3; ++pass) ++next[pass][digits >> 8 * pass & 255];
+    }
+    for (int pass = 0; pass < 3; ++pass) {
+        auto& place = next[static_cast<std::size_t>(pass)];
+        std::exclusive_scan(place.begin(), place.end(), place.begin(), std::int64_t{0});
+        const Keyed* const from = pass == 1 ? sorted : items;
+        Keyed* const to = pass == 1 ? items : sorted;
+        for (std::int64_t i = 0; i < size; ++i) to[place[from[i].key >> (low + 8 * pass) & 255]++] = from[i];
+    }
+    for (std::int64_t first = 0, end = 1; low > 0 && first < size; first = end++) {
+        while (end < size && (sorted[end].key ^ sorted[first].key) >> low == 0) ++end;
+        if (end - first == 1) continue;
+        std::copy(sorted + first, sorted + end, items + first);
+        radix_sort(items + first, sorted + first, end - first);
+    }
+}
+
+/// Puts the `count` first of a line in order at the start of `items`, which has room for twice the line.
+template <class T>
+void order_line(const T* line, std::int64_t step, std::int64_t size, std::int64_t count, bool descending,
+                Keyed* items) {
+    const auto item = [=](std::int64_t i) {
+        return Keyed{key_of(line[i * step]) ^ (descending ? ~std::uint64_t{0} : 0), i};
+    };
+    if (count > size / 16) {
+        for (std::int64_t i = 0; i < size; ++i) items[size + i] = item(i);
+        return radix_sort(items + size, items, size);
+    }
+    // The heap has the last of the chosen ones on top. Most elements lose to it in one comparison.
+    for (std::int64_t i = 0; i < count; ++i) items[i] = item(i);
+    std::make_heap(items, items + count);
+    for (std::int64_t i = count; i < size; ++i) {
+        const T last = line[items[0].index * step];
+        while (i < size && (descending ? line[i * step] <= last : line[i * step] >= last)) ++i;
+        if (i == size || items[0] < item(i)) continue;
+        std::pop_heap(items, items + count);
+        items[count - 1] = item(i);
+        std::push_heap(items, items + count);
+    }
+    std::sort_heap(items, items + count);
 }
 
 /// The first `count` indices of the order along `dim`.
@@ -84,18 +111,16 @@ Tensor leading_indices(const Tensor& x, std::int64_t dim, std::int64_t count, bo
     const Around around(x.shape(), dim);
     const std::int64_t size = around.size;
     const std::int64_t inner = around.inner;
-    const std::uint64_t reversal = descending ? ~std::uint64_t{0} : 0;
     parallel_for(around.outer * inner, grain_for(8 * size), [&](std::int64_t begin, std::int64_t end) {
         const Scratch<Keyed> items(2 * size);
         for (std::int64_t line = begin; line < end; ++line) {
             const std::int64_t column = line % inner;
             visit(x.dtype(), [&]<class T>(T) {
-                const T* const in = raw<T>(source) + (line - column) * size + column;
-                for (std::int64_t i = 0; i < size; ++i) items[i] = {key_of(in[i * inner]) ^ reversal, i};
+                order_line(raw<T>(source) + (line - column) * size + column, inner, size, count, descending,
+                           items.data());
             });
-            const Keyed* const ordered = least_in_order(items.data(), size, count);
             std::int64_t* const out = raw_mut<std::int64_t>(indices) + (line - column) * count + column;
-            for (std::int64_t i = 0; i < count; ++i) out[i * inner] = ordered[i].index;
+            for (std::int64_t i = 0; i < count; ++i) out[i * inner] = items[i].index;
         }
     });
     return indices;
@@ -109,18 +134,18 @@ Tensor order_along(const Op& op, const Tensor& x, std::int64_t dim, bool descend
 }  // namespace
 
 ValuesAndIndices sort(const Tensor& x, std::int64_t dim, bool descending) {
-    Op op("sort", x, attribute("dim", dim), attribute("descending", descending));
+    Op op("sort", x, attribute("dim", dim), attribute("descending", descending), choosing_op<sort>);
     const Tensor indices = order_along(op, x, dim, descending);
     return chosen(op, gather(x, dim, indices), indices);
 }
 
 Tensor argsort(const Tensor& x, std::int64_t dim, bool descending) {
-    Op op("argsort", x, attribute("dim", dim), attribute("descending", descending));
+    Op op("argsort", x, attribute("dim", dim), attribute("descending", descending), general_op<argsort>);
     return op.result(order_along(op, x, dim, descending));
 }
 
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim, bool largest) {
-    Op op("topk", x, attribute("k", k), attribute("dim", dim), attribute("largest", largest));
+    Op op("topk", x, attribute("k", k), attribute("dim", dim), attribute("largest", largest), choosing_op<topk>);
     dim = wrap_dim(op.name(), dim, x.shape());
     if (k < 0 || k > Around(x.shape(), dim).size)
         op.fail("cannot take ", k, " from dimension ", dim, " of ", x.shape());

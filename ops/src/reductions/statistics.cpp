@@ -1,8 +1,10 @@
 // Reductions that are built on a sum: spreads, norms and logsumexp.
+#include "reductions/kernels/statistics.hpp"
+
 #include <cmath>
-#include <limits>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
+#include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -13,6 +15,8 @@
 #include <spool/ops/views.hpp>
 
 #include "reductions/reduced_shapes.hpp"
+#include "support/float_range.hpp"
+#include "support/kernels/softmax.hpp"
 
 namespace spool {
 
@@ -20,39 +24,56 @@ using namespace detail;
 
 namespace {
 
-/// `function(x)`, but `at_zero` and flat where `x` is 0. The function never sees a zero, so no derivative is NaN.
-Tensor apart_from_zero(const Tensor& x, Tensor (*function)(Tensor), double at_zero) {
-    const Tensor is_zero = x == 0;
-    return where(is_zero, at_zero, function(where(is_zero, 1, x)));
-}
-
-Tensor variance(const Op& op, const Tensor& x, const Dims& dims, const VarOptions& options) {
-    require_floating(op.name(), x);
-    const ReducedShapes reduction(op.name(), x.shape(), dims, options.keepdim);
-    if (x.empty()) return sum(x, dims, options.keepdim) + std::numeric_limits<double>::quiet_NaN();
-    // Measured from one of its own elements, a constant has no rounding error to pass for a spread.
-    Tensor offsets = x - view(x, reduction.kept, x.strides());
-    const Tensor centre = mean(offsets, dims, keepdim);
-    const double freedom = std::max(static_cast<double>(reduction.count) - options.correction, 0.0);
-    return sum(square(std::move(offsets) - centre), dims, options.keepdim) / freedom;
-}
-
-/// Whether a sum of squares has neither overflowed nor lost digits to underflow.
-bool in_safe_range(const Tensor& sums) {
-    return visit_float(sums.dtype(), [&]<class T>(T) {
-        constexpr T least = std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon();
-        return std::ranges::all_of(sums.data<T>(), [](T total) { return total >= least && std::isfinite(total); });
-    });
-}
-
-/// The norm for a finite `ord` other than 0, with the reduced dimensions kept. `x` has no history.
-Tensor power_norm(const Tensor& x, double ord, const Dims& dims) {
-    if (ord == 2 || x.empty()) {
-        Tensor squares = sum(square(x), dims, keepdim);
-        if (x.empty() || in_safe_range(squares)) return sqrt(std::move(squares));
+/// The derivative of a spread `y` in differentiable ops. `g` and `y` keep the reduced dimensions.
+Tensor spread_backward(const Tensor& g, const Tensor& x, const Tensor& y, const Dims& dims, const SpreadForm& form) {
+    Tensor deviation = x;
+    double factor = 1 / form.divisor;
+    if (form.centered) {
+        // Halves cannot overflow when they are subtracted. The second mean makes up for the rounding of the first.
+        deviation = x * 0.5 - mean(x, dims, keepdim) * 0.5;
+        deviation = deviation - mean(deviation, dims, keepdim);
+        factor *= 2;
     }
-    // In units of the element that dominates, no power exceeds 1.
+    if (!form.root) return deviation * (2 * factor) * g;
+    const Tensor vanishes = y == 0;
+    return deviation / where(vanishes, 1, y) * where(vanishes, 0, g * factor);
+}
+
+Tensor record_spread(Op& op, const Tensor& x, const Dims& dims, const ReducedShapes& reduction, SpreadForm form) {
+    const Lines lines(x.shape(), reduction.kept);
+    Tensor value = allocate(reduction.result, x.dtype());
+    const Tensor notes = allocate({lines.count * SpreadForm::notes}, x.dtype());
+    lines.map(statistics_kernels().spread, {x}, {value, notes}, &form);
+    return record(op, std::move(value), wrt(x, [x, dims, lines, form, notes](const Tensor& g, const Tensor& y) {
+                      if (grad_enabled()) {
+                          return spread_backward(reshape(g, lines.kept), x, reshape(y, lines.kept), dims, form);
+                      }
+                      Tensor dx = allocate(x.shape(), x.dtype());
+                      lines.map(statistics_kernels().spread_backward, {x, notes, g}, {dx});
+                      return dx;
+                  }));
+}
+
+template <auto spread>
+constexpr auto with_options =
+    [](Call c) { return spread(c[0], c["dims"].as<Dims>(), {c["correction"], c["keepdim"]}); };
+
+Tensor record_variance(OpName name, const Tensor& x, const Dims& dims, const VarOptions& options, bool root) {
+    Op op(name, x, attribute("dims", dims), attribute("correction", options.correction),
+          attribute("keepdim", options.keepdim),
+          root ? general_op<with_options<stddev>> : general_op<with_options<var>>);
+    require_floating(name, x);
+    const ReducedShapes reduction(name, x.shape(), dims, options.keepdim);
+    if (x.empty()) return op.result(sum(x, dims, options.keepdim) + std::numeric_limits<double>::quiet_NaN());
+    const double freedom = std::max(static_cast<double>(reduction.count) - options.correction, 0.0);
+    return record_spread(op, x, dims, reduction, {.divisor = freedom, .centered = true, .root = root});
+}
+
+/// Between the orders 0 and 1, every power lies nearer to 1 than its base. The others need a unit.
+Tensor power_norm(const Tensor& x, double ord, const Dims& dims) {
     Tensor magnitudes = abs(x);
+    if (ord > 0 && ord < 1) return pow(sum(pow(std::move(magnitudes), ord), dims, keepdim), 1 / ord);
+    // In units of the element that dominates, no power exceeds 1.
     const Tensor dominant = ord > 0 ? amax(magnitudes, dims, keepdim) : amin(magnitudes, dims, keepdim);
     const Tensor unit = where(logical_and(dominant > 0, dominant < HUGE_VAL), dominant, 1);
     return pow(sum(pow(std::move(magnitudes) / unit, ord), dims, keepdim), 1 / ord) * unit;
@@ -62,49 +83,58 @@ Tensor power_norm(const Tensor& x, double ord, const Dims& dims) {
 Tensor power_norm_backward(const Tensor& g, const Tensor& x, const Tensor& norm, double ord) {
     const Tensor vanishes = norm == 0;
     const Tensor divisor = where(vanishes, 1, norm);
-    const Tensor live = where(vanishes, 0, g);
-    if (ord == 2) return x / divisor * live;
     // Under a negative order an infinite element counts for nothing, as a zero does under a positive one.
     const Tensor idle = ord < 0 ? logical_or(x == 0, isinf(x)) : x == 0;
-    return where(idle, 0, sign(x)) * pow(where(idle, divisor, abs(x)) / divisor, ord - 1) * live;
+    const Tensor size = where(idle, divisor, abs(x));
+    // A small power of a ratio may fit where the ratio does not.
+    const Tensor slope =
+        std::abs(ord - 1) < 1 ? pow(size, ord - 1) / pow(divisor, ord - 1) : pow(size / divisor, ord - 1);
+    return where(idle, 0, sign(x)) * slope * where(vanishes, 0, g);
+}
+
+/// `g * softmax(x)` in differentiable ops. Any shift gives the same function, and a finite one keeps `-inf` as it is.
+Tensor logsumexp_backward(const Tensor& g, const Tensor& x, const Tensor& y, const Dims& dims) {
+    const double finite = largest_finite(x.dtype());
+    const Tensor weights = exp(x - clamp(y.detach(), -finite, finite));
+    const Tensor total = sum(weights, dims, keepdim);
+    return weights * (g / where(total == 0, 1, total));
 }
 
 }  // namespace
 
 Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options) {
-    Op op("var", x, attribute("dims", dims), attribute("correction", options.correction),
-          attribute("keepdim", options.keepdim));
-    return op.result(variance(op, x, dims, options));
+    return record_variance("var", x, dims, options, false);
 }
 
 Tensor stddev(const Tensor& x, const Dims& dims, const VarOptions& options) {
-    Op op("std", x, attribute("dims", dims), attribute("correction", options.correction),
-          attribute("keepdim", options.keepdim));
-    return op.result(apart_from_zero(variance(op, x, dims, options), sqrt, 0));
+    return record_variance("std", x, dims, options, true);
 }
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keep) {
     const Tensor terms = as_floating(x);
-    Op op("logsumexp", terms, attribute("dims", dims), attribute("keepdim", keep));
+    Op op("logsumexp", terms, attribute("dims", dims), attribute("keepdim", keep), general_op<logsumexp>);
     const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
-    // Any shift gives the same function. A finite one leaves infinite terms as they are.
-    const double finite =
-        visit_float(terms.dtype(), []<class T>(T) -> double { return std::numeric_limits<T>::max(); });
-    const Tensor shift =
-        x.empty() ? scalar(0, terms.dtype()) : clamp(amax(terms.detach(), dims, keepdim), -finite, finite);
-    const Tensor total = sum(exp(terms - shift), dims, keepdim);
-    return op.result(reshape(apart_from_zero(total, log, -HUGE_VAL) + shift, reduction.result));
+    if (x.empty()) return op.result(sum(terms, dims, keep) - HUGE_VAL);
+    const LogSumExp totals(terms, Lines(x.shape(), reduction.kept));
+    return record(op, reshape(totals.shift + totals.rest, reduction.result),
+                  wrt(terms, [terms, dims, totals](const Tensor& g, const Tensor& y) {
+                      if (!grad_enabled()) return totals.scaled_softmax(terms, where(y == -HUGE_VAL, 0, g));
+                      return logsumexp_backward(reshape(g, totals.lines.kept), terms, reshape(y, totals.lines.kept),
+                                                dims);
+                  }));
 }
 
 Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
-    Op op("vector_norm", x, attribute("ord", ord), attribute("dims", dims), attribute("keepdim", keep));
+    Op op("vector_norm", x, attribute("ord", ord), attribute("dims", dims), attribute("keepdim", keep),
+          general_op<vector_norm>);
     require_floating(op.name(), x);
     const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
     if (std::isnan(ord)) op.fail<Error>("the order cannot be NaN");
     if (reduction.count == 0 && (ord < 0 || ord == HUGE_VAL)) {
         op.fail("an empty dimension of ", x.shape(), " has no norm of order ", ord);
     }
-    if (ord == 1) return op.result(sum(abs(x), dims, keep));
+    if (ord == 1 || x.empty()) return op.result(sum(abs(x), dims, keep));
+    if (ord == 2) return record_spread(op, x, dims, reduction, {.divisor = 1, .centered = false, .root = true});
     if (std::isinf(ord)) return op.result(ord > 0 ? amax(abs(x), dims, keep) : amin(abs(x), dims, keep));
     if (ord == 0) {
         return record(op, sum(x != 0, dims, keep).to(x.dtype()),

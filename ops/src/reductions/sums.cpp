@@ -1,31 +1,52 @@
 #include <spool/detail/op.hpp>
 #include <spool/detail/reduce.hpp>
-#include <spool/detail/visit.hpp>
 #include <spool/ops/arithmetic.hpp>
+#include <spool/ops/compare.hpp>
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
 #include "reductions/reduced_shapes.hpp"
+#include "support/float_range.hpp"
 
 namespace spool {
 
 using namespace detail;
 
+namespace {
+
+/// A scalar broadcasts as it is, which saves the commonest sum two reshapes.
+const Shape& summed_shape(const ReducedShapes& reduction) {
+    return reduction.result.empty() ? reduction.result : reduction.kept;
+}
+
+Tensor mean_values(const Tensor& x, const Shape& shape, std::int64_t count) {
+    Tensor means = sum_values(x, shape) / count;
+    if (all_finite_from(means, 0)) return means;
+    // The sum may have overflowed. No tensor has enough elements for this one to.
+    const double unit = 0.5 / max_elements;
+    return where(isfinite(means), means, sum_values(x * unit, shape) / count / unit);
+}
+
+}  // namespace
+
 Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
-    Op op("sum", x, attribute("dims", dims), attribute("keepdim", keep));
+    Op op("sum", x, attribute("dims", dims), attribute("keepdim", keep), linear_op<sum>);
     const ReducedShapes reduction("sum", x.shape(), dims, keep);
-    // A scalar broadcasts as it is, which saves the commonest sum two reshapes.
-    const Shape& kept = reduction.result.empty() ? reduction.result : reduction.kept;
+    const Shape& kept = summed_shape(reduction);
     return record(op, reshape(sum_values(x, kept), reduction.result), wrt(x, [kept, shape = x.shape()](Tensor g) {
                       return broadcast_to(reshape(std::move(g), kept), shape);
                   }));
 }
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keep) {
-    Op op("mean", x, attribute("dims", dims), attribute("keepdim", keep));
+    Op op("mean", x, attribute("dims", dims), attribute("keepdim", keep), linear_op<mean>);
     require_floating("mean", x);
-    const std::int64_t count = ReducedShapes("mean", x.shape(), dims, keep).count;
-    return op.result(sum(x, dims, keep) / count);
+    const ReducedShapes reduction("mean", x.shape(), dims, keep);
+    const Shape& kept = summed_shape(reduction);
+    return record(op, reshape(mean_values(x.detach(), kept, reduction.count), reduction.result),
+                  wrt(x, [kept, shape = x.shape(), count = std::max<std::int64_t>(reduction.count, 1)](Tensor g) {
+                      return broadcast_to(reshape(std::move(g) / count, kept), shape);
+                  }));
 }
 
 }  // namespace spool

@@ -87,6 +87,80 @@ TEST_CASE("an ignored sample has no loss and no gradient, whatever its scores") 
     }
 }
 
+TEST_CASE("a term whose target or weight is zero counts for nothing") {
+    // The loss of `masked` must be that of `harmless`, which differs only in such terms.
+    const auto check = [](const TensorFunction& loss, const Tensors& masked, const Tensors& harmless) {
+        for (const bool create_graph : {false, true}) {
+            const auto results = [&](Tensors in) {
+                for (Tensor& input : in) input = variable(input);
+                const Tensor y = loss(in);
+                const Tensors all = grad(sum(y), in, {.create_graph = create_graph});
+                for (const Tensor& other : all) CHECK_FALSE(any(isnan(other)).item<bool>());
+                if (!create_graph) return joined({y, all[0]});
+                return joined({y, all[0], grad(sum(square(all[0])), {in[0]}, {.materialize_grads = true})[0]});
+            };
+            CHECK(close(results(masked), results(harmless)));
+        }
+    };
+    const double inf = infinity;
+    const Tensor one_class = tensor({0.3, -1.0, -inf, 2.0, 0.5, -inf}, {2, 3});
+    const Tensor first_sample = tensor({-inf, -inf, -inf, 2.0, 0.5, 1.0}, {2, 3});
+    const Tensor unusable = tensor({inf, not_a_number, 0.0, 2.0, 0.5, 1.0}, {2, 3});
+    const Tensor shares = tensor({0.5, 0.5, 0.0, 0.0, 1.0, 0.0}, {2, 3});
+    const Tensor weight = tensor({2.0, 1.0, 0.0});
+    const auto tamed = [](const Tensor& x) { return where(isfinite(x), x, where(x > 0, 1e4, -1e4)); };
+    for (const Reduction r : {Reduction::none, Reduction::mean, Reduction::sum, Reduction::batchmean}) {
+        CAPTURE(r);
+        const auto with = [&](const TensorFunction& loss, Tensors in) {
+            Tensors harmless = in;
+            harmless[0] = tamed(in[0]);
+            check(loss, in, harmless);
+        };
+        with([&](In in) { return cross_entropy(in[0], in[1], {.reduction = r}); }, {one_class, shares});
+        with([&](In in) { return cross_entropy(in[0], in[1], {.reduction = r}); },
+             {first_sample, shares * tensor({0.0, 1.0}, {2, 1})});
+        with([&](In in) { return kl_div(in[0], in[1], {r}); }, {one_class, shares});
+        with([&](In in) { return kl_div(in[0], in[1], {r, true}); }, {one_class, log(shares)});
+        with([&](In in) { return nll_loss(in[0], tensor({2, 1}), {in[1], -100, r}); }, {one_class, weight});
+        with([&](In in) { return nll_loss(log_softmax(in[0], 1), tensor({-100, 1}), {.reduction = r}); },
+             {first_sample});
+        for (const double smoothing : {0.0, 0.2, 1.0}) {
+            CAPTURE(smoothing);
+            with([&](In in) { return cross_entropy(in[0], shares, {in[1], -100, r, smoothing}); }, {one_class, weight});
+            with([&](In in) { return cross_entropy(in[0], tensor({2, 1}), {in[1], -100, r, smoothing}); },
+                 {one_class, weight});
+            for (const Tensor& scores : {first_sample, unusable}) {
+                with([&](In in) { return cross_entropy(in[0], tensor({0, 1}), {{}, 0, r, smoothing}); }, {scores});
+                with([&](In in) { return cross_entropy(in[0], tensor({0, 1}, {1, 2}), {in[1], 0, r, smoothing}); },
+                     {unsqueeze(transpose(scores), 0), weight});
+            }
+        }
+        const auto logistic = [&](In in) { return binary_cross_entropy_with_logits(in[0], in[1], {in[2], r, in[3]}); };
+        with(logistic, {tensor({inf, -inf, -inf, inf, 0.5}), tensor({1.0, 0.0, 1.0, 0.0, 0.2}),
+                        tensor({1.0, 2.0, 1.0, 0.0, 1.0}), tensor({2.0, 3.0, 0.0, 1.0, 2.0})});
+    }
+    const Tensor missing = tensor({not_a_number, 1.0});
+    const auto labelled = [&](const Tensor& x) {
+        return binary_cross_entropy_with_logits(x, missing, {tensor({0.0, 1.0}), Reduction::sum});
+    };
+    CHECK(
+        close(joined({labelled(zeros({2})), gradient(labelled, zeros({2}))}), tensor({std::log(2), 0.0, -0.5}), 1e-7));
+    const auto by_target = [](const Tensor& t) { return binary_cross_entropy(tensor({0.0, 1.0}), t, {zeros({2})}); };
+    CHECK(equal(gradient(by_target, tensor({1.0, 0.0})), zeros({2})));
+    CHECK(cross_entropy(one_class, tensor({2, 2}), {.weight = weight}).item() == 0);
+    CHECK(cross_entropy(one_class, tensor({2, 0})).item() == inf);
+    CHECK(cross_entropy(one_class, tensor({2, 0}), {.label_smoothing = 1}).item() == inf);
+}
+
+TEST_CASE("a mean loss that fits does not overflow on the way") {
+    const Tensor errors = tensor({3e19F, 0.F, 0.F, 0.F, 0.F, 0.F, 0.F, 0.F, 0.F});
+    CHECK(mse_loss(errors, zeros({9})).item() == Approx(1e38));
+    CHECK(l1_loss(full({4}, 1e308, DType::f64), zeros({4})).item() == Approx(1e308));
+    CHECK(huber_loss(full({4}, 3e38), zeros({4})).item() == Approx(3e38));
+    CHECK(close(gradient([](const Tensor& x) { return huber_loss(x, zeros({2})); }, tensor({3e38F, -3e38F})),
+                tensor({0.5F, -0.5F})));
+}
+
 TEST_CASE("fused cross-entropy matches its formula at awkward sizes on each instruction set") {
     for (const std::int64_t classes : {1, 7, 16, 33, 1031}) {
         const Tensor labels = randint(0, classes, {5});

@@ -164,6 +164,8 @@ TEST_CASE("sorting and extremes agree with a plain stable sort") {
             });
         }
     }
+    const Tensor close_together = 1 + sample({2, 300}) * where(sample({2, 300}) > 1.5, 1, 1e-9);
+    CHECK(equal(argsort(close_together), plain_order(close_together, false)));
     CHECK(equal(argsort(tensor({0., -0., -1.})), tensor({2, 0, 1})));
 }
 

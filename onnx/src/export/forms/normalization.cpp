@@ -54,6 +54,20 @@ Name group_norm(Call& c) {
     return affine(c, c.write("Reshape", {standardized(c, groups, {2}), c.write("Shape", {c[0]})}), 1, c.rank() - 2);
 }
 
+Name cosine_similarity(Call& c) {
+    const std::int64_t rank = std::max(c.rank(0), c.rank(1));
+    const std::int64_t dim = c.integer("dim");
+    const Ints axes = rank == 0 ? Ints() : Ints{dim < 0 ? dim + rank : dim};
+    const Name shape = c.write("Shape", {c.write("Add", {c[0], c[1]})});
+    const auto direction = [&](std::size_t input) {
+        const Name x = c.write("Expand", {c[input], shape});
+        return c.write("Div",
+                       {x, c.write("Max", {c.write.reduce("ReduceL2", x, axes, true), c.number(c.real("eps"))})});
+    };
+    const Name first = direction(0);
+    return c.write.reduce("ReduceSum", c.write("Mul", {first, direction(1)}), axes, false);
+}
+
 Name by_running_statistics(Call& c) {
     const auto or_filled = [&](std::size_t input, double value) {
         return c.has(input) ? c[input] : c.constant(full({c.size(0, 1)}, value, c.working_type()));
@@ -80,11 +94,9 @@ Name instance_norm(Call& c) {
 }  // namespace
 
 Family normalization_forms() {
-    return {{"layer_norm", layer_norm},
-            {"rms_norm", rms_norm},
-            {"group_norm", group_norm},
-            {"batch_norm", batch_norm},
-            {"instance_norm", instance_norm}};
+    return {{"layer_norm", layer_norm}, {"rms_norm", rms_norm},
+            {"group_norm", group_norm}, {"cosine_similarity", cosine_similarity},
+            {"batch_norm", batch_norm}, {"instance_norm", instance_norm}};
 }
 
 }  // namespace spool::detail::onnx_export

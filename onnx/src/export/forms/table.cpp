@@ -18,8 +18,8 @@ const std::map<std::string_view, Form>& own_forms() {
 }
 
 bool calls_public_ops_only(std::string_view op) {
-    static const std::set<std::string_view> names{"masked_fill",       "glu",   "softmin",      "normalize",
-                                                  "cosine_similarity", "outer", "split_evenly", "chunk"};
+    static const std::set<std::string_view> names{"masked_fill", "glu",          "softmin", "normalize",
+                                                  "outer",       "split_evenly", "chunk"};
     return names.contains(op);
 }
 

@@ -129,30 +129,51 @@ HWY_FLATTEN void normalize_rows_backward(const NormalizedRows<T>& given_rows, co
     }
 }
 
-/// Sets `sums[column]` to the sum of `term(offset, column)` down each column in [begin, end), in f64.
-template <class Term>
-HWY_INLINE void sum_columns(Cells cells, double* sums, Index begin, Index end, const Term& term) {
-    constexpr Index tile = 512;
-    for (; begin < end; begin += tile) {
-        const Index width = std::min(tile, end - begin);
-        double partial[tile];
-        std::fill_n(partial, width, 0.0);
-        for (Index row = 0; row < cells.size; ++row) {
-            for (Index i = 0; i < width; ++i) partial[i] += term(row * cells.count + begin + i, begin + i);
-        }
-        std::copy_n(partial, width, sums + begin);
+constexpr Index tile_columns = 512;
+
+/// Sums `u` and `u * (x - center)` down a tile of columns, where `u` is `g`, or `x - center` if that is null. A few
+/// rows at a time are added in `T`, and those sums in f64.
+template <class T>
+HWY_NOINLINE void sum_columns(Cells cells, Index width, const T* g, const T* x, const T* center, double* plain,
+                              double* weighted) {
+    std::fill_n(plain, width, 0.0);
+    std::fill_n(weighted, width, 0.0);
+    const Index step = 8 * cells.count;
+    for (Index first = 0, end = cells.size * cells.count; first < end; first += step) {
+        HWY_ALIGN T sums[2][tile_columns];
+        for_vectors<T>(width, [&, stop = std::min(first + step, end)](auto part) HWY_ATTR {
+            const Vec<T> origin = part.load(center);
+            Vec<T> total = splat<T>(0);
+            Vec<T> products = total;
+            for (Index at = first; at < stop; at += cells.count) {
+                const Vec<T> deviation = hn::Sub(part.load(x + at), origin);
+                const Vec<T> u = g ? part.load(g + at) : deviation;
+                total = hn::Add(total, u);
+                products = hn::MulAdd(u, deviation, products);
+            }
+            hn::Store(total, Tag<T>(), sums[0] + part.at);
+            hn::Store(products, Tag<T>(), sums[1] + part.at);
+        });
+        for (Index i = 0; i < width; ++i) plain[i] += sums[0][i];
+        for (Index i = 0; i < width; ++i) weighted[i] += sums[1][i];
     }
 }
 
 template <class T>
 HWY_FLATTEN void moments(Cells cells, const T* x, double* mean, double* squares, Index begin, Index end) {
     const auto count = static_cast<double>(cells.size);
-    if (cells.are_columns) {
-        sum_columns(cells, mean, begin, end, [=](Index at, Index /*cell*/) { return x[at]; });
-        for (Index cell = begin; cell < end; ++cell) mean[cell] /= count;
-        sum_columns(cells, squares, begin, end,
-                    [=](Index at, Index cell) { return (x[at] - mean[cell]) * (x[at] - mean[cell]); });
-        return;
+    for (; cells.are_columns && begin < end; begin += tile_columns) {
+        const Index width = std::min(tile_columns, end - begin);
+        T center[tile_columns];
+        std::copy_n(x + begin, width, center);
+        sum_columns<T>(cells, width, nullptr, x + begin, center, mean + begin, squares + begin);
+        for (Index i = 0; i < width; ++i) center[i] += static_cast<T>(mean[begin + i] / count);
+        sum_columns<T>(cells, width, nullptr, x + begin, center, mean + begin, squares + begin);
+        for (Index i = 0; i < width; ++i) {
+            const double residual = mean[begin + i] / count;
+            mean[begin + i] = center[i] + residual;
+            squares[begin + i] = std::max(squares[begin + i] - count * residual * residual, 0.0);
+        }
     }
     for (Index cell = begin; cell < end; ++cell) {
         const auto center = static_cast<T>(sum_of(x + cell * cells.size, cells.size) / count);
@@ -165,10 +186,9 @@ HWY_FLATTEN void moments(Cells cells, const T* x, double* mean, double* squares,
 template <class T>
 HWY_FLATTEN void gradient_sums(Cells cells, const T* g, const T* x, const T* center, double* plain, double* weighted,
                                Index begin, Index end) {
-    if (cells.are_columns) {
-        sum_columns(cells, plain, begin, end, [=](Index at, Index /*cell*/) { return g[at]; });
-        sum_columns(cells, weighted, begin, end, [=](Index at, Index cell) { return g[at] * (x[at] - center[cell]); });
-        return;
+    for (; cells.are_columns && begin < end; begin += tile_columns) {
+        sum_columns(cells, std::min(tile_columns, end - begin), g + begin, x + begin, center + begin, plain + begin,
+                    weighted + begin);
     }
     for (Index cell = begin; cell < end; ++cell) {
         const Index at = cell * cells.size;

@@ -1,116 +1,124 @@
 #include "support/kernels/softmax.hpp"
 
 #include <spool/detail/simd_targets.hpp>
+#include <spool/detail/storage.hpp>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "support/kernels/softmax.cpp"
 #include <hwy/foreach_target.h>
 
 #include "support/kernels/decay-inl.hpp"
-#include "support/kernels/rows-inl.hpp"
+#include "support/kernels/lines-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
-/// What to take off the scores before `exp`. It is finite even if all are `-inf`, which then give zeros.
+/// What to take off the scores before `exp`. It is finite if all are `-inf`, which then give zeros.
 template <class T>
-HWY_INLINE T shift_of(const T* x, std::int64_t size) {
-    return std::max(max_of_row(x, size), std::numeric_limits<T>::lowest());
+HWY_INLINE Vec<T> shift_of(const Line<T>& line, const T* x) {
+    return hn::Max(line.max([=](auto part) HWY_ATTR { return part.load(x); }), splat(std::numeric_limits<T>::lowest()));
 }
 
+/// `log(sum(exp(x - shift)))`.
 template <class T>
-LogSumExp<T> log_sum_exp(const T* x, std::int64_t size) {
-    const T shift = shift_of(x, size);
-    const double total =
-        sum_row<T>(size, [=](auto part) HWY_ATTR { return exp_nonpositive<T>(hn::Sub(part.load(x), splat(shift))); });
-    return {shift, std::log(static_cast<T>(total))};
+HWY_NOINLINE Vec<T> rest_of(Line<T> line, const T* x, Vec<T> shift) {
+    const auto weight = [=](auto part) HWY_ATTR { return exp_nonpositive<T>(hn::Sub(part.load(x), shift)); };
+    return vector_log(Tag<T>(), line.sum(weight));
 }
 
-template <class T>
-HWY_INLINE Vec<T> log_probability(Vec<T> x, LogSumExp<T> total) {
-    return hn::Sub(hn::Sub(x, splat(total.shift)), splat(total.rest));
-}
-
-template <class T>
-void scaled_softmax(const T* x, T* y, std::int64_t size, LogSumExp<T> total, T factor) {
-    for_vectors<T>(size, [=](auto part) HWY_ATTR {
-        part.store(hn::Mul(exp_nonpositive<T>(log_probability(part.load(x), total)), splat(factor)), y);
-    });
-}
-
-template <class T>
-void softmax_rows(const T* x, T* y, std::int64_t rows, std::int64_t size, bool logarithm) {
-    for (; rows > 0; --rows, x += size, y += size) {
-        if (logarithm) {
-            const LogSumExp<T> total = log_sum_exp(x, size);
-            for_vectors<T>(size, [=](auto part) HWY_ATTR { part.store(log_probability(part.load(x), total), y); });
-            continue;
-        }
-        const T shift = shift_of(x, size);
-        const double total = sum_row<T>(size, [=](auto part) HWY_ATTR {
-            const Vec<T> weight = exp_nonpositive<T>(hn::Sub(part.load(x), splat(shift)));
+struct Softmax {
+    template <class T>
+    static void apply(Line<T> line) {
+        const T* const x = line.in(0);
+        T* const y = line.out(0);
+        const Vec<T> shift = shift_of(line, x);
+        const Vec<T> factor = reciprocal_or_zero<T>(line.sum([=](auto part) HWY_ATTR {
+            const Vec<T> weight = exp_nonpositive<T>(hn::Sub(part.load(x), shift));
             part.store(weight, y);
             return weight;
+        }));
+        line.each([=](auto part) HWY_ATTR { part.store(hn::Mul(part.load(y), factor), y); });
+    }
+};
+
+struct LogSoftmax {
+    template <class T>
+    static void apply(Line<T> line) {
+        const T* const x = line.in(0);
+        T* const y = line.out(0);
+        const Vec<T> shift = shift_of(line, x);
+        const Vec<T> rest = rest_of(line, x, shift);
+        line.each([=](auto part) HWY_ATTR { part.store(hn::Sub(hn::Sub(part.load(x), shift), rest), y); });
+    }
+};
+
+struct SoftmaxBackward {
+    template <class T>
+    static void apply(Line<T> line) {
+        const T* const g = line.in(0);
+        const T* const y = line.in(1);
+        T* const dx = line.out(0);
+        const Vec<T> average = line.sum([=](auto part) HWY_ATTR { return hn::Mul(part.load(g), part.load(y)); });
+        line.each([=](auto part) HWY_ATTR { part.store(hn::Mul(part.load(y), hn::Sub(part.load(g), average)), dx); });
+    }
+};
+
+struct LogSoftmaxBackward {
+    template <class T>
+    static void apply(Line<T> line) {
+        const T* const g = line.in(0);
+        const T* const y = line.in(1);
+        T* const dx = line.out(0);
+        const Vec<T> total = line.sum([=](auto part) HWY_ATTR { return part.load(g); });
+        const auto unused = hn::Eq(total, splat<T>(0));
+        line.each([=](auto part) HWY_ATTR {
+            const Vec<T> probability = hn::IfThenZeroElse(unused, exp_nonpositive<T>(part.load(y)));
+            part.store(hn::NegMulAdd(probability, total, part.load(g)), dx);
         });
-        const T factor = total == 0 ? 0 : static_cast<T>(1 / total);
-        for_vectors<T>(size, [=](auto part) HWY_ATTR { part.store(hn::Mul(part.load(y), splat(factor)), y); });
     }
-}
+};
 
-template <class T>
-void softmax_columns(const T* x, T* y, std::int64_t columns, std::int64_t size, std::int64_t stride, bool logarithm) {
-    const Tag<T> d;
-    const std::int64_t end = size * stride;
-    for_vectors<T>(columns, [=](auto part) HWY_ATTR {
-        Vec<T> shift = splat(std::numeric_limits<T>::lowest());
-        for (std::int64_t at = 0; at < end; at += stride) shift = hn::Max(shift, part.load(x + at));
-        Vec<T> total = hn::Zero(d);
-        Vec<T> excess = hn::Zero(d);  // Compensated summation keeps a long column accurate.
-        for (std::int64_t at = 0; at < end; at += stride) {
-            const Vec<T> shifted = hn::Sub(part.load(x + at), shift);
-            const Vec<T> weight = exp_nonpositive<T>(shifted);
-            part.store(logarithm ? shifted : weight, y + at);
-            const Vec<T> term = hn::Sub(weight, excess);
-            const Vec<T> next = hn::Add(total, term);
-            excess = hn::Sub(hn::Sub(next, total), term);
-            total = next;
+struct ShiftAndRest {
+    template <class T>
+    static void apply(Line<T> line) {
+        const T* const x = line.in(0);
+        const Vec<T> shift = shift_of(line, x);
+        Vec<T> rest = rest_of(line, x, shift);
+        if (const auto infinite = hn::IsInf(shift); HWY_UNLIKELY(!hn::AllFalse(Tag<T>(), infinite))) {
+            const auto nan = [=](auto part)
+                                 HWY_ATTR { return hn::IfThenElseZero(hn::IsNaN(part.load(x)), part.load(x)); };
+            rest = hn::IfThenElse(infinite, line.sum(nan), rest);  // Beside an infinite term, only a NaN counts.
         }
-        const Vec<T> offset = logarithm ? vector_log(d, total) : hn::Zero(d);
-        const Vec<T> factor = logarithm ? splat<T>(1) : reciprocal_or_zero<T>(total);
-        for (std::int64_t at = 0; at < end; at += stride) {
-            part.store(hn::MulSub(part.load(y + at), factor, offset), y + at);
-        }
-    });
-}
-
-template <class T>
-void softmax_rows_backward(const T* g, const T* y, T* dx, std::int64_t rows, std::int64_t size, bool logarithm) {
-    for (; rows > 0; --rows, g += size, y += size, dx += size) {
-        if (logarithm) {
-            const auto total = static_cast<T>(sum_row<T>(size, [=](auto part) HWY_ATTR { return part.load(g); }));
-            for_vectors<T>(size, [=](auto part) HWY_ATTR {
-                part.store(hn::NegMulAdd(exp_nonpositive<T>(part.load(y)), splat(total), part.load(g)), dx);
-            });
-        } else {
-            const auto average = static_cast<T>(
-                sum_row<T>(size, [=](auto part) HWY_ATTR { return hn::Mul(part.load(g), part.load(y)); }));
-            for_vectors<T>(size, [=](auto part) HWY_ATTR {
-                part.store(hn::Mul(part.load(y), hn::Sub(part.load(g), splat(average))), dx);
-            });
-        }
+        line.put(shift, line.out(0));
+        line.put(rest, line.out(1));
     }
-}
+};
 
-template <class T>
-constexpr SoftmaxKernels<T> kernels{.rows = softmax_rows<T>,
-                                    .columns = softmax_columns<T>,
-                                    .rows_backward = softmax_rows_backward<T>,
-                                    .log_sum_exp = log_sum_exp<T>,
-                                    .scaled_softmax = scaled_softmax<T>};
+struct ScaledSoftmax {
+    template <class T>
+    static void apply(Line<T> line) {
+        const T* const x = line.in(0);
+        T* const y = line.out(0);
+        const Vec<T> shift = line.get(line.in(1));
+        const Vec<T> rest = line.get(line.in(2));
+        const Vec<T> factor = line.get(line.in(3));
+        const auto unused = hn::Eq(factor, splat<T>(0));
+        line.each([=](auto part) HWY_ATTR {
+            const Vec<T> probability = exp_nonpositive<T>(hn::Sub(hn::Sub(part.load(x), shift), rest));
+            part.store(hn::IfThenZeroElse(unused, hn::Mul(probability, factor)), y);
+        });
+    }
+};
 
-const SoftmaxKernels<float>* softmax_f32() { return &kernels<float>; }
-const SoftmaxKernels<double>* softmax_f64() { return &kernels<double>; }
+constexpr SoftmaxKernels kernels{.softmax = line_kernel<Softmax>,
+                                 .log_softmax = line_kernel<LogSoftmax>,
+                                 .softmax_backward = line_kernel<SoftmaxBackward>,
+                                 .log_softmax_backward = line_kernel<LogSoftmaxBackward>,
+                                 .log_sum_exp = line_kernel<ShiftAndRest>,
+                                 .scaled_softmax = line_kernel<ScaledSoftmax>};
+
+const SoftmaxKernels* table() { return &kernels; }
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
@@ -119,11 +127,19 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace spool::detail {
 
-HWY_EXPORT(softmax_f32);
-HWY_EXPORT(softmax_f64);
+HWY_EXPORT(table);
+const SoftmaxKernels& softmax_kernels() { return *HWY_DYNAMIC_DISPATCH(table)(); }
 
-const SoftmaxKernels<float>& softmax_kernels(float) { return *HWY_DYNAMIC_DISPATCH(softmax_f32)(); }
-const SoftmaxKernels<double>& softmax_kernels(double) { return *HWY_DYNAMIC_DISPATCH(softmax_f64)(); }
+LogSumExp::LogSumExp(const Tensor& x, const Lines& along)
+    : lines(along), shift(allocate(lines.kept, x.dtype())), rest(allocate(lines.kept, x.dtype())) {
+    lines.map(softmax_kernels().log_sum_exp, {x}, {shift, rest});
+}
+
+Tensor LogSumExp::scaled_softmax(const Tensor& x, const Tensor& factors) const {
+    Tensor result = allocate(x.shape(), x.dtype());
+    lines.map(softmax_kernels().scaled_softmax, {x, shift, rest, factors}, {result});
+    return result;
+}
 
 }  // namespace spool::detail
 #endif

@@ -1,31 +1,28 @@
-// Softmax and cross-entropy on contiguous memory. An output may be the same array as an input.
+// Softmax along lines, for itself and for the ops whose derivative it is. Nothing here records.
 #pragma once
 
-#include <cstdint>
+#include "support/kernels/lines.hpp"
 
 namespace spool::detail {
 
-/// `log(sum(exp(x)))` in two parts, which keeps its accuracy when the scores are large.
-template <class T>
-struct LogSumExp {
-    T shift;
-    T rest;
-};
-
-template <class T>
 struct SoftmaxKernels {
-    /// Along each of `rows` rows of `size` scores. With `logarithm`, these three are those of `log_softmax`.
-    void (*rows)(const T* x, T* y, std::int64_t rows, std::int64_t size, bool logarithm);
-    /// Down each of `columns` neighbouring columns of `size` scores, which lie `stride` apart.
-    void (*columns)(const T* x, T* y, std::int64_t columns, std::int64_t size, std::int64_t stride, bool logarithm);
-    void (*rows_backward)(const T* g, const T* y, T* dx, std::int64_t rows, std::int64_t size, bool logarithm);
-
-    LogSumExp<T> (*log_sum_exp)(const T* x, std::int64_t size);
-    /// `factor * softmax(x)` for one row.
-    void (*scaled_softmax)(const T* x, T* y, std::int64_t size, LogSumExp<T> total, T factor);
+    LineKernel softmax, log_softmax;                    ///< `x` to `y`.
+    LineKernel softmax_backward, log_softmax_backward;  ///< `g` and `y` to `dx`.
+    LineKernel log_sum_exp, scaled_softmax;
 };
 
-const SoftmaxKernels<float>& softmax_kernels(float);
-const SoftmaxKernels<double>& softmax_kernels(double);
+const SoftmaxKernels& softmax_kernels();
+
+/// `log(sum(exp(x)))` of each line in two parts, which keeps its accuracy when the scores are large.
+struct LogSumExp {
+    LogSumExp(const Tensor& x, const Lines& along);
+
+    /// `softmax(x)` times a factor for each line. Where that is 0, so is the result, whatever the scores.
+    [[nodiscard]] Tensor scaled_softmax(const Tensor& x, const Tensor& factors) const;
+
+    Lines lines;
+    Tensor shift;
+    Tensor rest;
+};
 
 }  // namespace spool::detail
