@@ -6,6 +6,7 @@
 #include <spool/factories.hpp>
 #include <spool/ops/compare.hpp>
 #include <spool/ops/indexing.hpp>
+#include <spool/ops/piecewise.hpp>
 #include <spool/ops/reductions.hpp>
 #include <spool/ops/softmax.hpp>
 #include <spool/ops/views.hpp>
@@ -99,11 +100,14 @@ struct CrossEntropyGradient {
     TargetClasses labels;
     LogSumExp totals;
     double divisor;
+    bool averages;
 
     Tensor operator()(const Tensor& g) const {
         if (!grad_enabled()) return visit_float(x.dtype(), [&]<class T>(T) { return fused<T>(packed(g)); });
         const std::int64_t dim = class_dim(x.shape());
-        const Tensor shares = where(labels.indices == labels.ignored, 0, g / divisor);
+        // The count depends on the labels, which `vmap` may change, so it is taken again in ops.
+        const Tensor counts = labels.indices != labels.ignored;
+        const Tensor shares = where(counts, averages ? g / clamp(sum(counts), 1) : g / divisor, 0);
         const Tensor factors = unsqueeze(shares, dim);
         // A sample that nothing uses gets no gradient, even if its scores have no softmax.
         const Tensor unused = logical_and(factors == 0, logical_not(isfinite(amax(x.detach(), dim, keepdim))));
@@ -137,8 +141,9 @@ Tensor record_cross_entropy(Op& op, const Tensor& x, TargetClasses labels, Reduc
         if (losses.defined()) raw_mut<T>(losses)[sample] = static_cast<T>(loss);
     });
     if (!losses.defined()) losses = scalar(total, x.dtype());
-    return record(op, std::move(losses),
-                  wrt(x, CrossEntropyGradient{x, std::move(labels), std::move(totals), divisor}));
+    return record(
+        op, std::move(losses),
+        wrt(x, CrossEntropyGradient{x, std::move(labels), std::move(totals), divisor, reduction == Reduction::mean}));
 }
 
 /// Checks what all these losses take. Returns the weights, if any, shaped to broadcast to `x`.

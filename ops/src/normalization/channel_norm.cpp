@@ -5,6 +5,7 @@
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
+#include <spool/ops/views.hpp>
 
 #include "support/fused.hpp"
 
@@ -103,7 +104,8 @@ void ChannelNorm::measure() {
 }
 
 void ChannelNorm::assume(const Tensor& mean, const Tensor& variance) {
-    fixed_ = true;
+    assumed_mean_ = mean.detach();
+    assumed_variance_ = variance.detach();
     mean_ = values_of(mean);
     variance_ = values_of(variance);
 }
@@ -143,9 +145,9 @@ Standardization ChannelNorm::plain() const {
                 .eps = eps_};
     }
     Standardization whole{.layout = {batch_, channels_, plane_}, .dims = {0, 2}, .affine = {channels_, 1}, .eps = eps_};
-    if (fixed_) {
-        whole.mean = tensor(mean_, whole.affine).to(x_.dtype());
-        whole.variance = tensor(variance_, whole.affine).to(x_.dtype());
+    if (assumed_mean_.defined()) {
+        whole.mean = reshape(assumed_mean_, whole.affine).to(x_.dtype());
+        whole.variance = reshape(assumed_variance_, whole.affine).to(x_.dtype());
     }
     return whole;
 }
@@ -175,7 +177,7 @@ void ChannelNorm::fused_backward(BackwardContext& context) const {
             (weighted_sums[cell] + (k.center[cell] - mean_[set]) * plain_sums[cell]) * scale[set];
         dweight[channel] += along_standard;
         dbias[channel] += plain_sums[cell];
-        if (fixed_) return;
+        if (assumed_mean_.defined()) return;
         drift[set] += plain_sums[cell] * weight(channel);
         stretch[set] += along_standard * weight(channel);
     });

@@ -49,7 +49,8 @@ private:
     std::int64_t channels_;
     std::int64_t plane_;  // The elements of one channel in one sample.
     Cells cells_{};
-    bool fixed_ = false;
+    Tensor assumed_mean_;  // Defined if the statistics are constants.
+    Tensor assumed_variance_;
     bool fused_ = true;  // Whether the kernels suit every set.
     PoolVector<double> mean_;
     PoolVector<double> variance_;
