@@ -9,4 +9,8 @@ namespace spool::detail {
 void* allocate_node(std::size_t bytes);
 void free_node(void* block, std::size_t bytes) noexcept;
 
+// Around a fork. A child forgets the caches of the other threads, whose storage its own threads will reuse.
+void hold_pools();
+void release_pools(bool is_child);
+
 }  // namespace spool::detail

@@ -214,6 +214,19 @@ void detail::free_node(void* block, std::size_t bytes) noexcept { return_block<n
 
 void detail::count_copy_on_write() { cache.copies_on_write.add(1); }
 
+void detail::hold_pools() { caches_mutex.lock(); }
+
+void detail::release_pools(bool is_child) {
+    if (is_child) {
+        for (const Cache* each = caches; each; each = each->next) {
+            if (each != &cache) each->add_to(retired_stats);
+        }
+        cache.next = nullptr;
+        caches = cache.stage == Cache::Stage::listed ? &cache : nullptr;
+    }
+    caches_mutex.unlock();
+}
+
 MemoryStats memory_stats() {
     const std::scoped_lock lock(caches_mutex);
     MemoryStats stats = retired_stats;

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <spool/basic_ops.hpp>
+#include <spool/detail/locks.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/graph.hpp>
 
@@ -19,7 +20,7 @@ namespace {
 /// Locks a cell for as long as its gradient is in use.
 class Locked {
 public:
-    explicit Locked(Node& cell) : cell_(static_cast<Cell&>(cell)), lock_(cell_.mutex) {}
+    explicit Locked(Node& cell) : cell_(static_cast<Cell&>(cell)), lock_(detail::lock_for(&cell_)) {}
     [[nodiscard]] Tensor& gradient() const { return cell_.gradient; }
 
 private:

@@ -1,5 +1,6 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/locks.hpp>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
@@ -117,7 +118,7 @@ void Tensor::backward(const BackwardOptions& options) const {
     for (auto& [at, gradient] : arrivals) {
         TensorAccess::edge(gradient) = {};
         auto& cell = static_cast<detail::Cell&>(*at.node->cell_for(at.output));
-        const std::scoped_lock lock(cell.mutex);
+        const std::scoped_lock lock(detail::lock_for(&cell));
         if (cell.gradient.defined() && !detail::is_exclusive(gradient)) gradient = detail::copy_of(gradient);
     }
     for (auto& [at, gradient] : arrivals) detail::add_to_cell(*at.node->cell_for(at.output), std::move(gradient));

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <spool/record.hpp>
 #include <vector>
@@ -82,8 +81,7 @@ struct Node : Counted {
 struct Cell : Node {
     explicit Cell(const OpInfo& info) : Node(info) { is_cell = true; }
 
-    std::mutex mutex;
-    Tensor gradient;
+    Tensor gradient;  ///< Under `lock_for` the cell.
 };
 
 inline std::span<Edge> Node::inputs() const {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <memory>
-#include <mutex>
 #include <ostream>
 #include <set>
+#include <spool/detail/locks.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/watcher.hpp>
 #include <spool/grad_mode.hpp>
@@ -42,9 +42,8 @@ bool inputs_are_kept() {
 }  // namespace
 
 OpName::OpName(const std::string& text) {
-    static std::mutex mutex;
     static auto* const names = new std::set<std::string>;  // Never freed: a static graph may still use one.
-    const std::scoped_lock lock(mutex);
+    const std::scoped_lock lock(detail::lock_for(names));
     text_ = *names->insert(text).first;
 }
 

@@ -1,4 +1,4 @@
-#include <mutex>
+#include <spool/detail/locks.hpp>
 
 #include "export/forms/form.hpp"
 
@@ -23,20 +23,15 @@ bool calls_public_ops_only(std::string_view op) {
     return names.contains(op);
 }
 
-struct UsersForms {
-    std::mutex mutex;
-    std::map<std::string, io::OnnxForm, std::less<>> by_op;
-};
-
-UsersForms& users_forms() {
-    static UsersForms forms;
+std::map<std::string, io::OnnxForm, std::less<>>& users_forms() {
+    static std::map<std::string, io::OnnxForm, std::less<>> forms;
     return forms;
 }
 
 Form users_form(std::string_view op) {
-    const std::scoped_lock lock(users_forms().mutex);
-    const auto found = users_forms().by_op.find(op);
-    return found == users_forms().by_op.end() ? Form() : Form(found->second);
+    const std::scoped_lock lock(lock_for(&users_forms()));
+    const auto found = users_forms().find(op);
+    return found == users_forms().end() ? Form() : Form(found->second);
 }
 
 }  // namespace
@@ -57,6 +52,6 @@ bool is_built_in(std::string_view op) {
 void spool::io::register_onnx_form(const std::string& op, OnnxForm form) {
     if (!form) detail::fail("register_onnx_form: the form for ", op, " is empty");
     auto& forms = detail::onnx_export::users_forms();
-    const std::scoped_lock lock(forms.mutex);
-    forms.by_op[op] = std::move(form);
+    const std::scoped_lock lock(detail::lock_for(&forms));
+    forms[op].swap(form);  // The earlier one ends outside the lock.
 }
