@@ -54,3 +54,30 @@ TEST_CASE("values go to and from one flat vector") {
     sum(all.at("10.weight")).backward();
     CHECK(all.flat_grad().to_vector<int>() == std::vector{0, 0, 1, 0, 0});
 }
+
+TEST_CASE("a registry selects in the order of adding, and takes all of another or none") {
+    ParameterRegistry all;
+    for (const char* name : {"a.z", "a-b", "a", "ab.c", "a.b"}) all.add(name, Parameter(ones({1})));
+    CHECK(all.under("a").names() == Names{"a.z", "a", "a.b"});
+    CHECK(all.under("").names() == all.names());
+    CHECK(all.position(all.at("ab.c")) == 3);
+    ParameterRegistry others;
+    for (const char* name : {"new", "z"}) others.add(name, Parameter(ones({1})));
+    CHECK(fails_with([&] { all.add("a", others); }, {"a.z"}));
+    CHECK(all.size() == 5);
+}
+
+TEST_CASE("named tensors keep their order through erasing, setting and copying") {
+    static_assert(std::ranges::bidirectional_range<NamedTensors>);
+    NamedTensors named{{"p.c", scalar(1)}, {"q", scalar(2)}, {"p.a", scalar(3)}, {"p.d", scalar(4)}};
+    CHECK(named.erase("q"));
+    CHECK(named.erase("p.d"));
+    CHECK_FALSE(named.erase("q"));
+    named.set("p.b", scalar(5));
+    named.set("p.c", scalar(6));
+    const NamedTensors copy = std::exchange(named, {});
+    CHECK(copy.under("p").names() == Names{"c", "a", "b"});
+    CHECK(copy.begin()[2].second.item() == 5);
+    CHECK(copy.at("p.c").item() == 6);
+    CHECK(copy.end() - copy.begin() == 3);
+}

@@ -87,3 +87,16 @@ TEST_CASE("a zero-centred ramp sums to the same bits on 1, 2 and 7 threads") {
     const Tensor ramp = (arange(4'096'000, DType::f32) - 2'048'000) * 0.37;
     check_reproducible([&] { return sum(ramp); });
 }
+
+TEST_CASE("arange never reaches its end") {
+    CHECK(arange(1.0, 1.3, 0.1, DType::f64).numel() == 3);
+    CHECK(arange(0.F, 0.3F, 0.1F).numel() == 3);
+    for (int tenths = 1; tenths < 60; ++tenths) {
+        for (const double sign : {1.0, -1.0}) {
+            const double end = sign * (7 + tenths) / 10;
+            CHECK(arange(sign * 0.7, end, sign * 0.1).numel() == tenths);
+            CHECK(sign * arange(sign * 0.7, end, sign * 0.1, DType::f64).at({-1}) < sign * end);
+        }
+    }
+    CHECK(arange(0.0, 1.01, 0.5).numel() == 3);
+}

@@ -16,6 +16,31 @@ class NamedTensors {
 public:
     using Entry = std::pair<std::string, Tensor>;
 
+    class Iterator {
+    public:
+        using Place = std::map<std::size_t, Entry>::const_iterator;
+        using value_type = Entry;
+        using difference_type = std::ptrdiff_t;
+
+        Iterator() = default;
+        explicit Iterator(Place place) : place_(place) {}
+        bool operator==(const Iterator&) const = default;
+        const Entry& operator*() const { return place_->second; }
+        const Entry* operator->() const { return &place_->second; }
+        Iterator& operator++() { return *this = *this + 1; }
+        Iterator& operator--() { return *this = *this - 1; }
+        Iterator operator++(int) { return Iterator(place_++); }
+        Iterator operator--(int) { return Iterator(place_--); }
+        // These go step by step.
+        Iterator operator+(difference_type steps) const { return Iterator(std::next(place_, steps)); }
+        Iterator operator-(difference_type steps) const { return *this + -steps; }
+        difference_type operator-(Iterator earlier) const { return std::distance(earlier.place_, place_); }
+        const Entry& operator[](difference_type steps) const { return *(*this + steps); }
+
+    private:
+        Place place_;
+    };
+
     NamedTensors() = default;
     NamedTensors(std::initializer_list<Entry> entries);
 
@@ -37,11 +62,11 @@ public:
 
     [[nodiscard]] std::size_t size() const { return entries_.size(); }
     [[nodiscard]] bool empty() const { return entries_.empty(); }
-    [[nodiscard]] auto begin() const { return entries_.begin(); }
-    [[nodiscard]] auto end() const { return entries_.end(); }
+    [[nodiscard]] Iterator begin() const { return Iterator(entries_.begin()); }
+    [[nodiscard]] Iterator end() const { return Iterator(entries_.end()); }
 
 private:
-    std::vector<Entry> entries_;
+    std::map<std::size_t, Entry> entries_;  // By serial number, so that erasing one moves no other.
     std::map<std::string, std::size_t, std::less<>> index_;
 };
 

@@ -56,6 +56,8 @@ public:
 
     [[nodiscard]] bool contains(std::string_view name) const { return by_name_.contains(name); }
     [[nodiscard]] bool contains(const Parameter& parameter) const;
+    /// Where the parameter stands in the order, from 0. Throws if it is not listed.
+    [[nodiscard]] std::size_t position(const Parameter& parameter) const;
     /// Finds a tied parameter under any of its names. Throws if there is none.
     [[nodiscard]] Parameter at(std::string_view name) const;
     [[nodiscard]] std::vector<std::string> names() const;
@@ -92,9 +94,9 @@ private:
     [[nodiscard]] ParameterRegistry select(const Predicate& keep) const;
 
     std::vector<NamedParameter> entries_;
-    std::vector<Name> names_;  // Second names too, in the order of adding.
-    std::map<std::string, std::size_t, std::less<>> by_name_;
-    std::map<const detail::Slot*, std::size_t> by_slot_;
+    std::vector<Name> names_;                                  // Second names too, in the order of adding.
+    std::map<std::string, std::size_t, std::less<>> by_name_;  // Places in `names_`.
+    std::map<const detail::Slot*, std::size_t> by_slot_;       // Places in `entries_`.
 };
 
 }  // namespace spool

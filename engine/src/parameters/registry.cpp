@@ -1,5 +1,6 @@
 #include <fnmatch.h>
 
+#include <set>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
@@ -45,25 +46,33 @@ void ParameterRegistry::add(const std::string& name, const Parameter& parameter)
     if (!parameter.defined()) return;
     const auto [place, is_new] = by_slot_.try_emplace(&ParameterAccess::slot(parameter), entries_.size());
     if (is_new) entries_.push_back({name, ParameterAccess::listing(parameter)});
+    by_name_.emplace(name, names_.size());
     names_.push_back({name, place->second});
-    by_name_.emplace(name, place->second);
 }
 
 void ParameterRegistry::add(const std::string& prefix, const ParameterRegistry& others) {
     const std::string start = prefix.empty() ? "" : prefix + ".";
-    ParameterRegistry grown = *this;
-    for (const Name& name : others.names_) grown.add(start + name.text, others.entries_[name.entry].parameter);
-    *this = std::move(grown);
+    std::vector<NamedParameter> added;
+    for (const Name& name : others.names_) {
+        added.push_back({start + name.text, others.entries_[name.entry].parameter});
+        if (contains(added.back().name)) fail("there is already a parameter named \"", added.back().name, "\"");
+    }
+    for (const auto& [name, parameter] : added) add(name, parameter);
 }
 
 bool ParameterRegistry::contains(const Parameter& parameter) const {
     return parameter.defined() && by_slot_.contains(&ParameterAccess::slot(parameter));
 }
 
+std::size_t ParameterRegistry::position(const Parameter& parameter) const {
+    if (!contains(parameter)) fail("position: the registry does not list this parameter");
+    return by_slot_.at(&ParameterAccess::slot(parameter));
+}
+
 Parameter ParameterRegistry::at(std::string_view name) const {
     const auto found = by_name_.find(name);
     if (found == by_name_.end()) fail("there is no parameter named \"", name, "\"");
-    return entries_[found->second].parameter;
+    return entries_[names_[found->second].entry].parameter;
 }
 
 std::vector<std::string> ParameterRegistry::names() const {
@@ -104,9 +113,13 @@ ParameterRegistry ParameterRegistry::select(const Predicate& keep) const {
 }
 
 ParameterRegistry ParameterRegistry::under(std::string_view path) const {
-    ParameterRegistry selection = select([path](const std::string& name, const Parameter& /*parameter*/) {
-        return path.empty() || (name.starts_with(path) && (name.size() == path.size() || name[path.size()] == '.'));
-    });
+    const std::string start = path.empty() ? "" : std::string(path) + ".";
+    std::set<std::size_t> places;
+    if (const auto same = by_name_.find(path); same != by_name_.end()) places.insert(same->second);
+    for (auto at = by_name_.lower_bound(start); at != by_name_.end() && at->first.starts_with(start); ++at)
+        places.insert(at->second);
+    ParameterRegistry selection;
+    for (const std::size_t place : places) selection.add(names_[place].text, entries_[names_[place].entry].parameter);
     if (selection.empty()) fail("under: no parameter lies under \"", path, "\"");
     return selection;
 }

@@ -86,13 +86,16 @@ Tensor arange(Scalar start, Scalar end, Scalar step, DType dtype) {
         fail("arange: cannot go from ", start.as<double>(), " to ", end.as<double>(), " in steps of ",
              step.as<double>());
     }
-    const Shape shape{static_cast<std::int64_t>(std::ceil(steps))};
+    auto count = static_cast<std::int64_t>(std::ceil(steps));
     if (floating) {
-        return generate(shape, dtype, [&](std::int64_t i) {
-            return start.as<double>() + static_cast<double>(i) * step.as<double>();
-        });
+        const auto at = [&](std::int64_t i) { return start.as<double>() + static_cast<double>(i) * step.as<double>(); };
+        // A quotient just above a whole number may be that only by rounding. The last element is then the end itself.
+        const auto stored = [dtype](double value) { return dtype == DType::f32 ? static_cast<float>(value) : value; };
+        const double room = stored(end.as<double>()) - stored(at(count - 1));
+        if (count - steps > 0.5 && (step.as<double>() > 0 ? room : -room) <= 0) --count;
+        return generate({count}, dtype, at);
     }
-    return generate(shape, dtype, [&](std::int64_t i) {
+    return generate({count}, dtype, [&](std::int64_t i) {
         return static_cast<std::int64_t>(start.as<std::uint64_t>() +
                                          static_cast<std::uint64_t>(i) * step.as<std::uint64_t>());
     });

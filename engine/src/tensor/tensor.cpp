@@ -22,7 +22,7 @@ std::int64_t offset_of(std::string_view action, const Position& position, const 
 }
 
 Scalar read(const Tensor& x, std::int64_t offset) {
-    detail::tell_watchers(&detail::Watcher::on_read, x);
+    detail::tell_watchers(&detail::Watcher::on_element_read, x);
     return detail::visit(x.dtype(), [&]<class T>(T) { return Scalar(detail::raw<T>(x)[offset]); });
 }
 

@@ -27,6 +27,8 @@ public:
     virtual void on_recorded(const OpEvent& /*op*/, Node& /*node*/) {}
     /// The program takes values out of `x`, and so may branch on them.
     virtual void on_read(const Tensor& /*x*/) {}
+    /// The same for one of them.
+    virtual void on_element_read(const Tensor& x) { on_read(x); }
     virtual void on_new_array(const Array& /*array*/) {}
     /// `x` was made from numbers alone, and no kernel will write to it.
     virtual void on_constant(const Tensor& /*x*/) {}
