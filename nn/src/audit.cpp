@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <map>
 #include <set>
 #include <spool/detail/fail.hpp>
@@ -88,19 +87,16 @@ private:
 };
 
 std::vector<std::string> unreached(const ParameterRegistry& parameters, const Tensor& loss) {
-    std::vector<GradCell> reached;
-    if (loss.requires_grad() && loss.is_leaf()) reached.push_back(loss.cell());
     std::set<std::uint64_t> visited;
-    for (std::vector<GraphNode> pending{loss.grad_fn()}; !pending.empty();) {
+    for (std::vector<GraphNode> pending{loss.graph_node()}; !pending.empty();) {
         const GraphNode node = std::move(pending.back());
         pending.pop_back();
         if (!node || !visited.insert(node.number()).second) continue;
-        if (node.is_leaf()) reached.push_back(node.cell());
         for (GraphNode& input : node.inputs()) pending.push_back(std::move(input));
     }
     std::vector<std::string> names;
     for (const auto& [name, parameter] : parameters.trainable()) {
-        if (std::ranges::find(reached, parameter.value().cell()) == reached.end()) names.push_back(name);
+        if (!visited.contains(parameter.value().graph_node().number())) names.push_back(name);
     }
     return names;
 }

@@ -17,16 +17,18 @@ Dims for_each_axis(const std::string& layer, std::string_view option, const Dims
     return values.rank() == 1 ? Dims(Shape::filled(axes, values[0])) : values;
 }
 
-/// [rows, columns / groups, kernel...]
-Shape weight_shape(const std::string& layer, std::int64_t rows, std::int64_t columns, std::int64_t groups,
-                   Shape kernel) {
+/// Draws a weight of [rows, columns / groups, kernel...], and a bias unless its size is 0.
+void draw_filters(detail::Affine& filters, std::int64_t rows, std::int64_t columns, std::int64_t groups, Shape kernel,
+                  std::int64_t biases) {
+    const std::string layer = filters.kind();
     detail::require_positive(layer, "the count of channels", std::min(rows, columns));
     if (rows % detail::require_positive(layer, "groups", groups) != 0 || columns % groups != 0) {
         detail::fail(layer, ": ", groups, " groups do not divide both ", rows, " and ", columns, " channels");
     }
     kernel.insert(0, columns / groups);
     kernel.insert(0, rows);
-    return kernel;
+    filters.weight = detail::fan_in_uniform(kernel, kernel.numel() / rows);
+    if (biases > 0) filters.bias = detail::fan_in_uniform({biases}, kernel.numel() / rows);
 }
 
 /// For `pad`, which counts from the last axis.
@@ -53,22 +55,9 @@ Conv<axes>::Conv(std::int64_t in_channels, std::int64_t out_channels, const Dims
     options_.dilation = for_each_axis(name, "dilation", options.dilation, axes, 1);
     if (options.padding.is_same() && options_.stride != Shape::filled(axes, 1))
         detail::fail(name, ": \"same\" padding needs a stride of 1");
-    const Shape shape = weight_shape(name, out_channels, in_channels, options.groups,
-                                     for_each_axis(name, "kernel_size", kernel_size, axes, 1));
-    weight = detail::fan_in_uniform(shape, shape.numel() / shape[0]);
-    if (options.bias) bias = detail::fan_in_uniform({out_channels}, shape.numel() / shape[0]);
+    draw_filters(*this, out_channels, in_channels, options.groups,
+                 for_each_axis(name, "kernel_size", kernel_size, axes, 1), options.bias ? out_channels : 0);
     built_from<Conv>(in_channels, out_channels, kernel_size, options);
-}
-
-template <int axes>
-std::string Conv<axes>::kind() const {
-    return "Conv" + std::to_string(axes) + "d";
-}
-
-template <int axes>
-void Conv<axes>::members(Members& add) {
-    add("weight", weight);
-    add("bias", bias);
 }
 
 template <int axes>
@@ -86,23 +75,10 @@ template <int axes>
 ConvTranspose<axes>::ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size,
                                    const ConvTransposeOptions& options)
     : options_(options) {
-    const std::string name = ConvTranspose::kind();
-    const Shape shape = weight_shape(name, in_channels, out_channels, options.groups,
-                                     for_each_axis(name, "kernel_size", kernel_size, axes, 1));
-    weight = detail::fan_in_uniform(shape, shape.numel() / shape[0]);
-    if (options.bias) bias = detail::fan_in_uniform({out_channels}, shape.numel() / shape[0]);
+    draw_filters(*this, in_channels, out_channels, options.groups,
+                 for_each_axis(ConvTranspose::kind(), "kernel_size", kernel_size, axes, 1),
+                 options.bias ? out_channels : 0);
     built_from<ConvTranspose>(in_channels, out_channels, kernel_size, options);
-}
-
-template <int axes>
-std::string ConvTranspose<axes>::kind() const {
-    return "ConvTranspose" + std::to_string(axes) + "d";
-}
-
-template <int axes>
-void ConvTranspose<axes>::members(Members& add) {
-    add("weight", weight);
-    add("bias", bias);
 }
 
 template <int axes>

@@ -20,11 +20,6 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
     built_from<Linear>(in_features, out_features, options);
 }
 
-void Linear::members(Members& add) {
-    add("weight", weight);
-    add("bias", bias);
-}
-
 Tensor Linear::forward(const Tensor& x) { return linear(x, weight, bias); }
 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options)

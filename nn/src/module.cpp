@@ -65,17 +65,6 @@ void Module::fail_to_find(const LayerPath& path) {
 ParameterRegistry Module::parameters() const { return slots_of(*this, false); }
 ParameterRegistry Module::buffers() const { return slots_of(*this, true); }
 
-void Module::train(bool training) {
-    for (const auto& entry : flatten_tree(*this)) {
-        if (entry.module && entry.module->training_ != training) entry.module->training_ = training;
-    }
-}
-
-bool Module::is_training() const {
-    if (auto* const watcher = detail::find_watcher<detail::ModuleWatcher>()) watcher->on_mode_read(*this);
-    return training_;
-}
-
 void Module::to(DType dtype) {
     for (const auto& entry : flatten_tree(*this)) {
         if (entry.parameter) entry.parameter->convert_to(dtype);
@@ -103,18 +92,6 @@ Tensor Layer::run_hooks(const Tensor& input, Tensor output) const {
         if (Tensor other = (*hook)(input, output); other.defined()) output = std::move(other);
     }
     return output;
-}
-
-ScopedMode::ScopedMode(Module& module, bool training) : training_(training) {
-    // A module that is in the mode already is not written, so threads may share a model in eval mode.
-    for (const auto& entry : flatten_tree(module)) {
-        if (entry.module && ModuleAccess::training(*entry.module) != training) switched_.push_back(entry.module);
-    }
-    for (Module* switched : switched_) ModuleAccess::training(*switched) = training;
-}
-
-ScopedMode::~ScopedMode() {
-    for (Module* switched : switched_) ModuleAccess::training(*switched) = !training_;
 }
 
 }  // namespace spool::nn

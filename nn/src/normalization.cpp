@@ -30,14 +30,8 @@ BatchNorm<axes>::BatchNorm(std::int64_t num_features, const BatchNormOptions& op
 }
 
 template <int axes>
-std::string BatchNorm<axes>::kind() const {
-    return "BatchNorm" + std::to_string(axes) + "d";
-}
-
-template <int axes>
 void BatchNorm<axes>::members(Members& add) {
-    add("weight", weight);
-    add("bias", bias);
+    Affine::members(add);
     add("running_mean", running_mean);
     add("running_var", running_var);
     add("num_batches_tracked", num_batches_tracked);
@@ -69,11 +63,6 @@ LayerNorm::LayerNorm(const Dims& normalized_shape, const LayerNormOptions& optio
     built_from<LayerNorm>(normalized_shape, options);
 }
 
-void LayerNorm::members(Members& add) {
-    add("weight", weight);
-    add("bias", bias);
-}
-
 Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, shape_, weight, bias, eps_); }
 
 GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions& options)
@@ -87,11 +76,6 @@ GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const G
         bias = Parameter(zeros({num_channels}));
     }
     built_from<GroupNorm>(num_groups, num_channels, options);
-}
-
-void GroupNorm::members(Members& add) {
-    add("weight", weight);
-    add("bias", bias);
 }
 
 Tensor GroupNorm::forward(const Tensor& x) { return group_norm(x, groups_, weight, bias, eps_); }

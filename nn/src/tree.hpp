@@ -14,8 +14,8 @@ struct ModuleAccess {
 
     /// Listing changes nothing, so it serves readers too.
     static std::vector<Member> members(const nn::Module& module);
-    static bool& training(nn::Module& module) { return module.training_; }
-    static bool training(const nn::Module& module) { return module.training_; }
+    /// The mode as this thread sees it.
+    static bool& training(const nn::Module& module);
     static auto& rebuild(nn::Module& module) { return module.rebuild_; }
     static const auto& rebuild(const nn::Module& module) { return module.rebuild_; }
     static auto& hooks(nn::Layer& layer) { return layer.hooks_; }

@@ -149,3 +149,11 @@ TEST_CASE("layers name what is wrong") {
     CHECK(fails_with([] { BatchNorm2d(3)(ones({2, 3})); }, {"BatchNorm2d", "[2, 3]"}));
     CHECK(fails_with([] { LSTM(2, 3).run(ones({4, 1, 2}), ones({2, 1, 3})); }, {"LSTM", "[2, 1, 3]"}));
 }
+
+TEST_CASE("a list of one size builds a layer") {
+    CHECK(nn::LayerNorm({4}).weight.shape() == Shape{4});
+    CHECK(nn::RMSNorm({std::size_t{4}}).weight.shape() == Shape{4});
+    CHECK(nn::MaxPool1d({2})(ones({1, 6})).size(1) == 3);
+    CHECK(nn::AvgPool1d({3})(ones({1, 6})).size(1) == 2);
+    CHECK(nn::AdaptiveAvgPool2d({1})(ones({1, 6, 6})).numel() == 1);
+}

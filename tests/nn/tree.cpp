@@ -157,3 +157,20 @@ TEST_CASE("an audit finds an unlisted buffer and sublayer and an unused paramete
     CHECK(audit(net, [&] { return sum(net(randn({3, 2}))); }).clean());
     CHECK(net.state().at("1.num_batches_tracked").item() == 0);
 }
+
+TEST_CASE("a scoped mode copes with a tree that changes") {
+    Sequential net{Dropout(), Dropout(), Dropout()};
+    net[1].eval();
+    {
+        const ScopedMode eval(net, false);
+        net.push_back(Dropout()).eval();
+    }
+    CHECK(net[0].is_training());
+    CHECK_FALSE(net[1].is_training());
+    CHECK(net[3].is_training());
+    {
+        const ScopedMode eval(net, false);
+        net.pop_back();
+    }
+    CHECK(net[2].is_training());
+}

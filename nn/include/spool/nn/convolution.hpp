@@ -19,16 +19,13 @@ struct ConvOptions {
     PadMode padding_mode = PadMode::constant;
 };
 
+/// The weight is [out_channels, in_channels / groups, kernel...].
 template <int axes>
-class Conv : public Layer {
+class Conv : public detail::Affine {
 public:
     Conv(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size, const ConvOptions& options = {});
-    [[nodiscard]] std::string kind() const override;
-    void members(Members& add) override;
+    [[nodiscard]] std::string kind() const override { return "Conv" + std::to_string(axes) + "d"; }
     Tensor forward(const Tensor& x) override;
-
-    Parameter weight;  ///< [out_channels, in_channels / groups, kernel...]
-    Parameter bias;
 
 private:
     ConvOptions options_;
@@ -47,17 +44,14 @@ struct ConvTransposeOptions {
     Dims dilation = 1;
 };
 
+/// The weight is [in_channels, out_channels / groups, kernel...].
 template <int axes>
-class ConvTranspose : public Layer {
+class ConvTranspose : public detail::Affine {
 public:
     ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size,
                   const ConvTransposeOptions& options = {});
-    [[nodiscard]] std::string kind() const override;
-    void members(Members& add) override;
+    [[nodiscard]] std::string kind() const override { return "ConvTranspose" + std::to_string(axes) + "d"; }
     Tensor forward(const Tensor& x) override;
-
-    Parameter weight;  ///< [in_channels, out_channels / groups, kernel...]
-    Parameter bias;
 
 private:
     ConvTransposeOptions options_;

@@ -10,14 +10,11 @@ struct LinearOptions {
     bool bias = true;
 };
 
-class Linear : public Layer {
+/// The weight is [out_features, in_features].
+class Linear : public detail::Affine {
 public:
     Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
-    void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
-
-    Parameter weight;  ///< [out_features, in_features]
-    Parameter bias;
 };
 
 struct EmbeddingOptions {

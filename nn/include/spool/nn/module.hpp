@@ -13,6 +13,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <spool/graph.hpp>
 #include <spool/named_tensors.hpp>
@@ -168,17 +169,23 @@ private:
     std::shared_ptr<std::vector<std::shared_ptr<ForwardHook>>> hooks_;
 };
 
-/// Sets a tree's mode until the end of its scope, and then gives each module its own back.
+/// Gives each module of a tree its own mode back at the end of its scope. Like `train`, it writes to the modules, for
+/// all threads to see.
 class ScopedMode {
 public:
-    [[nodiscard]] ScopedMode(Module& module, bool training);
+    [[nodiscard]] explicit ScopedMode(Module& module);
+    /// Sets the whole tree's mode until then.
+    [[nodiscard]] ScopedMode(Module& module, bool training) : ScopedMode(module) { module.train(training); }
     ScopedMode(const ScopedMode&) = delete;
     ScopedMode& operator=(const ScopedMode&) = delete;
-    ~ScopedMode();
+    ~ScopedMode() { restore(); }
+
+    /// Gives the modes back now.
+    void restore() const;
 
 private:
-    std::vector<Module*> switched_;
-    bool training_;
+    Module& root_;
+    std::map<const Module*, bool> modes_;
 };
 
 /// A table of the layers with their kinds, shapes and counts, and the totals.
@@ -186,3 +193,19 @@ std::string summary(const Module& module);
 std::ostream& operator<<(std::ostream& out, const Module& module);
 
 }  // namespace spool::nn
+
+namespace spool::detail {
+
+/// The base of the layers that have a weight and a bias. Either may be empty.
+class Affine : public nn::Layer {
+public:
+    void members(nn::Members& add) override {
+        add("weight", weight);
+        add("bias", bias);
+    }
+
+    Parameter weight;
+    Parameter bias;
+};
+
+}  // namespace spool::detail

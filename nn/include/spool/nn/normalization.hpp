@@ -14,15 +14,13 @@ struct BatchNormOptions {
 };
 
 template <int axes>
-class BatchNorm : public Layer {
+class BatchNorm : public detail::Affine {
 public:
     explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
-    [[nodiscard]] std::string kind() const override;
+    [[nodiscard]] std::string kind() const override { return "BatchNorm" + std::to_string(axes) + "d"; }
     void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
 
-    Parameter weight;
-    Parameter bias;
     Parameter running_mean;
     Parameter running_var;
     Parameter num_batches_tracked;
@@ -42,17 +40,13 @@ struct LayerNormOptions {
     bool bias = true;
 };
 
-class LayerNorm : public Layer {
+class LayerNorm : public detail::Affine {
 public:
     explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
-    /// Without this, `{size}` could also mean a layer to move from.
-    template <detail::Integer T>
-    explicit LayerNorm(const T (&size)[1]) : LayerNorm(Dims(size[0])) {}
-    void members(Members& add) override;
+    /// `LayerNorm({4})` could otherwise be a move as well.
+    template <detail::Integer Size>
+    explicit LayerNorm(const Size (&shape)[1]) : LayerNorm(Dims(shape[0])) {}
     Tensor forward(const Tensor& x) override;
-
-    Parameter weight;
-    Parameter bias;
 
 private:
     Dims shape_;
@@ -64,14 +58,10 @@ struct GroupNormOptions {
     bool affine = true;
 };
 
-class GroupNorm : public Layer {
+class GroupNorm : public detail::Affine {
 public:
     GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions& options = {});
-    void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
-
-    Parameter weight;
-    Parameter bias;
 
 private:
     std::int64_t groups_;
@@ -86,8 +76,8 @@ struct RMSNormOptions {
 class RMSNorm : public Layer {
 public:
     explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
-    template <detail::Integer T>
-    explicit RMSNorm(const T (&size)[1]) : RMSNorm(Dims(size[0])) {}
+    template <detail::Integer Size>
+    explicit RMSNorm(const Size (&shape)[1]) : RMSNorm(Dims(shape[0])) {}
     void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
 

@@ -10,25 +10,25 @@ namespace spool::nn {
 template <int axes>
 struct MaxPool : Lambda {
     explicit MaxPool(const Dims& kernel_size, const MaxPoolOptions& options = {});
-    /// Without this, `{size}` could also mean a layer to move from.
-    template <detail::Integer T>
-    explicit MaxPool(const T (&size)[1]) : MaxPool(Dims(size[0])) {}
+    /// `MaxPool1d({2})` could otherwise be a move as well.
+    template <detail::Integer Size>
+    explicit MaxPool(const Size (&kernel_size)[1]) : MaxPool(Dims(kernel_size[0])) {}
     [[nodiscard]] std::string kind() const override { return "MaxPool" + std::to_string(axes) + "d"; }
 };
 
 template <int axes>
 struct AvgPool : Lambda {
     explicit AvgPool(const Dims& kernel_size, const AvgPoolOptions& options = {});
-    template <detail::Integer T>
-    explicit AvgPool(const T (&size)[1]) : AvgPool(Dims(size[0])) {}
+    template <detail::Integer Size>
+    explicit AvgPool(const Size (&kernel_size)[1]) : AvgPool(Dims(kernel_size[0])) {}
     [[nodiscard]] std::string kind() const override { return "AvgPool" + std::to_string(axes) + "d"; }
 };
 
 template <int axes>
 struct AdaptiveAvgPool : Lambda {
     explicit AdaptiveAvgPool(const Dims& output_size);
-    template <detail::Integer T>
-    explicit AdaptiveAvgPool(const T (&size)[1]) : AdaptiveAvgPool(Dims(size[0])) {}
+    template <detail::Integer Size>
+    explicit AdaptiveAvgPool(const Size (&output_size)[1]) : AdaptiveAvgPool(Dims(output_size[0])) {}
     [[nodiscard]] std::string kind() const override { return "AdaptiveAvgPool" + std::to_string(axes) + "d"; }
 };
 

@@ -1,0 +1,26 @@
+// Running a model that other threads may be running too.
+#pragma once
+
+#include <spool/grad_mode.hpp>
+#include <spool/nn/module.hpp>
+
+namespace spool::detail {
+
+/// While one lives, this thread records nothing, and has modes of its own for the tree, which start as eval. The
+/// modules themselves are not written.
+class Inference {
+public:
+    [[nodiscard]] explicit Inference(const nn::Module& model);
+    Inference(const Inference&) = delete;
+    Inference& operator=(const Inference&) = delete;
+    ~Inference();
+
+private:
+    friend struct ModuleAccess;
+
+    NoGrad no_grad_;
+    std::map<const nn::Module*, bool> modes_;
+    Inference* outer_;
+};
+
+}  // namespace spool::detail

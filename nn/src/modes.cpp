@@ -1,0 +1,63 @@
+// Training and eval mode: a module's own, for a scope, and for one thread.
+#include <spool/detail/inference.hpp>
+
+#include "tree.hpp"
+#include "watch.hpp"
+
+namespace spool {
+namespace {
+
+constinit thread_local detail::Inference* innermost_inference = nullptr;
+
+}  // namespace
+
+bool& detail::ModuleAccess::training(const nn::Module& module) {
+    for (Inference* scope = innermost_inference; scope; scope = scope->outer_) {
+        if (const auto own = scope->modes_.find(&module); own != scope->modes_.end()) return own->second;
+    }
+    return const_cast<nn::Module&>(module).training_;
+}
+
+detail::Inference::Inference(const nn::Module& model) : outer_(innermost_inference) {
+    for (const TreeEntry& entry : flatten_tree(model)) {
+        if (entry.module) modes_[entry.module] = false;
+    }
+    innermost_inference = this;
+}
+
+detail::Inference::~Inference() { innermost_inference = outer_; }
+
+namespace nn {
+
+using detail::ModuleAccess;
+
+// A module that is in the mode already is not written, so threads may share a model in eval mode.
+void Module::train(bool training) {
+    for (const auto& entry : detail::flatten_tree(*this)) {
+        if (entry.module && ModuleAccess::training(*entry.module) != training)
+            ModuleAccess::training(*entry.module) = training;
+    }
+}
+
+bool Module::is_training() const {
+    if (auto* const watcher = detail::find_watcher<detail::ModuleWatcher>()) watcher->on_mode_read(*this);
+    return ModuleAccess::training(*this);
+}
+
+ScopedMode::ScopedMode(Module& module) : root_(module) {
+    for (const auto& entry : detail::flatten_tree(module)) {
+        if (entry.module) modes_[entry.module] = ModuleAccess::training(*entry.module);
+    }
+}
+
+// The tree may have changed. Parents come first, so a new module follows its parent.
+void ScopedMode::restore() const {
+    for (const auto& entry : detail::flatten_tree(root_)) {
+        const auto own = modes_.find(entry.module);
+        if (own != modes_.end() && ModuleAccess::training(*entry.module) != own->second)
+            entry.module->train(own->second);
+    }
+}
+
+}  // namespace nn
+}  // namespace spool
