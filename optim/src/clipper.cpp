@@ -1,5 +1,6 @@
 // What every clipper shares: measuring, applying and reporting.
 #include <spool/basic_ops.hpp>
+#include <spool/detail/norms.hpp>
 #include <spool/detail/pool.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/detail/state.hpp>
@@ -8,8 +9,6 @@
 #include <spool/grad_mode.hpp>
 #include <spool/graph.hpp>
 #include <spool/optim/clippers.hpp>
-
-#include "norms.hpp"
 
 namespace spool::optim {
 

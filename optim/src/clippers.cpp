@@ -1,12 +1,12 @@
 #include <algorithm>
+#include <spool/detail/norms.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/detail/state.hpp>
 #include <spool/factories.hpp>
+#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
 #include <spool/ops/piecewise.hpp>
 #include <spool/optim/clippers.hpp>
-
-#include "norms.hpp"
 
 namespace spool::optim {
 
@@ -17,7 +17,14 @@ namespace {
 constexpr double least_parameter_norm = 1e-3;
 constexpr double least_adaptive_threshold = 1e-12;  // From zero it could never grow again.
 
-double factor_to_fit(double norm, double limit) { return norm > limit ? limit / norm : 1; }
+void shrink(ClipItem& item, double norm, double limit) {
+    if (norm <= limit) return;
+    if (std::isnormal(limit / norm)) {
+        item.factor = limit / norm;
+    } else {  // The factor vanishes, though the result need not.
+        item.replacement = item.grad.to(DType::f64) / norm * limit;
+    }
+}
 
 }  // namespace
 
@@ -66,17 +73,17 @@ void ThresholdClipper::load_state(const NamedTensors& state) {
 }
 
 void ClipByNorm::adjust(std::span<ClipItem> items, double /*global_norm*/) {
-    for (ClipItem& item : items) item.factor = factor_to_fit(item.norm, threshold());
+    for (ClipItem& item : items) shrink(item, item.norm, threshold());
 }
 
 void ClipByGlobalNorm::adjust(std::span<ClipItem> items, double global_norm) {
-    for (ClipItem& item : items) item.factor = factor_to_fit(global_norm, threshold());
+    for (ClipItem& item : items) shrink(item, global_norm, threshold());
 }
 
 void ClipRelative::adjust(std::span<ClipItem> items, double /*global_norm*/) {
     for (ClipItem& item : items) {
         if (!item.parameter.defined()) fail(kind(), ": needs the parameters' values beside their gradients");
-        item.factor = factor_to_fit(item.norm, threshold() * std::max(norm_of(item.parameter), least_parameter_norm));
+        shrink(item, item.norm, threshold() * std::max(norm_of(item.parameter), least_parameter_norm));
     }
 }
 
@@ -89,7 +96,7 @@ void AdaptiveClipByNorm::set_rate(double rate) { rate_ = require_fraction(kind()
 
 void AdaptiveClipByNorm::adjust(std::span<ClipItem> items, double /*global_norm*/) {
     if (items.empty()) return;
-    for (ClipItem& item : items) item.factor = factor_to_fit(item.norm, threshold());
+    for (ClipItem& item : items) shrink(item, item.norm, threshold());
     const double seen = std::min(std::ranges::max(items, {}, &ClipItem::norm).norm, 2 * threshold());
     set_threshold(std::max(std::lerp(threshold(), seen, rate_), std::min(threshold(), least_adaptive_threshold)));
 }

@@ -20,6 +20,7 @@ OptimizerOptions described(const SGDOptions& options) {
     if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
         fail("SGD: nesterov needs momentum and no dampening");
     }
+    result.others = {{"momentum", options.momentum}, {"dampening", options.dampening}, {"nesterov", options.nesterov}};
     return result;
 }
 
@@ -30,6 +31,10 @@ OptimizerOptions described_adam(const std::string& kind, const Options& options)
     require_not_negative(kind, "eps", options.eps);
     OptimizerOptions result{kind, options.lr, options.weight_decay, {"exp_avg", "exp_avg_sq"}};
     if (options.amsgrad) result.state.emplace_back("max_exp_avg_sq");
+    result.others = {{"betas.first", options.betas.first},
+                     {"betas.second", options.betas.second},
+                     {"eps", options.eps},
+                     {"amsgrad", options.amsgrad}};
     return result;
 }
 
@@ -43,6 +48,8 @@ OptimizerOptions described(const RMSpropOptions& options) {
     if (require_not_negative("RMSprop", "momentum", options.momentum) != 0)
         result.state.emplace_back("momentum_buffer");
     if (options.centered) result.state.emplace_back("grad_avg");
+    result.others = {
+        {"alpha", options.alpha}, {"eps", options.eps}, {"momentum", options.momentum}, {"centered", options.centered}};
     return result;
 }
 
@@ -50,13 +57,20 @@ OptimizerOptions described(const AdagradOptions& options) {
     require_not_negative("Adagrad", "lr_decay", options.lr_decay);
     require_not_negative("Adagrad", "initial_accumulator_value", options.initial_accumulator_value);
     require_not_negative("Adagrad", "eps", options.eps);
-    return {"Adagrad", options.lr, options.weight_decay, {"sum"}};
+    return {
+        "Adagrad", options.lr, options.weight_decay, {"sum"}, {{"lr_decay", options.lr_decay}, {"eps", options.eps}}};
+}
+
+OptimizerOptions described_rule(const UpdateRule& rule) {
+    OptimizerOptions result = std::visit([](const auto& options) { return described(options); }, rule);
+    result.others["maximize"] = std::visit([](const auto& options) { return options.maximize; }, rule);
+    return result;
 }
 
 }  // namespace
 
 FusedOptimizer::FusedOptimizer(const ParameterRegistry& parameters, const UpdateRule& rule)
-    : Optimizer(parameters, std::visit([](const auto& options) { return described(options); }, rule)), rule_(rule) {}
+    : Optimizer(parameters, described_rule(rule)), rule_(rule) {}
 
 void FusedOptimizer::apply(std::span<Turn> turns) {
     // Whatever can run out of memory comes before the first write.

@@ -1,5 +1,5 @@
 // An optimizer's parameter groups.
-#include <algorithm>
+#include <set>
 #include <spool/detail/require.hpp>
 #include <spool/optim/optimizer.hpp>
 
@@ -9,34 +9,29 @@ using namespace detail;
 
 void Optimizer::add_group(const GroupOptions& group) {
     if (group.name.empty()) fail("add_group: a group needs a name");
-    if (std::ranges::count(groups_, group.name, &GroupOptions::name) > 0) {
-        fail("add_group: there is already a group named \"", group.name, "\"");
-    }
+    if (group_places_.contains(group.name)) fail("add_group: there is already a group named \"", group.name, "\"");
     require_not_negative("add_group", "lr_multiplier", group.lr_multiplier);
     require_not_negative("add_group", "weight_decay", group.weight_decay.value_or(0));
+    std::set<std::size_t> joining;
     for (const auto& [name, parameter] : group.parameters) {
         if (!parameters_.contains(parameter)) fail("add_group: \"", name, "\" is not among the optimizer's parameters");
+        if (const std::size_t place = parameters_.position(parameter); !entries_[place].group) joining.insert(place);
     }
 
-    const auto joins = [&](const Entry& entry) {
-        return !entry.group && group.parameters.contains(entry.named.parameter);
-    };
     GroupOptions added = group;
     added.parameters = {};
-    for (const Entry& entry : entries_) {
-        if (joins(entry)) added.parameters.add(entry.named.name, entry.named.parameter);
-    }
+    for (const std::size_t place : joining)
+        added.parameters.add(entries_[place].named.name, entries_[place].named.parameter);
+    for (const std::size_t place : joining) entries_[place].group = groups_.size();
+    group_places_[group.name] = groups_.size();
     groups_.push_back(std::move(added));
-    for (Entry& entry : entries_) {
-        if (joins(entry)) entry.group = groups_.size() - 1;
-    }
     if (!group.requires_grad) groups_.back().parameters.freeze();
 }
 
 GroupOptions& Optimizer::group_named(std::string_view name) {
-    const auto found = std::ranges::find(groups_, name, &GroupOptions::name);
-    if (found == groups_.end()) fail(options_.kind, ": there is no group named \"", name, "\"");
-    return *found;
+    const auto found = group_places_.find(name);
+    if (found == group_places_.end()) fail(options_.kind, ": there is no group named \"", name, "\"");
+    return groups_[found->second];
 }
 
 void Optimizer::set_lr_multiplier(std::string_view group, double lr_multiplier) {
@@ -57,14 +52,14 @@ ParameterSettings Optimizer::settings_of(const Entry& entry, double lr, bool nam
     const bool trainable = entry.named.parameter.trainable();
     if (!entry.group) return {{}, lr, options_.weight_decay, trainable};
     const GroupOptions& group = groups_[*entry.group];
-    return {named ? group.name : std::string(), lr * group.lr_multiplier,
-            group.weight_decay.value_or(options_.weight_decay), trainable && group.requires_grad};
+    if (group.lr_multiplier != 1)
+        lr = group.lr_multiplier == 0 ? 0 : schedule_.rate(steps_, options_.lr * group.lr_multiplier);
+    return {named ? group.name : std::string(), lr, group.weight_decay.value_or(options_.weight_decay),
+            trainable && group.requires_grad};
 }
 
 ParameterSettings Optimizer::settings(std::string_view parameter) const {
-    const Parameter wanted = parameters_.at(parameter);
-    const auto holds = [&](const Entry& entry) { return entry.named.parameter.is_tied_to(wanted); };
-    return settings_of(*std::ranges::find_if(entries_, holds), lr(), true);
+    return settings_of(entries_[parameters_.position(parameters_.at(parameter))], lr(), true);
 }
 
 }  // namespace spool::optim

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <spool/detail/norms.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/detail/state.hpp>
 #include <spool/factories.hpp>
@@ -7,6 +8,7 @@
 #include <spool/ops/products.hpp>
 #include <spool/ops/sums.hpp>
 #include <spool/optim/lbfgs.hpp>
+#include <sstream>
 
 #include "line_search.hpp"
 
@@ -33,7 +35,15 @@ std::string names_of(const ParameterRegistry& parameters) {
 }  // namespace
 
 LBFGS::LBFGS(const ParameterRegistry& parameters, LBFGSOptions options)
-    : Optimizer(parameters, {.kind = "LBFGS", .lr = options.lr}), search_(std::move(options)) {
+    : Optimizer(parameters, {.kind = "LBFGS",
+                             .lr = options.lr,
+                             .others = {{"max_iter", options.max_iter},
+                                        {"max_eval", options.max_eval.value_or(0)},
+                                        {"tolerance_grad", options.tolerance_grad},
+                                        {"tolerance_change", options.tolerance_change},
+                                        {"history_size", options.history_size},
+                                        {"line_search_fn", !options.line_search_fn.empty()}}}),
+      search_(std::move(options)) {
     require_positive("LBFGS", "max_iter", search_.max_iter);
     require_positive("LBFGS", "max_eval", search_.max_eval.value_or(1));
     require_not_negative("LBFGS", "tolerance_grad", search_.tolerance_grad);
@@ -69,11 +79,12 @@ Tensor LBFGS::minimize(const Closure& evaluate) {
     const ParameterRegistry moving = parameters().trainable();
     const Tensor origin = moving.to_flat().to(DType::f64);
     Secants secants = names_of(moving) == covered_ ? secants_ : Secants();
-    std::int64_t evaluations_left = search_.max_eval.value_or(search_.max_iter + search_.max_iter / 4 + 1) - 1;
+    std::int64_t evaluations_left =
+        search_.max_eval.value_or(search_.max_iter + std::max<std::int64_t>(search_.max_iter / 4, 1)) - 1;
 
     const Tensor first_loss = evaluate();
     LinePoint here{0, first_loss.item(), 0, moving.flat_grad().to(DType::f64)};
-    if (!std::isfinite(here.loss) || !std::isfinite(sum(here.gradient).item())) {
+    if (!std::isfinite(here.loss) || !std::isfinite(norm_of(here.gradient))) {
         fail("LBFGS: the loss or its gradient is not finite at the start of the step; the loss is ", here.loss);
     }
     Tensor position = origin;
@@ -94,15 +105,21 @@ Tensor LBFGS::minimize(const Closure& evaluate) {
             // With no curvature to go by, the gradient's size says nothing about the distance.
             const double length = lr() * (secants.empty() ? std::min(1.0, 1 / sum(abs(direction)).item()) : 1);
             const double resolution = search_.tolerance_change / largest_magnitude(direction);
-            LinePoint next =
-                search_.line_search_fn.empty() ? probe(length) : search_line(probe, here, length, resolution);
+            const bool searches = !search_.line_search_fn.empty();
+            if (evaluations_left == 0) {  // With a `max_eval` of 1.
+                if (!searches) position += length * direction;
+                break;
+            }
+            const std::int64_t most_probes = i == 0 && !search_.max_eval ? max_probes : evaluations_left;
+            LinePoint next = searches ? search_line(probe, here, length, resolution, most_probes) : probe(length);
 
             Secant secant{next.length * direction, next.gradient - here.gradient,
                           next.length * (next.slope - here.slope)};
             position += secant.move;
             if (secant.curvature > 1e-10 * next.length * -here.slope) secants.push_back(std::move(secant));
             if (std::ssize(secants) > search_.history_size) secants.pop_front();
-            if (next.length == 0) secants.clear();  // They led nowhere, so the next step starts afresh.
+            // They led nowhere, and not for lack of evaluations, so the next step starts afresh.
+            if (next.length == 0 && (i == 0 || evaluations_left > 0)) secants.clear();
             const bool settled =
                 next.length <= resolution || std::abs(next.loss - here.loss) < search_.tolerance_change;
             here = std::move(next);
@@ -134,9 +151,9 @@ void LBFGS::load_state(const NamedTensors& state) {
     read.require_kind();
     std::string covered = text_of(read.tensor("covered"));
     std::int64_t size = 0;
-    for (const auto& [name, parameter] : parameters()) {
-        if (("\n" + covered).find("\n" + name + "\n") != std::string::npos) size += parameter.numel();
-    }
+    std::istringstream names(covered);
+    for (std::string name; std::getline(names, name);)
+        size += parameters().contains(name) ? parameters().at(name).numel() : 0;
     const Tensor like = zeros({size}, DType::f64);
     Secants secants;
     for (std::int64_t i = 0; i < read.count("secants"); ++i) {

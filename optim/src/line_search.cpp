@@ -9,7 +9,6 @@ namespace {
 
 constexpr double sufficient_decrease = 1e-4;
 constexpr double flat_enough = 0.9;
-constexpr int max_probes = 25;
 
 /// Where the cubic through both points is least, kept between the bounds. If it has no minimum, their middle.
 double cubic_minimum(const LinePoint& a, const LinePoint& b, double bound, double other_bound) {
@@ -23,11 +22,11 @@ double cubic_minimum(const LinePoint& a, const LinePoint& b, double bound, doubl
 }  // namespace
 
 LinePoint search_line(const std::function<LinePoint(double)>& probe, const LinePoint& start, double first_length,
-                      double resolution) {
+                      double resolution, std::int64_t most_probes) {
     LinePoint best = start;
     std::optional<LinePoint> wall;  // Once it is known, an acceptable point lies between it and `best`.
     double length = first_length;
-    for (int probes = 0; probes < max_probes; ++probes) {
+    for (int probes = 0; probes < std::min(most_probes, max_probes); ++probes) {
         LinePoint point = probe(length);
         const bool lower = std::isfinite(point.loss) && std::isfinite(point.slope) && point.loss < best.loss &&
                            point.loss <= start.loss + sufficient_decrease * length * start.slope;

@@ -1,11 +1,10 @@
 #include <map>
+#include <spool/detail/norms.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 #include <spool/optim/statistics.hpp>
-
-#include "norms.hpp"
 
 namespace spool::optim {
 
@@ -45,12 +44,17 @@ GradientStatistics gradient_statistics(const ParameterRegistry& parameters) {
     }
     if (parts.empty()) return {};
     const Tensor all = contiguous(cat(parts));
-    GradientStatistics statistics{.count = all.numel(), .mean = mean(all).item(), .norm = gradient_norm(parameters)};
-    statistics.stddev = norm_of(all - statistics.mean) / std::sqrt(static_cast<double>(all.numel()));
+    const double norm = gradient_norm(parameters);
     const auto [least, greatest] = std::ranges::minmax(all.data<double>());
-    statistics.min = std::isnan(statistics.norm) ? statistics.norm : least;
-    statistics.max = std::isnan(statistics.norm) ? statistics.norm : greatest;
-    return statistics;
+    // In this unit, neither the sum nor the norm of the deviations overflows.
+    const double unit = std::max(-least, greatest) > 1e200 ? 0x1p100 : 1;
+    const double centre = mean(all / unit).item();
+    return {.count = all.numel(),
+            .mean = centre * unit,
+            .stddev = norm_of(all / unit - centre) / std::sqrt(static_cast<double>(all.numel())) * unit,
+            .min = std::isnan(norm) ? norm : least,
+            .max = std::isnan(norm) ? norm : greatest,
+            .norm = norm};
 }
 
 ByLayer<double> gradient_norm_by_layer(const ParameterRegistry& parameters) {

@@ -50,6 +50,7 @@ public:
         T* const velocity = options.momentum != 0 ? state(1) : nullptr;
         T* const mean = options.centered ? state(velocity ? 2 : 1) : nullptr;
         each(options.maximize, arrays_.weight_decay, [&](auto part, V w, V g) HWY_ATTR {
+            g = squarable(g);
             V spread = keep(part, square, hn::MulAdd(hn::Mul(intake, g), g, hn::Mul(alpha, part.load(square))));
             if (mean) {
                 const V m = keep(part, mean, hn::MulAdd(intake, g, hn::Mul(alpha, part.load(mean))));
@@ -64,15 +65,24 @@ public:
     void run(const optim::AdagradOptions& options) const {
         const V lr = all(arrays_.lr / (1 + static_cast<double>(arrays_.step - 1) * options.lr_decay));
         const V eps = all(options.eps), initial = all(arrays_.step == 1 ? options.initial_accumulator_value : 0);
+        const V largest = all(std::numeric_limits<T>::max());
         T* const sum = state(0);
         each(options.maximize, arrays_.weight_decay, [&](auto part, V w, V g) HWY_ATTR {
-            const V total = keep(part, sum, hn::MulAdd(g, g, hn::Add(part.load(sum), initial)));
+            g = squarable(g);
+            const V grown = hn::MulAdd(g, g, hn::Add(part.load(sum), initial));
+            const V total = keep(part, sum, hn::IfThenElse(hn::Gt(grown, largest), largest, grown));
             return hn::NegMulAdd(lr, hn::Div(g, hn::Add(hn::Sqrt(total), eps)), w);
         });
     }
 
 private:
     static HWY_INLINE V all(double value) { return hn::Set(Tag<T>(), static_cast<T>(value)); }
+
+    /// Caps a finite gradient whose square would leave the state infinite for good. Any other becomes NaN.
+    static HWY_INLINE V squarable(V g) {
+        const V cap = all(std::is_same_v<T, float> ? 0x1p63 : 0x1p511);
+        return hn::MulAdd(g, all(0), hn::Min(hn::Max(g, hn::Neg(cap)), cap));
+    }
 
     template <class Part>
     static HWY_INLINE V keep(Part part, T* array, V value) {
@@ -106,6 +116,7 @@ private:
         const V eps = all(options.eps), shrink = all(shrink_factor);
         T *const mean = state(0), *const square = state(1), *const peak = state(2);
         each(options.maximize, decay, [&](auto part, V w, V g) HWY_ATTR {
+            g = squarable(g);
             const V m = keep(part, mean, hn::MulAdd(intake1, g, hn::Mul(keep1, part.load(mean))));
             V v = keep(part, square, hn::MulAdd(hn::Mul(intake2, g), g, hn::Mul(keep2, part.load(square))));
             if (peak) v = keep(part, peak, hn::Max(part.load(peak), v));

@@ -142,3 +142,18 @@ TEST_CASE("statistics, in total and by layer") {
     parameters.zero_grad();
     CHECK(gradient_statistics(parameters).max == 0);
 }
+
+TEST_CASE("norms, statistics and clipping hold at the ends of the number range") {
+    for (const Tensor& unit : {scalar(1e-40F), scalar(8e37F), scalar(1e-310), scalar(4e307)}) {
+        INFO(unit.item());
+        const Parameter w(zeros({2}, unit.dtype()));
+        w.set_grad(tensor({3, 3}) * unit);
+        CHECK(gradient_norm({w}) / unit.item() == Approx(3 * std::sqrt(2)));
+        CHECK(gradient_statistics({w}).mean / unit.item() == Approx(3));
+        w.set_grad(tensor({3, -3}) * unit);
+        CHECK(gradient_statistics({w}).stddev / unit.item() == Approx(3));
+        if (unit.item() < 1) continue;
+        CHECK(ClipByGlobalNorm(1e-30).clip({w}).was_clipped);
+        CHECK(w.grad().at({0}) * 1e30 == Approx(std::sqrt(0.5)));
+    }
+}

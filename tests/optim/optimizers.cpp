@@ -203,3 +203,58 @@ TEST_CASE("a moving average follows the weights, and swaps in and out") {
     average.swap();
     CHECK(w.value().item() == 8);
 }
+
+TEST_CASE("L-BFGS makes no more evaluations than it may") {
+    for (const char* search : {"strong_wolfe", ""}) {
+        for (int most = 1; most <= 25; ++most) {
+            const Parameter w(tensor({-1.2, 1.0}));
+            int calls = 0;
+            const auto max_eval = most == 25 ? std::nullopt : std::optional<std::int64_t>(most);
+            LBFGS(one(w), {.max_eval = max_eval, .line_search_fn = search}).step([&] {
+                ++calls;
+                return 100 * square(select(w, 0, 1) - square(select(w, 0, 0))) + square(1 - select(w, 0, 0));
+            });
+            CHECK(calls <= most);
+        }
+    }
+}
+
+TEST_CASE("a group's multiplier leaves a schedule's floor as it is") {
+    for (const Schedule& schedule : {cosine_schedule(2, 0.01), plateau_schedule({.patience = 0, .min_lr = 0.01})}) {
+        const Parameter slow(zeros({1}));
+        const Parameter still(zeros({1}));
+        SGD optimizer({slow, still}, {.lr = 1});
+        optimizer.add_group({.name = "slow", .parameters = {slow}, .lr_multiplier = 0.1});
+        optimizer.add_group({.name = "still", .parameters = {still}, .lr_multiplier = 0});
+        optimizer.set_schedule(schedule);
+        CHECK(optimizer.settings("0").lr == Approx(0.1));
+        for (int step = 0; step < 5; ++step) {
+            optimizer.step();
+            optimizer.report(1);
+        }
+        optimizer.step([&] { return sum(slow + still); });
+        CHECK(slow.item() == Approx(-0.01));
+        CHECK(still.item() == 0);
+    }
+}
+
+TEST_CASE("a huge but finite gradient leaves the state finite, and the step of the usual size") {
+    const auto check = [](auto make) {
+        for (const Tensor& huge : {full({3}, 1e30), full({3}, 1e300, DType::f64)}) {
+            const Parameter w(zeros_like(huge));
+            auto optimizer = make(one(w));
+            for (int step = 0; step < 6; ++step) {
+                w.set_grad(huge);
+                optimizer.step();
+                for (const auto& [name, value] : optimizer.state()) CHECK(all(isfinite(value)).template item<bool>());
+            }
+            CHECK(all(logical_and(w<0, w> - 1)).item<bool>());
+            w.set_grad(huge * infinity);
+            optimizer.step();
+            CHECK(all(isnan(w)).item<bool>());
+        }
+    };
+    check([](const ParameterRegistry& parameters) { return Adam(parameters); });
+    check([](const ParameterRegistry& parameters) { return RMSprop(parameters); });
+    check([](const ParameterRegistry& parameters) { return Adagrad(parameters); });
+}

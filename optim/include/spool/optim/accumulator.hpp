@@ -34,6 +34,7 @@ public:
     /// Drops the window.
     void reset();
 
+    [[nodiscard]] const AccumulatorOptions& options() const { return options_; }
     [[nodiscard]] std::int64_t count() const { return count_; }
     [[nodiscard]] double weight() const { return weight_; }
     /// What `flush` would give now, for each trainable parameter that has had a gradient.

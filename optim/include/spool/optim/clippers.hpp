@@ -48,6 +48,7 @@ public:
 
     /// Clips the gradients in their cells: all of them or, if it throws, none.
     ClipStats clip(const ParameterRegistry& parameters);
+    ClipStats clip(std::initializer_list<Parameter> parameters) { return clip(ParameterRegistry(parameters)); }
     /// Returns clipped, detached copies. An undefined gradient stays so. `ClipRelative` needs the parameters' `values`.
     [[nodiscard]] std::vector<Tensor> clip(const std::vector<Tensor>& gradients,
                                            const std::vector<Tensor>& values = {});

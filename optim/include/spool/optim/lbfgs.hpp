@@ -11,8 +11,9 @@ namespace spool::optim {
 
 struct LBFGSOptions {
     double lr = 1;
-    std::int64_t max_iter = 20;              ///< For each step.
-    std::optional<std::int64_t> max_eval{};  ///< For each step. By default 1.25 times `max_iter`.
+    std::int64_t max_iter = 20;  ///< For each step.
+    /// For each step, the first evaluation included. By default 1.25 times `max_iter`, or what one line search needs.
+    std::optional<std::int64_t> max_eval{};
     double tolerance_grad = 1e-7;
     double tolerance_change = 1e-9;
     std::int64_t history_size = 100;

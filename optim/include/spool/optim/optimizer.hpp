@@ -14,6 +14,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <spool/named_tensors.hpp>
@@ -31,7 +32,7 @@ namespace spool::optim {
 struct GroupOptions {
     std::string name{};
     ParameterRegistry parameters{};
-    double lr_multiplier = 1;
+    double lr_multiplier = 1;              ///< Of the optimizer's rate, before the schedule: its floor stays as it is.
     std::optional<double> weight_decay{};  ///< By default the optimizer's.
     bool requires_grad = true;             ///< Off, the group's parameters are frozen.
 };
@@ -50,6 +51,8 @@ struct OptimizerOptions {
     double weight_decay = 0;
     /// The names of the tensors that are kept for each parameter. Each has its shape, and starts as zeros.
     std::vector<std::string> state{};
+    /// Its other options by name, so that a resumed run can tell which have changed.
+    std::map<std::string, double> others{};
 };
 
 /// One parameter's turn in a step.
@@ -80,9 +83,10 @@ public:
     void zero_grad() const { parameters_.zero_grad(); }
 
     [[nodiscard]] const ParameterRegistry& parameters() const { return parameters_; }
+    [[nodiscard]] const OptimizerOptions& options() const { return options_; }
     [[nodiscard]] std::int64_t steps() const { return steps_; }
 
-    /// The rate of the next step, before the groups' multipliers.
+    /// The rate of the next step, outside the groups.
     [[nodiscard]] double lr() const { return schedule_.rate(steps_, options_.lr); }
     /// Sets the rate that the schedule scales.
     void set_lr(double lr);
@@ -140,6 +144,7 @@ private:
     OptimizerOptions options_;
     Schedule schedule_;
     std::vector<GroupOptions> groups_;
+    std::map<std::string, std::size_t, std::less<>> group_places_;
     std::vector<Entry> entries_;
     std::int64_t steps_ = 0;
 };
