@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <spool/spool.hpp>
 
 using namespace spool;
@@ -21,7 +22,7 @@ struct Settings {
     bool classify = false;
     int epochs = 200;
     std::uint64_t seed = 0;
-    io::CsvOptions csv;
+    io::CsvOptions csv{.missing_as_nan = true};
 };
 
 /// A column of numbers or, if it has `classes`, of names.
@@ -42,7 +43,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Schema, features, target)
 
 Column describe(const io::Table& table, const std::string& name, bool as_classes) {
     if (table.is_numeric(name) && !as_classes) return {*table.find(name), {}};
-    const std::vector<std::string> classes = table.classes(name).names;
+    const io::Classes found = table.classes(name);
+    const std::vector<std::string>& classes = found.names;
     // Such a column holds identifiers, or numbers with units.
     if (std::ssize(classes) > std::min<std::int64_t>(100, table.rows() / 2)) {
         throw FileError(
@@ -51,14 +53,25 @@ Column describe(const io::Table& table, const std::string& name, bool as_classes
             "\": too many for classes. Save numbers without units or spaces, or choose the columns with --features");
     }
     std::cout << "classes of " << *table.find(name) << ": " << io::csv_line(classes);
+    for (const std::string& doubt : found.doubts()) std::cout << "  warning: " << doubt << '\n';
     return {*table.find(name), classes};
 }
 
 Schema schema_of(const io::Table& table, const Settings& settings) {
     Schema schema{.features = {}, .target = describe(table, settings.target, settings.classify)};
-    for (const std::string& name : settings.features.empty() ? table.columns() : settings.features) {
-        if (!name.empty() && table.find(name) != schema.target.name)
+    std::set<std::optional<std::string>> chosen;
+    for (const std::string& name : settings.features) chosen.insert(table.find(name));
+    for (const std::int64_t number : table.unnamed_columns())
+        std::cout << "left out column " << number << ": it has no name\n";
+    for (const std::string& name : table.columns()) {
+        if (name == schema.target.name) continue;
+        if (!chosen.empty() && !chosen.contains(name)) {
+            std::cout << "left out " << name << ": it is not among the features\n";
+        } else if (table.count_missing(name) == table.rows()) {
+            std::cout << "left out " << name << ": it has no values\n";
+        } else {
             schema.features.push_back(describe(table, name, false));
+        }
     }
     // The order of a file's columns makes no difference.
     const auto lower = [](unsigned char c) { return std::tolower(c); };
@@ -69,12 +82,15 @@ Schema schema_of(const io::Table& table, const Settings& settings) {
     return schema;
 }
 
-/// In f64 until they are standardized: a column such as a timestamp differs only in its last digits.
-Tensor features_of(const io::Table& table, const Schema& schema) {
+/// In f64 until they are standardized: a column such as a timestamp differs only in its last digits. A missing number
+/// is NaN, for the caller to fill in.
+Tensor features_of(const io::Table& table, const Schema& schema, std::ostream& notes) {
     std::vector<Tensor> parts;
     for (const auto& [name, classes] : schema.features) {
         parts.push_back(classes.empty() ? table.numbers({name}, DType::f64)
                                         : one_hot(table.classes(name, classes).codes, std::ssize(classes)));
+        if (const std::int64_t count = classes.empty() ? table.count_missing(name) : 0; count > 0)
+            notes << "filled in " << count << " missing values of " << name << " with its mean\n";
     }
     return cat(parts, 1).to(DType::f64);
 }
@@ -106,10 +122,16 @@ void train(Settings settings) {
     if (table.rows() < 10) throw FileError(settings.table.string() + ": needs at least 10 rows to train on");
     const Schema schema = schema_of(table, settings);
     const bool classifies = !schema.target.classes.empty();
-    const Tensor x = features_of(table, schema);
+    Tensor x = features_of(table, schema, std::cout);
+    x = where(isnan(x), sum(where(isnan(x), 0, x), 0) / sum(logical_not(isnan(x)), 0), x);
     const Tensor y = classifies ? table.classes(settings.target).codes : table.numbers({settings.target}, DType::f64);
+    const Tensor rows = flatten(nonzero(flatten(y == y)));
+    if (rows.numel() < table.rows())
+        std::cout << "left out " << table.rows() - rows.numel() << " rows whose " << schema.target.name
+                  << " is missing\n";
+    if (rows.numel() < 10) throw FileError(settings.table.string() + ": needs at least 10 rows with a target");
 
-    const std::vector<training::Dataset> parts = training::Dataset{x, y}.split({0.8, 0.2});
+    const std::vector<training::Dataset> parts = training::Dataset{x, y}.subset(rows).split({0.8, 0.2});
     const training::Batch known = parts[0].fetch(arange(parts[0].size()));
     Model model(x.size(1), schema.target.width());
     model.inputs.fit(known[0]);
@@ -129,7 +151,7 @@ void train(Settings settings) {
     io::save_safetensors(settings.model, model.state(), {.metadata = {{"schema", nlohmann::json(schema).dump()}}});
     const training::Metric metric =
         classifies ? training::Metric{"accuracy", training::accuracy} : training::Metric{"R2", training::r2_score};
-    std::cout << table.rows() << " rows, " << schema.features.size() << " features, " << history.epochs.size()
+    std::cout << rows.numel() << " rows, " << schema.features.size() << " features, " << history.epochs.size()
               << " epochs\nheld-out " << metric.name << ' '
               << training::evaluate(model, held_out, loss, {.metrics = {metric}}).metrics.at(metric.name) << '\n';
 }
@@ -139,10 +161,11 @@ void predict(Settings settings) {
     if (!metadata.contains("schema")) throw FileError(settings.model.string() + ": was not saved by `tabular train`");
     const auto schema = nlohmann::json::parse(metadata["schema"]).get<Schema>();
     for (const Column& column : schema.features) settings.csv.columns.push_back(column.name);
-    const Tensor x = features_of(io::read_csv(settings.table, settings.csv), schema);
+    Tensor x = features_of(io::read_csv(settings.table, settings.csv), schema, std::cerr);
 
     Model model(x.size(1), schema.target.width());
     model.load_state(io::load_safetensors(settings.model));
+    x = where(isnan(x), model.inputs.inverse(zeros_like(x)), x);
     const std::vector<std::string>& classes = schema.target.classes;
     std::cout << io::csv_line({schema.target.name});
     for (const Tensor& guess : unbind(training::predict(model, x))) {

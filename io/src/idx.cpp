@@ -1,12 +1,10 @@
 // The layout: two zero bytes, a type, the rank, each size in 4 bytes, then the elements. All is big-endian.
 #include <zlib.h>
 
-#include <algorithm>
+#include <array>
+#include <map>
 #include <memory>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/mapped_file.hpp>
 #include <spool/detail/stored.hpp>
-#include <spool/io/files.hpp>
 #include <spool/io/idx.hpp>
 
 namespace spool::io {
@@ -15,83 +13,51 @@ namespace {
 using detail::fail;
 using detail::Stored;
 
-/// zlib passes a file that is not gzipped through as it is.
-class GzipReader {
-public:
-    explicit GzipReader(const std::filesystem::path& path)
-        : source_(path.string()), file_(gzopen(path.c_str(), "rbe"), gzclose) {
-        if (!file_) fail<FileError>(source_, ": cannot read");
-    }
+constexpr std::size_t best_gzip_ratio = 1032;
 
-    /// Up to `count` bytes. The buffer grows with what really comes, so a false header cannot claim memory.
-    Bytes read(std::size_t count) {
-        constexpr std::size_t chunk = 1 << 20;
-        Bytes bytes;
-        for (bool more = true; more && bytes.size() < count;) {
-            const std::size_t done = bytes.size();
-            const std::size_t wanted = std::min(chunk, count - done);
-            bytes.resize(done + wanted);
-            const std::size_t got = gzfread(bytes.data() + done, 1, wanted, file_.get());
-            bytes.resize(done + got);
-            more = got == wanted;
-        }
+Tensor read_idx(const std::string& source) {
+    const std::size_t file_size = detail::Input(source).size();
+    // zlib passes a file that is not gzipped through as it is.
+    const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(source.c_str(), "rbe"), gzclose);
+    if (!file) fail<FileError>(source, ": cannot read");
+    const auto fill = [&](std::span<std::byte> bytes) {
+        const bool is_full = gzfread(bytes.data(), 1, bytes.size(), file.get()) == bytes.size();
         int status = Z_OK;
-        gzerror(file_.get(), &status);
+        gzerror(file.get(), &status);
+        if (status == Z_MEM_ERROR) throw std::bad_alloc();
         if (status != Z_OK)
-            fail<FileError>(source_, status == Z_BUF_ERROR ? ": the file is cut short" : ": the gzip data is damaged");
-        return bytes;
-    }
+            fail<FileError>(source, status == Z_BUF_ERROR ? ": the file is cut short" : ": the gzip data is damaged");
+        return is_full;
+    };
+    const auto read = [&](std::span<std::byte> bytes) {
+        if (!fill(bytes)) fail<FileError>(source, ": the file is cut short");
+    };
 
-private:
-    std::string source_;
-    std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
-};
+    const std::map<int, Stored> types{{0x08, Stored::u8},  {0x09, Stored::i8},  {0x0B, Stored::i16},
+                                      {0x0C, Stored::i32}, {0x0D, Stored::f32}, {0x0E, Stored::f64}};
+    std::array<std::uint8_t, 4> start{};
+    if (!fill(std::as_writable_bytes(std::span(start))) || start[0] != 0 || start[1] != 0 || !types.contains(start[2]))
+        fail<FileError>(source, ": not an IDX file");
+    const Stored type = types.at(start[2]);
+    const Shape shape =
+        detail::decode(source, read, Stored::u32, {start[3]}, std::endian::big).to_vector<std::int64_t>();
 
-std::optional<Stored> type_of(std::byte code) {
-    switch (static_cast<int>(code)) {
-        case 0x08:
-            return Stored::u8;
-        case 0x09:
-            return Stored::i8;
-        case 0x0B:
-            return Stored::i16;
-        case 0x0C:
-            return Stored::i32;
-        case 0x0D:
-            return Stored::f32;
-        case 0x0E:
-            return Stored::f64;
-        default:
-            return std::nullopt;
-    }
+    const std::size_t needed = detail::stored_bytes(source, shape, type);
+    if (needed > max_idx_bytes)
+        fail<FileError>(source, ": the shape ", shape, " takes ", needed, " bytes, and the limit is ", max_idx_bytes);
+    // A false header must not claim memory.
+    if (needed > file_size * (gzdirect(file.get()) ? 1 : best_gzip_ratio))
+        fail<FileError>(source, ": the file is cut short: the shape ", shape, " takes ", needed, " bytes");
+    Tensor values = detail::decode(source, read, type, shape, std::endian::big);
+    std::byte further{};  // Reading to the end checks the gzip checksum too.
+    if (fill({&further, 1})) fail<FileError>(source, ": there is more data than the shape ", shape, " takes");
+    return values;
 }
 
 }  // namespace
 
 Tensor load_idx(const std::filesystem::path& path) {
-    const std::string source = path.string();
-    const detail::MappedFile readable(path);  // For its message about a file that is missing, or a folder.
-    GzipReader file(path);
-
-    const Bytes start = file.read(4);
-    const auto type =
-        start.size() == 4 && start[0] == std::byte{} && start[1] == std::byte{} ? type_of(start[2]) : std::nullopt;
-    if (!type) fail<FileError>(source, ": not an IDX file");
-    const auto rank = static_cast<std::size_t>(start[3]);
-    const Bytes sizes = file.read(4 * rank);
-    if (sizes.size() != 4 * rank) fail<FileError>(source, ": the file is cut short inside its header");
-    const Shape shape = detail::decode(source, sizes, Stored::u32, {rank}, std::endian::big).to_vector<std::int64_t>();
-
-    const std::size_t needed = detail::stored_bytes(source, shape, *type);
-    if (needed > max_idx_bytes)
-        fail<FileError>(source, ": the shape ", shape, " takes ", needed, " bytes, and the limit is ", max_idx_bytes);
-    const Bytes data = file.read(needed + 1);  // Reading to the end checks the gzip checksum too.
-    if (data.size() < needed) {
-        fail<FileError>(source, ": the file is cut short: the shape ", shape, " takes ", needed,
-                        " bytes, but there are ", data.size());
-    }
-    if (data.size() > needed) fail<FileError>(source, ": there is more data than the shape ", shape, " takes");
-    return detail::decode(source, data, *type, shape, std::endian::big);
+    return detail::with_memory_errors(path, [&] { return read_idx(path); });
 }
 
 }  // namespace spool::io

@@ -4,9 +4,6 @@
 #include <charconv>
 #include <cstring>
 #include <numeric>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/mapped_file.hpp>
-#include <spool/detail/storage.hpp>
 #include <spool/detail/stored.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/io/npy.hpp>
@@ -17,6 +14,7 @@ namespace {
 
 using detail::fail;
 using detail::Stored;
+using detail::with_memory_errors;
 
 constexpr std::string_view magic = "\x93NUMPY";
 constexpr std::size_t max_header = 65535;
@@ -122,33 +120,30 @@ Tensor reversed_dims(const Tensor& x) {
     return permute(x, order);
 }
 
-Tensor read_npy(const std::string& source, std::span<const std::byte> bytes) {
-    const std::string_view text = detail::as_text(bytes);
+Tensor read_npy(const detail::Input& input) {
+    const std::string& source = input.name();
+    const std::string text = input.text(0, 12);
     if (text.starts_with("PK"))
         fail<FileError>(source, ": this is a zip archive, as .npz is; unzip it to get .npy files");
     if (!text.starts_with(magic) || text.size() < 12) fail<FileError>(source, ": not an npy file");
-    const int version = static_cast<int>(bytes[6]);
+    const int version = static_cast<unsigned char>(text[6]);
     if (version < 1 || version > 3) fail<FileError>(source, ": npy version ", version, " is not one of 1, 2 and 3");
     const std::size_t start = version == 1 ? 10 : 12;
     std::uint32_t length = 0;
-    std::memcpy(&length, &bytes[8], start - 8);
+    std::memcpy(&length, &text[8], start - 8);
     if (length > max_header)
         fail<FileError>(source, ": the npy header takes ", length, " bytes, and the limit is ", max_header);
-    if (length > bytes.size() - start) fail<FileError>(source, ": the file is cut short inside its header");
+    if (length > input.size() - start) fail<FileError>(source, ": the file is cut short inside its header");
 
-    auto [type, order, fortran_order, shape] = HeaderParser(source, text.substr(start, length)).parse();
-    const auto data = bytes.subspan(start + length);
-    if (const std::size_t needed = detail::stored_bytes(source, *shape, *type); needed != data.size()) {
-        fail<FileError>(source, ": the shape ", *shape, " takes ", needed, " bytes, but there are ", data.size());
+    const auto [type, order, fortran_order, shape] = HeaderParser(source, input.text(start, length)).parse();
+    const std::size_t data_size = input.size() - start - length;
+    if (const std::size_t needed = detail::stored_bytes(source, *shape, *type); needed != data_size) {
+        fail<FileError>(source, ": the shape ", *shape, " takes ", needed, " bytes, but there are ", data_size);
     }
-    if (*fortran_order) std::ranges::reverse(*shape);
-    const Tensor stored = detail::decode(source, data, *type, *shape, order);
-    return *fortran_order ? detail::packed(reversed_dims(stored)) : stored;
+    return detail::decode(source, input.from(start + length), *type, *shape, order, *fortran_order);
 }
 
-}  // namespace
-
-Bytes to_npy(const Tensor& tensor, const NpyOptions& options) {
+detail::Output npy_file(const Tensor& tensor, const NpyOptions& options) {
     const Stored type = detail::stored_as(tensor.dtype());
     std::string sizes;
     for (const std::int64_t size : tensor.shape()) sizes += std::to_string(size) + ",";
@@ -163,19 +158,30 @@ Bytes to_npy(const Tensor& tensor, const NpyOptions& options) {
     const std::string header = std::string(magic) + '\1' + '\0' + static_cast<char>(dict.size() % 256) +
                                static_cast<char>(dict.size() / 256) + dict;
 
-    Bytes bytes(header.size() + static_cast<std::size_t>(tensor.nbytes()));
-    std::memcpy(bytes.data(), header.data(), header.size());
-    detail::encode("to_npy", options.fortran_order ? reversed_dims(tensor.detach()) : tensor, type,
-                   bytes.data() + header.size(), options.big_endian ? std::endian::big : std::endian::little);
-    return bytes;
+    const auto write = [=](const detail::Sink& sink) {
+        sink(detail::bytes_in(header));
+        detail::encode("npy", options.fortran_order ? reversed_dims(tensor.detach()) : tensor, type, sink,
+                       options.big_endian ? std::endian::big : std::endian::little);
+    };
+    return {header.size() + static_cast<std::size_t>(tensor.nbytes()), write};
 }
 
-Tensor from_npy(std::span<const std::byte> bytes) { return read_npy("from_npy", bytes); }
+}  // namespace
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor, const NpyOptions& options) {
-    write_file(path, to_npy(tensor, options));
+    with_memory_errors(path, [&] { npy_file(tensor, options).save(path); });
 }
 
-Tensor load_npy(const std::filesystem::path& path) { return read_npy(path.string(), detail::MappedFile(path).bytes()); }
+Bytes to_npy(const Tensor& tensor, const NpyOptions& options) {
+    return with_memory_errors("to_npy", [&] { return npy_file(tensor, options).bytes(); });
+}
+
+Tensor load_npy(const std::filesystem::path& path) {
+    return with_memory_errors(path, [&] { return read_npy(detail::Input(path)); });
+}
+
+Tensor from_npy(std::span<const std::byte> bytes) {
+    return with_memory_errors("from_npy", [&] { return read_npy({"from_npy", bytes}); });
+}
 
 }  // namespace spool::io

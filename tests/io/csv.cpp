@@ -20,6 +20,8 @@ TEST_CASE("each ordinary way of saving one table gives the same result") {
              "size,weight,kind\r\n1.5,20,pear\r\n-2,0.25,fig",
              "size,weight,kind\r1.5,20,pear\r-2,0.25,fig\r",
              "\uFEFFsize;weight;kind\n1,5;20;pear\n-2;0,25;fig\n",
+             "Harvest\nsize | weight | kind\n1.5 | 20 | pear\n-2 | 0.25 | fig\n",
+             "size,weight,kind,tags\n\u20091.5,20,pear\u3000,a|b\n-2,0.25,fig,c|d\n",
              "sep=;\nsize;weight;kind\n1.5;20;pear\n-2;0.25;fig\n",
              "size\tweight\tkind\n1,5\t2E+01\tpear\n-2\t0,25\tfig\n",
              "\"size\",\"weight\",\"kind\"\n\"1,5\",\"20\",\"pear\"\n\"-2\",\"0,25\",\"fig\"\n",
@@ -77,4 +79,48 @@ TEST_CASE("a real ambiguity is a message, and an option settles it") {
 
 TEST_CASE("written text stays text") {
     CHECK(io::csv_line({"a,b", "say \"x\"", "=1+1", "-2.5", "+"}) == "\"a,b\",\"say \"\"x\"\"\",'=1+1,-2.5,+\n");
+}
+
+TEST_CASE("thousands separators are read where there is one way to") {
+    const auto read = [](const std::string& text, const io::CsvOptions& options = {}) {
+        return io::parse_csv(text, options).numbers({"a"}, DType::f64).to_vector<double>();
+    };
+    for (const char* text :
+         {"a;b\n1,234;x\n-1,234,567.5;y", "a;b\n1.234;x\n-1.234.567,5;y", "a;b\n1 234;x\n-1 234 567,5;y",
+          "a,b\n1'234,x\n-1\u202F234\u202F567.5,y", "a|b\n1,234|x\n-12,34,567.5|y"}) {
+        INFO(std::string(text));
+        CHECK(read(text) == std::vector{1234, -1234567.5});
+    }
+    CHECK(read("a,b\n\"1,234\",2.5") == std::vector{1234.0});
+    CHECK(read("a;b\n1.234;5.678,9") == std::vector{1234.0});
+    CHECK(read("a;b\n1.234;2", {.decimal_mark = ','}) == std::vector{1234.0});
+    for (const std::string cell :
+         {"1,23,4", "1 23", "12 3456", "1234 567", "0 123", "1.2.3", "1,234 567", "1 234e", "--1"})
+        CHECK(refuses("a;b\n1;2\n" + cell + ";2", {"line 3", "not a number"}));
+    CHECK(read("a\n1e-400\n-1E-9999\n1e-310") == std::vector{0.0, 0.0, 1e-310});
+    CHECK(refuses("a,b\n1,1e400", {"1e400"}));
+}
+
+TEST_CASE("missing numbers are NaN on request") {
+    const std::string text = "a,b,,c\n1,NA,x,\n,n/a,,\nnull,-,,\nNaN,2.5,,word\n";
+    CHECK(refuses(text, {"line 3", "missing_as_nan"}));
+    const io::Table table = io::parse_csv(text, {.missing_as_nan = true});
+    CHECK(table.is_numeric("b"));
+    CHECK(table.count_missing("b") == 3);
+    CHECK(table.unnamed_columns() == std::vector<std::int64_t>{3});
+    CHECK(allclose(table.numbers({"a", "b"}), tensor({1.F, NAN, NAN, NAN, NAN, NAN, NAN, 2.5F}, {4, 2}),
+                   {.equal_nan = true}));
+    CHECK(fails_with([&] { (void)table.numbers({"c"}); }, {"word"}));
+}
+
+TEST_CASE("classes that look alike are one, and doubtful ones are named") {
+    const io::Table table = io::parse_csv(
+        "n,Espe\u0300ce\n1,caf\u00E9 noir\n2,cafe\u0301\u00A0noir\n3,caf\u00E9  noir\u200B\n4,CAF\u00C9 "
+        "noir\n5,NA\n6,Total\n");
+    const io::Classes classes = table.classes("esp\u00E8ce");
+    CHECK(classes.names == Names{"CAF\u00C9 noir", "NA", "Total", "caf\u00E9 noir"});
+    CHECK(equal(classes.codes, tensor({3, 3, 3, 0, 1, 2})));
+    CHECK(classes.doubts() == Names{"\"NA\" may stand for a missing value", "\"Total\" may be a row of sums",
+                                    "\"CAF\u00C9 noir\" and \"caf\u00E9 noir\" differ only in case"});
+    CHECK(io::parse_csv("k\n\u00E9\n").classes("k", {"e", "e\u0301"}).codes.item() == 1);
 }

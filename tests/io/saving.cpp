@@ -14,7 +14,6 @@ using namespace spool::testing;
 namespace fs = std::filesystem;
 
 TEST_CASE("a saving process is killed 50 times, and the file always loads") {
-    const SingleThreaded alone;  // OpenMP's threads do not survive a fork.
     const Folder folder;
     const auto save = [&](int version) { io::save_safetensors(folder / "net", {{"w", full({100'000}, version)}}); };
     save(0);
@@ -54,6 +53,8 @@ TEST_CASE("a save that runs out of room leaves the old file, and nothing else") 
     std::signal(SIGXFSZ, handler);
 
     CHECK(error.find("x.npy: cannot write") != std::string::npos);
+    CHECK_THROWS_AS(io::save_safetensors(folder / "x.npy", {{"x", scalar(1e9)}}, {.precision = io::Precision::f16}),
+                    FileError);
     CHECK(equal(io::load_npy(folder / "x.npy"), ones({2})));
     CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
 }

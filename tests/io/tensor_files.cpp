@@ -81,9 +81,32 @@ TEST_CASE("half precision rounds to the nearest, and refuses to overflow") {
     };
     CHECK(through(scalar(3.14F), io::Precision::bf16).item() == 3.140625);
     CHECK(equal(through(tensor({2049.F, 2051.F, -INFINITY}), io::Precision::f16), tensor({2048.F, 2052.F, -INFINITY})));
+    // As f32, each would be a tie.
+    CHECK(equal(through(tensor({2049 + 1e-9, -2051 + 1e-9, 65520 - 1e-9, 0x1p-25 + 1e-20}), io::Precision::f16),
+                tensor({2050.F, -2050.F, 65504.F, 0x1p-24F})));
+    CHECK(through(scalar(257 + 1e-9), io::Precision::bf16).item() == 258);
     CHECK(std::isnan(through(scalar(NAN), io::Precision::bf16).item()));
     CHECK(through(scalar(70000), io::Precision::f16).item() == 70000);
     CHECK(fails_with([&] { through(scalar(7e4), io::Precision::f16); }, {"\"x\"", "70000", "too large"}));
+}
+
+TEST_CASE("each finite half-precision number reads as its bits say, and is written back so") {
+    for (const auto& [name, precision, fraction, bias] :
+         {std::tuple{"F16", io::Precision::f16, 10, 15}, {"BF16", io::Precision::bf16, 7, 127}}) {
+        std::string data;
+        std::vector<double> values;
+        for (int bits = 0; bits < (2 * bias + 1) << fraction; ++bits) {
+            const int exponent = bits >> fraction;
+            values.push_back(std::ldexp(bits % (1 << fraction) + (exponent > 0 ? 1 << fraction : 0),
+                                        std::max(exponent, 1) - bias - fraction));
+            data += little_endian(bits, 2);
+        }
+        const std::string header =
+            "{" + entry("x", name, std::to_string(values.size()), "0," + std::to_string(data.size())) + "}";
+        CHECK(equal(io::from_safetensors(safetensors(header, data)).at("x").to(DType::f64), tensor(values)));
+        const io::Bytes written = io::to_safetensors({{"x", tensor(values)}}, {.precision = precision});
+        CHECK(std::ranges::equal(std::span(written).last(data.size()), bytes_of(data)));
+    }
 }
 
 TEST_CASE("a damaged safetensors header is refused before anything is allocated") {
@@ -119,6 +142,8 @@ TEST_CASE("npy goes both ways, in either order and byte order") {
     for (const Tensor& x : of_each_type()) {
         for (const int way : {0, 1, 2, 3}) CHECK(same(io::from_npy(io::to_npy(x, {way % 2 == 1, way > 1})), x));
     }
+    const Tensor large = strided(sample({7, 11, 1000}));  // Of several pieces.
+    CHECK(same(io::from_npy(io::to_npy(large, {.fortran_order = true})), large));
     CHECK(fails_with([] { io::from_npy(npy("'|O'", "False", "()", "12345678")); }, {"|O"}));
     CHECK_THROWS_AS(io::from_npy(npy("[('a', '<f4')]", "False", "()", "1234")), FileError);
     CHECK_THROWS_AS(io::from_npy(npy("'<f4'", "False", "(99999999999999999999,)", "1234")), FileError);

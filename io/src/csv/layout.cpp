@@ -5,7 +5,6 @@
 #include <set>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/utf8.hpp>
-#include <sstream>
 #include <tuple>
 
 #include "number.hpp"
@@ -14,6 +13,7 @@ namespace spool::detail {
 namespace {
 
 constexpr std::size_t sampled_records = 200;
+constexpr std::string_view separators = ",;\t|";
 
 /// One way to read the text.
 struct Reading {
@@ -35,22 +35,22 @@ bool fits(const CsvRecords& records, std::size_t record, const Reading& reading)
            records.width(record) >= (reading.header ? records.filled_width(*reading.header) : reading.width);
 }
 
-bool has_separator(std::string_view cell) { return cell.find_first_of(",;\t") != std::string_view::npos; }
+bool has_separator(std::string_view cell) { return cell.find_first_of(separators) != std::string_view::npos; }
 
 std::set<std::string> keys_in(const CsvRecords& records, std::size_t record) {
     std::set<std::string> keys;
-    for (std::size_t c = 0; c < records.width(record); ++c) keys.insert(column_key(records.cell(record, c)));
+    for (std::size_t c = 0; c < records.width(record); ++c) keys.insert(caseless(records.cell(record, c)));
     return keys;
 }
 
 std::int64_t count_names(const CsvRecords& records, std::size_t record, const std::vector<std::string>& names) {
     const auto keys = names.empty() ? std::set<std::string>() : keys_in(records, record);
-    return std::ranges::count_if(names, [&](const std::string& name) { return keys.contains(column_key(name)); });
+    return std::ranges::count_if(names, [&](const std::string& name) { return keys.contains(caseless(name)); });
 }
 
 std::size_t count_numbers(const CsvRecords& records, std::size_t record) {
     std::size_t count = 0;
-    for (std::size_t c = 0; c < records.width(record); ++c) count += parse_number(records.cell(record, c)).has_value();
+    for (std::size_t c = 0; c < records.width(record); ++c) count += is_number(records.cell(record, c));
     return count;
 }
 
@@ -116,11 +116,13 @@ std::optional<Reading> read_with(std::string_view text, char separator, const io
     return reading;
 }
 
-const char* name_of(char separator) { return separator == ',' ? "commas" : separator == ';' ? "semicolons" : "tabs"; }
+const char* name_of(char separator) {
+    return separator == ',' ? "commas" : separator == ';' ? "semicolons" : separator == '|' ? "bars" : "tabs";
+}
 
 Reading choose_reading(const std::string& source, std::string_view text, const io::CsvOptions& options) {
     std::vector<Reading> readings;
-    for (const char separator : options.separator ? std::string(1, *options.separator) : ",;\t") {
+    for (const char separator : options.separator ? std::string_view(&*options.separator, 1) : separators) {
         const auto reading = read_with(text, separator, options);
         const bool is_unsplit = reading && reading->width == 1 && reading->misfits > reading->fitting_rows;
         if (reading && (!is_unsplit || options.separator || reading->names_found > 0)) readings.push_back(*reading);
@@ -154,36 +156,28 @@ void check_options(const io::CsvOptions& options) {
 
 }  // namespace
 
-std::string column_key(std::string_view name) {
-    std::istringstream words(lower_case(trimmed(name)));
-    std::string key;
-    for (std::string word; words >> word;) key += (key.empty() ? "" : " ") + word;
-    return key;
+void check_csv_size(const std::string& source, std::size_t bytes) {
+    if (bytes > io::max_csv_bytes)
+        fail<FileError>(source, ": ", bytes, " bytes are past the limit of ", io::max_csv_bytes);
 }
 
 CsvTable find_table(const std::string& source, std::string_view text, const io::CsvOptions& options) {
     check_options(options);
-    if (text.size() > io::max_csv_bytes)
-        fail<FileError>(source, ": ", text.size(), " bytes are past the limit of ", io::max_csv_bytes);
+    check_csv_size(source, text.size());
     if (text.find('\0') != std::string_view::npos)
         fail<FileError>(source, ": this is not UTF-8 text; save it as \"CSV UTF-8\"");
     if (text.starts_with("\uFEFF")) text.remove_prefix(3);
     if (trimmed(text).empty()) fail<FileError>(source, ": the file is empty");
 
     const Reading reading = choose_reading(source, text, options);
-    CsvTable table{source,
-                   CsvRecords(text, reading.separator),
-                   reading.header ? *reading.header + 1 : 0,
-                   {},
-                   {},
-                   reading.separator,
-                   options.decimal_mark};
+    CsvTable table{source, CsvRecords(text, reading.separator), reading.header ? *reading.header + 1 : 0,
+                   reading.separator, options};
     const CsvRecords& records = table.records;
     if (const auto line = records.broken_quote_line())
         fail<FileError>(source, ": line ", line, ": a quote does not close properly");
     for (std::size_t c = 0; c < reading.width; ++c) {
         table.names.push_back(reading.header ? std::string(records.cell(*reading.header, c)) : std::to_string(c + 1));
-        table.keys.push_back(column_key(table.names.back()));
+        table.columns_of[caseless(table.names.back())].push_back(c);
     }
     for (std::size_t r = table.first_row; r < records.size(); ++r) {
         if (fits(records, r, reading)) continue;

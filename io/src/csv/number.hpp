@@ -1,4 +1,4 @@
-// A cell as a number, with either decimal mark.
+// A cell as a number, with either decimal mark, and with or without thousands separators.
 #pragma once
 
 #include <optional>
@@ -6,14 +6,13 @@
 
 namespace spool::detail {
 
-struct CsvNumber {
-    double value;
-    char mark;  ///< The decimal mark that it has, or 0.
-    /// Whether the mark could as well part thousands, as in 1,234.
-    bool may_be_grouped;
-};
+/// Nothing for a cell that is not a finite number with that decimal mark.
+std::optional<double> parse_number(std::string_view cell, char mark);
 
-/// Nothing for a cell that is not a finite number.
-std::optional<CsvNumber> parse_number(std::string_view cell);
+inline bool is_number(std::string_view cell) { return parse_number(cell, '.') || parse_number(cell, ','); }
+constexpr char other_mark(char mark) { return mark == '.' ? ',' : '.'; }
+
+/// Whether the cell is empty, or says that it has no value.
+bool is_missing(std::string_view cell);
 
 }  // namespace spool::detail

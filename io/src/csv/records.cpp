@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <new>
+#include <spool/detail/utf8.hpp>
 
 namespace spool::detail {
 namespace {
@@ -34,17 +35,6 @@ std::size_t end_of_line(std::string_view text, std::size_t start) {
 }
 
 }  // namespace
-
-std::string_view trimmed(std::string_view text) {
-    for (std::size_t before = 0; before != text.size();) {
-        before = text.size();
-        for (const std::string_view space : {" ", "\t", "\r", "\n", "\u00A0"}) {
-            if (text.starts_with(space)) text.remove_prefix(space.size());
-            if (text.ends_with(space)) text.remove_suffix(space.size());
-        }
-    }
-    return text;
-}
 
 CsvRecords::CsvRecords(std::string_view text, char separator, std::size_t limit) {
     const auto on_cell = [](void* cell, std::size_t size, void* self) {

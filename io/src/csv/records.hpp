@@ -43,6 +43,4 @@ private:
     std::int64_t broken_quote_line_ = 0;
 };
 
-std::string_view trimmed(std::string_view text);
-
 }  // namespace spool::detail

@@ -2,9 +2,11 @@
 #include <cmath>
 #include <limits>
 #include <map>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/mapped_file.hpp>
+#include <ranges>
+#include <set>
+#include <spool/detail/streams.hpp>
 #include <spool/detail/utf8.hpp>
+#include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/io/csv.hpp>
 
@@ -15,25 +17,34 @@ namespace spool::io {
 namespace {
 
 using detail::CsvTable;
+using detail::DecimalMarks;
 using detail::fail;
+using detail::in_quotes;
+using detail::parse_number;
+using detail::with_memory_errors;
+
+/// The columns of that name in any letter case, or only those spelled just so, as with "x" beside "X".
+std::vector<std::size_t> columns_named(const CsvTable& table, std::string_view name) {
+    const auto found = table.columns_of.find(detail::caseless(name));
+    if (found == table.columns_of.end() || found->first.empty()) return {};
+    std::vector<std::size_t> exact = found->second;
+    std::erase_if(exact, [&](std::size_t column) { return table.names[column] != name; });
+    return exact.empty() ? found->second : exact;
+}
 
 class Column {
 public:
+    Column(const CsvTable& table, std::size_t index) : table_(table), index_(index) {}
     Column(const CsvTable& table, std::string_view name) : table_(table) {
-        const std::string key = detail::column_key(name);
-        auto matches = std::ranges::count(table.keys, key);
-        index_ = static_cast<std::size_t>(std::ranges::find(table.keys, key) - table.keys.begin());
-        if (matches > 1 && std::ranges::count(table.names, name) == 1) {  // Such as "x" beside "X".
-            index_ = static_cast<std::size_t>(std::ranges::find(table.names, name) - table.names.begin());
-            matches = 1;
-        }
-        if (matches == 0 || key.empty()) fail_missing(name);
+        const std::vector<std::size_t> matches = columns_named(table, name);
+        if (matches.empty()) fail_missing(name);
+        index_ = matches[0];
         if (!detail::is_utf8(table.names[index_]))
             fail<FileError>(table.source, ": the name of column ", index_ + 1,
                             " is not UTF-8; save the file as \"CSV UTF-8\"");
-        if (matches > 1) {
+        if (matches.size() > 1) {
             fail<FileError>(table.source, ": line ", table.records.line(table.first_row - 1), ", column ", index_ + 1,
-                            ": ", matches, " columns are named ", detail::in_quotes(name));
+                            ": ", matches.size(), " columns are named ", in_quotes(name));
         }
     }
 
@@ -41,24 +52,25 @@ public:
     [[nodiscard]] std::string_view raw(std::size_t row) const {
         return table_.records.cell(table_.first_row + row, index_);
     }
-    [[nodiscard]] std::string_view filled(std::size_t row) const {
+    [[nodiscard]] std::string_view text(std::size_t row) const {
         if (raw(row).empty()) refuse(row, "the cell is empty");
+        if (!detail::is_utf8(raw(row))) refuse(row, "the text is not UTF-8; save the file as \"CSV UTF-8\"");
         return raw(row);
     }
 
     template <class... Pieces>
     [[noreturn]] void refuse(std::size_t row, const Pieces&... pieces) const {
         fail<FileError>(table_.source, ": line ", table_.records.line(table_.first_row + row), ", column ", index_ + 1,
-                        " (", detail::in_quotes(table_.names[index_]), "): ", pieces...);
+                        " (", in_quotes(table_.names[index_]), "): ", pieces...);
     }
 
 private:
     [[noreturn]] void fail_missing(std::string_view name) const {
         std::string known;
         for (std::size_t c = 0; c < table_.names.size() && c < 40; ++c)
-            known += (c ? ", " : "") + detail::in_quotes(table_.names[c]);
+            known += (c ? ", " : "") + in_quotes(table_.names[c]);
         const bool is_text = std::ranges::all_of(table_.names, detail::is_utf8);
-        fail<FileError>(table_.source, ": there is no column ", detail::in_quotes(name), " among ", known,
+        fail<FileError>(table_.source, ": there is no column ", in_quotes(name), " among ", known,
                         is_text ? "" : "; the header is not UTF-8, so save the file as \"CSV UTF-8\"");
     }
 
@@ -66,69 +78,86 @@ private:
     std::size_t index_ = 0;
 };
 
-/// What a column's cells tell about the decimal mark.
-struct Marks {
-    char certain = 0;                      // From a cell that can be read in one way only.
-    std::map<char, std::size_t> doubtful;  // For each mark, the first row like 1,234.
-};
-
-Marks read_numbers(const Column& column, std::optional<char> given, double largest, double* out, std::size_t stride) {
-    Marks marks{given.value_or(0), {}};
+/// Those of a column of numbers, from the cells that can be read in one way only. One with a word in it has none.
+DecimalMarks marks_of(const Column& column) {
+    DecimalMarks marks;
     for (std::size_t row = 0; row < column.size(); ++row) {
-        const auto number = detail::parse_number(column.filled(row));
-        if (!number) column.refuse(row, detail::in_quotes(column.raw(row)), " is not a number");
-        if (std::abs(number->value) > largest)
-            column.refuse(row, detail::in_quotes(column.raw(row)), " is too large for f32");
-        out[row * stride] = number->value;
-        if (number->may_be_grouped) {
-            marks.doubtful.try_emplace(number->mark, row);
-        } else if (!marks.certain) {
-            marks.certain = number->mark;
-        } else if (number->mark && number->mark != marks.certain) {
-            column.refuse(row, detail::in_quotes(column.raw(row)), " has another decimal mark than '", marks.certain,
-                          "'");
-        }
+        const std::string_view cell = column.raw(row);
+        const bool by_point = parse_number(cell, '.').has_value();
+        const bool by_comma = parse_number(cell, ',').has_value();
+        if (!by_point && !by_comma && !detail::is_missing(cell)) return {};
+        if (by_point == by_comma) continue;
+        (by_point ? marks.point : marks.comma) = true;
+        marks.thousands |= cell.find(by_point ? ',' : '.') != std::string_view::npos;
     }
     return marks;
 }
 
-/// The marks that are certain in the other columns of numbers. A comma that also separates cells tells nothing.
-std::string marks_in(const CsvTable& table) {
-    std::string marks;
-    for (std::size_t column = 0; table.separator != ',' && column < table.names.size(); ++column) {
-        char mark = 0;
-        for (std::size_t record = table.first_row; record < table.records.size(); ++record) {
-            const std::string_view cell = table.records.cell(record, column);
-            const auto number = detail::parse_number(cell);
-            if (number && number->mark && !number->may_be_grouped) mark = number->mark;
-            if (number || cell.empty()) continue;
-            mark = 0;
-            break;
-        }
-        if (mark) marks += mark;
+DecimalMarks marks_of(const CsvTable& table) {
+    DecimalMarks all;
+    for (std::size_t column = 0; column < table.names.size(); ++column) {
+        const DecimalMarks own = marks_of(Column(table, column));
+        all = {all.point || own.point, all.comma || own.comma, all.thousands || own.thousands};
     }
-    return marks;
+    return all;
 }
 
-/// A doubtful mark is decimal if the column says so, or else the other columns, or else the file's habits.
-void check_doubtful(const Column& column, const Marks& marks, std::string_view elsewhere, char separator) {
-    for (const auto& [mark, row] : marks.doubtful) {
-        const bool by_habit = marks.doubtful.size() == 1 && (mark == ',') == (separator == ';');
-        const bool is_decimal = marks.certain       ? marks.certain == mark
-                                : elsewhere.empty() ? by_habit
-                                                    : elsewhere.find_first_not_of(mark) == std::string_view::npos;
-        if (is_decimal) continue;
-        column.refuse(row, detail::in_quotes(column.raw(row)),
-                      " may be a fraction or thousands; save numbers without thousands separators",
-                      marks.certain ? "" : ", or set decimal_mark");
+/// The decimal mark for a cell like 1,234 that its own column does not explain, or 0. The other columns may, or else
+/// the file's habits. A mark counts as thousands only where the file has such, or where it separates cells too.
+char mark_from_table(const CsvTable& table, char seen) {
+    const auto [point, comma, thousands] = table.marks.get();
+    if (!point && !comma) return (seen == ',') == (table.separator == ';') ? seen : '\0';
+    if (point && comma) return seen == '.' && table.separator == ',' ? seen : '\0';
+    const char usual = point ? '.' : ',';
+    return seen == usual || seen == table.separator || thousands ? usual : '\0';
+}
+
+template <class T>
+void read_numbers(const CsvTable& table, const Column& column, T* out, std::size_t stride) {
+    char mark = table.options.decimal_mark.value_or(0);
+    std::vector<std::size_t> doubtful;
+    const auto store = [&](std::size_t row, double value) {
+        if (std::abs(value) > std::numeric_limits<T>::max())
+            column.refuse(row, in_quotes(column.raw(row)), " is too large for f32");
+        out[row * stride] = static_cast<T>(value);
+    };
+    for (std::size_t row = 0; row < column.size(); ++row) {
+        const std::string_view cell = column.raw(row);
+        const auto number = parse_number(cell, mark ? mark : '.');
+        const auto other = number && mark ? number : parse_number(cell, mark ? detail::other_mark(mark) : ',');
+        if (!number && !other) {
+            const bool is_missing = detail::is_missing(cell);
+            if (!is_missing || !table.options.missing_as_nan) {
+                column.refuse(row, cell.empty() ? "the cell is empty" : in_quotes(cell) + " is not a number",
+                              is_missing ? "; missing_as_nan reads it as NaN" : "");
+            }
+            store(row, std::numeric_limits<double>::quiet_NaN());
+        } else if (number == other) {
+            store(row, *number);
+        } else if (number && other) {
+            doubtful.push_back(row);
+        } else if (mark) {
+            column.refuse(row, in_quotes(cell), " has another decimal mark than '", mark, "'");
+        } else {
+            mark = number ? '.' : ',';
+            store(row, number ? *number : *other);
+        }
+    }
+    for (const std::size_t row : doubtful) {
+        const std::string_view cell = column.raw(row);
+        const char own = mark ? mark : mark_from_table(table, cell[cell.find_first_of(".,")]);
+        if (!own) column.refuse(row, in_quotes(cell), " may be a fraction or thousands; set decimal_mark");
+        store(row, *parse_number(cell, own));
     }
 }
 
 }  // namespace
 
-Table::Table(const std::string& source, std::string_view text, const CsvOptions& options)
-    : table_(std::make_shared<CsvTable>(detail::find_table(source, text, options))) {
-    for (const std::string& name : options.columns) (void)Column(*table_, name);
+Table::Table(const std::string& source, std::string_view text, const CsvOptions& options) {
+    const auto table = std::make_shared<CsvTable>(detail::find_table(source, text, options));
+    table->marks = std::async(std::launch::deferred, [whole = table.get()] { return marks_of(*whole); });
+    for (const std::string& name : options.columns) (void)Column(*table, name);
+    table_ = table;
 }
 
 std::vector<std::string> Table::columns() const {
@@ -137,83 +166,107 @@ std::vector<std::string> Table::columns() const {
     return names;
 }
 
+std::vector<std::int64_t> Table::unnamed_columns() const {
+    std::vector<std::int64_t> numbers;
+    for (std::size_t c = 0; c < table_->names.size(); ++c) {
+        const Column cells(*table_, c);
+        const auto is_filled = [&](std::size_t row) { return !cells.raw(row).empty(); };
+        if (table_->names[c].empty() && std::ranges::any_of(std::views::iota(std::size_t{0}, cells.size()), is_filled))
+            numbers.push_back(static_cast<std::int64_t>(c) + 1);
+    }
+    return numbers;
+}
+
 std::int64_t Table::rows() const { return static_cast<std::int64_t>(table_->records.size() - table_->first_row); }
 
 std::optional<std::string> Table::find(std::string_view column) const {
-    const auto& names = table_->names;
-    auto index = std::ranges::find(names, column) - names.begin();
-    if (index == std::ssize(names))
-        index = std::ranges::find(table_->keys, detail::column_key(column)) - table_->keys.begin();
-    if (index == std::ssize(names) || names[index].empty()) return std::nullopt;
-    return names[index];
+    const std::vector<std::size_t> matches = columns_named(*table_, column);
+    return matches.empty() ? std::nullopt : std::optional(table_->names[matches[0]]);
+}
+
+std::int64_t Table::count_missing(std::string_view column) const {
+    const Column cells(*table_, column);
+    std::int64_t count = 0;
+    for (std::size_t row = 0; row < cells.size(); ++row) count += detail::is_missing(cells.raw(row));
+    return count;
 }
 
 bool Table::is_numeric(std::string_view column) const {
     const Column cells(*table_, column);
-    std::size_t filled = 0;
-    std::size_t numbers = 0;
-    for (std::size_t row = 0; row < cells.size(); ++row) {
-        filled += !cells.raw(row).empty();
-        numbers += detail::parse_number(cells.raw(row)).has_value();
-    }
-    return numbers > 0 && 2 * numbers >= filled;
+    std::int64_t numbers = 0;
+    for (std::size_t row = 0; row < cells.size(); ++row) numbers += detail::is_number(cells.raw(row));
+    return numbers > 0 && (2 * numbers >= rows() || 2 * numbers >= rows() - count_missing(column));
 }
 
 Tensor Table::numbers(const std::vector<std::string>& columns, DType dtype) const {
     if (!is_floating(dtype)) fail("Table::numbers: gives f32 or f64, not ", dtype);
-    const double largest = dtype == DType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
-    Tensor values = zeros({rows(), columns.size()}, DType::f64);
-    std::vector<std::pair<Column, Marks>> read;
-    std::string certain;
+    Tensor values = zeros({rows(), columns.size()}, dtype);
     for (std::size_t c = 0; c < columns.size(); ++c) {
         const Column column(*table_, columns[c]);
         if (rows() == 0) continue;
-        read.emplace_back(column, read_numbers(column, table_->decimal_mark, largest, &values.mutable_data<double>()[c],
-                                               columns.size()));
-        if (const char mark = read.back().second.certain) certain += mark;
+        detail::visit_float(
+            dtype, [&]<class T>(T) { read_numbers(*table_, column, &values.mutable_data<T>()[c], columns.size()); });
     }
-    const auto is_unsettled = [](const auto& entry) { return !entry.second.certain && !entry.second.doubtful.empty(); };
-    if (certain.empty() && std::ranges::any_of(read, is_unsettled)) certain = marks_in(*table_);
-    for (const auto& [column, marks] : read) check_doubtful(column, marks, certain, table_->separator);
-    return values.to(dtype);
+    return values;
 }
 
 std::vector<std::string> Table::text(std::string_view column) const {
     const Column cells(*table_, column);
-    std::vector<std::string> texts;
-    for (std::size_t row = 0; row < cells.size(); ++row) {
-        if (!detail::is_utf8(cells.filled(row)))
-            cells.refuse(row, "the text is not UTF-8; save the file as \"CSV UTF-8\"");
-        texts.emplace_back(cells.raw(row));
-    }
-    return texts;
+    return with_memory_errors(table_->source, [&] {
+        std::vector<std::string> texts;
+        for (std::size_t row = 0; row < cells.size(); ++row) texts.emplace_back(cells.text(row));
+        return texts;
+    });
 }
 
 Classes Table::classes(std::string_view column) const {
-    std::vector<std::string> names = text(column);
-    std::ranges::sort(names);
-    names.erase(std::unique(names.begin(), names.end()), names.end());
-    return classes(column, names);
+    const Column cells(*table_, column);
+    std::set<std::string_view> spellings;
+    std::set<std::string> names;
+    for (std::size_t row = 0; row < cells.size(); ++row) {
+        if (spellings.insert(cells.raw(row)).second) names.insert(detail::canonical(cells.text(row)));
+    }
+    return classes(column, {names.begin(), names.end()});
 }
 
 Classes Table::classes(std::string_view column, const std::vector<std::string>& names) const {
-    std::map<std::string_view, std::int64_t> code_of;
+    std::map<std::string, std::int64_t, std::less<>> code_of;
     for (std::int64_t code = 0; code < std::ssize(names); ++code) code_of.try_emplace(names[code], code);
+    for (std::int64_t code = 0; code < std::ssize(names); ++code)
+        code_of.try_emplace(detail::canonical(names[code]), code);
     const Column cells(*table_, column);
-    std::vector<std::int64_t> codes;
+    Tensor codes = zeros({rows()}, DType::i64);
+    const std::span out = codes.mutable_data<std::int64_t>();
     for (std::size_t row = 0; row < cells.size(); ++row) {
-        const auto found = code_of.find(cells.filled(row));
-        if (found == code_of.end())
-            cells.refuse(row, detail::in_quotes(cells.raw(row)), " is not one of the known classes");
-        codes.push_back(found->second);
+        auto found = code_of.find(cells.raw(row));
+        if (found == code_of.end() || cells.raw(row).empty()) found = code_of.find(detail::canonical(cells.text(row)));
+        if (found == code_of.end()) cells.refuse(row, in_quotes(cells.raw(row)), " is not one of the known classes");
+        out[row] = found->second;
     }
-    return {tensor(codes), names};
+    return {codes, names};
+}
+
+std::vector<std::string> Classes::doubts() const {
+    const std::set<std::string> sums{"total", "totals", "subtotal", "grand total", "sum"};
+    std::map<std::string, std::string> first_spelling;
+    std::vector<std::string> found;
+    for (const std::string& name : names) {
+        const auto [first, is_new] = first_spelling.try_emplace(detail::caseless(name), name);
+        if (!is_new) found.push_back(in_quotes(first->second) + " and " + in_quotes(name) + " differ only in case");
+        if (detail::is_missing(name)) found.push_back(in_quotes(name) + " may stand for a missing value");
+        if (sums.contains(first->first)) found.push_back(in_quotes(name) + " may be a row of sums");
+    }
+    return found;
 }
 
 Table read_csv(const std::filesystem::path& path, const CsvOptions& options) {
-    return {path.string(), detail::as_text(detail::MappedFile(path).bytes()), options};
+    const detail::Input file(path);
+    detail::check_csv_size(path, file.size());
+    return with_memory_errors(path, [&] { return Table(path, file.text(0, file.size()), options); });
 }
 
-Table parse_csv(std::string_view text, const CsvOptions& options) { return {"parse_csv", text, options}; }
+Table parse_csv(std::string_view text, const CsvOptions& options) {
+    return with_memory_errors("parse_csv", [&] { return Table("parse_csv", text, options); });
+}
 
 }  // namespace spool::io

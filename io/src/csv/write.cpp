@@ -1,18 +1,18 @@
 #include <csv.h>
 
+#include <spool/detail/utf8.hpp>
 #include <spool/io/csv.hpp>
 
 #include "number.hpp"
-#include "records.hpp"
 
 namespace spool::io {
 namespace {
 
 std::string as_cell(std::string text) {
     const bool is_formula =
-        text.size() > 1 && text.find_first_of("=+-@\t\r") == 0 && !detail::parse_number(text) && text != "-inf";
+        text.size() > 1 && text.find_first_of("=+-@\t\r") == 0 && !detail::is_number(text) && text != "-inf";
     if (is_formula) text.insert(0, "'");
-    if (text.find_first_of(",;\t\"\r\n") == std::string::npos && detail::trimmed(text) == text) return text;
+    if (text.find_first_of(",;\t|\"\r\n") == std::string::npos && detail::trimmed(text) == text) return text;
     std::string quoted(csv_write(nullptr, 0, text.data(), text.size()), '\0');
     csv_write(quoted.data(), quoted.size(), text.data(), text.size());
     return quoted;

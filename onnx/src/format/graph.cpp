@@ -11,12 +11,10 @@ namespace {
 
 using io::OnnxType;
 
-// Both in the order of `Stored`.
+// In the order of `Stored`.
 constexpr std::array types{OnnxType::boolean, OnnxType::u8,  OnnxType::i8,  OnnxType::u16, OnnxType::i16,
                            OnnxType::u32,     OnnxType::i32, OnnxType::u64, OnnxType::i64, OnnxType::f16,
                            OnnxType::bf16,    OnnxType::f32, OnnxType::f64};
-constexpr std::array names{"boolean", "u8",  "i8",  "u16",  "i16", "u32", "i32",
-                           "u64",     "i64", "f16", "bf16", "f32", "f64"};
 
 }  // namespace
 
@@ -35,7 +33,7 @@ std::optional<DType> tensor_type(OnnxType type) {
 }
 
 std::ostream& operator<<(std::ostream& out, OnnxType type) {
-    if (const auto stored = detail::stored_type(type)) return out << names[static_cast<std::size_t>(*stored)];
+    if (const auto stored = detail::stored_type(type)) return out << detail::name_of(*stored);
     if (type == OnnxType::string || type == OnnxType::undefined)
         return out << (type == OnnxType::string ? "string" : "undefined");
     return out << "ONNX type " << static_cast<int>(type);

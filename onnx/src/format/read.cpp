@@ -7,12 +7,12 @@
 #include <cstring>
 #include <set>
 #include <spool/detail/fail.hpp>
-#include <spool/detail/mapped_file.hpp>
 #include <spool/detail/utf8.hpp>
 
 #include "format/proto.hpp"
 #include "format/structure.hpp"
 #include "format/types.hpp"
+#include "format/wire.hpp"
 
 namespace spool {
 namespace {
@@ -21,14 +21,15 @@ namespace fs = std::filesystem;
 using namespace detail;
 using namespace io;
 
+/// Leaves the raw data at the end of `path` in the input.
 template <class Message>
-Message parse(const std::string& source, std::span<const std::byte> bytes) {
-    if (bytes.size() > max_onnx_bytes)
-        fail<FileError>(source, ": ", bytes.size(), " bytes are past protobuf's limit of 2 GiB");
+Message parse(const Input& input, const std::vector<int>& path) {
+    if (input.size() > max_onnx_bytes)
+        fail<FileError>(input.name(), ": ", input.size(), " bytes are past protobuf's limit of 2 GiB");
     Message message;
-    if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-        fail<FileError>(source, ": not an ONNX file, or one that is damaged or cut short");
-    }
+    const auto outline = with_ranges(input, {0, input.size()}, path);
+    if (!outline || !message.ParseFromString(*outline))
+        fail<FileError>(input.name(), ": not an ONNX file, or one that is damaged or cut short");
     return message;
 }
 
@@ -41,9 +42,13 @@ std::string standard_as_empty(const std::string& domain) { return domain == "ai.
 class Reader {
 public:
     /// `path` is empty for bytes in memory.
-    Reader(std::string source, fs::path path) : source_(std::move(source)), path_(std::move(path)) {}
+    Reader(Input input, fs::path path) : input_(std::move(input)), source_(input_.name()), path_(std::move(path)) {}
 
-    [[nodiscard]] OnnxTensor tensor(const onnx::TensorProto& proto) const {
+    [[nodiscard]] OnnxTensor lone_tensor() const {
+        return tensor(parse<onnx::TensorProto>(input_, {onnx::TensorProto::kRawDataFieldNumber}), true);
+    }
+
+    [[nodiscard]] OnnxTensor tensor(const onnx::TensorProto& proto, bool data_is_range = false) const {
         OnnxTensor tensor;
         tensor.type = static_cast<OnnxType>(proto.data_type());
         const auto type = stored_type(tensor.type);
@@ -51,20 +56,27 @@ public:
         const std::string where = source_ + ": the tensor " + in_quotes(proto.name());
         const Shape shape(proto.dims().data(), proto.dims().data() + proto.dims_size());
         const std::size_t needed = stored_bytes(where, shape, *type);
-        const auto decoded = [&](std::span<const std::byte> bytes) {
-            if (bytes.size() != needed)
-                fail<FileError>(where, " is ", shape, ", which takes ", needed, " bytes, but has ", bytes.size());
-            return OnnxTensor(decode(where, bytes, *type, shape), tensor.type);
+        const auto decoded = [&](const Input& input, std::optional<ByteRange> range = {}) {
+            const auto [offset, size] = range.value_or(ByteRange{0, input.size()});
+            if (size != needed)
+                fail<FileError>(where, " is ", shape, ", which takes ", needed, " bytes, but has ", size);
+            return OnnxTensor(decode(where, input.from(offset), *type, shape), tensor.type);
         };
         if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-            const MappedFile file(external_path(where, proto));
-            return decoded(external_range(where, proto, file.bytes(), needed));
+            const Input file(external_path(where, proto));
+            return decoded(file, external_range(where, proto, file.size(), needed));
         }
-        return proto.has_raw_data() ? decoded(std::as_bytes(std::span(proto.raw_data())))
-                                    : decoded(typed_data(proto, *type));
+        if (!proto.has_raw_data()) return decoded({where, typed_data(proto, *type)});
+        if (!data_is_range) return decoded({where, bytes_in(proto.raw_data())});
+        ByteRange range{};
+        proto.raw_data().copy(reinterpret_cast<char*>(&range), sizeof(range));
+        return decoded(input_, range);
     }
 
-    [[nodiscard]] OnnxGraph graph(const onnx::ModelProto& model) const {
+    [[nodiscard]] OnnxGraph graph() const {
+        const auto model = parse<onnx::ModelProto>(
+            input_, {onnx::ModelProto::kGraphFieldNumber, onnx::GraphProto::kInitializerFieldNumber,
+                     onnx::TensorProto::kRawDataFieldNumber});
         if (!model.has_graph() || model.ir_version() < 1)
             fail<FileError>(source_, ": not an ONNX model: it has no graph or no version");
         const onnx::GraphProto& proto = model.graph();
@@ -82,7 +94,7 @@ public:
         std::set<std::string_view> initialized;
         for (const auto& initializer : proto.initializer()) {
             graph.initializers.push_back(
-                {initializer.name(), tensor(initializer), initializer.doc_string() == buffer_note});
+                {initializer.name(), tensor(initializer, true), initializer.doc_string() == buffer_note});
             initialized.insert(initializer.name());
         }
         for (const auto& input : proto.input()) {
@@ -118,8 +130,8 @@ private:
         return target;
     }
 
-    static std::span<const std::byte> external_range(const std::string& where, const onnx::TensorProto& proto,
-                                                     std::span<const std::byte> file, std::size_t needed) {
+    static ByteRange external_range(const std::string& where, const onnx::TensorProto& proto, std::size_t file_size,
+                                    std::size_t needed) {
         const auto number = [&](std::string_view key, std::size_t result) {
             const std::string digits = external_entry(proto, key).value_or(std::to_string(result));
             const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), result);
@@ -129,9 +141,9 @@ private:
         };
         const std::size_t offset = number("offset", 0);
         const std::size_t length = number("length", needed);
-        if (offset > file.size() || length > file.size() - offset)
+        if (offset > file_size || length > file_size - offset)
             fail<FileError>(where, " lies past the end of its external file");
-        return file.subspan(offset, length);
+        return {offset, length};
     }
 
     /// The schema keeps each narrow type in the low bytes of a wider list.
@@ -199,6 +211,7 @@ private:
         return node;
     }
 
+    Input input_;
     std::string source_;
     fs::path path_;
 };
@@ -206,16 +219,15 @@ private:
 }  // namespace
 
 OnnxGraph OnnxGraph::load(const fs::path& path) {
-    return Reader(path.string(), path).graph(parse<onnx::ModelProto>(path.string(), MappedFile(path).bytes()));
+    return with_memory_errors(path, [&] { return Reader(Input(path), path).graph(); });
 }
 
 OnnxGraph OnnxGraph::from_bytes(std::span<const std::byte> bytes) {
-    return Reader("ONNX bytes", {}).graph(parse<onnx::ModelProto>("ONNX bytes", bytes));
+    return with_memory_errors("ONNX bytes", [&] { return Reader({"ONNX bytes", bytes}, {}).graph(); });
 }
 
 Tensor io::load_onnx_tensor(const fs::path& path) {
-    const OnnxTensor tensor =
-        Reader(path.string(), path).tensor(parse<onnx::TensorProto>(path.string(), MappedFile(path).bytes()));
+    const OnnxTensor tensor = with_memory_errors(path, [&] { return Reader(Input(path), path).lone_tensor(); });
     if (!tensor.values.defined()) fail<FileError>(path.string(), ": no tensor holds the type ", tensor.type);
     return tensor.values;
 }

@@ -8,6 +8,7 @@
 #include "format/proto.hpp"
 #include "format/structure.hpp"
 #include "format/types.hpp"
+#include "format/wire.hpp"
 
 namespace spool::io {
 namespace {
@@ -21,32 +22,22 @@ std::int64_t oldest_ir_version(std::int64_t opset) {
     return 4 + std::ranges::upper_bound(first_opsets, opset) - first_opsets;
 }
 
-/// Encoding keeps only the low bytes, so an integer that the type does not hold comes back as another.
-void check_integers_fit(const std::string& where, const OnnxTensor& tensor, Stored type, const std::string& bytes) {
-    const auto given = tensor.values.to_vector<std::int64_t>();
-    const auto kept =
-        type == Stored::u64
-            ? given
-            : decode(where, std::as_bytes(std::span(bytes)), type, tensor.values.shape()).to_vector<std::int64_t>();
-    for (std::size_t i = 0; i < given.size(); ++i) {
-        if (given[i] != kept[i] || (type == Stored::u64 && given[i] < 0)) {
-            fail<FileError>(where, ": the value ", given[i], " does not fit in ", tensor.type);
-        }
-    }
-}
-
-void write(const std::string& where, const OnnxTensor& tensor, onnx::TensorProto& proto) {
+/// All but the data.
+Stored describe(const std::string& where, const OnnxTensor& tensor, onnx::TensorProto& proto) {
     const auto type = stored_type(tensor.type);
     if (!type || !tensor.values.defined() || is_floating(widened(*type)) != is_floating(tensor.values.dtype())) {
         fail<FileError>(where, " cannot be stored as ", tensor.type);
     }
     proto.set_data_type(static_cast<int>(tensor.type));
     for (const std::int64_t size : tensor.values.shape()) proto.add_dims(size);
+    return *type;
+}
+
+void write(const std::string& where, const OnnxTensor& tensor, onnx::TensorProto& proto) {
     std::string& bytes = *proto.mutable_raw_data();
-    bytes.resize(stored_bytes(where, tensor.values.shape(), *type));
-    encode(where, tensor.values, *type, reinterpret_cast<std::byte*>(bytes.data()));
-    if (!is_floating(widened(*type)) && *type != stored_as(tensor.values.dtype()))
-        check_integers_fit(where, tensor, *type, bytes);
+    encode(where, tensor.values, describe(where, tensor, proto), [&](std::span<const std::byte> piece) {
+        bytes.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+    });
 }
 
 struct AttributeWriter {
@@ -117,7 +108,7 @@ void write(const std::string& target, const OnnxNode& node, onnx::NodeProto& pro
     }
 }
 
-Bytes serialize(const std::string& target, const OnnxGraph& graph) {
+Output onnx_file(const std::string& target, const OnnxGraph& graph) {
     onnx::ModelProto model;
     model.set_ir_version(std::max<std::int64_t>(graph.ir_version.value_or(oldest_ir_version(graph.opset)), 4));
     model.set_producer_name(graph.producer);
@@ -139,29 +130,55 @@ Bytes serialize(const std::string& target, const OnnxGraph& graph) {
         set.set_version(version);
     }
 
-    onnx::GraphProto& proto = *model.mutable_graph();
+    onnx::GraphProto proto;
     proto.set_name(graph.name);
     for (const OnnxValue& input : graph.inputs) write(input, *proto.add_input());
     for (const OnnxValue& output : graph.outputs) write(output, *proto.add_output());
-    for (const auto& [name, tensor, is_buffer] : graph.initializers) {
-        onnx::TensorProto& initializer = *proto.add_initializer();
-        initializer.set_name(name);
-        if (is_buffer) initializer.set_doc_string(buffer_note);
-        write(target + ": the initializer " + in_quotes(name), tensor, initializer);
-    }
     for (const std::size_t index : running_order(target, graph)) write(target, graph.nodes[index], *proto.add_node());
 
-    const std::size_t size = model.ByteSizeLong();
+    // Fields may come in any order. So the graph goes last, the initializers last in it, and their data last in each.
+    struct Weight {
+        std::string where;
+        std::string head;
+        Tensor values;
+        Stored type;
+    };
+    std::vector<Weight> weights;
+    std::size_t weights_size = 0;
+    for (const auto& [name, tensor, is_buffer] : graph.initializers) {
+        onnx::TensorProto initializer;
+        initializer.set_name(name);
+        if (is_buffer) initializer.set_doc_string(buffer_note);
+        const std::string where = target + ": the initializer " + in_quotes(name);
+        const Stored type = describe(where, tensor, initializer);
+        const std::size_t size = stored_bytes(where, tensor.values.shape(), type);
+        std::string head = initializer.SerializeAsString() + field_head(onnx::TensorProto::kRawDataFieldNumber, size);
+        head.insert(0, field_head(onnx::GraphProto::kInitializerFieldNumber, head.size() + size));
+        weights_size += head.size() + size;
+        weights.push_back({where, head, tensor.values, type});
+    }
+    const std::size_t graph_size = proto.ByteSizeLong() + weights_size;
+    std::string head = model.SerializeAsString() + field_head(onnx::ModelProto::kGraphFieldNumber, graph_size);
+    const std::size_t size = head.size() + graph_size;
     if (size > max_onnx_bytes) fail<FileError>(target, ": ", size, " bytes are past protobuf's limit of 2 GiB");
-    Bytes bytes(size);
-    (void)model.SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(bytes.data()));
-    return bytes;
+    (void)proto.AppendToString(&head);
+    return {size, [head = std::move(head), weights](const Sink& sink) {
+                sink(bytes_in(head));
+                for (const Weight& weight : weights) {
+                    sink(bytes_in(weight.head));
+                    encode(weight.where, weight.values, weight.type, sink);
+                }
+            }};
 }
 
 }  // namespace
 
-Bytes OnnxGraph::to_bytes() const { return serialize("ONNX bytes", *this); }
+Bytes OnnxGraph::to_bytes() const {
+    return with_memory_errors("ONNX bytes", [&] { return onnx_file("ONNX bytes", *this).bytes(); });
+}
 
-void OnnxGraph::save(const std::filesystem::path& path) const { write_file(path, serialize(path.string(), *this)); }
+void OnnxGraph::save(const std::filesystem::path& path) const {
+    with_memory_errors(path, [&] { onnx_file(path, *this).save(path); });
+}
 
 }  // namespace spool::io

@@ -23,16 +23,21 @@ namespace spool::io {
 struct CsvOptions {
     /// Names that the header has, some or all. They settle which row that is.
     std::vector<std::string> columns{};
-    // The rest is for a file that is ambiguous.
+    // These three are for a file that is ambiguous.
     std::optional<char> separator{};
     std::optional<char> decimal_mark{};
     /// Counted from 1. With 0 there is no header, and the columns are named "1", "2" and so on.
     std::optional<std::int64_t> header_line{};
+    /// Among numbers, a cell that is empty or says `NA`, `null`, `-` or the like is NaN, and no error.
+    bool missing_as_nan = false;
 };
 
 struct Classes {
     Tensor codes;  ///< For each row, an index into `names`.
     std::vector<std::string> names;
+
+    /// A sentence for each name that may be no class of its own: `NA`, `Total`, or another name in other letter case.
+    [[nodiscard]] std::vector<std::string> doubts() const;
 };
 
 /// Columns are chosen by name, in any letter case. Only those chosen are read, so the others may hold anything.
@@ -41,15 +46,20 @@ class Table {
 public:
     /// A column whose header cell is empty has no name, and cannot be chosen.
     [[nodiscard]] std::vector<std::string> columns() const;
+    /// Those of them that hold anything, counted from 1.
+    [[nodiscard]] std::vector<std::int64_t> unnamed_columns() const;
     [[nodiscard]] std::int64_t rows() const;
     /// The name as the file spells it, if there is such a column.
     [[nodiscard]] std::optional<std::string> find(std::string_view column) const;
-    /// Whether at least half of the column's filled cells are numbers. A stray word does not make it a text column.
+    /// The cells that `missing_as_nan` would read as NaN.
+    [[nodiscard]] std::int64_t count_missing(std::string_view column) const;
+    /// Whether at least half of the other cells are numbers. A stray word does not make it a text column.
     [[nodiscard]] bool is_numeric(std::string_view column) const;
 
     /// [rows, columns], in `f32` or `f64`.
     [[nodiscard]] Tensor numbers(const std::vector<std::string>& columns, DType dtype = DType::f32) const;
-    /// The names are sorted, so the order of the rows does not matter.
+    /// The names are sorted, so the order of the rows does not matter. Those that differ only in their spaces or in
+    /// Unicode form are one class.
     [[nodiscard]] Classes classes(std::string_view column) const;
     /// With the names of an earlier table. Any other name is an error.
     [[nodiscard]] Classes classes(std::string_view column, const std::vector<std::string>& names) const;
