@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <fstream>
 #include <set>
 #include <spool/detail/cpu_quota.hpp>
@@ -12,6 +15,12 @@ using namespace spool;
 using namespace spool::testing;
 
 namespace {
+
+#ifdef SPOOL_SANITIZED
+constexpr bool can_fork_with_threads = false;  // The sanitizers' own locks are not safe in a child.
+#else
+constexpr bool can_fork_with_threads = true;
+#endif
 
 void on_four_threads(const std::function<void(int)>& work) {
     std::vector<std::jthread> threads;
@@ -94,4 +103,55 @@ TEST_CASE("threads run one model in eval mode, and read a snapshot while it trai
     });
     CHECK(std::ranges::count(seen, before) == 4);
     CHECK(io::to_safetensors(net.state()) != before);
+}
+
+TEST_CASE("threads predict and evaluate with a model that is left in training mode") {
+    std::atomic<int> others_saw_eval = 0;
+    nn::Sequential net{nn::Linear(4, 4), nn::BatchNorm1d(4), nn::Dropout()};
+    net.push_back(nn::Lambda([&](const Tensor& x) {
+        const std::jthread other([&] { others_saw_eval += !net.is_training(); });
+        return x;
+    }));
+    const Tensor x = randn({32, 4});
+    const io::Bytes before = io::to_safetensors(net.state());
+    const Tensor expected = training::predict(net, x, 4);
+    std::atomic<int> wrong = 0;
+    on_four_threads([&](int /*thread*/) {
+        wrong += !equal(training::predict(net, x, 4), expected);
+        const auto loss = [&](const training::Batch& batch) { return mean(net(batch[0])); };
+        wrong += std::abs(training::evaluate(net, training::DataLoader({x}), loss).loss - mean(expected).item()) > 1e-5;
+    });
+    CHECK(wrong == 0);
+    CHECK(others_saw_eval == 0);
+    CHECK(io::to_safetensors(net.state()) == before);
+}
+
+TEST_CASE("a child computes on threads, whatever the parent's threads held at the fork" *
+          doctest::skip(!can_fork_with_threads)) {
+    const int before = num_threads();
+    set_num_threads(2);
+    const Tensor w = variable(ones({200'000}));
+    const auto work = [&] {
+        sum(w * 2).backward();
+        (void)OpName(std::to_string(memory_stats().copies_on_write));
+        return sum(w.detach() + 1).item() == 400'000;
+    };
+    const std::jthread busy([&](const std::stop_token& stop) {
+        const SingleThreaded alone;
+        while (!stop.stop_requested()) work();
+    });
+    for (int i = 0; i < 20; ++i) {
+        REQUIRE(work());
+        const pid_t child = fork();
+        if (child == 0) {
+            alarm(20);
+            bool is_right = work();
+            std::thread([&] { is_right &= work(); }).join();
+            _exit(is_right ? 0 : 1);
+        }
+        int status = -1;
+        waitpid(child, &status, 0);
+        REQUIRE(status == 0);
+    }
+    set_num_threads(before);
 }

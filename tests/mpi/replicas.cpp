@@ -1,5 +1,8 @@
 // Every rank runs each test, under mpirun.
+#include <mpi.h>
+
 #include <spool/mpi.hpp>
+#include <thread>
 
 #include "support/checks.hpp"
 #include "support/folder.hpp"
@@ -10,6 +13,9 @@ using namespace spool::testing;
 using namespace spool::training;
 
 namespace {
+
+bool broadcast_fails = false;
+bool is_funneled = false;
 
 mpi::World& world() {
     static mpi::World all;
@@ -36,6 +42,24 @@ Tensor trained_mlp(std::int64_t batch_size, std::int64_t accumulate, Replicas* r
 }
 
 }  // namespace
+
+// MPI lets a program stand in for any of its functions.
+int MPI_Bcast(void* buffer, int count, MPI_Datatype datatype, int root, MPI_Comm comm) {
+    return broadcast_fails ? MPI_ERR_OTHER : PMPI_Bcast(buffer, count, datatype, root, comm);
+}
+
+int MPI_Query_thread(int* provided) {
+    *provided = MPI_THREAD_FUNNELED;
+    return is_funneled ? MPI_SUCCESS : PMPI_Query_thread(provided);
+}
+
+TEST_CASE("a failure of MPI is an error, and so is a call from a thread that it does not allow") {
+    world();
+    broadcast_fails = is_funneled = true;
+    CHECK(fails_with([] { world().broadcast({}, 0); }, {"MPI_ERR_OTHER"}));
+    std::thread([] { CHECK(fails_with([] { world().sum(ones({1})); }, {"MPI_THREAD_SERIALIZED"})); }).join();
+    broadcast_fails = is_funneled = false;
+}
 
 TEST_CASE("ranks match one process with their joint batch") {
     REQUIRE(world().size() > 1);

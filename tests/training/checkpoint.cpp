@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "run.hpp"
 #include "support/checks.hpp"
 #include "support/folder.hpp"
@@ -50,10 +52,13 @@ TEST_CASE("a checkpoint has what was frozen, and its loader still evaluates all 
     CHECK(predict(run.net, run.loader, [](const Batch& batch) { return batch[0]; }).size(0) == 22);
 }
 
-// The file is `SmallRun().fit(path, 8)`.
-TEST_CASE("a version 1 checkpoint opens, and goes on as the unbroken run") {
+// Each file is `SmallRun().fit(path, 8)`.
+TEST_CASE("a checkpoint of each version opens, and goes on as the unbroken run") {
     const Folder folder;
-    std::filesystem::copy("data/checkpoint_v1.safetensors", folder / "old");
+    std::string version;
+    SUBCASE("version 1") { version = "1"; }
+    SUBCASE("version 2") { version = "2"; }
+    std::filesystem::copy("data/checkpoint_v" + version + ".safetensors", folder / "old");
     SmallRun resumed;
     resumed.fit(folder / "old", 1);
     CHECK(resumed.optimizer.steps() == 5);
@@ -79,9 +84,48 @@ TEST_CASE("a checkpoint of another model or format is refused by name, and nothi
                     FileError);
 
     io::Metadata newer = io::safetensors_metadata(start);
-    newer.at("version") = "2";
+    newer.at("version") = "3";
     CHECK(fails_with(
         [&] { from_checkpoint(io::to_safetensors(io::from_safetensors(start), {.metadata = newer}), state); },
-        {"version", "2"}));
+        {"version", "3"}));
     CHECK(to_checkpoint(state) == before);
+}
+
+TEST_CASE("a resume with other options says which differ, and which it uses") {
+    using Lines = std::vector<std::string>;
+    const Folder folder;
+    SmallRun().fit(folder / "same", 3);
+    std::filesystem::copy(folder / "same", folder / "other");
+    std::filesystem::copy("data/checkpoint_v1.safetensors", folder / "old");
+    CHECK(SmallRun().fit(folder / "same").changed_options.empty());
+
+    const auto resumed = [&](const char* file, const optim::AdamWOptions& options) {
+        SmallRun run;
+        optim::AdamW optimizer(run.net.parameters(), options);
+        std::ostringstream progress;
+        const History history = fit(run.net, optimizer, run.loader, [&](const Batch& b) { return run.loss(b); },
+                                    {.epochs = 2, .checkpoint = folder / file, .resume = true, .progress = &progress});
+        for (const std::string& line : history.changed_options) CHECK(progress.str().find(line) != std::string::npos);
+        return history.changed_options;
+    };
+    CHECK(fails_with([&] { resumed("other", {.amsgrad = true}); }, {"amsgrad is 0 in the checkpoint and 1 here"}));
+    const Lines lr{"lr is 0.05 in the checkpoint and 0.0001 here; using 0.05"};
+    CHECK(resumed("old", {.lr = 1e-4}) == lr);
+    CHECK(resumed("other", {.lr = 1e-4, .betas = {0.9, 0.95}}) ==
+          Lines{lr[0], "betas.second is 0.999 in the checkpoint and 0.95 here; using 0.95",
+                "accumulate is 2 in the checkpoint and 1 here; using 1",
+                "the schedule's latest rate is 0.01 in the checkpoint and 0.05 here; using 0.05"});
+}
+
+TEST_CASE("a resume inside a window loses no batch, though it accumulates no longer") {
+    const Folder folder;
+    nn::Linear net(1, 1, {.bias = false});
+    net.weight.set_value(zeros({1, 1}));
+    optim::SGD optimizer(net.parameters(), {.lr = 1});
+    DataLoader loader({tensor({2.F, 6.F}, {2, 1})}, {.batch_size = 1});
+    const auto loss = [&](const Batch& b) { return sum(net(b[0])); };
+    const std::atomic<bool> stop = true;
+    fit(net, optimizer, loader, loss, {.accumulate = 2, .checkpoint = folder / "run", .stop = &stop});
+    fit(net, optimizer, loader, loss, {.checkpoint = folder / "run", .resume = true});
+    CHECK(net.weight.item() == -4);
 }

@@ -169,3 +169,54 @@ TEST_CASE("a steady step takes nothing from the system, and copies no weight") {
     CHECK(memory_stats().copies_on_write == warm.copies_on_write);
     CHECK(memory_stats().live_bytes == warm.live_bytes);
 }
+
+TEST_CASE("a skipped step leaves the buffers as they were, and no input makes them infinite") {
+    for (const int accumulate : {1, 2}) {
+        SmallRun run;
+        DataLoader loader({slice(run.x, 0, 0, 5 * accumulate)}, {.batch_size = 5});
+        const io::Bytes before = io::to_safetensors(run.net.state());
+        const auto steep = [&](const Batch& b) { return sqrt(sum(run.net(b[0])) * 0); };  // Finite, but not its slope.
+        CHECK(fit(run.net, run.optimizer, loader, steep, {.accumulate = accumulate}).epochs[0].skipped_steps == 1);
+        CHECK(io::to_safetensors(run.net.state()) == before);
+    }
+
+    struct Squares : nn::Linear {
+        Parameter seen = Parameter::buffer(scalar(0.F));
+        Squares() : Linear(1, 1) {}
+        void members(nn::Members& add) override {
+            Linear::members(add);
+            add("seen", seen);
+        }
+    } net;
+    optim::SGD optimizer(net.parameters());
+    DataLoader loader({tensor({2.F, 1e30F, 3.F}, {3, 1})}, {.batch_size = 1});
+    fit(net, optimizer, loader, [&](const Batch& b) {
+        net.seen.set_value(net.seen + sum(square(b[0])));
+        return sum(net(tanh(b[0])));
+    });
+    CHECK(net.seen.item() == 13);
+}
+
+TEST_CASE("batches that are weighted by their tokens give the step and the losses of one batch") {
+    const Tensor x = sample({8, 3, 2});
+    Tensor labels = randint(0, 4, {8, 3});
+    for (const Position& padding : {Position{0, 1}, {0, 2}, {1, 2}, {7, 0}}) labels.set(padding, -100);
+    set_slice(labels, 0, 2, 4, -100);
+    const auto train = [&](std::int64_t accumulate) {
+        manual_seed(1);
+        nn::Linear net(2, 4);
+        net.to(DType::f64);
+        optim::SGD optimizer(net.parameters(), {.lr = 1});
+        DataLoader loader({x, labels}, {.batch_size = 8 / accumulate});
+        const auto loss = [&](const Batch& b) { return cross_entropy(flatten(net(b[0]), 0, 1), flatten(b[1])); };
+        const auto tokens = [](const Batch& b) { return sum(b[1] >= 0).item(); };
+        const Epoch epoch =
+            fit(net, optimizer, loader, loss, {.validation = &loader, .accumulate = accumulate, .count = tokens})
+                .epochs[0];
+        CHECK(fails_with([&] { evaluate(net, loader, loss, {.count = [](const Batch&) { return -1; }}); }, {"count"}));
+        fit(net, optimizer, loader, loss, {.count = [](const Batch&) { return 0; }});
+        CHECK(optimizer.steps() == 1);
+        return cat({net.parameters().to_flat(), tensor({epoch.loss, *epoch.validation_loss})});
+    };
+    CHECK(close(train(4), train(1), 1e-12));
+}

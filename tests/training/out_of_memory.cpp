@@ -1,37 +1,10 @@
-#include <sys/resource.h>
-#include <unistd.h>
-
-#include <fstream>
 #include <spool/spool.hpp>
 
-#include "support/checks.hpp"
+#include "support/folder.hpp"
+#include "support/memory_limit.hpp"
 
 using namespace spool;
 using namespace spool::testing;
-
-namespace {
-
-#ifdef SPOOL_SANITIZED
-constexpr bool can_cap_memory = false;  // Sanitizers reserve terabytes of addresses.
-#else
-constexpr bool can_cap_memory = true;
-#endif
-
-/// Whether `action` throws `MemoryError` when the process may grow by only so many bytes.
-bool runs_out(std::size_t allowance, const std::function<void()>& action) {
-    release_cached_memory();
-    std::size_t pages = 0;
-    std::ifstream("/proc/self/statm") >> pages;
-    rlimit usual{};
-    getrlimit(RLIMIT_AS, &usual);
-    const rlimit tight{pages * getpagesize() + allowance, usual.rlim_max};
-    setrlimit(RLIMIT_AS, &tight);
-    const std::string error = error_of(action);
-    setrlimit(RLIMIT_AS, &usual);
-    return error.starts_with("out of memory");
-}
-
-}  // namespace
 
 TEST_CASE("running out of memory throws, and leaves model and optimizer as they were" *
           doctest::skip(!can_cap_memory)) {
@@ -50,4 +23,26 @@ TEST_CASE("running out of memory throws, and leaves model and optimizer as they 
     CHECK(equal(net.parameters().at("0.weight"), small));
     optimizer.step();
     CHECK_FALSE(equal(net.parameters().at("0.weight"), small));
+}
+
+TEST_CASE("saving takes next to no memory, and loading only that of the result" * doctest::skip(!can_cap_memory)) {
+    constexpr std::size_t little = 8 << 20;
+    constexpr std::size_t once = 96 << 20;  // Large enough that the allocator keeps no such block.
+    const SingleThreaded alone;
+    const Folder folder;
+    const auto path = folder / "file";
+    const Tensor x = transpose(ones({3 << 20, 4}, DType::f64));
+    const auto check = [&](const std::function<void()>& save, const std::function<void()>& load) {
+        CHECK_FALSE(runs_out(little, save));
+        CHECK_FALSE(runs_out(once + 2 * little, load));
+        CHECK(runs_out(little, load));
+    };
+    check([&] { io::save_npy(path, x, {.fortran_order = true}); }, [&] { io::load_npy(path); });
+    NamedTensors extra{{"x", x}};
+    check([&] { training::save_checkpoint(path, {.extra = &extra}); }, [&] { training::load_checkpoint(path, {}); });
+    CHECK(runs_out(little, [&] { io::read_file(path); }));
+    CHECK(runs_out(little, [&] { io::read_csv(path); }));
+    CHECK(runs_out(little, [&] { io::to_npy(x); }));
+    CHECK(runs_out(little, [&] { training::to_checkpoint({.extra = &extra}); }));
+    CHECK_FALSE(runs_out(little, [&] { io::save_safetensors(path, extra, {.precision = io::Precision::f16}); }));
 }

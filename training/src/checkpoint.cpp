@@ -2,15 +2,20 @@
 #include <boost/core/demangle.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/utf8.hpp>
+#include <spool/factories.hpp>
 #include <spool/io/safetensors.hpp>
-#include <spool/training/checkpoint.hpp>
 #include <sstream>
 #include <typeinfo>
 
-namespace spool::training {
+#include "run_options.hpp"
+#include "snapshot.hpp"
+
+namespace spool {
 namespace {
 
 using detail::fail;
+using training::checkpoint_version;
+using training::RunState;
 
 constexpr const char* format_name = "spool-checkpoint";
 
@@ -62,13 +67,14 @@ void check_layers(const std::string& saved, const nn::Module& model) {
 
 void check_version(io::Metadata& metadata) {
     if (metadata["format"] != format_name) fail("this is not a checkpoint; load plain weights with load_safetensors");
-    if (metadata["version"] != std::to_string(checkpoint_version)) {
-        fail("the checkpoint has format version ", detail::in_quotes(metadata["version"]),
-             ", and this Spool reads version ", checkpoint_version, "; a newer Spool wrote it");
+    for (int version = 1; version <= checkpoint_version; ++version) {
+        if (metadata["version"] == std::to_string(version)) return;
     }
+    fail("the checkpoint has format version ", detail::in_quotes(metadata["version"]),
+         ", and this Spool reads up to version ", checkpoint_version, "; a newer Spool wrote it");
 }
 
-void restore(io::Metadata metadata, const NamedTensors& saved, const RunState& run) {
+void load_parts(io::Metadata metadata, const NamedTensors& saved, const RunState& run) {
     check_version(metadata);
     const std::vector<Part> parts = parts_of(run);
     for (const Part& part : parts) {
@@ -87,40 +93,67 @@ void restore(io::Metadata metadata, const NamedTensors& saved, const RunState& r
     if (run.extra) *run.extra = std::move(extra);
 }
 
-void restore_from(const std::string& source, io::Metadata metadata, const NamedTensors& saved, const RunState& run) {
-    try {
-        restore(std::move(metadata), saved, run);
-    } catch (const MemoryError&) {
-        throw;
-    } catch (const Error& error) {
-        fail<FileError>(source, ": ", error.what());
-    }
+/// A schedule is a function, so only what it gave for the last step can be compared.
+NamedTensors schedule_of(const RunState& run) {
+    if (!run.optimizer || run.optimizer->steps() == 0) return {};
+    const double rate = run.optimizer->schedule().rate(run.optimizer->steps() - 1, run.optimizer->options().lr);
+    return {{"the schedule's latest rate", scalar(rate)}};
 }
 
 }  // namespace
 
-io::Bytes to_checkpoint(const RunState& run) {
-    NamedTensors tensors;
-    io::Metadata metadata{{"format", format_name}, {"version", std::to_string(checkpoint_version)}};
+detail::Snapshot detail::snapshot_of(const RunState& run) {
+    Snapshot snapshot{{{"format", format_name}, {"version", std::to_string(checkpoint_version)}}, {}};
+    auto& [metadata, tensors] = snapshot;
     for (const Part& part : parts_of(run)) {
         tensors.add(part.name, part.state);
         metadata["parts"] += (metadata["parts"].empty() ? "" : " ") + part.name;
     }
+    tensors.add("options", options_of(run));
+    tensors.add("options", schedule_of(run));
     if (run.extra) tensors.add("extra", *run.extra);
     if (run.model) metadata["layers"] = layer_lines(*run.model);
+    return snapshot;
+}
+
+detail::Snapshot detail::load_snapshot(const std::filesystem::path& path) {
+    return {io::load_safetensors_metadata(path), io::load_safetensors(path)};
+}
+
+void detail::restore(const std::string& source, const Snapshot& saved, const RunState& run) {
+    const NamedTensors theirs = saved.tensors.under("options");
+    const NamedTensors given = options_of(run);
+    try {
+        load_parts(saved.metadata, saved.tensors, run);
+    } catch (const MemoryError&) {
+        throw;
+    } catch (const Error& error) {
+        std::string message = error.what();
+        for (const std::string& change : option_changes(theirs, given, {})) message += "\n  " + change;
+        fail<FileError>(source, ": ", message);
+    }
+    if (!run.changed_options) return;
+    *run.changed_options = option_changes(theirs, given, options_of(run));
+    const NamedTensors schedule = schedule_of(run);
+    std::ranges::move(option_changes(theirs, schedule, schedule), std::back_inserter(*run.changed_options));
+}
+
+io::Bytes training::to_checkpoint(const RunState& run) {
+    const auto [metadata, tensors] = detail::snapshot_of(run);
     return io::to_safetensors(tensors, {.metadata = metadata});
 }
 
-void from_checkpoint(std::span<const std::byte> bytes, const RunState& run) {
-    restore_from("from_checkpoint", io::safetensors_metadata(bytes), io::from_safetensors(bytes), run);
+void training::from_checkpoint(std::span<const std::byte> bytes, const RunState& run) {
+    detail::restore("from_checkpoint", {io::safetensors_metadata(bytes), io::from_safetensors(bytes)}, run);
 }
 
-void save_checkpoint(const std::filesystem::path& path, const RunState& run) {
-    io::write_file(path, to_checkpoint(run));
+void training::save_checkpoint(const std::filesystem::path& path, const RunState& run) {
+    const auto [metadata, tensors] = detail::snapshot_of(run);
+    io::save_safetensors(path, tensors, {.metadata = metadata});
 }
 
-void load_checkpoint(const std::filesystem::path& path, const RunState& run) {
-    restore_from(path.string(), io::load_safetensors_metadata(path), io::load_safetensors(path), run);
+void training::load_checkpoint(const std::filesystem::path& path, const RunState& run) {
+    detail::restore(path.string(), detail::load_snapshot(path), run);
 }
 
-}  // namespace spool::training
+}  // namespace spool

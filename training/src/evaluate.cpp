@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <spool/detail/fail.hpp>
-#include <spool/grad_mode.hpp>
+#include <spool/detail/inference.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/training/evaluate.hpp>
+
+#include "batch_weight.hpp"
 
 namespace spool::training {
 
@@ -14,21 +16,21 @@ Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& l
     if (!loss || std::ranges::any_of(options.metrics, [](const Metric& metric) { return !metric.measure; }))
         detail::fail("evaluate: the loss or a metric is an empty function");
     loader.drop_open_epoch();
-    const nn::ScopedMode mode(model, false);
-    const NoGrad no_grad;
+    const detail::Inference inference(model);
     std::vector<Tensor> predictions;
     std::vector<Tensor> targets;
     double total = 0;
     double samples = 0;
     for (const Batch& batch : loader) {
         if (loader.batch_samples() == 0) continue;
-        total += loss(batch).item() * static_cast<double>(loader.batch_samples());
-        samples += static_cast<double>(loader.batch_samples());
+        const double weight = detail::batch_weight("evaluate", options.count, loader, batch);
+        if (weight > 0) total += loss(batch).item() * weight;
+        samples += weight;
         if (options.metrics.empty()) continue;
         predictions.push_back(options.predict ? options.predict(batch) : (*layer)(batch[0]));
         targets.push_back(batch.back());
     }
-    if (samples == 0) detail::fail("evaluate: the loader has no batches");
+    if (samples == 0) detail::fail("evaluate: the loader has no batches", options.count ? " with a count above 0" : "");
 
     Evaluation result{.loss = total / samples, .metrics = {}};
     for (const auto& [name, measure] : options.metrics) {
@@ -42,15 +44,13 @@ Tensor predict(nn::Layer& model, const Tensor& inputs, std::int64_t batch_size) 
     DataLoader loader({inputs}, {.batch_size = batch_size});
     if (loader.size() > 0)
         return predict(model, std::move(loader), [&](const Batch& batch) { return model(batch[0]); });
-    const nn::ScopedMode mode(model, false);
-    const NoGrad no_grad;
+    const detail::Inference inference(model);
     return model(inputs);
 }
 
 Tensor predict(nn::Module& model, DataLoader loader, const BatchFunction& output) {
     loader.drop_open_epoch();
-    const nn::ScopedMode mode(model, false);
-    const NoGrad no_grad;
+    const detail::Inference inference(model);
     std::vector<Tensor> outputs;
     for (const Batch& batch : loader) {
         if (loader.batch_samples() > 0) outputs.push_back(output(batch));

@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
-#include <spool/detail/require.hpp>
+#include <spool/detail/norms.hpp>
 #include <spool/detail/state.hpp>
+#include <spool/detail/storage.hpp>
 #include <spool/factories.hpp>
 #include <spool/grad_mode.hpp>
 #include <spool/io/safetensors.hpp>
@@ -12,6 +13,7 @@
 #include <spool/training/progress.hpp>
 #include <sstream>
 
+#include "batch_weight.hpp"
 #include "early_stopping.hpp"
 
 namespace spool::training {
@@ -38,27 +40,25 @@ std::string describe(const Epoch& epoch) {
     return line.str();
 }
 
-/// Remembers each module's mode, and puts it back on request and at the end of its scope.
-class Modes {
-public:
-    explicit Modes(nn::Module& model) : model_(model) {
-        model.walk([&](const nn::LayerPath& path, nn::Module& module) { modes_[path] = module.is_training(); });
-    }
-    Modes(const Modes&) = delete;
-    Modes& operator=(const Modes&) = delete;
-    ~Modes() { restore(); }
+NamedTensors values_of(const ParameterRegistry& buffers) {
+    NamedTensors values;
+    for (const auto& [name, buffer] : buffers) values.add(name, buffer);
+    return values;
+}
 
-    void restore() const {
-        for (const auto& [path, training] : modes_) {  // Parents come first.
-            nn::Module* const module = model_.find(path);
-            if (module && module->is_training() != training) module->train(training);
-        }
-    }
+void put_back(const NamedTensors& values, const ParameterRegistry& buffers) {
+    for (const auto& [name, value] : values) buffers.at(name).set_value(value);
+}
 
-private:
-    nn::Module& model_;
-    std::map<nn::LayerPath, bool> modes_;
-};
+/// Whether a buffer that was finite no longer is. One that nothing wrote, such as a mask, is not read.
+bool has_overflowed(const NamedTensors& before, const ParameterRegistry& buffers) {
+    const auto is_finite = [](const Tensor& x) { return !is_floating(x.dtype()) || std::isfinite(detail::norm_of(x)); };
+    return std::ranges::any_of(buffers, [&](const NamedParameter& buffer) {
+        const Tensor& old = before.at(buffer.name);
+        return detail::raw<void>(buffer.parameter) != detail::raw<void>(old) && !is_finite(buffer.parameter) &&
+               is_finite(old);
+    });
+}
 
 class Run {
 public:
@@ -81,6 +81,8 @@ public:
         progress_.emplace(is_leader() ? options_.progress : nullptr, options_.epochs * loader_.size(), resumed_at_);
         if (resumed_at_ > 0)
             progress_->print(text("resumed ", options_.checkpoint.string(), " after ", resumed_at_, " batches"));
+        for (const std::string& change : changed_options_) progress_->print("  " + change);
+        history_.changed_options = changed_options_;
         history_.ending = Ending::finished;
         while (epoch() < options_.epochs && !early_stopping_.is_due(history_)) {
             if (train_epoch()) continue;
@@ -110,8 +112,8 @@ private:
     bool is_stop_requested() { return options_.stop && summed_over_ranks({*options_.stop ? 1.0 : 0.0})[0] > 0; }
 
     RunState parts(NamedTensors* extra) {
-        return {&model_,  &optimizer_,          options_.clipper, &accumulator_,
-                &loader_, &default_generator(), &history_,        extra};
+        return {&model_,   &optimizer_, options_.clipper, &accumulator_, &loader_, &default_generator(),
+                &history_, extra,       &changed_options_};
     }
 
     void start() {
@@ -128,6 +130,7 @@ private:
         const detail::StateReader reader("fit", extra);
         tally_ = {reader.real("loss_sum"), reader.real("samples"), reader.real("lr"), reader.count("skipped_steps")};
         early_stopping_.best_state = extra.under("best");
+        buffers_at_step_ = extra.under("buffers");
         resumed_at_ = epoch() * loader_.size() + loader_.position();
     }
 
@@ -138,6 +141,7 @@ private:
                            {"lr", scalar(tally_.lr)},
                            {"skipped_steps", scalar(tally_.skipped_steps)}};
         extra.add("best", early_stopping_.best_state);
+        extra.add("buffers", buffers_at_step_);
         replicas_ ? replicas_->save_checkpoint(options_.checkpoint, parts(&extra))
                   : save_checkpoint(options_.checkpoint, parts(&extra));
     }
@@ -146,9 +150,10 @@ private:
     bool train_epoch() {
         const std::string label = text("epoch ", epoch() + 1, "/", options_.epochs);
         for (const Batch& batch : loader_) {
-            const double loss = learn_from(batch);
+            const double weight = detail::batch_weight("fit", options_.count, loader_, batch);
+            const double loss = learn_from(batch, weight);
             const bool is_last = loader_.position() == loader_.size();
-            const bool stepped = (is_last || loader_.position() % options_.accumulate == 0) && step(label);
+            const bool stepped = (is_last || loader_.position() % options_.accumulate == 0) && step(label, weight);
             const std::int64_t done = epoch() * loader_.size() + loader_.position();
             progress_->update(done, label, tally_.loss_sum / tally_.samples, tally_.lr);
             if (options_.on_batch) options_.on_batch({epoch(), loader_.position() - 1, loss, stepped});
@@ -162,27 +167,25 @@ private:
     }
 
     /// Leaves the batch's gradients in the cells or the accumulator, and returns its loss over all ranks.
-    double learn_from(const Batch& batch) {
-        const auto samples = static_cast<double>(loader_.batch_samples());
-        const std::vector<Tensor> buffers_before = buffers_.values();
+    double learn_from(const Batch& batch, double weight) {
+        const NamedTensors before = values_of(buffers_);
+        if (buffers_at_step_.empty()) buffers_at_step_ = before;
         double loss = 0;
-        if (samples > 0) {
+        if (weight > 0) {
             const Tensor value = forward(batch);
             loss = value.item();
             value.backward();
-            if (options_.accumulate > 1) accumulator_.add(samples);
+            // A resumed run may have an open window, though it accumulates no longer.
+            if (options_.accumulate > 1 || accumulator_.count() > 0) accumulator_.add(weight);
         }
-        const auto totals = summed_over_ranks({loss * samples, samples});
+        const auto totals = summed_over_ranks({loss * weight, weight});
         if (std::isfinite(totals[0])) {
             tally_.loss_sum += totals[0];
             tally_.samples += totals[1];
-        } else {
-            // What made the loss infinite has most likely reached the running statistics too.
-            auto before = buffers_before.begin();
-            for (const auto& [name, buffer] : buffers_) buffer.set_value(*before++);
         }
+        if (!std::isfinite(totals[0]) || has_overflowed(before, buffers_)) put_back(before, buffers_);
         if (replicas_) replicas_->share_buffers(model_);
-        return replicas_ ? totals[0] / totals[1] : loss;
+        return replicas_ && totals[1] > 0 ? totals[0] / totals[1] : loss;
     }
 
     Tensor forward(const Batch& batch) {
@@ -199,12 +202,13 @@ private:
         return value;
     }
 
-    bool step(const std::string& label) {
+    bool step(const std::string& label, double last_weight) {
         const ParameterRegistry& parameters = optimizer_.parameters();
-        const double samples =
-            options_.accumulate > 1 ? accumulator_.weight() : static_cast<double>(loader_.batch_samples());
+        const NamedTensors buffers_before = std::exchange(buffers_at_step_, {});
+        const double weight = accumulator_.count() > 0 ? accumulator_.weight() : last_weight;
+        if (options_.count && summed_over_ranks({weight})[0] == 0) return false;
         if (accumulator_.count() > 0) accumulator_.flush();
-        if (replicas_) replicas_->average_gradients(parameters, samples);
+        if (replicas_) replicas_->average_gradients(parameters, weight);
         if (std::exchange(is_first_step_, false) && options_.audit &&
             std::ranges::none_of(parameters, [](const NamedParameter& named) { return named.parameter.has_grad(); })) {
             fail("fit: no parameter of the optimizer gets a gradient; is it the optimizer of another model?");
@@ -212,9 +216,8 @@ private:
         const bool finite = options_.clipper ? options_.clipper->clip(parameters).finite
                                              : std::isfinite(optim::gradient_norm(parameters));
         tally_.lr = optimizer_.lr();
-        if (finite) {
-            optimizer_.step();
-        } else if (++tally_.skipped_steps <= 3) {
+        finite ? optimizer_.step() : put_back(buffers_before, buffers_);
+        if (!finite && ++tally_.skipped_steps <= 3) {
             progress_->print(
                 text(label, ", batch ", loader_.position(), ": skipped a step whose gradient is not finite"));
         }
@@ -226,13 +229,15 @@ private:
         const Tally tally = std::exchange(tally_, {});
         Epoch record{.loss = tally.loss_sum / tally.samples, .lr = tally.lr, .skipped_steps = tally.skipped_steps};
         if (options_.validation && is_leader()) {
-            Evaluation result = evaluate(model_, *options_.validation, loss_, {options_.metrics, options_.predict});
+            Evaluation result =
+                evaluate(model_, *options_.validation, loss_, {options_.metrics, options_.predict, options_.count});
             record.validation_loss = result.loss;
             record.metrics = std::move(result.metrics);
         }
         history_.epochs.push_back(record);
         if (replicas_)
             history_.load_state(io::from_safetensors(replicas_->broadcast(io::to_safetensors(history_.state()), 0)));
+        history_.changed_options = changed_options_;
 
         const Epoch& shared = history_.epochs.back();
         optimizer_.report(options_.plateau_metric.empty() ? shared.validation_loss.value_or(shared.loss)
@@ -250,12 +255,14 @@ private:
     const BatchFunction& loss_;
     const FitOptions& options_;
     Replicas* replicas_;
-    Modes modes_{model_};
+    nn::ScopedMode modes_{model_};
     ParameterRegistry buffers_;
+    NamedTensors buffers_at_step_;  // As the last step left them, once a batch has come since.
     optim::GradientAccumulator accumulator_;
     detail::EarlyStopping early_stopping_;
     std::optional<ProgressBar> progress_;
     History history_;
+    std::vector<std::string> changed_options_;
     Tally tally_;
     std::int64_t resumed_at_ = 0;
     bool must_audit_;
@@ -292,7 +299,7 @@ History fit(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, 
             const FitOptions& options) {
     if (!loss) fail("fit: the loss is an empty function");
     check_options(options, optimizer);
-    const Modes callers_modes(model);
+    const nn::ScopedMode callers_modes(model);
     if (!model.is_training()) model.train();
     const GradMode recording(true);
     return Run(model, optimizer, loader, loss, options).run();

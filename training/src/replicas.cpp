@@ -3,6 +3,8 @@
 #include <spool/ops.hpp>
 #include <spool/training/replicas.hpp>
 
+#include "snapshot.hpp"
+
 namespace spool::training {
 namespace {
 
@@ -12,6 +14,22 @@ constexpr std::int64_t bucket_bytes = 4 << 20;
 RunState own_parts(const RunState& run) { return {.accumulator = run.accumulator, .generator = run.generator}; }
 
 std::string rank_entry(int rank) { return "ranks." + std::to_string(rank); }
+
+/// That of rank 0. It goes tensor by tensor, so that no rank holds it twice.
+detail::Snapshot shared(Replicas& replicas, detail::Snapshot snapshot) {
+    const auto send = [&](const NamedTensors& tensors, const io::Metadata& metadata) {
+        return replicas.broadcast(io::to_safetensors(tensors, {.metadata = metadata}), 0);
+    };
+    const io::Bytes head = send({{"count", scalar(snapshot.tensors.size())}}, snapshot.metadata);
+    snapshot.metadata = io::safetensors_metadata(head);
+    auto next = snapshot.tensors.begin();
+    for (auto left = io::from_safetensors(head).at("count").item<std::int64_t>(); left > 0; --left) {
+        const io::Bytes bytes = send(replicas.rank() == 0 ? NamedTensors{*next++} : NamedTensors(), {});
+        if (replicas.rank() == 0) continue;
+        for (const auto& [name, value] : io::from_safetensors(bytes)) snapshot.tensors.add(name, value);
+    }
+    return snapshot;
+}
 
 void reduce_bucket(Replicas& replicas, const std::vector<Parameter>& bucket, double share) {
     std::vector<Tensor> parts;
@@ -29,7 +47,7 @@ void reduce_bucket(Replicas& replicas, const std::vector<Parameter>& bucket, dou
 void Replicas::start(const RunState& run) {
     if (run.loader) run.loader->set_shard(rank(), size());
     if (size() == 1) return;
-    from_checkpoint(broadcast(rank() == 0 ? to_checkpoint(run) : io::Bytes(), 0), run);
+    detail::restore("rank 0", shared(*this, rank() == 0 ? detail::snapshot_of(run) : detail::Snapshot()), run);
     if (run.generator && rank() > 0) {
         const Generator::Block bits = run.generator->peek(0);
         *run.generator = Generator(std::uint64_t{bits[0]} << 32 | bits[1], static_cast<std::uint64_t>(rank()));
@@ -86,13 +104,13 @@ void Replicas::save_checkpoint(const std::filesystem::path& path, const RunState
 
 void Replicas::load_checkpoint(const std::filesystem::path& path, const RunState& run) {
     if (run.loader) run.loader->set_shard(rank(), size());
-    const io::Bytes bytes = broadcast(rank() == 0 ? io::read_file(path) : io::Bytes(), 0);
+    const detail::Snapshot saved = shared(*this, rank() == 0 ? detail::load_snapshot(path) : detail::Snapshot());
     NamedTensors extra;
-    from_checkpoint(bytes, {.generator = nullptr, .extra = &extra});
+    detail::restore(path.string(), saved, {.generator = nullptr, .extra = &extra});
     if (const auto ranks = std::ssize(extra.under("ranks")) + 1; ranks != size()) {
         detail::fail<FileError>(path.string(), ": the checkpoint is of ", ranks, " ranks, and there are ", size());
     }
-    from_checkpoint(bytes, run);
+    detail::restore(path.string(), saved, run);
     if (rank() > 0) from_checkpoint(std::as_bytes(extra.at(rank_entry(rank())).data<std::uint8_t>()), own_parts(run));
     for (int other = 1; run.extra && other < size(); ++other) run.extra->erase(rank_entry(other));
 }

@@ -18,7 +18,7 @@
 
 namespace spool::training {
 
-inline constexpr int checkpoint_version = 1;
+inline constexpr int checkpoint_version = 2;
 
 /// The parts of a run. A null one is neither saved nor loaded.
 struct RunState {
@@ -30,6 +30,8 @@ struct RunState {
     Generator* generator = &default_generator();
     History* history = nullptr;
     NamedTensors* extra = nullptr;  ///< Anything else. Loading replaces it whole.
+    /// Loading puts a sentence here for each option that differs from the saved run's, with the value in use.
+    std::vector<std::string>* changed_options = nullptr;
 };
 
 void save_checkpoint(const std::filesystem::path& path, const RunState& run);

@@ -1,4 +1,5 @@
-// Running a model over data in eval mode, with nothing recorded. Each module gets its own mode back afterwards.
+// Running a model over data in eval mode, with nothing recorded. The mode holds for the calling thread alone, so any
+// number of threads may do this at once, whichever mode the model is in.
 //
 //     const double score = training::accuracy(training::predict(net, images), labels);
 #pragma once
@@ -15,6 +16,9 @@ namespace spool::training {
 /// Gives a batch's loss, as the mean over its samples, or a model's output for it.
 using BatchFunction = std::function<Tensor(const Batch&)>;
 
+/// Gives what a batch's loss is the mean over, if not its samples: its tokens without padding, say. It may be 0.
+using BatchCount = std::function<double(const Batch&)>;
+
 /// Such as `{"accuracy", training::accuracy}`. It sees all predictions at once, and each batch's last tensor as
 /// targets.
 struct Metric {
@@ -26,10 +30,11 @@ struct EvaluateOptions {
     std::vector<Metric> metrics{};
     /// The predictions for the metrics. By default the model, if it is a layer, on the batch's first tensor.
     BatchFunction predict{};
+    BatchCount count{};  ///< Weights each batch's loss. By default its samples.
 };
 
 struct Evaluation {
-    double loss = 0;  ///< The mean over samples.
+    double loss = 0;  ///< The mean over samples, or over what `count` counts.
     std::map<std::string, double> metrics;
 };
 

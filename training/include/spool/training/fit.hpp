@@ -55,11 +55,13 @@ struct FitOptions {
     /// Throws if the first batch uses a parameter, a buffer or a sublayer that the model's tree does not list.
     bool audit = true;
     std::string plateau_metric{};  ///< What a plateau schedule follows, in place of the loss.
+    /// Weights each batch in a step, among ranks and in the losses. A batch that counts 0 is passed over.
+    BatchCount count{};
 };
 
 /// A model in eval mode is switched to training for the run; in one that is training, parts in eval mode stay so.
-/// A step whose gradient is not finite is skipped,
-/// counted in the history and reported on the progress stream.
+/// A step whose gradient is not finite is skipped, counted in the history and reported on the progress stream. It
+/// leaves the buffers as they were, and so does a batch that would make one infinite.
 History fit(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
             const FitOptions& options = {});
 

@@ -26,6 +26,8 @@ struct History {
     /// The index of the epoch that early stopping found best.
     std::optional<std::size_t> best_epoch{};
     Ending ending = Ending::finished;
+    /// For a resumed run, as in `RunState`. They are no part of the state.
+    std::vector<std::string> changed_options{};
 
     /// A row for each epoch, counted from 1. Numbers read back to the same bits.
     [[nodiscard]] std::string to_csv() const;

@@ -1,0 +1,50 @@
+#include "run_options.hpp"
+
+#include <iomanip>
+#include <spool/detail/fail.hpp>
+#include <spool/factories.hpp>
+
+namespace spool::detail {
+
+NamedTensors options_of(const training::RunState& run) {
+    NamedTensors options;
+    const auto add = [&](const std::string& name, double value) { options.set(name, scalar(value)); };
+    if (run.optimizer) {
+        const optim::OptimizerOptions& own = run.optimizer->options();
+        add("lr", own.lr);
+        add("weight_decay", own.weight_decay);
+        for (const auto& [name, value] : own.others) add(name, value);
+        for (const optim::GroupOptions& group : run.optimizer->groups()) {
+            add("lr_multiplier of the group " + group.name, group.lr_multiplier);
+            add("weight_decay of the group " + group.name, group.weight_decay.value_or(own.weight_decay));
+        }
+        add("the count of trainable weights", static_cast<double>(run.optimizer->parameters().statistics().trainable));
+    }
+    if (run.accumulator) {
+        add("accumulate", static_cast<double>(run.accumulator->options().steps));
+        add("the accumulator's average", run.accumulator->options().average);
+    }
+    const NamedTensors clipper = run.clipper ? run.clipper->state() : NamedTensors();
+    const bool adapts = dynamic_cast<const optim::AdaptiveClipByNorm*>(run.clipper);
+    for (const std::string name : {"min", "max", adapts ? "rate" : "threshold"}) {
+        if (clipper.contains(name) && clipper.at(name).numel() == 1)
+            add("the clipper's " + name, clipper.at(name).item());
+    }
+    return options;
+}
+
+std::vector<std::string> option_changes(const NamedTensors& saved, const NamedTensors& given,
+                                        const NamedTensors& used) {
+    std::vector<std::string> changes;
+    for (const auto& [name, here] : given) {
+        // Version 1 holds only the options that loading restores.
+        const NamedTensors& source = saved.contains(name) ? saved : used;
+        if (!source.contains(name) || source.at(name).numel() != 1 || source.at(name).item() == here.item()) continue;
+        const auto digits = std::setprecision(15);
+        changes.push_back(text(digits, name, " is ", source.at(name).item(), " in the checkpoint and ", here.item(),
+                               " here", used.contains(name) ? text(digits, "; using ", used.at(name).item()) : ""));
+    }
+    return changes;
+}
+
+}  // namespace spool::detail
