@@ -1,6 +1,7 @@
 #include "export_cases/cases.hpp"
 #include "support/checks.hpp"
 #include "support/folder.hpp"
+#include "support/memory_limit.hpp"
 
 using namespace spool;
 using namespace spool::testing;
@@ -193,4 +194,80 @@ TEST_CASE("a custom op exports in standard operators, or in its own domain") {
     };
     CHECK(equal(io::OnnxModel(traced(scaled, x), {.handlers = {{"org.spool::Scale", handler}}})(x), 2 * x));
     CHECK(fails_with([&] { traced(scaled, x, {.allow_custom_domains = false}); }, {"org.spool::Scale"}));
+}
+
+TEST_CASE("a size with a cap or a floor is refused, however short or long the example") {
+    io::register_onnx_form("foreign",
+                           [](io::OnnxCall& c) { return Names{c.add("Twice", {c.input(0)}, {}, "org.spool")}; });
+    const auto last = [](const Tensor& x, std::int64_t count) {
+        return slice(x, 0, std::max<std::int64_t>(x.size(0) - count, 0), x.size(0));
+    };
+    const Tensor positions = ones({300, 3});
+    CHECK(is_refused([&](const Tensor& x) { return last(x, 32); }, {"slice", "floor"}));
+    CHECK(is_refused([&](const Tensor& x) { return mean(last(x, 2000), 0); }, {"slice"}));
+    CHECK(is_refused([&](const Tensor& x) { return raw_double("foreign", last(x, 32)); }, {"slice"}));
+    CHECK(is_refused([&](const Tensor& x) { return last(x + narrow(positions, 0, 0, x.size(0)), 290); }, {"slice"}));
+    CHECK(is_refused([](const Tensor& x) { return x / std::min<std::int64_t>(x.size(0), 100); }, {"div"}));
+    CHECK(is_refused([](const Tensor& x) { return x.size(0) > 1000 ? -x : x; }, {"batch = 2048"}));
+    CHECK_THROWS_AS(traced([](const Tensor& x) { return x / std::max<std::int64_t>(x.size(0), 8); }, ones({100})),
+                    Error);
+
+    const auto far = [&](const Tensor& x) { return last(x, 5000); };
+    CHECK(fails_with([&] { traced(far, ones({3}), {.check_sizes = {{"batch", {6000}}}}); }, {"slice"}));
+    CHECK(fails_with([&] { traced(far, ones({3}), {.check_sizes = {{"steps", {9}}}}); }, {"steps", "no free axis"}));
+    const auto placed = [&](const Tensor& x) { return x + narrow(positions, 0, 0, x.size(0)); };
+    CHECK(io::OnnxModel(traced(placed, ones({3, 3}), {.check_sizes = {{"batch", {1, 300}}}}))(positions).size(0) ==
+          300);
+    CHECK(fails_with([&] { traced(placed, ones({3, 3}), {.check_sizes = {{"batch", {301}}}}); }, {"batch = 301"}));
+}
+
+TEST_CASE("an exported atan2 keeps the signs of zeros and infinities") {
+    const Tensor edges = tensor({0.0, -0.0, 1.0, -1.0, -3.0, infinity, -infinity, not_a_number});
+    const auto angle = [](In in) { return Tensors{atan2(in[0], in[1])}; };
+    const io::OnnxModel model(io::trace_onnx(angle, {sample({2}), sample({2})}));
+    for (const double y : edges.data<double>()) {
+        for (const double x : edges.data<double>()) {
+            INFO(y, " and ", x);
+            const double actual = model.run({tensor({y}), tensor({x})})[0].item();
+            const double expected = std::atan2(y, x);
+            CHECK((std::isnan(expected)
+                       ? std::isnan(actual)
+                       : std::abs(actual - expected) < 1e-12 && std::signbit(actual) == std::signbit(expected)));
+        }
+    }
+}
+
+TEST_CASE("a graph's weights are held once, on their way out and in" * doctest::skip(!can_cap_memory)) {
+    const SingleThreaded alone;
+    const Folder folder;
+    io::OnnxGraph graph;
+    graph.add_initializer("w", ones({24 << 20}));
+    graph.add_node({"Neg", {"w"}, {"y"}});
+    graph.add_output("y", DType::f32, {24 << 20});
+    CHECK_FALSE(runs_out(8 << 20, [&] { graph.save(folder / "big"); }));
+    CHECK_FALSE(runs_out(112 << 20, [&] { (void)io::OnnxGraph::load(folder / "big"); }));
+    CHECK(runs_out(8 << 20, [&] { (void)graph.to_bytes(); }));
+}
+
+TEST_CASE("a branch on a custom op's own input is refused") {
+    io::register_onnx_form("far", [](io::OnnxCall& c) { return Names{c.add("Twice", {c.input(0)}, {}, "org.spool")}; });
+    const auto branching = [](double (*read)(const Tensor&), double limit) {
+        return [=](const Tensor& x) { return read(x) < limit ? raw_double("far", x) : -raw_double("far", x); };
+    };
+    CHECK(is_refused(branching([](const Tensor& x) { return x.at({0, 0}); }, 1e30), {"branch"}));
+    CHECK(is_refused(branching([](const Tensor& x) { return select(flatten(x), 0, 1).item(); }, 1e30), {"branch"}));
+    CHECK(is_refused(branching([](const Tensor& x) { return x.to_vector<double>()[0]; }, 1000), {"branch"}));
+    CHECK(is_refused(
+        [](const Tensor& x) {
+            const float first = x.data<float>()[0];
+            return raw_double("far", x) * first;
+        },
+        {"branch"}));
+
+    const auto one_by_one = [](const Tensor& x) {
+        Tensor value = zeros_like(x);
+        for (std::int64_t i = 0; i < x.size(0); ++i) value.set({i}, 2 * x.at({i}));
+        return record({.name = "far"}, value, wrt(x, [](const Tensor& g) { return 2 * g; }));
+    };
+    CHECK(traced(one_by_one, randn({3})).nodes[0].op_type == "Twice");
 }

@@ -86,7 +86,10 @@ Ints Call::axes(std::string_view name) const {
 }
 
 Name Call::found(const std::optional<Name>& formula) const {
-    if (!formula) refuse("an argument changes with a free axis by no rule that is known; fix that axis with free_axes");
+    if (!formula)
+        refuse(
+            "an argument changes with a free axis by no rule that is known, as with a cap or a floor; fix that axis "
+            "with free_axes");
     return *formula;
 }
 

@@ -1,5 +1,6 @@
 // What a graph takes and gives, from the examples, the options and the model's tree.
 #include <algorithm>
+#include <spool/detail/inference.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
@@ -123,8 +124,7 @@ struct KeptGenerator {
 OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vector<OnnxExample>& inputs,
                      const OnnxExportOptions& options) {
     if (options.opset < 11 || options.opset > 17) refuse("the opset must be from 11 to 17, not ", options.opset);
-    const NoGrad no_grad;
-    const nn::ScopedMode eval(model, false);
+    const detail::Inference inference(model);
     const KeptGenerator generator;
 
     std::vector<Tensor> examples;
@@ -132,7 +132,7 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
     const Names input_names = names_for("input", options.input_names, examples.size());
     const std::vector<FreeAxes> axes = free_axes_of(examples, input_names, options);
     const NamedTensors slots = slots_of(model);
-    const Runs runs = trace_at_several_sizes(call, examples, axes, slots);
+    const Runs runs = trace_at_several_sizes(call, examples, axes, slots, options);
     const Traces& traces = runs.traces;
     const std::vector<ValueId>& results = traces[0].outputs;
     if (results.empty() || std::ranges::count(results, 0) > 0) refuse("the model must return defined tensors");

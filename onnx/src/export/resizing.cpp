@@ -4,6 +4,7 @@
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
+#include "export/sizes.hpp"
 #include "export/trace.hpp"
 
 namespace spool::detail::onnx_export {
@@ -13,6 +14,10 @@ using AxisSizes = std::map<std::string, std::int64_t>;
 
 /// Three more sizes tell a straight line from most things that only start like one.
 constexpr std::size_t sizes_to_find = 3;
+/// A cap or a floor on a size may show only far from the example.
+constexpr std::int64_t large_size = 2048;
+/// Of all tensors together, in the run at a large size.
+constexpr double most_elements = 1 << 25;
 
 /// Larger ones first, then smaller ones for a model that is at its limit, then multiples for one that needs them.
 std::vector<std::int64_t> sizes_to_try(std::int64_t size) {
@@ -61,6 +66,36 @@ std::vector<double> numbers_in(const Trace& run) {
     return numbers;
 }
 
+/// Foretells the elements of a run, from one at an axis' own size and one a step along it. Each size moves evenly.
+double elements_after(double steps, const Trace& start, const Trace& next) {
+    const auto size = [&](ValueId id, std::int64_t dim) {
+        const auto first = static_cast<double>(start.values[id].shape[dim]);
+        return std::max(first + steps * (static_cast<double>(next.values[id].shape[dim]) - first), 1.0);
+    };
+    double total = 0;
+    for (ValueId id = 0; id < start.values.size(); ++id) {
+        const TracedValue& value = start.values[id];
+        if (value.shape == next.values[id].shape) continue;
+        double elements = 1;
+        for (std::int64_t dim = 0; dim < value.shape.rank(); ++dim) elements *= size(id, dim);
+        total += elements;
+        if (!value.step || start.steps[*value.step].op != "scaled_dot_product_attention") continue;
+        const ValueId keys = start.steps[*value.step].inputs[1];  // Its graph makes a few tensors of all the scores.
+        total += 4 * elements / size(id, value.shape.rank() - 1) * size(keys, start.values[keys].shape.rank() - 2);
+    }
+    return total;
+}
+
+/// What a model throws at a size or a value that it does not take. Empty if it throws nothing.
+std::string failure_of(const std::function<void()>& run) try {
+    run();
+    return "";
+} catch (const MemoryError&) {
+    throw;
+} catch (const std::exception& error) {
+    return *error.what() ? error.what() : "it throws";
+}
+
 class Resizer {
 public:
     Resizer(const io::OnnxFunction& function, const std::vector<Tensor>& inputs, const std::vector<io::FreeAxes>& axes,
@@ -69,7 +104,7 @@ public:
         keep(trace(function, inputs, slots), "");
     }
 
-    Runs run() && {
+    Runs run(const io::OnnxExportOptions& options) && {
         AxisSizes all_at_once;
         for (std::size_t i = 0; i < inputs_.size(); ++i) {
             for (const auto& [axis, name] : axes_[i]) {
@@ -78,6 +113,14 @@ public:
         }
         // With no free axis, this run still shows what follows the values unseen.
         if (all_at_once.size() != 1) try_at(all_at_once);
+        for (const auto& [name, sizes] : options.check_sizes) {
+            if (!all_at_once.contains(name)) refuse("check_sizes has ", in_quotes(name), ", which is no free axis");
+            for (const std::int64_t size : sizes) {
+                const std::string error = size < 1 ? "it is not positive" : try_at({{name, size}});
+                if (!error.empty()) refuse("the model does not run at ", name, " = ", size, ": ", error);
+            }
+        }
+        if (traces_[0].has_excused_reads) try_other_values();
         std::vector<Tensor> negated = inputs_;
         for (Tensor& x : negated) x = is_floating(x.dtype()) ? -x : x;
         add_trial(negated);
@@ -106,9 +149,53 @@ private:
                 if (other != size && std::ranges::count(working, other) == 0) try_at({{name, other}});
             }
         }
-        for (const std::int64_t other : {std::int64_t{1}, (size + 1) / 2, 4 * size})
-            add_trial(resized({{name, other}}));
+        for (std::int64_t small = 1; small < size && !add_trial(resized({{name, small}}));) small *= 8;
+        add_trial(resized({{name, (size + 1) / 2}}));
+        const auto is_affordable = [&](std::int64_t other) {
+            const double steps = static_cast<double>(other - size) / static_cast<double>(working.back() - size);
+            return elements_after(steps, traces_[0], traces_[first_run + working.size() - 1]) <= most_elements;
+        };
+        std::int64_t large = large_size;
+        while (large > size && !is_affordable(large)) large -= large / 4 + 1;
+        try_at({{name, 4 * size}});
+        if (large > 4 * size) try_largest(name, size, large);
         return working.back();
+    }
+
+    /// Runs at `large` or else at the largest multiple of `size` that the model takes, as one with a table of
+    /// positions.
+    void try_largest(const std::string& name, std::int64_t size, std::int64_t large) {
+        if (try_at({{name, large}}).empty()) return;
+        std::int64_t works = 4;
+        for (std::int64_t fails = large / size + 1; fails - works > 1;) {
+            const std::int64_t middle = (works + fails) / 2;
+            (failure_of([&] { function_(resized({{name, middle * size}})); }).empty() ? works : fails) = middle;
+        }
+        if (works > 4) try_at({{name, works * size}});
+    }
+
+    /// What was read before a custom op may have fed a branch too. The run would then change with the values.
+    void try_other_values() {
+        for (const double factor : {0.0, -1.0, 1e-6, 1e-2, 1e2, -1e2, 1e6, -1e6, 1e12, -1e12}) {
+            std::vector<Tensor> given = resized({});
+            for (Tensor& x : given) x = (x * factor + (std::abs(factor) > 1e6 ? factor : 0)).to(x.dtype());
+            Trace run;
+            if (!failure_of([&] { run = trace(function_, given, slots_); }).empty()) continue;
+            const auto same_attributes = [](const TracedStep& p, const TracedStep& q) {
+                return std::ranges::equal(p.attributes, q.attributes, {}, &OpAttribute::value, &OpAttribute::value);
+            };
+            const auto same_value = [](const TracedValue& p, const TracedValue& q) {
+                return p.shape == q.shape &&
+                       (!p.constant.defined() || (q.constant.defined() && same_bits({p.constant, q.constant})));
+            };
+            if (run.branch.empty() && first_difference(traces_[0], run).empty() &&
+                std::ranges::equal(traces_[0].steps, run.steps, same_attributes) &&
+                std::ranges::equal(traces_[0].values, run.values, same_value))
+                continue;
+            refuse(
+                "the model reads values before a custom op, and runs otherwise on other values, as in a branch, which "
+                "a graph cannot follow; use where()");
+        }
     }
 
     /// Whether each size and each scalar lies on a line through the example's run and those at `others`.
@@ -128,38 +215,35 @@ private:
     }
 
     /// A size or a value that the model does not take makes no trial.
-    void add_trial(const std::vector<Tensor>& given) try {
-        const std::vector<Tensor> results = function_(given);
+    bool add_trial(const std::vector<Tensor>& given) {
+        std::vector<Tensor> results;
         const auto is_sound = [](const Tensor& x) { return x.defined() && all(isfinite(x)).item<bool>(); };
-        if (std::ranges::all_of(results, is_sound)) trials_.push_back({given, results});
-    } catch (const std::exception&) {
+        if (!failure_of([&] { results = function_(given); }).empty() || !std::ranges::all_of(results, is_sound))
+            return false;
+        trials_.push_back({given, results});
+        return true;
     }
 
     /// The function's error, if it has one.
     std::string try_at(const AxisSizes& sizes) {
         Trace run;
-        try {
-            run = trace(function_, resized(sizes), slots_);
-        } catch (const MemoryError&) {
-            throw;
-        } catch (const std::exception& error) {
-            return error.what();
-        }
+        std::string error = failure_of([&] { run = trace(function_, resized(sizes), slots_); });
         std::string where;
         for (const auto& [name, size] : sizes) where += text(where.empty() ? " at " : " and ", name, " = ", size);
-        keep(std::move(run), where);
-        return "";
+        if (error.empty()) keep(std::move(run), where);
+        return error;
     }
 
-    /// The examples' own entries, which the model accepts. Floats are scaled a little, so no two runs see the same.
-    [[nodiscard]] std::vector<Tensor> resized(const AxisSizes& sizes) const {
+    /// The examples' own entries, which the model accepts. Floats are scaled a little, each by a factor of its own, so
+    /// that no two runs see the same, and a wrong slice of equal entries shows.
+    [[nodiscard]] std::vector<Tensor> resized(const AxisSizes& sizes) {
         std::vector<Tensor> tensors = inputs_;
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             Tensor& x = tensors[i];
             for (const auto& [axis, name] : axes_[i]) {
                 if (sizes.contains(name)) x = index_select(x, axis, remainder(arange(sizes.at(name)), x.size(axis)));
             }
-            if (is_floating(x.dtype())) x = x * (1 - 0.3 / static_cast<double>(traces_.size()));
+            if (is_floating(x.dtype())) x = x * (1 - uniform(x.shape(), 0, 0.3, x.dtype(), scales_));
         }
         return tensors;
     }
@@ -172,7 +256,8 @@ private:
         }
         const std::string difference = traces_.empty() ? "" : first_difference(traces_[0], run);
         if (!difference.empty()) {
-            refuse("the model does not run the same ops", where, " as on the example: ", difference,
+            refuse("the model does not run the same ops", where, ", for an input of ",
+                   run.given.empty() ? Shape() : run.given[0].shape(), ", as on the example: ", difference,
                    "; a loop or a branch on a size needs that axis fixed with free_axes");
         }
         traces_.push_back(std::move(run));
@@ -182,6 +267,7 @@ private:
     const std::vector<Tensor>& inputs_;
     const std::vector<io::FreeAxes>& axes_;
     const NamedTensors& slots_;
+    Generator scales_{0};
     Traces traces_;
     std::vector<Sample> trials_;
 };
@@ -189,8 +275,9 @@ private:
 }  // namespace
 
 Runs trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
-                            const std::vector<io::FreeAxes>& axes, const NamedTensors& slots) {
-    return Resizer(function, inputs, axes, slots).run();
+                            const std::vector<io::FreeAxes>& axes, const NamedTensors& slots,
+                            const io::OnnxExportOptions& options) {
+    return Resizer(function, inputs, axes, slots).run(options);
 }
 
 }  // namespace spool::detail::onnx_export

@@ -51,7 +51,7 @@ public:
 
     [[nodiscard]] std::string first_branch() const {
         if (reads_.empty()) return "";
-        const TracedValue& value = trace_.values[*reads_.begin()];
+        const TracedValue& value = trace_.values[reads_.begin()->first];
         return value.step ? text("the result of ", trace_.steps[*value.step].op) : "an input";
     }
 
@@ -101,20 +101,29 @@ private:
         trace_.steps.push_back(std::move(step));
     }
 
-    /// A custom op computes its value before it is recorded. Reading its own inputs, in any layout, was no branch.
+    /// A custom op computes its value before it is recorded. Reading its own inputs, in any layout, was no branch,
+    /// unless only a few elements were picked out.
     void excuse_reads(const std::vector<ValueId>& inputs) {
-        std::set<ValueId> own(inputs.begin(), inputs.end());
-        for (const TracedStep& step : trace_.steps) {
-            if (rearranges(step.op) && own.contains(step.inputs.at(0)))
-                own.insert(step.outputs.begin(), step.outputs.end());
+        for (const ValueId input : inputs) {
+            std::set<ValueId> own{input};
+            for (const TracedStep& step : trace_.steps) {
+                if (rearranges(step.op) && own.contains(step.inputs.at(0)))
+                    own.insert(step.outputs.begin(), step.outputs.end());
+            }
+            std::int64_t picked = 0;
+            for (const auto& [id, count] : reads_) picked += own.contains(id) ? count : 0;
+            if (picked > 0 && picked < trace_.values[input].shape.numel()) continue;
+            trace_.has_excused_reads |=
+                std::erase_if(reads_, [&](const auto& read) { return own.contains(read.first); }) > 0;
         }
-        std::erase_if(reads_, [&](ValueId id) { return own.contains(id); });
     }
 
-    void on_read(const Tensor& x) override {
+    void note_read(const Tensor& x, std::int64_t picked) {
         const ValueId id = find(x);
-        if (!whole_op_depth_ && trace_.values[id].follows_inputs) reads_.insert(id);
+        if (!whole_op_depth_ && trace_.values[id].follows_inputs) reads_[id] += picked;
     }
+    void on_read(const Tensor& x) override { note_read(x, 0); }
+    void on_element_read(const Tensor& x) override { note_read(x, 1); }
 
     void on_result(Tensor& x) override {
         const ValueId id = find(x);
@@ -127,8 +136,8 @@ private:
     Trace& trace_;
     std::map<const Array*, ValueId> ids_;
     std::vector<Tensor> kept_;
-    std::set<ValueId> reads_;
-    std::optional<int> whole_op_depth_;  // That of the open op whose inside is none of the trace's business.
+    std::map<ValueId, std::int64_t> reads_;  // With the count of elements that were read one by one.
+    std::optional<int> whole_op_depth_;      // That of the open op whose inside is none of the trace's business.
 };
 
 }  // namespace

@@ -37,6 +37,8 @@ struct Trace : Sample {
     std::vector<ValueId> outputs;
     /// Where the function first took a value that follows its inputs out of a tensor. Empty if it never did.
     std::string branch;
+    /// Whether it read all of a custom op's input before that op, which is taken for the op's own work.
+    bool has_excused_reads = false;
 };
 
 Trace trace(const io::OnnxFunction& function, const std::vector<Tensor>& inputs, const NamedTensors& slots);
@@ -52,7 +54,8 @@ struct Runs {
 
 /// `axes` has the free axes of each input, counted from the front.
 Runs trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
-                            const std::vector<io::FreeAxes>& axes, const NamedTensors& slots);
+                            const std::vector<io::FreeAxes>& axes, const NamedTensors& slots,
+                            const io::OnnxExportOptions& options);
 
 /// Throws "export_onnx: pieces...".
 template <class... Pieces>

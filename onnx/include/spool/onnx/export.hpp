@@ -72,6 +72,8 @@ struct OnnxExportOptions {
     bool allow_custom_domains = true;
     std::string graph_name = "spool";
     Metadata metadata{};
+    /// By the name of a free axis: further sizes at which the model must run, and the graph must agree with it.
+    std::map<std::string, std::vector<std::int64_t>> check_sizes{};
 };
 
 using OnnxFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>& inputs)>;

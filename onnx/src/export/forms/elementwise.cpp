@@ -87,13 +87,22 @@ Name log_add_exp(Call& c) {
     return c.write("Add", {c.write("Max", {c[0], c[1]}), c.write("Softplus", {c.write("Neg", {gap})})});
 }
 
+/// The angle in the first quadrant, mirrored by the signs, which count for a zero too.
 Name angle(Call& c) {
-    const Name zero = c.number(0);
-    const Name slope = c.write("Where", {c.write("Equal", {c[0], zero}), zero, c.write("Div", {c[0], c[1]})});
-    const Name half_turn =
-        c.write("Where", {c.write("Less", {c[0], zero}), c.number(-std::numbers::pi), c.number(std::numbers::pi)});
-    return c.write("Add",
-                   {c.write("Atan", {slope}), c.write("Where", {c.write("Less", {c[1], zero}), half_turn, zero})});
+    const auto is_negative = [&](const Name& v) {
+        return c.write("Less", {c.write("Add", {v, c.write("Reciprocal", {v})}), c.number(0)});
+    };
+    const auto mirrored = [&](const Name& v, const Name& by) {
+        return c.write("Mul", {v, c.write("Where", {is_negative(by), c.number(-1), c.number(1)})});
+    };
+    const Name y = mirrored(c[0], c[0]);
+    const Name x = mirrored(c[1], c[1]);
+    const Name ratio = c.write("Div", {y, x});
+    // Two zeros and two infinities have no ratio.
+    const Name lacks = c.write("And", {c.write("Equal", {y, x}), c.write("Not", {c.write("Equal", {ratio, ratio})})});
+    const Name acute = c.write("Atan", {c.write("Where", {lacks, c.write("Sign", {y}), ratio})});
+    const Name obtuse = c.write("Sub", {c.number(std::numbers::pi), acute});
+    return mirrored(c.write("Where", {is_negative(c[1]), obtuse, acute}), c[0]);
 }
 
 Name logit(Call& c) {
