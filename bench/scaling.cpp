@@ -95,6 +95,55 @@ Step elements(std::int64_t count) {
     };
 }
 
+/// From eval mode, so that `fit` has every module's mode to set and to give back.
+Step fit_modules(std::int64_t layers) {
+    const auto model = chain_of();
+    for (std::int64_t i = 0; i < layers; ++i) model->push_back(nn::Linear(2, 2));
+    model->eval();
+    return [model] {
+        optim::SGD optimizer(model->parameters());
+        spool::training::DataLoader loader({ones({4, 2})});
+        spool::training::fit(*model, optimizer, loader, [&](const auto& batch) { return mean((*model)(batch[0])); },
+                             {.validation = &loader});
+    };
+}
+
+/// Each cell needs the whole table to tell its decimal mark.
+Step csv_columns(std::int64_t columns) {
+    std::string header;
+    std::string row;
+    for (std::int64_t i = 0; i < columns; ++i) {
+        header += "c" + std::to_string(i) + ";";
+        row += "1,234;";
+    }
+    return [text = header + "\n" + row + "\n" + row] {
+        const io::Table table = io::parse_csv(text);
+        for (const std::string& name : table.columns()) (void)table.numbers({*table.find(name)});
+    };
+}
+
+Step erased_names(std::int64_t count) {
+    NamedTensors named;
+    for (std::int64_t i = 0; i < count; ++i) named.add(std::to_string(i), scalar(i));
+    return [named] {
+        NamedTensors rest = named;
+        for (const auto& [name, value] : named) rest.erase(name);
+    };
+}
+
+Step groups(std::int64_t count) {
+    return [count] {
+        ParameterRegistry parameters;
+        for (std::int64_t i = 0; i < count; ++i) parameters.add(std::to_string(i), nn::Linear(2, 2).parameters());
+        optim::SGD optimizer(parameters);
+        for (std::int64_t i = 0; i < count; ++i) {
+            const std::string name = std::to_string(i);
+            optimizer.add_group({.name = name, .parameters = parameters.under(name)});
+            optimizer.set_lr_multiplier(name, optimizer.settings(name + ".bias").lr);
+        }
+    };
+}
+
 /// What the pools have taken from the system, whether in use or cached.
 double held_megabytes() {
     const MemoryStats stats = memory_stats();
@@ -137,7 +186,11 @@ bool print_tenfold() {
                                     {"a recurrence in one vector", recurrence<1>, 10'000},
                                     {"a recurrence over rows", recurrence<64>, 1000},
                                     {"columns through a transpose", columns, 2000},
-                                    {"elements through two selects", elements, 4000}};
+                                    {"elements through two selects", elements, 4000},
+                                    {"modules in `fit`", fit_modules, 3000},
+                                    {"columns of a CSV file", csv_columns, 3000},
+                                    {"tensors erased by name", erased_names, 3000},
+                                    {"groups of an optimizer", groups, 3000}};
     std::puts("| What grows | From | ms | ms at ten times | Ratio | MB | MB at ten times | Ratio |");
     std::puts("|---|--:|--:|--:|--:|--:|--:|--:|");
     bool linear = true;

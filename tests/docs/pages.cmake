@@ -2,6 +2,8 @@
 #
 # A block with a `main` is a program by itself. One that opens with a struct or a function stands at the top of its
 # page's namespace. The others follow each other in one test case, which runs in an empty folder.
+#
+# A comment after a line that prints is what it prints, spaces and line ends aside, and the test compares the two.
 
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
 list(APPEND pages ${PROJECT_SOURCE_DIR}/README.md)
@@ -32,6 +34,8 @@ foreach(page IN LISTS pages)
     elseif(block MATCHES "^ *(struct |Tensor [a-z_]+\\(const )")
       string(APPEND definitions "${block}")
     else()
+      string(REGEX REPLACE "(std::c(out|err) << [^\n]*;) +// ([^\n]*)" "{ const testing::Prints prints(R\"~(\\3)~\"); \\1 }"
+             block "${block}")
       string(APPEND statements "{\n${block}")
       string(APPEND closing "}")
     endif()

@@ -10,7 +10,8 @@ namespace {
 
 std::filesystem::path models() { return std::filesystem::path(SPOOL_REFERENCE_DIR) / "models"; }
 
-TEST_CASE("PyTorch's exports give its outputs and gradients" * doctest::skip(!std::filesystem::exists(models()))) {
+// CTest runs it by name, where the files are.
+TEST_CASE("PyTorch's exports give its outputs and gradients" * doctest::skip()) {
     for (const std::string name : {"encoder", "lstm", "residual"}) {
         INFO("model ", name);
         const NamedTensors expected = io::load_safetensors(models() / (name + ".expected.safetensors"));
