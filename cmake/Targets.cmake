@@ -45,15 +45,16 @@ macro(spool_add_headers folder)
   target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${folder}/include>)
 endmacro()
 
-# Adds one folder to the target `spool`, without the part that has a target of its own.
+# Adds one folder to the target `spool`, without the part that has a target of its own. Its objects are the target
+# `spool_FOLDER`, with any second argument as a suffix.
 function(spool_add_folder folder)
   spool_add_headers(${folder})
   set(SPOOL_HEADER_FOLDERS ${SPOOL_HEADER_FOLDERS} PARENT_SCOPE)
   set(root ${PROJECT_SOURCE_DIR}/${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${root}/src/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/src/mpi/")
-  spool_add_objects(spool_${folder} spool ${root}/src ${sources})
-  spool_precompile(spool_${folder} library)
+  spool_add_objects(spool_${folder}${ARGN} spool ${root}/src ${sources})
+  spool_precompile(spool_${folder}${ARGN} library)
 endfunction()
 
 # Makes the library `spool::NAME` from the sources in `folder`.

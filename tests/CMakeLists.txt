@@ -31,7 +31,7 @@ function(spool_add_tests folder)
   add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
-foreach(folder engine ops optim nn training contract)
+foreach(folder engine ops optim scalars nn training contract)
   spool_add_tests(${folder})
 endforeach()
 spool_add_tests(transforms nlohmann_json::nlohmann_json)

@@ -9,6 +9,7 @@
 #include <spool/detail/op.hpp>
 #include <spool/eigen.hpp>
 #include <spool/onnx.hpp>
+#include <spool/scalars.hpp>
 #include <spool/spool.hpp>
 #include <sstream>
 

@@ -1,4 +1,4 @@
-// All of the target spool::spool. <spool/eigen.hpp>, <spool/onnx.hpp> and <spool/mpi.hpp> are included on request.
+// The target spool::spool. <spool/scalars.hpp>, <spool/eigen.hpp>, <spool/onnx.hpp> and <spool/mpi.hpp> come on request.
 #pragma once
 
 #include <spool/io.hpp>

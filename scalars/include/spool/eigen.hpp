@@ -1,4 +1,5 @@
-// Tensors as Eigen matrices, and back. It is all inline, so your Eigen may be built with any flags.
+// Tensors as Eigen matrices and back, and matrices of `scalars::Real`. It is all inline, so your Eigen may be built
+// with any flags.
 //
 //     const Tensor a = from_eigen(Eigen::Matrix2d{{4, 1}, {2, 3}});
 //     const double determinant = as_eigen<double>(a).determinant();
@@ -8,6 +9,7 @@
 #include <spool/detail/fail.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/watcher.hpp>
+#include <spool/scalars/eigen.hpp>
 #include <spool/tensor.hpp>
 
 namespace spool {

@@ -1,0 +1,83 @@
+// An elementwise op from a generic function of numbers. Its derivatives need not be written.
+//
+//     Tensor bump(const Tensor& x, const Tensor& width) {
+//         return elementwise("bump", [](auto v, auto w) { return abs(v) < w ? 1 + cos(3.14 * v / w) : 0; }, x, width);
+//     }
+#pragma once
+
+#include <array>
+#include <memory>
+#include <spool/detail/map.hpp>
+#include <spool/observer.hpp>
+#include <spool/scalars/dual.hpp>
+#include <vector>
+
+namespace spool {
+
+namespace detail {
+
+/// The value of an elementwise function, or its derivative by the first `order` of the inputs in `by`.
+struct Differentiation {
+    std::size_t order = 0;
+    std::array<std::size_t, 2> by{};
+};
+
+class ElementFunction {
+public:
+    virtual ~ElementFunction() = default;
+    /// The inputs have one floating type, and broadcast together.
+    [[nodiscard]] virtual Tensor evaluate(const std::vector<Tensor>& inputs, Differentiation wanted) const = 0;
+};
+
+template <class Function, class Inputs>
+class ElementFunctionOf;
+
+template <class Function, std::size_t... k>
+class ElementFunctionOf<Function, std::index_sequence<k...>> final : public ElementFunction {
+public:
+    explicit ElementFunctionOf(Function function) : function_(std::move(function)) {}
+
+    [[nodiscard]] Tensor evaluate(const std::vector<Tensor>& inputs, Differentiation wanted) const override {
+        return visit_float(inputs[0].dtype(), [&]<class T>(T) { return evaluate_as<T>(inputs, wanted); });
+    }
+
+private:
+    /// Values come from dual numbers too, so that each order takes the same branches. The compiler drops the tangents.
+    template <class T>
+    [[nodiscard]] Tensor evaluate_as(const std::vector<Tensor>& inputs, Differentiation wanted) const {
+        using Once = scalars::Dual<T>;
+        using Twice = scalars::Dual<Once>;
+        const std::array<T, sizeof...(k)> u{T(k == wanted.by[0])...}, v{T(k == wanted.by[1])...};
+        const auto value = [this](Repeat<T, decltype(k)>... x) { return call(Once(x)...).value(); };
+        const auto first = [this, u](Repeat<T, decltype(k)>... x) { return call(Once(x, u[k])...).tangent(); };
+        const auto second = [this, u, v](Repeat<T, decltype(k)>... x) {
+            return call(Twice(Once(x, u[k]), v[k])...).tangent().tangent();
+        };
+        if (wanted.order == 0) return map_same<T>(value, inputs[k]...);
+        return wanted.order == 1 ? map_same<T>(first, inputs[k]...) : map_same<T>(second, inputs[k]...);
+    }
+
+    template <class Number, class... Rest>
+    [[gnu::always_inline]] Number call(Number x, Rest... rest) const {
+        return function_(x, rest...);
+    }
+
+    Function function_;
+};
+
+Tensor run_elementwise(OpName name, std::shared_ptr<const ElementFunction> function, std::vector<Tensor> inputs);
+
+}  // namespace detail
+
+/// Applies `function` to the elements of one to four tensors, which broadcast together, in one pass on threads. The
+/// result is `f64` if an input is, and otherwise `f32`. It has first and second derivatives; a third throws.
+///
+/// The function gets `scalars::Dual` numbers. Derivatives call a copy of it later, so it captures by value.
+template <class Function, std::convertible_to<Tensor>... Inputs>
+    requires(sizeof...(Inputs) >= 1 && sizeof...(Inputs) <= 4)
+Tensor elementwise(OpName name, Function function, const Inputs&... inputs) {
+    using Erased = detail::ElementFunctionOf<Function, std::index_sequence_for<Inputs...>>;
+    return detail::run_elementwise(name, std::make_shared<Erased>(std::move(function)), {Tensor(inputs)...});
+}
+
+}  // namespace spool

@@ -1,0 +1,32 @@
+// The local minimum of a smooth function of numbers, by L-BFGS.
+//
+//     const auto bowl = [](const auto& x) { return pow(x[0] - 1, 2) + cosh(x[1] - x[0]); };
+//     scalars::minimize(bowl, {0.0, 0.0}).at;  // [1, 1]
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <spool/scalars/real.hpp>
+#include <vector>
+
+namespace spool::scalars {
+
+/// As for `optim::LBFGS`, but with defaults for a whole search rather than for one step of many.
+struct MinimizeOptions {
+    std::int64_t max_iter = 1000;
+    double tolerance_grad = 1e-8;
+    double tolerance_change = 1e-15;
+    std::int64_t history_size = 20;
+};
+
+/// Where the search ended. The gradient tells whether that is a minimum.
+struct Minimum {
+    std::vector<double> at;
+    double value;
+    std::vector<double> grad;
+};
+
+Minimum minimize(const std::function<Real(std::vector<Real>&)>& function, const std::vector<double>& start,
+                 const MinimizeOptions& options = {});
+
+}  // namespace spool::scalars

@@ -1,0 +1,18 @@
+// What `sparse_jacobian` gives. `to_eigen` in <spool/eigen.hpp> makes it fit for a solver.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace spool::scalars {
+
+/// Compressed rows: the entries of row `i` are those from `row_starts[i]` up to `row_starts[i + 1]`, by rising column.
+struct SparseMatrix {
+    std::int64_t rows = 0;
+    std::int64_t cols = 0;
+    std::vector<std::int64_t> row_starts{0};
+    std::vector<std::int64_t> columns{};
+    std::vector<double> values{};
+};
+
+}  // namespace spool::scalars
