@@ -44,9 +44,20 @@ bool move_patch(T* __restrict whole, T* __restrict part, const std::int64_t* ind
             if (is_inside(indices[i])) move(whole[indices[i]], part[i]);
         }
     } else if (selection.per_element) {
-        for (std::int64_t row = first * inner; row < end * inner; row += inner) {
-            for (std::int64_t c = first_column; c < end_column; ++c) {
-                if (is_inside(indices[row + c])) move(whole[indices[row + c] * inner + c], part[row + c]);
+        // A band of columns at a time, so that the part of the whole that it reaches stays in the cache.
+        constexpr std::int64_t band = 512 / std::max(sizeof(T), sizeof(float));
+        for (std::int64_t left = first_column; left < end_column; left += band) {
+            const std::int64_t right = std::min(left + band, end_column);
+            for (std::int64_t row = first * inner; row < end * inner; row += inner) {
+                const std::int64_t ahead = std::min(row + 2 * inner, (end - 1) * inner);
+                for (std::int64_t c = left; c < right && inner > band; c += 8) {
+                    __builtin_prefetch(indices + ahead + c);
+                    __builtin_prefetch(part + ahead + c);
+                }
+#pragma GCC unroll 4
+                for (std::int64_t c = left; c < right; ++c) {
+                    if (is_inside(indices[row + c])) move(whole[indices[row + c] * inner + c], part[row + c]);
+                }
             }
         }
     } else {

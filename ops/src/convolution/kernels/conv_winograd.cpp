@@ -15,11 +15,18 @@ constexpr std::int64_t kernels_in_group = 16;
 /// The point that enters all four outputs of a tile with the factor 1, as a bias does.
 constexpr std::int64_t bias_point = 5;
 
-/// Where the kernel from input channel `c` to output channel `k` starts in a weight.
+/// Where the kernels from input channel `c` to output channel `k` start in a weight. There is one for each tap along
+/// the depth.
 struct KernelOrder {
     std::int64_t c_stride, k_stride;
     bool mirrored;
 };
+
+/// The place among the `stacked_channels` of a kernel that is counted as in a weight, with the depth innermost.
+std::int64_t stacked_place(const ConvSizes& s, std::int64_t kernel, bool mirrored) {
+    const std::int64_t depth = s.windows[0].kernel;
+    return (mirrored ? depth - 1 - kernel % depth : kernel % depth) * s.in_channels + kernel / depth;
+}
 
 /// The transformed weight, in panels of output channels that a matrix product reads in place.
 template <class T>
@@ -28,15 +35,17 @@ public:
     static constexpr std::int64_t panel_width = 4 * line_size<T>;
 
     Kernels(const ConvSizes& s, const T* weight, KernelOrder order)
-        : s_(s), layout_(s.in_channels, std::min(s.out_channels, panel_width)), points_(panels() * layout_.size()) {
-        const std::int64_t group = order.c_stride == taps ? kernels_in_group : 1;
-        const std::int64_t groups = ceil_div(s.in_channels, group);
+        : s_(s),
+          layout_(stacked_channels(s), std::min(s.out_channels, panel_width)),
+          points_(panels() * layout_.size()) {
+        const std::int64_t group = order.mirrored ? s.windows[0].kernel : kernels_in_group;
+        const std::int64_t groups = ceil_div(stacked_channels(s), group);
         const std::int64_t grain = grain_for(group * winograd_points * layout_.width);
         parallel_for(panels() * groups, grain, [&](std::int64_t begin, std::int64_t end) {
             const ZeroedScratch<T> transposed(group * taps * layout_.width);
             for (std::int64_t item = begin; item < end; ++item) {
                 const std::int64_t first = item % groups * group;
-                transform(weight, order, item / groups, {first, std::min(first + group, s.in_channels)},
+                transform(weight, order, item / groups, {first, std::min(first + group, stacked_channels(s))},
                           transposed.data());
             }
         });
@@ -51,11 +60,14 @@ public:
     }
 
 private:
-    void transform(const T* weight, KernelOrder order, std::int64_t panel, Interval channels, T* transposed) const {
-        const MatrixView<T> from{weight + channels.begin * order.c_stride, 1, order.k_stride};
-        window_loops<T>().copy(from.from(0, panel * panel_width), channels.size() * taps, columns(panel), transposed,
+    void transform(const T* weight, KernelOrder order, std::int64_t panel, Interval kernels, T* transposed) const {
+        const std::int64_t depth = s_.windows[0].kernel;
+        const MatrixView<T> from{weight + kernels.begin / depth * order.c_stride + kernels.begin % depth * taps, 1,
+                                 order.k_stride};
+        window_loops<T>().copy(from.from(0, panel * panel_width), kernels.size() * taps, columns(panel), transposed,
                                layout_.width);
-        for (std::int64_t c = channels.begin; c < channels.end; ++c) {
+        for (std::int64_t kernel = kernels.begin; kernel < kernels.end; ++kernel) {
+            const std::int64_t c = stacked_place(s_, kernel, order.mirrored);
             const T* tile[taps];
             for (std::int64_t t = 0; t < taps; ++t, transposed += layout_.width)
                 tile[order.mirrored ? taps - 1 - t : t] = transposed;
@@ -89,7 +101,7 @@ void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder o
                     const std::int64_t k = panel * Kernels<T>::panel_width;
                     gemm(Gemm<T>{.m = blocks.tiles(block),
                                  .n = half_lines<T>(kernels.columns(panel)),
-                                 .k = s.in_channels,
+                                 .k = stacked_channels(s),
                                  .a = in.matrix(point),
                                  .b = kernels.matrix(panel, point),
                                  .c = out.data(point) + k,
@@ -104,29 +116,29 @@ void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder o
 
 template <class T>
 void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
-    convolve(s, input, weight, {.c_stride = taps, .k_stride = s.terms(), .mirrored = false}, bias, output);
+    convolve(s, input, weight, {.c_stride = s.windows.taps(), .k_stride = s.terms(), .mirrored = false}, bias, output);
 }
 
 template <class T>
 void compute_input(const ConvSizes& s, const T* output, const T* weight, T* input) {
-    convolve<T>(s.reversed(), output, weight, {.c_stride = s.terms(), .k_stride = taps, .mirrored = true}, nullptr,
-                input);
+    convolve<T>(s.reversed(), output, weight, {.c_stride = s.terms(), .k_stride = s.windows.taps(), .mirrored = true},
+                nullptr, input);
 }
 
 template <class T>
 void transform_weight_gradient(const ConvSizes& s, const PointLayout<T>& layout, const T* points, T* weight) {
     constexpr std::int64_t group = kernels_in_group;
     const std::int64_t grain = grain_for(group * winograd_points * layout.width);
-    parallel_for(ceil_div(s.in_channels, group), grain, [&](std::int64_t begin, std::int64_t end) {
+    parallel_for(ceil_div(stacked_channels(s), group), grain, [&](std::int64_t begin, std::int64_t end) {
         const std::int64_t row = odd_lines<T>(layout.width);
         const Scratch<T> kernels(group * taps * row);
         for (std::int64_t first = begin * group; first < end * group; first += group) {
-            const std::int64_t count = std::min(group, s.in_channels - first);
+            const std::int64_t count = std::min(group, stacked_channels(s) - first);
             for (std::int64_t c = 0; c < count; ++c) {
                 T* tile[taps];
                 for (std::int64_t t = 0; t < taps; ++t) tile[t] = &kernels[(c * taps + t) * row];
-                winograd_transforms<T>().weight_gradient(points + (first + c) * layout.width, tile,
-                                                         {layout.stride, layout.width});
+                winograd_transforms<T>().weight_gradient(points + stacked_place(s, first + c, false) * layout.width,
+                                                         tile, {layout.stride, layout.width});
             }
             window_loops<T>().copy({kernels.data(), 1, row}, s.out_channels, count * taps, weight + first * taps,
                                    s.terms());
@@ -137,7 +149,7 @@ void transform_weight_gradient(const ConvSizes& s, const PointLayout<T>& layout,
 template <class T>
 void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
     const WinogradTransforms<T>& transforms = winograd_transforms<T>();
-    const PointLayout<T> layout(s.in_channels, s.out_channels);
+    const PointLayout<T> layout(stacked_channels(s), s.out_channels);
     const TileBlocks blocks(s);
     const std::int64_t size = layout.size() + (bias ? layout.width : 0);  // The bias comes last.
     SlabSums<T> slabs(blocks.count(), block_grain(s, blocks), size);
@@ -165,7 +177,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
                 for (std::int64_t point = 0; point < winograd_points; ++point) {
                     in.prefetch(input, block + 1, point);
                     out.prefetch(output, block + 1, point);
-                    add(s.in_channels, in.matrix(point).transposed(), point, point * layout.stride);
+                    add(stacked_channels(s), in.matrix(point).transposed(), point, point * layout.stride);
                 }
                 const T one = 1;
                 if (bias) add(1, {&one, 0, 0}, bias_point, layout.size());

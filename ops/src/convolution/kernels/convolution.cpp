@@ -15,7 +15,7 @@ bool suits_winograd(const ConvSizes& s) {
         return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1 && axis.padding <= 2 && axis.output > 1;
     };
     // With fewer channels or outputs, the transforms cost more than they save.
-    return is_flat(s.windows) && is_dense(s.windows[1]) && is_dense(s.windows[2]) && s.groups == 1 &&
+    return s.windows[0].stride == 1 && is_dense(s.windows[1]) && is_dense(s.windows[2]) && s.groups == 1 &&
            std::min(s.in_channels, s.out_channels) >= 16 && s.batch * s.windows.outputs() >= 96;
 }
 

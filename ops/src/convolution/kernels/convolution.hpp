@@ -39,7 +39,7 @@ ConvKernels<T> direct_kernels();
 template <class T>
 ConvKernels<T> lowered_kernels();
 
-/// For a 3x3 kernel with strides and dilations of 1, in one group: 4 multiplications in place of 9.
+/// For a kernel that is 3x3 across, with strides and dilations of 1, in one group: 4 multiplications in place of 9.
 template <class T>
 ConvKernels<T> winograd_kernels();
 

@@ -8,6 +8,10 @@
 
 namespace spool::detail::winograd {
 
+/// Each slice of a volume counts as an image. Its input has the channels of each tap along the depth, one tap after
+/// another.
+inline std::int64_t stacked_channels(const ConvSizes& s) { return s.windows[0].kernel * s.in_channels; }
+
 /// Cuts the batch into blocks that stay in the cache: a few small images, or a few rows of tiles of a large one.
 class TileBlocks {
 public:
@@ -15,7 +19,7 @@ public:
         : image_rows(ceil_div(s.windows[1].output, 2)),
           columns(ceil_div(s.windows[2].output, 2)),
           unit_rows_(image_rows * columns <= block_tiles ? image_rows : 1),
-          units_(s.batch * image_rows / unit_rows_),
+          units_(s.batch * s.windows[0].output * image_rows / unit_rows_),
           count_(ceil_div(units_, std::max<std::int64_t>(block_tiles / (unit_rows_ * columns), 1))) {
         if (count_ > 1) count_ = std::min(count_ + count_ % 2, units_);  // An odd one would leave a thread idle.
     }
@@ -38,7 +42,7 @@ private:
 };
 
 inline std::int64_t block_grain(const ConvSizes& s, const TileBlocks& blocks) {
-    return grain_for_products(blocks.most_tiles(), s.in_channels * s.out_channels);
+    return grain_for_products(blocks.most_tiles(), stacked_channels(s) * s.out_channels);
 }
 
 /// Where a matrix of [rows, channels] for each point lies. Rows are padded to whole vectors.
@@ -65,12 +69,13 @@ public:
 
     Tiles(const ConvSizes& s, const TileBlocks& blocks)
         : blocks_(blocks),
+          depth_(of_input ? s.windows[0] : WindowAxis{s.windows[0].output, s.windows[0].output}),
           channels_(of_input ? s.in_channels : s.out_channels),
           height_(of_input ? s.windows[1].input : s.windows[1].output),
           width_(of_input ? s.windows[2].input : s.windows[2].output),
           top_(of_input ? -s.windows[1].padding : 0),
           left_(of_input ? -s.windows[2].padding : 0),
-          layout_(blocks.most_tiles(), channels_),
+          layout_(blocks.most_tiles(), depth_.kernel * channels_),
           points_(layout_.size()),
           band_((std::min(2 * blocks.most_rows() + 2, height_) + 1) * width_ * layout_.width) {}
 
@@ -80,7 +85,14 @@ public:
 
     void read(const T* tensor, std::int64_t block, typename WinogradTransforms<T>::Into transform) {
         for_bands(block, [&](const Band& band) {
-            copy_({tensor + band.first, 1, height_ * width_}, band.size, channels_, pixels(), width());
+            for (std::int64_t tap = 0; tap < depth_.kernel; ++tap) {
+                const std::int64_t z = depth_.source(band.slice, tap);
+                const T zero = 0;
+                const MatrixView<T> from = z < 0 || z >= depth_.input
+                                               ? MatrixView<T>{&zero, 0, 0}
+                                               : MatrixView<T>{tensor + first_of(band, z), 1, volume()};
+                copy_(from, band.size, channels_, pixels() + tap * channels_, width());
+            }
             for_tiles(band, transform);
         });
     }
@@ -88,7 +100,7 @@ public:
     void write(T* tensor, std::int64_t block, typename WinogradTransforms<T>::Back transform) {
         for_bands(block, [&](const Band& band) {
             for_tiles(band, [&](T* const* tile, T* points, TileRun run) { transform(points, tile, run); });
-            copy_({pixels(), 1, width()}, channels_, band.size, tensor + band.first, height_ * width_);
+            copy_({pixels(), 1, width()}, channels_, band.size, tensor + first_of(band, band.slice), volume());
         });
     }
 
@@ -96,10 +108,12 @@ public:
     void prefetch(const T* tensor, std::int64_t block, std::int64_t point) const {
         if (block >= blocks_.count()) return;
         for_bands(block, [&](const Band& band) {
+            // The slices of the earlier taps have just been read.
+            const std::int64_t z =
+                std::clamp<std::int64_t>(depth_.source(band.slice, depth_.kernel - 1), 0, depth_.input - 1);
             for (std::int64_t c = channels_ * point / winograd_points; c < channels_ * (point + 1) / winograd_points;
                  ++c) {
-                const T* const first = tensor + band.first + c * height_ * width_;
-                prefetch_lines(first, band.size);
+                prefetch_lines(tensor + first_of(band, z) + c * volume(), band.size);
             }
         });
     }
@@ -109,9 +123,16 @@ private:
     struct Band {
         Interval tile_rows;
         Interval rows;
-        std::int64_t first, size;  // Its elements in the image's first channel.
+        std::int64_t sample, slice;
+        std::int64_t size;  // Its elements in a channel.
         T* points;
     };
+
+    [[nodiscard]] std::int64_t volume() const { return depth_.input * height_ * width_; }
+    /// Where a band starts in slice `z` of the first channel.
+    [[nodiscard]] std::int64_t first_of(const Band& band, std::int64_t z) const {
+        return band.sample * channels_ * volume() + (z * height_ + band.rows.begin) * width_;
+    }
 
     /// The first row of `band_` stands for all that lies outside the image: zeros to read, or a place to write to.
     [[nodiscard]] T* outside() const { return band_.data(); }
@@ -126,7 +147,7 @@ private:
             const Interval tile_rows{row - skipped, std::min(all.end - skipped, blocks_.image_rows)};
             const Interval rows{std::clamp<std::int64_t>(top_ + 2 * tile_rows.begin, 0, height_),
                                 std::clamp<std::int64_t>(top_ + 2 * (tile_rows.end - 1) + tile_size, 0, height_)};
-            visit(Band{tile_rows, rows, (image * channels_ * height_ + rows.begin) * width_, rows.size() * width_,
+            visit(Band{tile_rows, rows, image / depth_.output, image % depth_.output, rows.size() * width_,
                        points_.data() + (row - all.begin) * blocks_.columns * width()});
             row += tile_rows.size();
         }
@@ -153,7 +174,7 @@ private:
                             starts[i] && x >= 0 && x < width_ ? starts[i] + x * width() : outside();
                     }
                 }
-                visit(tile, points, TileRun{layout_.stride, channels_, count, width()});
+                visit(tile, points, TileRun{layout_.stride, depth_.kernel * channels_, count, width()});
                 points += count * width();
             }
         }
@@ -161,6 +182,7 @@ private:
 
     decltype(WindowLoops<T>::copy) copy_ = window_loops<T>().copy;
     const TileBlocks& blocks_;
+    WindowAxis depth_;
     std::int64_t channels_, height_, width_, top_, left_;
     PointLayout<T> layout_;
     ZeroedScratch<T> points_;

@@ -67,13 +67,18 @@ void copy_matrix(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T*
     }
 #if HWY_TARGET != HWY_SCALAR
     if (from.row_stride == 1 && rows >= block_lanes<T> && columns >= lanes<T>) {
-        // The last strip in each direction overlaps the one before, so there is no ragged edge.
-        for (std::int64_t next_column = 0; next_column < columns; next_column += lanes<T>) {
-            const std::int64_t c = std::min(next_column, columns - lanes<T>);
+        // Rows that lie a multiple of a page apart share a few lines of the cache. So the side with the longer stride
+        // is visited a few rows at a time.
+        const std::int64_t width = to_stride > from.column_stride ? 64 : lanes<T>;
+        for (std::int64_t first = 0; first < columns; first += width) {
             for (std::int64_t next_row = 0; next_row < rows; next_row += block_lanes<T>) {
+                // The last strip in each direction overlaps the one before, so there is no ragged edge.
                 const std::int64_t r = std::min(next_row, rows - block_lanes<T>);
-                transpose_strip(from.data + r + c * from.column_stride, from.column_stride, to + r * to_stride + c,
-                                to_stride);
+                for (std::int64_t next = first; next < std::min(first + width, columns); next += lanes<T>) {
+                    const std::int64_t c = std::min(next, columns - lanes<T>);
+                    transpose_strip(from.data + r + c * from.column_stride, from.column_stride, to + r * to_stride + c,
+                                    to_stride);
+                }
             }
         }
         return;

@@ -286,35 +286,9 @@ void blend(const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length)
     blend_by<1>(hn::CappedTag<T, 1>(), bands, in, out, length);
 }
 
-/// Channels often lie a multiple of a page apart, and so share a few lines of the cache. So a transposition visits few
-/// of them at a time, whether it reads or writes them.
 template <class T>
-void copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) {
-#if HWY_TARGET != HWY_SCALAR
-    if (from.row_stride == 1 && from.column_stride != 1 && rows >= block_lanes<T> && columns >= lanes<T>) {
-        const std::int64_t width = to_stride > from.column_stride ? 64 : lanes<T>;
-        for (std::int64_t first = 0; first < columns; first += width) {
-            for (std::int64_t next_row = 0; next_row < rows; next_row += block_lanes<T>) {
-                // The last strip in each direction overlaps the one before.
-                const std::int64_t r = std::min(next_row, rows - block_lanes<T>);
-                for (std::int64_t next = first; next < std::min(first + width, columns); next += lanes<T>) {
-                    const std::int64_t c = std::min(next, columns - lanes<T>);
-                    transpose_strip(from.data + r + c * from.column_stride, from.column_stride, to + r * to_stride + c,
-                                    to_stride);
-                }
-            }
-        }
-        return;
-    }
-#endif
-    for (std::int64_t r = 0; r < rows; ++r) {
-        for (std::int64_t c = 0; c < columns; ++c) to[r * to_stride + c] = *from.from(r, c).data;
-    }
-}
-
-template <class T>
-constexpr WindowLoops<T> loops{weigh<T>, sum_pairs<T>, correlate<T>, maximize<T>,
-                               blend<T>, copy<T>,      unfold<T>,    fold<T>};
+constexpr WindowLoops<T> loops{weigh<T>, sum_pairs<T>,   correlate<T>, maximize<T>,
+                               blend<T>, copy_matrix<T>, unfold<T>,    fold<T>};
 
 constexpr std::tuple both_loops{loops<float>, loops<double>};
 const auto* window_loop_table() { return &both_loops; }
