@@ -88,7 +88,7 @@ bool needs_care(std::span<const Tensor> outputs) {
         return x;
     }
     Op op("alias", x, elementwise_op<alias>);
-    return record_view(op, x, x.detach(), [](Layout& /*same*/) { return true; }, [](Tensor g) { return g; });
+    return record_view(op, std::move(x), x.detach(), [](Layout& /*same*/) { return true; }, [](Tensor g) { return g; });
 }
 
 void add_tangent(std::vector<Tensor>& total, Tensor share) {

@@ -150,7 +150,7 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
         return true;
     };
     Tensor value = view(x, target, broadcast_strides(x.shape(), x.strides(), target));
-    return record_view(op, x, std::move(value), stretch, pass_through);  // The walk sums it back.
+    return record_view(op, Tensor(x), std::move(value), stretch, pass_through);  // The walk sums it back.
 }
 
 Tensor sum_to(Tensor x, const Shape& shape) {

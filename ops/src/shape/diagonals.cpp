@@ -89,10 +89,10 @@ private:
 Tensor tril(const Tensor& x, std::int64_t diagonal) { return keep_triangle(x, diagonal, Triangle::lower); }
 Tensor triu(const Tensor& x, std::int64_t diagonal) { return keep_triangle(x, diagonal, Triangle::upper); }
 
-Tensor diagonal(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+Tensor diagonal(Tensor x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
     Op op("diagonal", x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2),
           linear_op<diagonal>);
-    return record_part(op, x, Diagonal(op, x.shape(), offset, dim1, dim2));
+    return record_part(op, std::move(x), Diagonal(op, x.shape(), offset, dim1, dim2));
 }
 
 Tensor diag_embed(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {

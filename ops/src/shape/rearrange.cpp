@@ -212,7 +212,8 @@ Tensor pad(const Tensor& x, const Dims& padding, const PadOptions& options) {
           Rules{adds_constant ? Form::general : Form::linear, again<pad_again>});
     const Shape shape = padded_shape(op, x.shape(), padding, mode);
     if (adds_constant && mode != PadMode::constant) op.fail<Error>("only the constant mode takes a value");
-    if (std::ranges::all_of(padding, [](auto amount) { return amount <= 0; })) return record_part(op, x, Crop{padding});
+    if (std::ranges::all_of(padding, [](auto amount) { return amount <= 0; }))
+        return record_part(op, Tensor(x), Crop{padding});
     return record(op, continued(x, margins_of(x.shape(), padding, mode), shape, options.value),
                   wrt(x, [from = x.shape(), padding, mode](const Tensor& g) { return unpad(g, from, padding, mode); }));
 }

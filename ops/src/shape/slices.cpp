@@ -66,13 +66,13 @@ Tensor replace_entry(Tensor& x, Operand value, std::int64_t dim, std::int64_t in
 
 }  // namespace
 
-Tensor slice(const Tensor& x, std::int64_t dim, Bound start, Bound end, std::int64_t step) {
+Tensor slice(Tensor x, std::int64_t dim, Bound start, Bound end, std::int64_t step) {
     Op op("slice", x, attribute("dim", dim), attribute("start", start), attribute("end", end), attribute("step", step),
           linear_op<slice>);
-    return record_part(op, x, slice_region(op, x.shape(), dim, start, end, step));
+    return record_part(op, std::move(x), slice_region(op, x.shape(), dim, start, end, step));
 }
 
-Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
+Tensor narrow(Tensor x, std::int64_t dim, std::int64_t start, std::int64_t length) {
     Op op("narrow", x, attribute("dim", dim), attribute("start", start), attribute("length", length),
           linear_op<narrow>);
     dim = existing_dim(op, dim, x.shape());
@@ -81,12 +81,12 @@ Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_
     if (first < 0 || length < 0 || length > size - first) {
         op.fail(length, " entries from ", start, " do not fit dimension ", dim, " of ", x.shape());
     }
-    return record_part(op, x, Region{.dim = dim, .start = first, .length = length});
+    return record_part(op, std::move(x), Region{.dim = dim, .start = first, .length = length});
 }
 
-Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index) {
+Tensor select(Tensor x, std::int64_t dim, std::int64_t index) {
     Op op("select", x, attribute("dim", dim), attribute("index", index), linear_op<select>);
-    return record_part(op, x, select_region(op, x.shape(), dim, index));
+    return record_part(op, std::move(x), select_region(op, x.shape(), dim, index));
 }
 
 Tensor slice_scatter(Tensor x, Operand value, std::int64_t dim, Bound start, Bound end, std::int64_t step) {

@@ -57,15 +57,15 @@ Tensor reshaped_values(const Tensor& x, const Shape& shape) {
 Tensor record_reshape(Op& op, Tensor& x, const Shape& shape) {
     if (shape == x.shape()) return op.result(std::move(x));
     return record_view(
-        op, x, reshaped_values(x, shape), [shape](Layout& layout) { return restride(layout, shape); },
+        op, std::move(x), reshaped_values(x, shape), [shape](Layout& layout) { return restride(layout, shape); },
         [from = x.shape()](Tensor g) { return reshape(std::move(g), from); });
 }
 
 template <class Reorder, class Derivative>
-Tensor record_reordering(Op& op, const Tensor& x, Reorder reorder, Derivative derivative) {
+Tensor record_reordering(Op& op, Tensor& x, Reorder reorder, Derivative derivative) {
     Layout layout = Layout::of(x);
     reorder(layout);
-    return record_view(op, x, view(x, layout), std::move(reorder), std::move(derivative));
+    return record_view(op, std::move(x), view(x, layout), std::move(reorder), std::move(derivative));
 }
 
 /// The shape with the dimensions [first, last) replaced by `sizes`.
@@ -124,7 +124,7 @@ Tensor squeeze(Tensor x, const Dims& dims) {
     return record_reshape(op, x, shape);
 }
 
-Tensor permute(const Tensor& x, const Dims& dims) {
+Tensor permute(Tensor x, const Dims& dims) {
     Op op("permute", x, attribute("dims", dims), linear_op<permute>);
     if (dims.rank() != x.dim()) op.fail(dims, " is no order of the dimensions of ", x.shape());
     const Dims order = wrap_dims("permute", dims, x.shape());
@@ -141,11 +141,11 @@ Tensor permute(const Tensor& x, const Dims& dims) {
     return record_reordering(op, x, reorder, [inverse](const Tensor& g) { return permute(g, inverse); });
 }
 
-Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
+Tensor transpose(Tensor x, std::int64_t dim0, std::int64_t dim1) {
     Op op("transpose", x, attribute("dim0", dim0), attribute("dim1", dim1), linear_op<transpose>);
     dim0 = wrap_dim("transpose", dim0, x.shape());
     dim1 = wrap_dim("transpose", dim1, x.shape());
-    if (dim0 == dim1) return op.result(x);
+    if (dim0 == dim1) return op.result(std::move(x));
     const auto swap = [=](Layout& layout) {
         std::swap(layout.shape[dim0], layout.shape[dim1]);
         std::swap(layout.strides[dim0], layout.strides[dim1]);

@@ -44,7 +44,7 @@ protected:
 };
 
 template <class Part>
-Tensor record_part(Op& op, const Tensor& x, const Part& part) {
+Tensor record_part(Op& op, Tensor&& x, const Part& part) {
     struct Derivative final : PartsBackward {
         explicit Derivative(const Part& taken) : part(taken) {}
         bool arrange(std::size_t /*output*/, Layout& layout) const override {
@@ -53,9 +53,7 @@ Tensor record_part(Op& op, const Tensor& x, const Part& part) {
         }
         Part part;
     };
-    Tensor value = unpinned(view_of(x, part));
-    if (!needs_grad(x)) return op.result(std::move(value));
-    return record(op, std::move(value), {x}, std::make_unique<Derivative>(part));
+    return record_spending<Derivative>(op, x, unpinned(view_of(x, part)), part);
 }
 
 /// `dim` as an index from the front, for an op that a scalar has no dimension for.

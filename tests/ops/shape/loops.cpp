@@ -62,8 +62,7 @@ TEST_CASE("a recurrence that is written into one tensor is linear, forward and b
         {"through a chain of views",
          {2},
          [](Tensor& y, auto i, auto& a) {
-             const Tensor last = select(select(transpose(y), 0, 1), 0, i - 1);
-             set_select(y, 0, i, a * last);
+             set_select(y, 0, i, a * select(select(transpose(unsqueeze(y, 1), 0, 2), 0, 1), 1, i - 1));
          }},
         {"through split",
          {},

@@ -16,9 +16,19 @@ public:
     virtual bool arrange(std::size_t output, Layout& layout) const = 0;
 };
 
+/// Records a view and lets go of `x`. As a temporary, `x` would live to the end of its statement, and a write in that
+/// statement, as in `set_select(y, 1, i, 2 * select(transpose(y), 0, 0))`, would have to copy.
+template <class Backward, class... Arguments>
+Tensor record_spending(Op& op, Tensor& x, Tensor value, Arguments&&... arguments) {
+    Tensor spent = std::move(x);
+    if (!needs_grad(spent)) return op.result(std::move(value));
+    return record(op, std::move(value), {std::move(spent)},
+                  std::make_unique<Backward>(std::forward<Arguments>(arguments)...));
+}
+
 /// Records a view that shows all of `x`, with a lambda for `arrange`, and one from its gradient to that of `x`.
 template <class Arrange, class Derivative>
-Tensor record_view(Op& op, const Tensor& x, Tensor value, Arrange arrange, Derivative derivative) {
+Tensor record_view(Op& op, Tensor&& x, Tensor value, Arrange arrange, Derivative derivative) {
     struct Backward final : ViewOp {
         Backward(Arrange&& first, Derivative&& second) : forth(std::move(first)), back(std::move(second)) {}
         bool arrange(std::size_t /*output*/, Layout& layout) const override { return forth(layout); }
@@ -28,8 +38,7 @@ Tensor record_view(Op& op, const Tensor& x, Tensor value, Arrange arrange, Deriv
         Arrange forth;
         Derivative back;
     };
-    if (!needs_grad(x)) return op.result(std::move(value));
-    return record(op, std::move(value), {x}, std::make_unique<Backward>(std::move(arrange), std::move(derivative)));
+    return record_spending<Backward>(op, x, std::move(value), std::move(arrange), std::move(derivative));
 }
 
 /// The earliest tensor that an op's input is a view of, with no view between whose own gradient anything asks for.

@@ -28,7 +28,7 @@ Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
 Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
 
 /// A view in which a last dimension, along the diagonal, takes the place of `dim1` and `dim2`.
-Tensor diagonal(const Tensor& x, std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1);
+Tensor diagonal(Tensor x, std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1);
 /// The reverse: square matrices of zeros, with the last dimension of `x` on a diagonal.
 Tensor diag_embed(const Tensor& x, std::int64_t offset = 0, std::int64_t dim1 = -2, std::int64_t dim2 = -1);
 /// The sum of the main diagonal of one matrix.

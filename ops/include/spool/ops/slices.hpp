@@ -8,12 +8,12 @@
 namespace spool {
 
 /// Python's `x[start:end:step]` along `dim`: ends may be negative or absent, and are clipped. The step is positive.
-Tensor slice(const Tensor& x, std::int64_t dim, std::optional<std::int64_t> start = std::nullopt,
+Tensor slice(Tensor x, std::int64_t dim, std::optional<std::int64_t> start = std::nullopt,
              std::optional<std::int64_t> end = std::nullopt, std::int64_t step = 1);
 /// `length` entries from `start` on. Unlike `slice`, it throws if they are not all there.
-Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t length);
+Tensor narrow(Tensor x, std::int64_t dim, std::int64_t start, std::int64_t length);
 /// One entry, without the dimension.
-Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index);
+Tensor select(Tensor x, std::int64_t dim, std::int64_t index);
 
 /// `x` with that slice replaced by `value`, which broadcasts to it. With `std::move(x)` it can work in place.
 Tensor slice_scatter(Tensor x, Operand value, std::int64_t dim, std::optional<std::int64_t> start = std::nullopt,

@@ -18,8 +18,8 @@ Tensor squeeze(Tensor x);
 Tensor squeeze(Tensor x, const Dims& dims);
 
 /// Dimension `i` of the result is dimension `dims[i]` of `x`.
-Tensor permute(const Tensor& x, const Dims& dims);
+Tensor permute(Tensor x, const Dims& dims);
 /// Swaps two dimensions: by default the last two, which transposes each matrix.
-Tensor transpose(const Tensor& x, std::int64_t dim0 = -2, std::int64_t dim1 = -1);
+Tensor transpose(Tensor x, std::int64_t dim0 = -2, std::int64_t dim1 = -1);
 
 }  // namespace spool

@@ -1,17 +1,17 @@
 // Depthwise convolution that keeps the image's size. With a channel taken as one flat array, each tap is a shift of it.
 // Zeros around the array are the padding above and below, and a mask drops what would wrap around from the next row.
+#if defined(SPOOL_CONV_STENCIL_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_CONV_STENCIL_INL
+#undef SPOOL_CONV_STENCIL_INL
+#else
+#define SPOOL_CONV_STENCIL_INL
+#endif
+
 #include <numeric>
-#include <spool/detail/simd_targets.hpp>
-#include <tuple>
+#include <spool/detail/simd-inl.hpp>
 
 #include "convolution/kernels/convolution.hpp"
 #include "support/kernels/conv_scratch.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "convolution/kernels/conv_stencil.cpp"
-#include <hwy/foreach_target.h>
-
-#include <spool/detail/simd-inl.hpp>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -241,27 +241,10 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
 }
 
 template <class T>
-constexpr ConvKernels<T> kernels{compute_output<T>, compute_input<T>, compute_weight<T>};
-
-constexpr std::tuple both_kernels{kernels<float>, kernels<double>};
-const auto* stencil_table() { return &both_kernels; }
+constexpr ConvKernels<T> by_stencil{compute_output<T>, compute_input<T>, compute_weight<T>};
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(stencil_table);
-
-template <class T>
-ConvKernels<T> stencil_kernels() {
-    return std::get<ConvKernels<T>>(*HWY_DYNAMIC_DISPATCH(stencil_table)());
-}
-
-template ConvKernels<float> stencil_kernels();
-template ConvKernels<double> stencil_kernels();
-
-}  // namespace spool::detail
 #endif

@@ -1,12 +1,14 @@
-#include "convolution/kernels/winograd_transforms.hpp"
-
-#include <spool/detail/simd_targets.hpp>
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "convolution/kernels/winograd_transforms.cpp"
-#include <hwy/foreach_target.h>
+// The loops behind `WinogradTransforms`.
+#if defined(SPOOL_WINOGRAD_TRANSFORMS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_WINOGRAD_TRANSFORMS_INL
+#undef SPOOL_WINOGRAD_TRANSFORMS_INL
+#else
+#define SPOOL_WINOGRAD_TRANSFORMS_INL
+#endif
 
 #include <spool/detail/simd-inl.hpp>
+
+#include "convolution/kernels/winograd_transforms.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -118,25 +120,8 @@ template <class T>
 constexpr WinogradTransforms<T> transforms{into<InputRule, T>, into<WeightRule, T>, back<OutputRule, T>,
                                            into<OutputGradientRule, T>, back<WeightGradientRule, T>};
 
-constexpr std::tuple both_transforms{transforms<float>, transforms<double>};
-const auto* transform_table() { return &both_transforms; }
-
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(transform_table);
-
-template <class T>
-const WinogradTransforms<T>& winograd_transforms() {
-    return std::get<WinogradTransforms<T>>(*HWY_DYNAMIC_DISPATCH(transform_table)());
-}
-
-template const WinogradTransforms<float>& winograd_transforms();
-template const WinogradTransforms<double>& winograd_transforms();
-
-}  // namespace spool::detail
 #endif
