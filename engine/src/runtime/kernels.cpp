@@ -53,6 +53,22 @@ void mul_twice(const MapChunk& chunk) {
     chunk.dtype == DType::f32 ? mul_twice_as<float>(chunk) : mul_twice_as<double>(chunk);
 }
 
+void repeat(const void* element, std::size_t bytes, std::int64_t count, void* to) {
+    const auto spread = [&]<class Unit>(Unit unit) {
+        std::memcpy(&unit, element, sizeof unit);
+        return unit * (~std::uint64_t{0} / static_cast<Unit>(-1));
+    };
+    const std::uint64_t word = bytes == 4   ? spread(std::uint32_t{})
+                               : bytes == 8 ? spread(std::uint64_t{})
+                               : bytes == 2 ? spread(std::uint16_t{})
+                                            : spread(std::uint8_t{});
+    const auto words = hn::Set(Tag<std::uint64_t>(), word);
+    const std::size_t total = static_cast<std::size_t>(count) * bytes;
+#pragma GCC unroll 4
+    for (std::size_t at = 0; at < total; at += sizeof words)
+        std::memcpy(static_cast<std::byte*>(to) + at, &words, sizeof words);
+}
+
 /// In `double`, so that a factor outside the range of `float` still gives the right product.
 template <class T>
 void scale_as(const MapChunk& chunk) {
@@ -65,7 +81,8 @@ void scale_as(const MapChunk& chunk) {
 
 void scale(const MapChunk& chunk) { chunk.dtype == DType::f32 ? scale_as<float>(chunk) : scale_as<double>(chunk); }
 
-constexpr EngineKernels kernels{.add = combine<Add>, .mul = combine<Mul>, .mul_twice = mul_twice, .scale = scale};
+constexpr EngineKernels kernels{
+    .add = combine<Add>, .mul = combine<Mul>, .mul_twice = mul_twice, .scale = scale, .repeat = repeat};
 
 const EngineKernels* table() { return &kernels; }
 

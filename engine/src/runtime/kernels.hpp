@@ -12,6 +12,8 @@ struct EngineKernels {
     MapKernel mul_twice;
     /// Multiplies by the `double` that the context points to.
     MapKernel scale;
+    /// Writes `count` copies of an element of `bytes`, and goes on to the end of the aligned block of 64 bytes.
+    void (*repeat)(const void* element, std::size_t bytes, std::int64_t count, void* to);
 };
 
 const EngineKernels& engine_kernels();

@@ -6,6 +6,8 @@
 #include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
 
+#include "runtime/kernels.hpp"
+
 namespace spool::detail {
 namespace {
 
@@ -13,7 +15,7 @@ using MapInputs = std::span<const MapInput>;
 using MapOutputs = std::span<MapOutput>;
 
 /// Elements that are unpacked at a time: few enough to stay in the first-level cache.
-constexpr std::int64_t piece_size = 512;
+constexpr std::int64_t piece_size = 1024;
 /// Elements that are summed at a time, from the second-level cache.
 constexpr std::int64_t tile_size = 16384;
 /// A row this long pays for a call of the kernel.
@@ -60,29 +62,36 @@ struct Tiling {
 class PieceReader {
 public:
     PieceReader(const Array& input, const Strides& strides, const Tiling& tiling)
-        : input_(input), strides_(strides), tiling_(tiling) {
+        : input_(input),
+          strides_(strides),
+          bytes_(size_of(input.dtype)),
+          row_step_(strides[tiling.axis] * static_cast<std::int64_t>(bytes_)) {
         const Shape piece = tiling.from_axis(tiling.shape, tiling.piece_rows);
-        runs_ = {piece, tiling.from_axis(strides, strides[tiling.axis])};
         std::int64_t count = 1;
         bool plain = true;
         for (std::int64_t dim = piece.rank() - 1; dim >= 0; count *= piece[dim--]) {
             plain &= piece[dim] == 1 || strides[tiling.axis + dim] == count;
+            constant_ &= piece[dim] == 1 || strides[tiling.axis + dim] == 0;
         }
-        if (!plain) buffer_.emplace(count * static_cast<std::int64_t>(size_of(input.dtype)));
+        if (plain) return;
+        if (!constant_) runs_ = {piece, tiling.from_axis(strides, strides[tiling.axis])};
+        buffer_.emplace(count * static_cast<std::int64_t>(bytes_) + std::int64_t{block_alignment});
     }
 
-    void enter(std::int64_t slab) {
-        slab_offset_ = 0;
-        for (std::int64_t dim = tiling_.axis - 1; dim >= 0; slab /= tiling_.shape[dim--]) {
-            slab_offset_ += slab % tiling_.shape[dim] * strides_[dim];
+    void enter(const Tiling& tiling, std::int64_t slab) {
+        std::int64_t offset = 0;
+        for (std::int64_t dim = tiling.axis - 1; dim >= 0; slab /= tiling.shape[dim--]) {
+            offset += slab % tiling.shape[dim] * strides_[dim];
         }
+        slab_ = element_at(input_, offset);
     }
 
     const void* read(std::int64_t first_row, std::int64_t count) {
-        const std::byte* const first = element_at(input_, slab_offset_ + first_row * strides_[tiling_.axis]);
+        const std::byte* const first = slab_ + first_row * row_step_;
         if (!buffer_) return first;
         if (first != held_ || count > held_count_) {
-            runs_.gather(first, size_of(input_.dtype), 0, count, buffer_->data());
+            constant_ ? repeat_(first, bytes_, count, buffer_->data())
+                      : runs_.gather(first, bytes_, 0, count, buffer_->data());
             held_ = first;
             held_count_ = count;
         }
@@ -92,10 +101,13 @@ public:
 private:
     const Array& input_;
     const Strides& strides_;
-    const Tiling& tiling_;
+    std::size_t bytes_;
+    std::int64_t row_step_;
+    bool constant_ = true;  ///< Within a piece.
+    decltype(EngineKernels::repeat) repeat_ = engine_kernels().repeat;
     StridedRuns runs_;
     std::optional<Scratch<std::byte>> buffer_;
-    std::int64_t slab_offset_ = 0;
+    const std::byte* slab_ = nullptr;
     const std::byte* held_ = nullptr;
     std::int64_t held_count_ = 0;
 };
@@ -159,6 +171,7 @@ private:
         for (std::size_t k = 0; k < max_map_inputs; ++k) {
             if (inputs_[k]) readers[k].emplace(*inputs_[k], strides_[k], tiling);
         }
+        const std::size_t result_bytes = size_of(result_);
         MapChunk chunk{inputs_[0]->dtype, 0, {}, {}, context_};
         for (std::int64_t tile = begin; tile < end; ++tile) {
             const std::int64_t slab = tile / tiling.tiles_per_slab;
@@ -174,7 +187,7 @@ private:
                     chunk.out[k] = element_at(TensorAccess::array(outputs_[k].value), position * tiling.row);
                 }
             }
-            for (auto& reader : readers) reader ? reader->enter(slab) : void();
+            for (auto& reader : readers) reader ? reader->enter(tiling, slab) : void();
 
             for (std::int64_t done = 0; done < rows; done += tiling.piece_rows) {
                 chunk.count = std::min(tiling.piece_rows, rows - done) * tiling.row;
@@ -182,7 +195,7 @@ private:
                     chunk.in[k] = readers[k] ? readers[k]->read(first + done, chunk.count) : chunk.in[0];
                 }
                 kernel_(chunk);
-                const std::size_t bytes = static_cast<std::size_t>(chunk.count) * size_of(result_);
+                const std::size_t bytes = static_cast<std::size_t>(chunk.count) * result_bytes;
                 for (void*& out : chunk.out) out = out ? static_cast<std::byte*>(out) + bytes : nullptr;
             }
 
@@ -206,13 +219,24 @@ private:
     Shape kept_[max_map_outputs];  ///< For an output that is summed, its shape at the full rank.
 };
 
-[[gnu::noinline]] void map_in_tiles(MapKernel kernel, DType result, MapInputs inputs, MapOutputs outputs,
-                                    const void* context) {
-    TiledMap(kernel, result, inputs, outputs, context);
+/// Whether elements that are neighbours in memory lie in different rows, so that a row would touch a cache line for
+/// each.
+bool is_transposed(const Tensor& x) {
+    if (x.is_contiguous() || x.numel() < 4 * piece_size || std::abs(x.strides().back()) < 8 || x.shape().back() < 8)
+        return false;
+    return std::ranges::count(x.strides(), 1) > 0 && std::ranges::count(x.strides(), 0) == 0;
 }
 
-[[gnu::noinline]] void repeat_element(const Array& single, std::int64_t count, void* to) {
-    StridedRuns({count}, {0}).gather(single.data, size_of(single.dtype), 0, count, to);
+/// A transposed input is first copied block by block, and the copy then takes the result.
+[[gnu::noinline]] void map_in_tiles(MapKernel kernel, DType result, MapInputs given, MapOutputs outputs,
+                                    const void* context) {
+    Tensor copies[max_map_inputs];
+    MapInput inputs[max_map_inputs];
+    for (std::size_t k = 0; k < given.size(); ++k) {
+        inputs[k] = given[k].tensor && is_transposed(*given[k].tensor) ? reuse(copies[k] = copy_of(*given[k].tensor))
+                                                                       : given[k];
+    }
+    TiledMap(kernel, result, {inputs, given.size()}, outputs, context);
 }
 
 /// Small contiguous inputs of one shape, and a few copies of a scalar, take one call of the kernel.
@@ -232,7 +256,7 @@ private:
         } else if (input->contiguous && (input == shaped || input->shape == shaped->shape)) {
             chunk.in[k] = input->data;
         } else if (input->shape.empty() && chunk.count <= piece_size && !std::exchange(repeats, true)) {
-            repeat_element(*input, chunk.count, repeated);
+            engine_kernels().repeat(input->data, size_of(input->dtype), chunk.count, repeated);
             chunk.in[k] = repeated;
         } else {
             return false;

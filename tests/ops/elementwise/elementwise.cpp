@@ -215,7 +215,7 @@ TEST_CASE("elementwise loops agree with Eigen at awkward sizes") {
 }
 
 TEST_CASE("broadcasting agrees with plain loops") {
-    for (const auto& [rows, columns] : {std::pair{1, 1}, {3, 5}, {70, 32}, {41, 33}, {3, 700}, {700, 101}}) {
+    for (const auto& [rows, columns] : {std::pair{1, 1}, {3, 5}, {70, 32}, {41, 33}, {3, 700}, {700, 101}, {40, 150}}) {
         INFO(rows, " by ", columns);
         const Tensor matrix = sample({rows, columns});
         const Tensor row = sample({columns});

@@ -151,7 +151,8 @@ const PairFunction two_arguments[] = {
     {"div", spool::div, 0.501, OF(x / y), OF(1 / y), OF(-x / y / y)},
     {"hypot", spool::hypot, 1.5, std::hypot, OF(x / std::hypot(x, y)), OF(y / std::hypot(x, y))},
     {"atan2", spool::atan2, 3, std::atan2, OF(y / (x * x + y * y)), OF(-x / (x * x + y * y))},
-    {"pow", spool::pow, 1.5, std::pow, OF(y* std::pow(x, y - 1)), OF(std::pow(x, y) * std::log(x))},
+    {"pow", spool::pow, 1.5, std::pow, OF(y*(std::isnormal(x) ? std::pow(x, y) / x : std::pow(x, y - 1))),
+     OF(std::pow(x, y) * std::log(x))},
     {"remainder", spool::remainder, 0.501, floored_remainder, OF(1), nullptr},
     {"xlogy", xlogy, 2.5, OF(x == 0 && (y <= 0 || std::isinf(y)) ? x : x * std::log(y)), OF(std::log(y)), OF(x / y)},
 };

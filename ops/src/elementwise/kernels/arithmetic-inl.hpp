@@ -8,11 +8,12 @@ namespace {
 
 using detail::mul_div;
 
-/// `x y / z`, for which the quotient goes first if the product is out of range.
+long double exact_mul_div(long double x, long double y, long double z) { return x * y / z; }
+
 template <class T>
 Pack<T> mul_div(Pack<T> x, Pack<T> y, Pack<T> z) {
-    const Flags<T> fits = logical_or(is_normal(abs(x * y)), x == 0);
-    return where(fits, x * y, y) / z * where(fits, 1, x);
+    const Flags<T> fits = logical_or(is_normal(abs(x * y)), logical_or(x == 0, y == 0));
+    return or_exactly<long double>(fits, x * y / z, exact_mul_div, x, y, z);
 }
 
 struct MulDiv : Constants {

@@ -86,7 +86,7 @@ struct Logit : Constants {
     }
     auto by_x(Floats auto g, Floats auto x) const {
         const auto held = logical_or(x < a, b < x);
-        return where(held, 0, g) / where(held, 1, x) / where(held, 1, 1 - x);
+        return where(held, 0, g) / where(held, 1, x * (1 - x));
     }
     static long double exact(long double x) { return x < 0.25 ? std::log(x / (1 - x)) : 2 * std::atanh(2 * x - 1); }
 };

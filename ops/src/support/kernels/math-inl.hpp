@@ -198,7 +198,17 @@ HWY_INLINE Pack<T> log1p(Pack<T> x) {
 /// `log(1 + exp(-|x|))`: how far a soft maximum lies above the hard one.
 template <class T>
 HWY_INLINE Pack<T> soft_excess(Pack<T> x) {
-    return log1p_bounded(decay(x));
+    const Pack<T> f = decay(x);  // Up to 1, so that a longer polynomial spares the split into binades.
+    const Pack<T> s = f / (f + 2);
+    const Pack<T> z = s * s;
+    return fnma(s,
+                fnma(z,
+                     polynomial(z, {0.268514991, 0.282366186, 0.400075614, 0.666666389},
+                                {0.1616404561194353, 0.08800738486144674, 0.12001072809590713, 0.13314144209654935,
+                                 0.15385570064958623, 0.18181789436132859, 0.22222222717427864, 0.2857142856710876,
+                                 0.40000000000014585, 0.6666666666666666}),
+                     f),
+                f);
 }
 
 template <class T>
