@@ -39,8 +39,10 @@ set(SPOOL_BATCH_SIZE 16)
 # The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
 target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
 spool_add_folder(ops)
-# Formulas are hundreds of straight loops, which -O3 only copies.
-set_source_files_properties(ops/src/elementwise/kernels/formulas.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+# Formulas are hundreds of straight loops, and the products are unrolled already. -O3 would only copy them.
+set_source_files_properties(ops/src/elementwise/kernels/formulas.cpp ops/src/support/kernels/gemm.cpp
+                            ops/src/attention/kernels/attention.cpp ops/src/recurrent/kernels/recurrent.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 spool_add_folder(transforms)
 spool_add_folder(optim)
 spool_add_folder(scalars _objects)  # spool_scalars is the benchmark.

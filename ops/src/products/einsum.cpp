@@ -145,7 +145,8 @@ private:
         const Tensor left = matrices(a, rows, inner);
         const Tensor right = matrices(b, inner, columns);
         const bool dots = rows.empty() && columns.empty();
-        Tensor values = inner.empty() ? left * right : dots ? sum(left * transpose(right), -1) : matmul(left, right);
+        const bool scales = inner.empty() && (rows.empty() || columns.empty());
+        Tensor values = scales ? left * right : dots ? sum(left * transpose(right), -1) : matmul(left, right);
 
         const Labels labels = joined({batch, rows, columns});
         Term product{reshape(std::move(values), sizes_of(labels)), labels};

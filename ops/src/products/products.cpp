@@ -62,8 +62,8 @@ private:
     /// Where a factor is shared along batch dimensions, its gradient is a sum of products. That is one product with
     /// more terms, if its operands need no copy, or the copies take less than all the products would.
     void join_shared(Factor& g, Factor& other) const {
-        const bool in_place = g.transposed && !other.transposed;
-        if (!in_place && g.columns() * (g.rows() + other.columns()) > 2 * g.rows() * other.columns()) return;
+        const bool in_place = (g.transposed && !other.transposed) || g.columns() == 1;
+        if (!in_place && 2 * g.columns() * (g.rows() + other.columns()) > g.rows() * other.columns()) return;
         g = stacked_rows(g.flipped(), shared_).flipped();
         other = stacked_rows(other, shared_);
         for (int dim = 0; dim < shared_ && rank_ > 2; ++dim) {

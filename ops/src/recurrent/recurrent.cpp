@@ -65,9 +65,21 @@ std::vector<Tensor> run(Op& op, RecurrentLayer layer) {
     return layer.steps() == 0 || layer.inputs[h0].empty() ? op.results(run_empty(layer)) : run_fused(op, layer);
 }
 
-RecurrentResult run_without_cell_state(OpName name, CellKind kind, const Tensor& input, const Tensor& state,
-                                       const RecurrentWeights& w, bool reverse) {
-    Op op(name, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, attribute("reverse", reverse));
+template <auto function>
+constexpr Rules cell_rules{Form::general, again<[](Call c) {
+                               const auto [output, h] = function(c[0], c[1], {c[2], c[3], c[4], c[5]}, {c["reverse"]});
+                               return std::vector{output, h};
+                           }>};
+
+constexpr Rules lstm_rules{Form::general, again<[](Call c) {
+                               const auto [output, h, cell] =
+                                   lstm(c[0], c[1], c[2], {c[3], c[4], c[5], c[6]}, {c["reverse"]});
+                               return std::vector{output, h, cell};
+                           }>};
+
+RecurrentResult run_without_cell_state(OpName name, Rules rules, CellKind kind, const Tensor& input,
+                                       const Tensor& state, const RecurrentWeights& w, bool reverse) {
+    Op op(name, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, attribute("reverse", reverse), rules);
     const auto outputs = run(op, {kind, reverse, {input, state, {}, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh}});
     return {outputs[0], outputs[1]};
 }
@@ -104,24 +116,24 @@ std::vector<Tensor> detail::run_unrolled(const RecurrentLayer& layer) {
 LstmResult lstm(const Tensor& x, const Tensor& h0, const Tensor& c0, const RecurrentWeights& weights,
                 const RecurrentOptions& options) {
     const std::vector<Tensor> inputs{x, h0, c0, weights.weight_ih, weights.weight_hh, weights.bias_ih, weights.bias_hh};
-    Op op("lstm", inputs, attribute("reverse", options.reverse));
+    Op op("lstm", inputs, attribute("reverse", options.reverse), lstm_rules);
     const auto outputs = run(op, {CellKind::lstm, options.reverse, inputs});
     return {outputs[0], outputs[1], outputs[2]};
 }
 
 RecurrentResult gru(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                     const RecurrentOptions& options) {
-    return run_without_cell_state("gru", CellKind::gru, x, h0, weights, options.reverse);
+    return run_without_cell_state("gru", cell_rules<gru>, CellKind::gru, x, h0, weights, options.reverse);
 }
 
 RecurrentResult rnn_tanh(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options) {
-    return run_without_cell_state("rnn_tanh", CellKind::tanh, x, h0, weights, options.reverse);
+    return run_without_cell_state("rnn_tanh", cell_rules<rnn_tanh>, CellKind::tanh, x, h0, weights, options.reverse);
 }
 
 RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options) {
-    return run_without_cell_state("rnn_relu", CellKind::relu, x, h0, weights, options.reverse);
+    return run_without_cell_state("rnn_relu", cell_rules<rnn_relu>, CellKind::relu, x, h0, weights, options.reverse);
 }
 
 }  // namespace spool

@@ -11,21 +11,13 @@
 #include <spool/ops/views.hpp>
 
 #include "recurrent/recurrent_layer.hpp"
+#include "support/fused.hpp"
+#include "support/matrix_batch.hpp"
 
 namespace spool::detail {
 namespace {
 
 using enum RecurrentLayer::Input;
-
-template <class T>
-T* raw_or_null(const Tensor& x) {
-    return x.defined() ? raw_mut<T>(x) : nullptr;
-}
-
-template <class T>
-MatrixView<T> matrix_view(const Tensor& x) {
-    return {raw<T>(x), x.strides()[0], x.strides()[1]};
-}
 
 Tensor packed_if_defined(const Tensor& x) { return x.defined() ? packed(x) : x; }
 
@@ -57,7 +49,7 @@ struct Activations {
                 .steps = layer.steps(),
                 .batch = layer.batch(),
                 .hidden = layer.hidden(),
-                .weight_hh = matrix_view<T>(layer.inputs[weight_hh]),
+                .weight_hh = matrix_of<T>(layer.inputs[weight_hh]),
                 .gates = raw_mut<T>(gates),
                 .gate_stride = gates.strides()[0],
                 .states = raw_mut<T>(states),
@@ -78,8 +70,8 @@ Activations activate(const RecurrentLayer& layer) {
         gemm(Gemm<T>{.m = rows.size(0),
                      .n = result.gates.size(1),
                      .k = rows.size(1),
-                     .a = matrix_view<T>(rows),
-                     .b = matrix_view<T>(in[weight_ih]).transposed(),
+                     .a = matrix_of<T>(rows),
+                     .b = matrix_of<T>(in[weight_ih]).transposed(),
                      .c = sequence.gates,
                      .c_stride = sequence.gate_stride,
                      .bias = raw_or_null<T>(input_bias)});

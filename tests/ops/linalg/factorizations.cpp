@@ -106,8 +106,11 @@ TEST_CASE("factorizations: spectra agree with Eigen, and large factors multiply 
     }
     const Tensor beside = diag_embed(ones({40}, DType::f64), -1);
     const Tensor close_pairs = diag_embed(abs(arange(41, DType::f64) - 20)) + beside;
-    for (const Tensor& lower : {tril(sample({3, 3})), tril(sample({70, 70})), beside, close_pairs, tril(hilbert(30)),
-                                tril(flip(hilbert(30), {0, 1}))}) {
+    const Tensor steps = remainder(arange(105, DType::f64), 21);
+    const Tensor glued = diag_embed(abs(steps - 10)) + diag_embed(slice(steps > 0, 0, 1).to(DType::f64) + 1e-9, -1);
+    for (const Tensor& lower :
+         {tril(sample({3, 3})), tril(sample({70, 70})), tril(ones({50, 50}, DType::f64)), zeros({40, 40}, DType::f64),
+          glued, beside, close_pairs, tril(hilbert(30)), tril(flip(hilbert(30), {0, 1}))}) {
         const Eigen::VectorXd expected =
             Eigen::SelfAdjointEigenSolver<RowMajorMatrix>(in_eigen(lower), Eigen::EigenvaluesOnly).eigenvalues();
         on_each_instruction_set([&] {

@@ -1,8 +1,7 @@
 #include "linalg/kernels/orthogonal.hpp"
 
-#include <numeric>
-
 #include "linalg/kernels/reflectors.hpp"
+#include "linalg/kernels/tridiagonal.hpp"
 
 namespace spool::detail {
 namespace {
@@ -24,25 +23,11 @@ void mirror_upper_triangle(Rows<double> a, Index size) {
     }
 }
 
-/// The numbers [0, count) in the order of their keys. Ties keep their order.
-template <class Key>
-PoolVector<Index> order_by(Index count, const Key& key) {
-    PoolVector<Index> order(static_cast<std::size_t>(count));
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](Index i) { return std::pair(key(i), i); });
-    return order;
-}
-
 /// The sign of the entry with the largest magnitude.
 double direction_of(const double* x, Index count) {
     const double largest = row_kernels(0.0).largest(x, count);
     return std::find(x, x + count, largest) == x + count ? -1 : 1;
 }
-
-struct Tridiagonal {
-    double* diagonal;
-    double* beside;  ///< Entry `i` links the rows `i` and `i + 1`.
-};
 
 /// Reduces a symmetric matrix by reflections from both sides, which take its place.
 void reduce_to_tridiagonal(Rows<double> a, Index size, const Reflectors<double>& reflectors, Tridiagonal result) {
@@ -68,104 +53,14 @@ void reduce_to_tridiagonal(Rows<double> a, Index size, const Reflectors<double>&
     }
 }
 
-/// Collects sweeps of rotations for the rows of a matrix, so that a strip of its columns takes many while it is in the
-/// cache. With a null matrix it drops them.
-class Sweeps {
-public:
-    Sweeps(Rows<double> x, Index size) : x_(x), size_(size), rotations_(capacity * size) {}
-
-    /// Room for rotations from row `first` on. `end_sweep` says how many were written.
-    Rotation* begin_sweep(Index first) {
-        spans_[count_].first = first;
-        return &rotations_[count_ * size_];
-    }
-    void end_sweep(Index rotations) {
-        spans_[count_].second = rotations;
-        if (++count_ == capacity) flush();
-    }
-
-    void flush() {
-        constexpr Index strip = 32;
-        const Index strips = x_.data ? ceil_div(size_, strip) : 0;
-        parallel_for(strips, grain_for(count_ * size_ * strip / 2), [&](Index begin, Index end) {
-            for (Index at = begin * strip; at < end * strip; at += strip) {
-                for (Index i = 0; i < count_; ++i) {
-                    rotate_rows(&rotations_[i * size_], spans_[i].second, x_.from(spans_[i].first, at),
-                                std::min(strip, size_ - at));
-                }
-            }
-        });
-        count_ = 0;
-    }
-
-private:
-    static constexpr Index capacity = 32;
-
-    Rows<double> x_;
-    Index size_;
-    Scratch<Rotation> rotations_;
-    std::pair<Index, Index> spans_[capacity];
-    Index count_ = 0;
-};
-
-/// One implicit QR step with Wilkinson's shift, on the rows [0, last]. Returns how many rotations it made.
-Index chase_bulge(Tridiagonal t, Index last, Rotation* rotations) {
-    double* const d = t.diagonal;
-    double* const e = t.beside;
-    const double gap = (d[last - 1] - d[last]) / 2;
-    const double link = e[last - 1] * e[last - 1];
-    double g = d[0] - d[last] + link / (gap + std::copysign(std::sqrt(gap * gap + link), gap));
-    Rotation turn{1, 1};
-    double moved = 0;
-    Index k = 0;
-    for (; k < last; ++k) {
-        const double f = turn.sine * e[k];
-        const double b = turn.cosine * e[k];
-        const double squares = f * f + g * g;
-        if (squares < 0x1p-1000) break;  // The matrix has split here.
-        // Each step waits for the one before, so the root and the division run side by side.
-        const double length = std::sqrt(squares);
-        const double inverse = 1 / squares;
-        if (k > 0) e[k - 1] = length;
-        rotations[k] = turn = {g * inverse * length, f * inverse * length};
-        d[k] -= moved;
-        const double mixed = (d[k + 1] - d[k]) * f + 2 * b * g;
-        moved = f * inverse * mixed;
-        d[k] += moved;
-        g = g * inverse * mixed - b;
-    }
-    d[k] -= moved;
-    if (k > 0) e[k - 1] = g;
-    return k;
-}
-
 /// Writes the eigenvalues of a symmetric matrix that was scaled up, in no order. Rows of zeros in `vectors` get their
 /// eigenvectors.
-void diagonalize(Rows<double> a, Index size, double* values, Rows<double> vectors) {
+void find_spectrum(Rows<double> a, Index size, double* values, Rows<double> vectors) {
     const Scratch<double> beside(size);
     const Reflectors<double> reflectors(a, size - 1, size, 1);
     reduce_to_tridiagonal(a, size, reflectors, {values, beside.data()});
-    if (vectors.data) reflectors.write_basis(vectors, size);
-
-    double largest = 0;
-    for (Index i = 0; i + 1 < size; ++i) largest = std::max(largest, std::abs(beside[i]));
-    const double floor = std::max(epsilon * largest, 0x1p-440);
-    const auto links = [&](Index i) {
-        return std::abs(beside[i]) > epsilon / 2 * (std::abs(values[i]) + std::abs(values[i + 1]) + floor);
-    };
-    Sweeps sweeps(vectors, size);
-    // A value takes about two steps. The bound only rules out an endless loop.
-    for (Index last = size - 1, steps = 0; last > 0 && steps < 100 * size; ++steps) {
-        Index first = last;
-        while (first > 0 && links(first - 1)) --first;
-        if (first > 0) beside[first - 1] = 0;
-        if (first == last) {
-            --last;
-        } else {
-            sweeps.end_sweep(chase_bulge({values + first, &beside[first]}, last - first, sweeps.begin_sweep(first)));
-        }
-    }
-    sweeps.flush();
+    diagonalize({values, beside.data()}, size, vectors);
+    if (vectors.data) reflectors.apply_in_reverse(vectors, size);
 }
 
 /// Makes the reflectors [first, end) from the rows of `columns`, and moves the entries above the diagonal to `r`.
@@ -246,7 +141,8 @@ void householder_qr(MatrixView<T> a, Index m, Index n, Index inner, Rows<T> q, R
     for (Index i = 0; i < count; ++i) std::transform(r[i], r[i] + n, powers.data(), r[i], std::multiplies<>());
 
     const Workspace<T> basis(inner, m);
-    reflectors.write_basis(basis, inner);
+    for (Index i = 0; i < inner; ++i) basis[i][i] = 1;
+    reflectors.apply_in_reverse(basis, inner, true);
     kernels.copy(basis.view().transposed(), m, inner, q);
 }
 
@@ -260,9 +156,9 @@ bool symmetric_eigen(MatrixView<double> a, Index size, double* values, Rows<doub
     if (std::isnan(factor)) return false;
     const Scratch<double> found(size);
     const Workspace<double> basis(vectors.data ? size : 0, size);
-    diagonalize(work, size, found.data(), vectors.data ? Rows<double>(basis) : vectors);
+    find_spectrum(work, size, found.data(), vectors.data ? Rows<double>(basis) : vectors);
 
-    const auto order = order_by(size, [&](Index i) { return found[i]; });
+    const PoolVector<Index> order = sorted_order(found.data(), size);
     for (Index i = 0; const Index from : order) {
         if (vectors.data) {
             std::copy_n(basis[from], work.stride, work[i]);
@@ -297,7 +193,7 @@ bool singular_values(MatrixView<double> a, Index m, Index n, const SvdRequest& r
         subtract_upper_product<double>(count, count, length, given.view(), given.view().transposed(), products);
         mirror_upper_triangle(products, count);
         const double again = scale_up(products, count, count);
-        diagonalize(products, count, lengths.data(), mixes);
+        find_spectrum(products, count, lengths.data(), mixes);
         gemm(Gemm<double>{count, split, count, mixes.view(), given.view(), pairs.data, pairs.stride});
         const double largest = -*std::min_element(lengths.data(), lengths.data() + count) / again;
         apart = largest * static_cast<double>(length) * epsilon / tolerance;
@@ -309,7 +205,7 @@ bool singular_values(MatrixView<double> a, Index m, Index n, const SvdRequest& r
         orthogonalize_rows(pairs, count, length, request.u.data ? split + count : length, tolerance, apart,
                            lengths.data());
 
-    const auto order = order_by(count, [&](Index i) { return -lengths[i]; });
+    const PoolVector<Index> order = sorted_order(lengths.data(), count, -1);
     std::ranges::transform(order, request.s, [&](Index i) { return lengths[i] / factor; });
     if (!request.u.data) return true;
 

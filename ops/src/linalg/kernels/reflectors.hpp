@@ -81,11 +81,11 @@ public:
         return count_ < 192 ? leaf_size : count_ < 768 ? 2 * leaf_size : 4 * leaf_size;
     }
 
-    /// Fills `rows` rows of zeros with the first columns of the reflectors' product.
-    void write_basis(Rows<T> basis, Index rows) const {
-        for (Index i = 0; i < rows; ++i) basis[i][i] = 1;
+    /// The same for all of them. Rows that start as the identity's are passed over until a reflector reaches them.
+    void apply_in_reverse(Rows<T> x, Index rows, bool is_identity = false) const {
         for (Index first = (ceil_div(count_, block()) - 1) * block(); first >= 0; first -= block()) {
-            apply(first, std::min(first + block(), count_), true, basis.from(first + shift_, 0), rows - first - shift_);
+            const Index skipped = is_identity ? first + shift_ : 0;
+            apply(first, std::min(first + block(), count_), true, x.from(skipped, 0), rows - skipped);
         }
     }
 

@@ -178,6 +178,27 @@ void update(const SymmetricStep& step) {
     for (; row < step.end; ++row) update_rows<1>(step, row);
 }
 
+PoleSums pole_sums(const double* poles, const double* weights, Index count, double origin, double offset) {
+    const Tag<double> d;
+    // Sums of the total, the magnitude and both slopes, with a partial one for each place in a line.
+    HWY_ALIGN double partial[4][line_elements<double>];
+    for (Index part = 0; part < line_elements<double>; part += lanes<double>) {
+        Vec<double> sums[] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+        for (Index at = part; at < count; at += line_elements<double>) {
+            const Vec<double> distance =
+                hn::Sub(hn::Sub(hn::Load(d, poles + at), hn::Set(d, origin)), hn::Set(d, offset));
+            const Vec<double> inverse = hn::Div(hn::Set(d, 1), distance);
+            const Vec<double> term = hn::Mul(hn::Load(d, weights + at), inverse);
+            sums[0] = hn::Add(sums[0], term);
+            sums[1] = hn::Add(sums[1], hn::Abs(term));
+            sums[2] = hn::MulAdd(hn::Min(term, hn::Zero(d)), inverse, sums[2]);
+            sums[3] = hn::MulAdd(hn::Max(term, hn::Zero(d)), inverse, sums[3]);
+        }
+        for (int i = 0; i < 4; ++i) hn::Store(sums[i], d, partial[i] + part);
+    }
+    return {fold_sums(partial[0]), fold_sums(partial[1]), fold_sums(partial[2]), fold_sums(partial[3])};
+}
+
 template <class T>
 constexpr RowKernels<T> kernels{copy<T>, largest<T>, dot<T>, scale<T>, substitute<T>, eliminate<T>, reflect<T>};
 
@@ -195,6 +216,7 @@ HWY_EXPORT(rows_f32);
 HWY_EXPORT(rows_f64);
 HWY_EXPORT(rotate);
 HWY_EXPORT(update);
+HWY_EXPORT(pole_sums);
 
 const RowKernels<float>& row_kernels(float) { return *HWY_DYNAMIC_DISPATCH(rows_f32)(); }
 const RowKernels<double>& row_kernels(double) { return *HWY_DYNAMIC_DISPATCH(rows_f64)(); }
@@ -203,6 +225,9 @@ void rotate_rows(const Rotation* rotations, Index count, Rows<double> x, Index c
     HWY_DYNAMIC_DISPATCH(rotate)(rotations, count, x, columns);
 }
 void update_and_multiply(const SymmetricStep& step) { HWY_DYNAMIC_DISPATCH(update)(step); }
+PoleSums sum_poles(const double* poles, const double* weights, Index count, double origin, double offset) {
+    return HWY_DYNAMIC_DISPATCH(pole_sums)(poles, weights, count, origin, offset);
+}
 
 }  // namespace spool::detail
 #endif

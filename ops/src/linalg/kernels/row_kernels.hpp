@@ -53,4 +53,11 @@ struct SymmetricStep {
 };
 void update_and_multiply(const SymmetricStep& step);
 
+/// Sums over the terms `weight / (pole - x)`, and over their slopes for the poles on each side of `x`.
+struct PoleSums {
+    double total, magnitude, slope_below, slope_above;
+};
+/// At `x = origin + offset`. The padding of `poles` holds infinities.
+PoleSums sum_poles(const double* poles, const double* weights, Index count, double origin, double offset);
+
 }  // namespace spool::detail

@@ -51,34 +51,44 @@ HWY_INLINE void store_and_add(Part part, Vec<T> value, T* to, T* sums) {
     part.store(hn::Add(part.load(sums), value), sums);
 }
 
+// A loop for each function keeps the chains of dependent operations short enough for the processor to overlap them.
+
+/// `x = sigmoid(x + y)`.
 template <class T>
-HWY_NOINLINE void lstm_forward(CellRows<T> row, const T* from_state) {
-    const Tag<T> d;
-    const std::int64_t n = row.hidden;
-    for_vectors<T>(n, [&](auto part) HWY_ATTR {
-        const auto total = [&](int gate) HWY_ATTR {
-            return hn::Add(part.load(row.gates + gate * n), part.load(from_state + gate * n));
-        };
-        const auto input = vector_sigmoid(d, total(0));
-        const auto forget = vector_sigmoid(d, total(1));
-        const auto fresh = vector_tanh(d, total(2));
-        const auto output = vector_sigmoid(d, total(3));
-        part.store(input, row.gates);
-        part.store(forget, row.gates + n);
-        part.store(fresh, row.gates + 2 * n);
-        part.store(output, row.gates + 3 * n);
-        part.store(hn::MulAdd(forget, part.load(row.c_before), hn::Mul(input, fresh)), row.c);
-    });
-    // A loop of its own keeps each chain of dependent operations short enough for the processor to overlap them.
-    for_vectors<T>(n, [&](auto part) HWY_ATTR {
-        part.store(hn::Mul(part.load(row.gates + 3 * n), vector_tanh(d, part.load(row.c))), row.h);
+HWY_NOINLINE HWY_FLATTEN void open_gates(T* x, const T* y, std::int64_t count) {
+    for_vectors<T>(count, [=](auto part) HWY_ATTR {
+        part.store(vector_sigmoid(Tag<T>(), hn::Add(part.load(x), part.load(y))), x);
     });
 }
 
 template <class T>
-HWY_NOINLINE void lstm_backward(CellRows<T> row, CellGrads<T> grad) {
+HWY_NOINLINE HWY_FLATTEN void squash(const T* from, T* to, std::int64_t count) {
+    for_vectors<T>(count, [=](auto part) HWY_ATTR { part.store(vector_tanh(Tag<T>(), part.load(from)), to); });
+}
+
+template <class T>
+HWY_NOINLINE void lstm_forward(CellRows<T> row, const T* from_state) {
+    const std::int64_t n = row.hidden;
+    T* const fresh = row.gates + 2 * n;
+    T* const output = row.gates + 3 * n;
+    for_vectors<T>(
+        n, [&](auto part) HWY_ATTR { part.store(hn::Add(part.load(fresh), part.load(from_state + 2 * n)), fresh); });
+    open_gates(row.gates, from_state, 2 * n);
+    squash(fresh, fresh, n);
+    open_gates(output, from_state + 3 * n, n);
+    for_vectors<T>(n, [&](auto part) HWY_ATTR {
+        const auto added = hn::Mul(part.load(row.gates), part.load(fresh));
+        part.store(hn::MulAdd(part.load(row.gates + n), part.load(row.c_before), added), row.c);
+    });
+    squash(row.c, row.h, n);
+    for_vectors<T>(n, [&](auto part) HWY_ATTR { part.store(hn::Mul(part.load(output), part.load(row.h)), row.h); });
+}
+
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void lstm_backward(CellRows<T> row, CellGrads<T> grad) {
     const Tag<T> d;
     const std::int64_t n = row.hidden;
+    squash(row.c, grad.from_input, n);  // Room that is written only after it is read.
     for_vectors<T>(n, [&](auto part) HWY_ATTR {
         const auto set = [&](int gate, Vec<T> value) HWY_ATTR {
             store_and_add(part, value, grad.from_input + gate * n, grad.from_input_sums + gate * n);
@@ -87,7 +97,7 @@ HWY_NOINLINE void lstm_backward(CellRows<T> row, CellGrads<T> grad) {
         const auto forget = part.load(row.gates + n);
         const auto fresh = part.load(row.gates + 2 * n);
         const auto output = part.load(row.gates + 3 * n);
-        const auto squashed = vector_tanh(d, part.load(row.c));
+        const auto squashed = part.load(grad.from_input);
         const auto dh = hn::Add(part.load(grad.h), part.load(grad.output));
         const auto dc = hn::MulAdd(hn::Mul(dh, output), tanh_slope(squashed), part.load(grad.c));
         set(0, hn::Mul(dc, hn::Mul(fresh, sigmoid_slope(input))));
@@ -101,24 +111,23 @@ HWY_NOINLINE void lstm_backward(CellRows<T> row, CellGrads<T> grad) {
 
 template <class T>
 HWY_NOINLINE void gru_forward(CellRows<T> row, const T* from_state) {
-    const Tag<T> d;
     const std::int64_t n = row.hidden;
-    for_vectors<T>(2 * n, [&](auto part) HWY_ATTR {
-        part.store(vector_sigmoid(d, hn::Add(part.load(row.gates), part.load(from_state))), row.gates);
-    });
+    T* const fresh = row.gates + 2 * n;
+    open_gates(row.gates, from_state, 2 * n);
     for_vectors<T>(n, [&](auto part) HWY_ATTR {
-        const auto reset = part.load(row.gates);
-        const auto update = part.load(row.gates + n);
         const auto recalled = part.load(from_state + 2 * n);
-        const auto fresh = vector_tanh(d, hn::MulAdd(reset, recalled, part.load(row.gates + 2 * n)));
         part.store(recalled, row.c);
-        part.store(fresh, row.gates + 2 * n);
-        part.store(hn::MulAdd(update, hn::Sub(part.load(row.h_before), fresh), fresh), row.h);
+        part.store(hn::MulAdd(part.load(row.gates), recalled, part.load(fresh)), fresh);
+    });
+    squash(fresh, fresh, n);
+    for_vectors<T>(n, [&](auto part) HWY_ATTR {
+        const auto change = hn::Sub(part.load(row.h_before), part.load(fresh));
+        part.store(hn::MulAdd(part.load(row.gates + n), change, part.load(fresh)), row.h);
     });
 }
 
 template <class T>
-HWY_NOINLINE void gru_backward(CellRows<T> row, CellGrads<T> grad) {
+HWY_NOINLINE HWY_FLATTEN void gru_backward(CellRows<T> row, CellGrads<T> grad) {
     const std::int64_t n = row.hidden;
     for_vectors<T>(n, [&](auto part) HWY_ATTR {
         const auto set = [&](int gate, Vec<T> from_input, Vec<T> from_state) HWY_ATTR {
@@ -144,8 +153,9 @@ HWY_NOINLINE void rnn_forward(CellRows<T> row, const T* from_state, bool relu) {
     const Tag<T> d;
     for_vectors<T>(row.hidden, [&](auto part) HWY_ATTR {
         const auto total = hn::Add(part.load(row.gates), part.load(from_state));
-        part.store(relu ? hn::IfThenZeroElse(hn::Le(total, hn::Zero(d)), total) : vector_tanh(d, total), row.h);
+        part.store(relu ? hn::IfThenZeroElse(hn::Le(total, hn::Zero(d)), total) : total, row.h);
     });
+    if (!relu) squash(row.h, row.h, row.hidden);
 }
 
 template <class T>

@@ -16,8 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
-/// Terms that are summed in registers before they join `c`. It fixes the rounding, so it is the same on every target.
-constexpr std::int64_t depth_block = 256;
 /// One row times a `b` that is too large for the cache takes fewer, so that the prefetcher can follow each row of `b`.
 constexpr std::int64_t streaming_depth = 16;
 /// A block of `b` stays in the second-level cache while strips of `a` pass over it.
@@ -278,12 +276,12 @@ template <class T>
 void multiply_each(Gemm<T> p, const GemmBatch& batch) {
     if (p.m == 0 || p.n == 0) return;
     const bool is_small = p.k > 0 && std::max({p.m, p.n, p.k}) <= small_side;
+    if (is_small && p.n <= tiny_side && p.k <= 2 * tiny_side) return multiply_tiny(p, batch);
+    const bool is_one_panel = p.m <= small_side && p.n <= panel_width<T> && p.k <= depth_block && has_whole_rows(p);
     void (*kernel)(const Gemm<T>&) = multiply<T>;
-    if (is_small && p.n <= tiny_side && p.k <= 2 * tiny_side) {
-        kernel = multiply_tiny<T>;
-    } else if (is_small && p.k == 1 && p.b.column_stride == 1) {
+    if (is_small && p.k == 1 && p.b.column_stride == 1) {
         kernel = multiply_outer<T>;
-    } else if (is_small && p.m > 1 && p.n > 1 && !suits_dots(p)) {
+    } else if (((is_small && p.m > 1) || is_one_panel) && p.n > 1 && !suits_dots(p)) {
         kernel = multiply_small<T>;
     }
     for (std::int64_t left = batch.count; left > 0; --left) {

@@ -25,10 +25,16 @@ HWY_INLINE const T* addend_of(const Gemm<T>& p, std::int64_t row) {
     return p.accumulate ? p.c + row * p.c_stride : p.bias;
 }
 
+/// Finishes a part of `c` from sums in rows that lie `stride` apart.
 template <class T>
-HWY_INLINE void store_element(const Gemm<T>& p, std::int64_t row, std::int64_t column, T sum) {
-    const T* const addend = addend_of(p, row);
-    p.c[row * p.c_stride + column] = addend ? sum * sign_of(p) + addend[column] : sum;
+HWY_INLINE void store_elements(const Gemm<T>& p, std::int64_t row, std::int64_t rows, std::int64_t column,
+                               std::int64_t columns, const T* sums, std::int64_t stride) {
+    for (std::int64_t i = row; i < row + rows; ++i, sums += stride) {
+        const T* const addend = addend_of(p, i);
+        for (std::int64_t j = 0; j < columns; ++j) {
+            p.c[i * p.c_stride + column + j] = addend ? sums[j] * sign_of(p) + addend[column + j] : sums[j];
+        }
+    }
 }
 
 /// Dot products of contiguous rows of `a` with contiguous columns of `b`, which need no packing.
@@ -59,22 +65,27 @@ HWY_INLINE void multiply_dots(const Gemm<T>& p, std::int64_t row, std::int64_t c
 #pragma GCC unroll 2
             for (int part = 0; part < together; ++part) add_terms(part, WholeVector<T>{at + part * lanes<T>});
         }
-#pragma GCC unroll 2
-        for (int part = 0; part < together; ++part, at += lanes<T>) {
-            if (at < p.k) add_terms(part, PartVector<T>{at, std::min(lanes<T>, p.k - at)});
-        }
 #pragma GCC unroll 16
         for (int i = 0; i < together * count; ++i) sums[first + i / count][i % count] = partial[i / count][i % count];
+        for (int part = first; part < first + together && at < p.k; ++part, at += lanes<T>) {
+            const PartVector<T> rest{at, std::min(lanes<T>, p.k - at)};
+#pragma GCC unroll 1
+            for (int i = 0; i < count; ++i) {
+                sums[part][i] = hn::MulAdd(rest.load(a.from(i / columns, 0).data),
+                                           rest.load(b.from(0, i % columns).data), sums[part][i]);
+            }
+        }
     }
     T totals[count];
 #pragma GCC unroll 16
     for (int i = 0; i < count; ++i) {
+#pragma GCC unroll 4
         for (int half = parts / 2; half > 0; half /= 2) {
             for (int part = 0; part < half; ++part) sums[part][i] = hn::Add(sums[part][i], sums[part + half][i]);
         }
         totals[i] = fold_lanes(d, sums[0][i]);
     }
-    for (int i = 0; i < count; ++i) store_element(p, row + i / columns, column + i % columns, totals[i]);
+    store_elements(p, row, rows, column, columns, totals, columns);
 }
 
 template <class T, int columns>
@@ -87,58 +98,62 @@ HWY_NOINLINE void multiply_dot_columns(const Gemm<T>& p, std::int64_t column) {
 
 /// A column times a contiguous row. Writing is all the work, so it goes in the order of memory.
 template <class T>
-HWY_NOINLINE void multiply_outer(const Gemm<T>& product) {
+HWY_NOINLINE HWY_FLATTEN void multiply_outer(const Gemm<T>& product) {
     const Gemm<T> p = product;
     for (std::int64_t row = 0; row < p.m; ++row) {
         const Vec<T> factor = hn::Set(Tag<T>(), *p.a.from(row, 0).data * sign_of(p));
         const T* const addend = addend_of(p, row);
         T* const c = p.c + row * p.c_stride;
-        for_vectors<T>(p.n, [&](auto part) HWY_ATTR {
+        const auto finish = [&](auto part) HWY_ATTR {
             part.store(hn::Add(hn::Mul(factor, part.load(p.b.data)), addend ? part.load(addend) : hn::Zero(Tag<T>())),
                        c);
-        });
+        };
+        // Where nothing is added to `c`, the last vector may overlap the one before.
+        const bool overlaps = !p.accumulate && p.n > lanes<T>;
+        for_vectors<T>(overlaps ? (p.n - 1) / lanes<T> * lanes<T> : p.n, finish);
+        if (overlaps) finish(WholeVector<T>{p.n - lanes<T>});
     }
 }
 
 inline constexpr std::int64_t tiny_side = 4;
 
-/// Tiles of 4 by 4 on operands of any strides. Past an edge a tile repeats the last row or column, and stores nothing.
+/// Tiles of 4 by 4 on operands of any strides. Past an edge a tile repeats the last row or column.
 template <class T>
-HWY_NOINLINE void multiply_tiny(const Gemm<T>& p) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Gemm<T>& product, const GemmBatch& batch) {
     const hn::CappedTag<T, tiny_side> d;
     constexpr auto width = static_cast<std::int64_t>(hn::MaxLanes(decltype(d)()));
-    const bool is_plain = !p.accumulate && !p.bias;
-    for (std::int64_t column = 0; column < p.n; column += width) {
+    Gemm<T> p = product;
+    // A whole vector may spill into the rows below, if they follow without a gap and are yet to be written.
+    const bool spills = !p.accumulate && !p.bias && p.c_stride == p.n && p.n <= width;
+    const T* const end = p.c + batch.count * p.m * p.c_stride;
+    const auto multiply_tile = [&](std::int64_t row, std::int64_t column) HWY_ATTR {
+        const std::int64_t rows = std::min(tiny_side, p.m - row);
         const std::int64_t columns = std::min(width, p.n - column);
+        MatrixView<T> a = p.a.from(row, 0);
+        MatrixView<T> b = p.b.from(0, column);
+        hn::Vec<decltype(d)> sums[] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+        for (std::int64_t left = p.k; left > 0; --left, a = a.from(0, 1), b = b.from(1, 0)) {
+            auto right = hn::Set(d, *b.from(0, columns - 1).data);
+#pragma GCC unroll 4
+            for (std::int64_t j = width - 2; j >= 0; --j) {
+                right =
+                    hn::IfThenElse(hn::FirstN(d, j + 1), hn::Set(d, *b.from(0, std::min(j, columns - 1)).data), right);
+            }
+#pragma GCC unroll 4
+            for (std::int64_t i = 0; i < tiny_side; ++i) {
+                sums[i] = hn::MulAdd(hn::Set(d, *a.from(std::min(i, rows - 1), 0).data), right, sums[i]);
+            }
+        }
+        T* const c = p.c + row * p.c_stride;
+        HWY_ALIGN T tile[tiny_side * width];
+        const bool fits = spills && end - c >= (tiny_side - 1) * p.n + width;
+#pragma GCC unroll 4
+        for (std::int64_t i = 0; i < tiny_side; ++i) hn::StoreU(sums[i], d, fits ? c + i * p.n : tile + i * width);
+        if (!fits) store_elements(p, row, rows, column, columns, tile, width);
+    };
+    for (; p.c < end; p.a.data += batch.a_step, p.b.data += batch.b_step, p.c += p.m * p.c_stride) {
         for (std::int64_t row = 0; row < p.m; row += tiny_side) {
-            const std::int64_t rows = std::min(tiny_side, p.m - row);
-            MatrixView<T> a = p.a.from(row, 0);
-            MatrixView<T> b = p.b.from(0, column);
-            hn::Vec<decltype(d)> sums[] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-            for (std::int64_t left = p.k; left > 0; --left, a = a.from(0, 1), b = b.from(1, 0)) {
-                HWY_ALIGN T right[width];
-#pragma GCC unroll 4
-                for (std::int64_t j = 0; j < width; ++j) right[j] = *b.from(0, std::min(j, columns - 1)).data;
-#pragma GCC unroll 4
-                for (std::int64_t i = 0; i < tiny_side; ++i) {
-                    sums[i] =
-                        hn::MulAdd(hn::Set(d, *a.from(std::min(i, rows - 1), 0).data), hn::Load(d, right), sums[i]);
-                }
-            }
-            HWY_ALIGN T tile[tiny_side][width];
-#pragma GCC unroll 4
-            for (std::int64_t i = 0; i < tiny_side; ++i) hn::Store(sums[i], d, tile[i]);
-            for (std::int64_t i = 0; i < rows; ++i) {
-                T* const c = p.c + (row + i) * p.c_stride + column;
-                if (!is_plain) {
-                    for (std::int64_t j = 0; j < columns; ++j) store_element(p, row + i, column + j, tile[i][j]);
-                    continue;
-                }
-#pragma GCC unroll 4
-                for (std::int64_t j = 0; j < width; ++j) {
-                    if (j < columns) c[j] = tile[i][j];
-                }
-            }
+            for (std::int64_t column = 0; column < p.n; column += width) multiply_tile(row, column);
         }
     }
 }

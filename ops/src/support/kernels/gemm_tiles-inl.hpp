@@ -22,6 +22,9 @@ constexpr int row_vectors = 8;
 template <class T>
 constexpr std::int64_t panel_width = tile_vectors * lanes<T>;
 
+/// Terms that are summed in registers before they join `c`. It fixes the rounding, so it is the same on every target.
+constexpr std::int64_t depth_block = 256;
+
 /// Whether a row of `b` may end within a vector. Elsewhere such rows are packed, and padded with zeros.
 constexpr bool masked_loads = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
@@ -39,6 +42,29 @@ struct Panel {
     T sign;  // Of the product, where there is an addend.
     Lookahead* ahead;
 };
+
+/// Finishes rows of `c` from sums in memory, where there are no masks for a part of a vector. A row's last vector
+/// overlaps the one before, and a row that is shorter than a vector takes narrower ones.
+template <class T, class D = Tag<T>>
+HWY_NOINLINE void store_ragged(const Panel<T>& panel, std::int64_t row, int rows, const T* sums, std::int64_t stride) {
+    const D d;
+    constexpr auto step = static_cast<std::int64_t>(hn::MaxLanes(D()));
+    if constexpr (step > 1) {
+        if (panel.width < step) return store_ragged<T, hn::Half<D>>(panel, row, rows, sums, stride);
+    }
+    const Panel<T> p = panel;
+    for (const std::int64_t end = row + rows; row < end; ++row, sums += stride) {
+        const auto finished = [&](std::int64_t at) HWY_ATTR {
+            const auto sum = hn::LoadU(d, sums + at);
+            return p.addend ? hn::MulAdd(sum, hn::Set(d, p.sign), hn::LoadU(d, p.addend + row * p.addend_stride + at))
+                            : sum;
+        };
+        const auto last = finished(p.width - step);
+        for (std::int64_t at = 0; at + step < p.width; at += step)
+            hn::StoreU(finished(at), d, p.c + row * p.c_stride + at);
+        hn::StoreU(last, d, p.c + row * p.c_stride + p.width - step);
+    }
+}
 
 /// Sums of `rows` rows and `vectors` vectors of `c`. Unless it is `whole`, the last vector may be a part of one.
 template <class T, int rows, int vectors, bool whole>
@@ -80,29 +106,43 @@ public:
         add_term();
     }
 
-    HWY_INLINE void store() const {
-        const std::int64_t c_stride = panel_.c_stride;
-        const std::int64_t addend_stride = panel_.addend_stride;
-        T* const c = panel_.c + row_ * c_stride;
-        const T* const addend = panel_.addend ? panel_.addend + row_ * addend_stride : nullptr;
-        const Vec<T> sign = hn::Set(Tag<T>(), panel_.sign);
+    HWY_INLINE void store() {
+        if constexpr (!whole && !masked_loads && lanes<T> > 1) {
+            if (last_.count < lanes<T>) {
+                HWY_ALIGN T spilled[rows * vectors * lanes<T>];
 #pragma GCC unroll 32
-        for (int i = 0; i < rows * vectors; ++i) {
-            const int r = i / vectors;
-            const int v = i % vectors;
-            const auto finish = [&](auto part, Vec<T> sum) HWY_ATTR {
-                part.store(addend ? hn::MulAdd(sum, sign, part.load(addend + r * addend_stride)) : sum,
-                           c + r * c_stride);
-            };
-            if (whole || v + 1 < vectors || (!masked_loads && last_.count == lanes<T>)) {
-                finish(WholeVector<T>{v * lanes<T>}, sums_[r][v]);
-            } else {
-                finish(last_, sums_[r][v]);
+                for (int i = 0; i < rows * vectors; ++i)
+                    hn::Store(sums_[i / vectors][i % vectors], Tag<T>(), spilled + i * lanes<T>);
+                return store_ragged(panel_, row_, rows, spilled, vectors * lanes<T>);
+            }
+        }
+        if (panel_.addend) {
+            const Vec<T> sign = hn::Set(Tag<T>(), panel_.sign);
+            for_each_sum(panel_.addend, panel_.addend_stride, [&](Vec<T>& sum, auto part, const T* addend) HWY_ATTR {
+                sum = hn::MulAdd(sum, sign, part.load(addend));
+            });
+        }
+        for_each_sum(panel_.c, panel_.c_stride, [](Vec<T>& sum, auto part, T* c) HWY_ATTR { part.store(sum, c); });
+    }
+
+private:
+    /// Calls `body(sum, part, row)` with the tile's rows of a matrix like `c`.
+    template <class Element, class Body>
+    HWY_INLINE void for_each_sum(Element* row, std::int64_t stride, const Body& body) {
+        row += row_ * stride;
+#pragma GCC unroll 8
+        for (int r = 0; r < rows; ++r, row += stride) {
+#pragma GCC unroll 8
+            for (int v = 0; v < vectors; ++v) {
+                if (whole || !masked_loads || v + 1 < vectors) {
+                    body(sums_[r][v], WholeVector<T>{v * lanes<T>}, row);
+                } else if constexpr (masked_loads) {
+                    body(sums_[r][v], last_, row);
+                }
             }
         }
     }
 
-private:
     static HWY_INLINE void prefetch_row(const T* row) {
         for (int v = 0; v < vectors * lanes<T>; v += widest_lanes<T>) __builtin_prefetch(row + v);
     }

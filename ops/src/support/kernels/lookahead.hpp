@@ -28,15 +28,13 @@ public:
     /// Asks for up to `lines` cache lines. False if nothing was left.
     [[gnu::always_inline]] bool fetch(std::int64_t lines) {
         if (size_ == 0) return false;
-        Pending& top = stack_[size_ - 1];
-        for (; lines > 0 && top.rows > 0; --lines) {
-            __builtin_prefetch(top.row + top.at, 0, 2);
-            top.at += line_bytes;
-            if (top.at < top.row_bytes) continue;
-            top.at = 0;
-            top.row += top.stride;
-            --top.rows;
+        Pending top = stack_[size_ - 1];
+        while (lines > 0 && top.rows > 0) {
+            for (; lines > 0 && top.at < top.row_bytes; --lines, top.at += line_bytes)
+                __builtin_prefetch(top.row + top.at, 0, 2);
+            if (top.at >= top.row_bytes) top = {top.row + top.stride, top.stride, top.rows - 1, top.row_bytes, 0};
         }
+        stack_[size_ - 1] = top;
         if (top.rows == 0) --size_;
         return true;
     }

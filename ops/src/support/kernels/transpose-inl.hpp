@@ -56,12 +56,20 @@ HWY_INLINE void transpose_strip(const T* from, std::int64_t from_stride, T* to, 
 
 /// Copies [rows, columns] of `from` to rows that lie `to_stride` apart. It writes nothing beyond `columns`.
 template <class T>
-void copy_matrix(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) {
+HWY_NOINLINE void copy_matrix(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to,
+                              std::int64_t to_stride) {
     if (from.column_stride == 1) {
         for (std::int64_t r = 0; r < rows; ++r) {
             const T* const in = from.data + r * from.row_stride;
             T* const out = to + r * to_stride;
-            for_vectors<T>(columns, [=](auto part) HWY_ATTR { part.store(part.load(in), out); });
+            if (columns < lanes<T>) {
+                store_first(load_first(in, columns), out, columns);
+                continue;
+            }
+            const Tag<T> d;
+            for (std::int64_t at = 0; at + lanes<T> < columns; at += lanes<T>)
+                hn::StoreU(hn::LoadU(d, in + at), d, out + at);
+            hn::StoreU(hn::LoadU(d, in + columns - lanes<T>), d, out + columns - lanes<T>);
         }
         return;
     }
