@@ -20,9 +20,9 @@ function(spool_add_test_program folder)
   spool_add_program(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE spool_test_support ${ARGN})
   spool_precompile(test_${folder} tests)
-  if(NOT folder STREQUAL contract)  # Each file of the contract stands alone.
-    spool_compile_together(test_${folder} ${SPOOL_BATCH_SIZE})
-  endif()
+  spool_compile_together(test_${folder} ${SPOOL_BATCH_SIZE})
+  list(FILTER sources INCLUDE REGEX "/contract[^/]*(/[^/]*)?$")  # Each file of the contract stands alone.
+  set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   add_dependencies(spool_tests test_${folder})
 endfunction()
 
