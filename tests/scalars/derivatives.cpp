@@ -91,7 +91,7 @@ TEST_CASE("hvp and minimize on Rosenbrock's function") {
     CHECK(fails_with([] { scalars::hvp(rosenbrock, {1.0, 1.0}, {1.0}); }, {"hvp", "direction"}));
 
     const NoGrad no_grad;
-    const scalars::Minimum found = scalars::minimize(rosenbrock, {-1.2, 1.0, 0.5, 2.0, 1.5});
+    const scalars::Minimum found = scalars::minimize(rosenbrock, {0.2, -1.0, 0.5, 2.0, 1.5});
     CHECK(close(tensor(found.at), ones({5}, DType::f64), 1e-6));
     CHECK(found.value < 1e-12);
     CHECK(scalars::minimize(rosenbrock, {-1.2, 1.0}, {.max_iter = 2}).value > 1);

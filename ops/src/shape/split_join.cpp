@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <spool/basic_ops.hpp>
+#include <spool/detail/nesting.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
@@ -54,7 +55,7 @@ struct JoinGradients final : PartsBackward {
         }
         const std::int64_t dim = regions[0].dim;
         const bool stacked = regions[0].drops_dim;
-        Tensor whole = grad_enabled() || observed ? Tensor() : joined_in_place(parts, dim, stacked);
+        Tensor whole = grad_enabled() || nesting.traced ? Tensor() : joined_in_place(parts, dim, stacked);
         if (!whole.defined()) whole = stacked ? stack(parts, dim) : cat(parts, dim);
         context.set_input_grad(0, std::move(whole));
     }
@@ -76,7 +77,7 @@ struct SplitGradient final : BackwardOp {
 
     void backward(BackwardContext& context) override {
         const Tensor& g = context.output_grad(0);
-        if (grad_enabled() || observed) {
+        if (grad_enabled() || nesting.traced) {
             std::vector<Tensor> parts = stacked ? unbind(g, dim) : split(g, sizes, dim);
             for (std::size_t i = 0; i < parts.size(); ++i) context.set_input_grad(i, std::move(parts[i]));
             return;

@@ -75,6 +75,14 @@ Tensors along_dims(BatchedCall& b) {
     return again_on(b);
 }
 
+/// `cat` passes over a blank of shape [0], which the samples would give a shape.
+Tensors joining(BatchedCall& b) {
+    for (std::size_t i = 0; i < b.call.inputs.size(); ++i) spread(b, i);
+    std::erase_if(b.call.inputs, [rank = highest_rank(b)](const Tensor& x) { return x.dim() <= rank; });
+    shift_dims(b);
+    return again_on(b);
+}
+
 /// No dimension stands for all of them, and so for the sample as one row.
 Tensors reducing(BatchedCall& b) {
     auto& dims =
@@ -163,8 +171,9 @@ Tensors batch_norm_in_eval(BatchedCall& b) {
 
 /// A vector could be taken for a batch of matrices.
 Tensors on_matrices(BatchedCall& b) {
-    return b.shape_of(0).rank() >= 2 && b.shape_of(0).rank() == b.shape_of(1).rank() ? spread(b, 0), spread(b, 1),
-           again_on(b)                                                               : Tensors();
+    if (b.shape_of(0).rank() < 2 || b.shape_of(0).rank() != b.shape_of(1).rank()) return {};
+    spread(b, 0), spread(b, 1);
+    return again_on(b);
 }
 
 Tensors attending(BatchedCall& b) {
@@ -221,6 +230,40 @@ Tensors elementwise_loss(BatchedCall& b) {
     return {reduction == Reduction::sum ? sum(losses, 1) : mean(losses, 1)};
 }
 
+/// Scores of [batch, classes, ...] and their labels take the samples into their batch. Lone scores make one.
+void fold_labelled(BatchedCall& b, bool has_batch) {
+    for (std::size_t i = 0; i < 2; ++i) {
+        spread(b, i);
+        if (has_batch) b.call.inputs[i] = flatten(std::move(b.call.inputs[i]), 0, 1);
+    }
+    if (!has_batch) b.call.inputs[1] = flatten(std::move(b.call.inputs[1]));
+}
+
+Tensors picking_labels(BatchedCall& b) { return fold_labelled(b, b.shape_of(0).rank() > 1), again_on(b); }
+
+Tensors placing_labels(BatchedCall& b) {
+    Shape& scores = std::get<Shape>(attribute_of(b, "shape"));
+    fold_labelled(b, scores.rank() > 1);
+    scores.rank() > 1 ? void(scores[0] *= b.size) : void(scores.insert(0, b.size));
+    return again_on(b);
+}
+
+/// Only the plain form is one kernel. The others are composed of it, and of ops that have rules.
+bool is_plain_cross_entropy(const OpEvent& op) {
+    return !is_floating(op.inputs[1].dtype()) && !op.inputs[2].defined() &&
+           Call(op)["label_smoothing"].as<double>() == 0;
+}
+
+Tensors class_loss(BatchedCall& b) {
+    const Reduction reduction = Call(b.call)["reduction"];
+    if (reduction == Reduction::batchmean || b.step.call.inputs[0].empty()) return {};
+    attribute_of(b, "reduction") = static_cast<Int>(Reduction::none);
+    const Tensor losses = reshape(picking_labels(b)[0], {b.size, b.shape_of(1).numel()});
+    if (reduction != Reduction::mean) return {reduction == Reduction::sum ? sum(losses, 1) : losses};
+    const Tensor counts = reshape(b.call.inputs[1], losses.shape()) != Call(b.call)["ignore_index"].as<Int>();
+    return {sum(losses, 1) / clamp(sum(counts, 1), 1)};
+}
+
 Tensors drawing(BatchedCall& b) {
     const Call call(b.call);
     const Tensor& drawn = b.step.call.outputs[0];
@@ -238,9 +281,10 @@ const std::unordered_map<std::string_view, Rule>& rules() {
         const std::pair<Rule, std::string_view> families[] = {
             {reshaping, "reshape flatten unflatten unsqueeze squeeze"},
             {along_dims,
-             "transpose diagonal diag_embed flip slice narrow select split split_evenly chunk unbind cat stack "
+             "transpose diagonal diag_embed flip slice narrow select split split_evenly chunk unbind stack "
              "gather scatter_add softmax log_softmax glu cumsum cumsum_backward cumprod cumprod_backward "
              "linear_recurrence sort argsort topk max min"},
+            {joining, "cat"},
             {reducing, "sum mean prod amax amin argmax argmin any all var std logsumexp vector_norm"},
             {rolling, "roll"},
             {permuting, "permute"},
@@ -252,8 +296,7 @@ const std::unordered_map<std::string_view, Rule>& rules() {
             {part_of_whole, "take_part add_to_part"},
             {leading<0>,
              "one_hot tril triu pad layer_norm rms_norm inv det slogdet det_backward slogdet_backward cholesky qr svd "
-             "svdvals "
-             "eigh eigvalsh"},
+             "svdvals eigh eigvalsh"},
             {leading<1>, "embedding"},
             {folding,
              "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d max_pool1d max_pool2d max_pool3d "
@@ -267,6 +310,9 @@ const std::unordered_map<std::string_view, Rule>& rules() {
             {adding_product, "matmul_backward"},
             {elementwise_loss,
              "mse_loss l1_loss huber_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits kl_div"},
+            {picking_labels, "pick_labels"},
+            {placing_labels, "place_labels"},
+            {class_loss, "cross_entropy"},
             {drawing, "rand randn randint randperm dropout"},
         };
         std::unordered_map<std::string_view, Rule> table;
@@ -281,7 +327,8 @@ const std::unordered_map<std::string_view, Rule>& rules() {
 
 Rule rule_for(const OpEvent& op) {
     const auto found = op.details.built_in ? rules().find(op.name) : rules().end();
-    if (found != rules().end()) return found->second;
+    if (found != rules().end())
+        return found->second == class_loss && !is_plain_cross_entropy(op) ? nullptr : found->second;
     return op.details.rules.form == Form::elementwise ? broadcasting : nullptr;
 }
 

@@ -96,10 +96,12 @@ struct Erfinv : Constants {
 /// Below 2.5, a multiple of `x - root` over the two nearest poles. From there on, the asymptotic form.
 template <class T>
 Pack<T> digamma(Pack<T> x) {
-    const Pack<T> past_root = x - 1.4616321449683622 - (Pack<T>::single ? 1.24381499e-8 : 9.549995429965698e-17);
+    const Flags<T> small = x < 0.5;  // The polynomial would cancel there, so ψ(x) = ψ(x + 1) - 1 / x.
+    const Pack<T> t = where(small, x + 1, x), poles = fma(t, t, t);
+    const Pack<T> past_root = t - 1.4616321449683622 - (Pack<T>::single ? 1.24381499e-8 : 9.549995429965698e-17);
     Pack<T> fast =
         past_root *
-        polynomial(x - 1.25,
+        polynomial(t - 1.25,
                    {2.33121455e-06, -7.87673525e-06, 1.69934701e-05, -6.07943875e-05, 0.000242127615, -0.000951126916,
                     0.0041203592, -0.0215705428, 0.173349082, 2.13275027, 3.02275944},
                    {2.407942570551279e-12,  -7.833913738285665e-12,  3.860967362268423e-12,  -1.2623405128523853e-11,
@@ -107,8 +109,8 @@ Pack<T> digamma(Pack<T> x) {
                     1.2684593082890775e-08, -4.181200527566963e-08,  1.3824369262905407e-07, -4.6088210268634565e-07,
                     1.5505389815458635e-06, -5.281939509826192e-06,  1.8317147931474136e-05, -6.519049148637276e-05,
                     0.0002411882171721793,  -0.0009480081590287238,  0.00412062619630175,    -0.021571429122519442,
-                    0.17334906030932262,    2.1327504536988395,      3.0227594334328534}) /
-        fma(x, x, x);
+                    0.17334906030932262,    2.1327504536988395,      3.0227594334328534});
+    fast = where(small, fma(fast, x, -poles), fast) / where(small, poles * x, poles);
     if (!all(x < 2.5)) {
         const Pack<T> r = 1 / x;
         fast = where(x < 2.5, fast,
