@@ -1,3 +1,5 @@
+find_package(Eigen3 CONFIG REQUIRED)
+
 spool_add_program(spool_workloads workloads.cpp)
 spool_add_program(spool_op_sweep ops.cpp)
 spool_add_program(spool_model_sweep models.cpp)

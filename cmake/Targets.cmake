@@ -29,9 +29,7 @@ function(spool_add_objects target library private_headers)
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_include_directories(${target} PRIVATE ${private_headers} ${SPOOL_HEADER_FOLDERS})
   target_link_libraries(${target} PRIVATE
-    Boost::headers hwy::hwy Eigen3::Eigen nlohmann_json::nlohmann_json ZLIB::ZLIB ${SPOOL_OPENMP_TARGET})
-  # A user's Eigen may be built with other flags. Under another name, the linker cannot merge it with ours.
-  target_compile_definitions(${target} PRIVATE Eigen=SpoolEigen EIGEN_DONT_PARALLELIZE)
+    Boost::headers hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${SPOOL_OPENMP_TARGET})
   # Without contraction, a multiply and an add fuse only where a kernel says so, on every instruction set alike.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
   spool_set_warnings(${target})

@@ -1,3 +1,4 @@
+find_package(Eigen3 CONFIG REQUIRED)
 find_package(CLI11 2.1 CONFIG REQUIRED)
 
 # Each file is one program of its name. Those in onnx/ and mpi/ need that target.

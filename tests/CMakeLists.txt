@@ -1,3 +1,4 @@
+find_package(Eigen3 CONFIG REQUIRED)
 find_package(doctest 2.4 CONFIG REQUIRED)
 
 # Tests spend their time in the library, so they are built for compile speed.

@@ -1,6 +1,9 @@
 // A Jacobian is a linear map applied to each vector of a basis: the backward pass gives rows, and forward mode columns.
 // The map is traced once, and runs on many vectors at a time.
+#include <spool/detail/column_sweep.hpp>
+#include <spool/detail/layout.hpp>
 #include <spool/detail/replay.hpp>
+#include <spool/detail/storage.hpp>
 #include <spool/detail/tangents.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
@@ -72,7 +75,9 @@ Tensors on_basis(const LinearMap& map, const Tensor& space, const DerivativeOpti
     const GradMode mode(has_history);
     return in_chunks(
         size, options.chunk_size.value_or(chunk_for(program, space)),
-        [&](std::int64_t first, std::int64_t count) { return run(program, {basis(space, first, count)}, count); });
+        [&](std::int64_t first, std::int64_t count) { 
+            const Tensor vectors = basis(space, first, count);
+            return run(program, {vectors}, count, {vectors, first}); });
 }
 
 /// Gives a stack of rows, or of columns, the output's dimensions and then the input's.
@@ -109,6 +114,23 @@ Tensors by_columns(const std::function<Tensor(std::size_t, const Tensor&)>& push
     return blocks;
 }
 
+/// One column at a time. None unless the tape holds only views and elementwise ops.
+Tensors by_single_columns(const Tensors& variables, const Tensor& output) {
+    Tensors blocks;
+    for (const Tensor& variable : variables) {
+        const std::optional<ColumnSweep> sweep = ColumnSweep::between(variable, output);
+        if (!sweep || variable.empty()) return {};
+        Tensor columns = allocate({variable.numel(), output.numel()}, output.dtype());
+        for (std::int64_t i = 0; i < variable.numel(); ++i) {
+            const Tensor column = sweep->push(reshape(basis(variable, i, 1), variable.shape()));
+            copy_into(view(columns, output.shape(), row_major_strides(output.shape()), i * output.numel()),
+                      column.defined() ? column : zeros_like(output));
+        }
+        blocks.push_back(block_of(std::move(columns), output.shape(), variable.shape(), JacobianMode::forward));
+    }
+    return blocks;
+}
+
 /// The Jacobians of something on the tape of `call`.
 Tensors from_tape(const Evaluation& call, const Tensor& output, const DerivativeOptions& options) {
     std::int64_t columns = 0;
@@ -117,6 +139,10 @@ Tensors from_tape(const Evaluation& call, const Tensor& output, const Derivative
     if (options.mode == JacobianMode::reverse ||
         (options.mode == JacobianMode::automatic && columns + 2 >= output.numel())) {
         return by_rows(call, output, options);
+    }
+    // Few columns, or long ones, gain less from a batch than it costs to trace.
+    if (!call.has_history() && !observed && (columns <= 16 || output.numel() >= 2048)) {
+        if (Tensors blocks = by_single_columns(call.variables(), output); !blocks.empty()) return blocks;
     }
     try {
         const Transposed transposed(output, call.variables());

@@ -15,6 +15,39 @@ namespace {
 
 thread_local std::vector<Observer*> observers;
 constinit thread_local OpScope* innermost = nullptr;
+/// Events that have ended. Their lists keep their memory for the next ones.
+thread_local std::vector<std::unique_ptr<OpEvent>> spare_events;
+
+struct Recycle {
+    void operator()(OpEvent* event) const {
+        std::unique_ptr<OpEvent> ended(event);
+        event->attributes.clear();
+        event->inputs.clear();
+        event->outputs.clear();
+        event->backward = event->tangent = false;
+        event->start = {};
+        event->duration = {};
+        event->details = {};
+        if (!observers.empty() && spare_events.size() < spare_events.capacity())
+            spare_events.push_back(std::move(ended));
+    }
+};
+
+using Event = std::unique_ptr<OpEvent, Recycle>;
+
+Event new_event() {
+    spare_events.reserve(16);
+    if (spare_events.empty()) return Event(new OpEvent);
+    Event event(spare_events.back().release());
+    spare_events.pop_back();
+    return event;
+}
+
+/// A watcher does not ask for the time, which takes as long to read as a small op takes to run.
+std::chrono::steady_clock::time_point time_if_wanted() {
+    return detail::Watcher::at(observers.size() - 1) ? std::chrono::steady_clock::time_point()
+                                                     : std::chrono::steady_clock::now();
+}
 
 /// Runs one callback of each observer, with observing and recording switched off.
 void notify(void (Observer::*callback)(const OpEvent&), const OpEvent& event) {
@@ -27,7 +60,7 @@ void notify(void (Observer::*callback)(const OpEvent&), const OpEvent& event) {
     const Pause pause;
     const NoGrad no_grad;
     // A callback may start or end an observer.
-    for (Observer* observer : detail::PoolVector<Observer*>(observers.begin(), observers.end()))
+    for (Observer* observer : boost::container::small_vector<Observer*, 4>(observers.begin(), observers.end()))
         (observer->*callback)(event);
 }
 
@@ -94,23 +127,24 @@ OpScope* detail::ScopeAccess::open_scope_named(OpName name) {
     if (!scope.event_->details.node) {
         for (Tensor& output : outputs) tell_watchers(&Watcher::on_result, output);
     }
-    OpEvent event = std::move(*scope.event_);
-    scope.close();
-    event.duration = std::chrono::steady_clock::now() - event.start;
-    event.outputs.assign(outputs.begin(), outputs.end());
-    notify(&Observer::on_end, event);
-    if (node) tell_watchers(&Watcher::on_recorded, event, *node);
+    const Event event(std::exchange(scope.event_, nullptr));
+    innermost = scope.outer_;
+    const auto end = time_if_wanted();
+    if (event->start == decltype(end)()) event->start = end;  // The first plain observer began within this op.
+    event->duration = end - event->start;
+    event->outputs.assign(outputs.begin(), outputs.end());
+    notify(&Observer::on_end, *event);
+    if (node) tell_watchers(&Watcher::on_recorded, *event, *node);
 }
 
 [[gnu::noinline]] void OpScope::begin(std::initializer_list<Argument> arguments) {
-    auto event = std::make_unique<OpEvent>();
-    event->inputs.reserve(arguments.size());
+    Event event = new_event();
     for (const Argument& argument : arguments) argument.describe(*event, argument.value);
     event->name = name_;
     event->depth = innermost ? innermost->event_->depth + 1 : 0;
     notify(&Observer::on_begin, *event);
     if (!inputs_are_kept()) event->inputs.clear();
-    event->start = std::chrono::steady_clock::now();
+    event->start = time_if_wanted();
     event_ = event.release();
     outer_ = std::exchange(innermost, this);
 }
@@ -124,7 +158,7 @@ OpScope* detail::ScopeAccess::open_scope_named(OpName name) {
 }
 
 void OpScope::close() noexcept {
-    delete std::exchange(event_, nullptr);
+    Recycle()(std::exchange(event_, nullptr));
     innermost = outer_;
 }
 

@@ -113,7 +113,10 @@ TangentLevel::Tensors TangentLevel::by_rule(const OpEvent& op, Node& node, const
     }();
     if (!own.empty()) return own;
     const Form form = op.details.rules.form;
-    if (form == Form::elementwise) return by_backward_rule(node, tangents);
+    if (form == Form::elementwise) {
+        PoolVector<Tensor> spent(tangents.begin(), tangents.end());
+        return {by_backward_rule(node, spent)};
+    }
     if (form != Form::general) return by_linearity(op);
     if (node.order == Order::any) return by_transposing(node, tangents, op.outputs);
     fail<GraphError>(node.name,
@@ -132,17 +135,18 @@ TangentLevel::Tensors TangentLevel::call_backward(Node& node, Tensors output_gra
     return gradients;
 }
 
-/// An elementwise op's Jacobians are diagonal, and so are their own transposes.
-TangentLevel::Tensors TangentLevel::by_backward_rule(Node& node, const Tensors& tangents) {
-    Tensors total;
+Tensor TangentLevel::by_backward_rule(Node& node, std::span<Tensor> tangents) {
+    Tensor total;
+    PoolVector<BackwardContext::Input> inputs(tangents.size());
     for (std::size_t i = 0; i < tangents.size(); ++i) {
         if (!tangents[i].defined()) continue;
-        Tensors only(tangents.size());
-        only[i] = tangents[i];
-        Tensor share = std::move(call_backward(node, {stretched(tangents[i], node.outputs()[0])}, only)[i]);
-        if (share.defined()) add_tangent(total, std::move(share));
+        Tensor seed = stretched(std::move(tangents[i]), node.outputs()[0]);
+        inputs[i].needed = true;
+        BackwardContext context(nullptr, node, {&seed, 1}, inputs);
+        node.op->backward(context);
+        Tensor share = std::exchange(inputs[i].needed, false) ? std::move(inputs[i].gradient) : Tensor();
+        if (share.defined()) total = total.defined() ? std::move(total) + std::move(share) : std::move(share);
     }
-    total.resize(1);
     return total;
 }
 

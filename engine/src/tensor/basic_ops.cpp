@@ -43,14 +43,14 @@ Tensor times(MapInput a, MapInput b) { return arithmetic(std::multiplies(), &Eng
 
 // These two ops cost little but their nodes, so they hand their inputs over, where a lambda would copy them.
 
-struct SumBackward final : BackwardOp {
+struct SumBackward final : ElementwiseOp {
     void backward(BackwardContext& context) override {
         if (context.needs_grad(0) && context.needs_grad(1)) context.set_input_grad(0, context.output_grad(0));
         context.set_input_grad(context.needs_grad(1) ? 1 : 0, context.take_output_grad(0));
     }
 };
 
-struct ProductBackward final : BackwardOp {
+struct ProductBackward final : ElementwiseOp {
     ProductBackward(Tensor& x, Tensor& y)
         : factors{y.requires_grad() ? take_value(x) : Tensor(), x.requires_grad() ? take_value(y) : Tensor()} {}
 

@@ -38,7 +38,7 @@ std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
 Tensor power_again(Tensor x, double exponent) { return pow(std::move(x), exponent); }
 
 /// A broadcast operand's gradient is summed before it is negated.
-struct SubDerivative final : BackwardOp {
+struct SubDerivative final : ElementwiseOp {
     void backward(BackwardContext& context) override {
         Tensor g = context.take_output_grad(0);
         if (context.needs_grad(0)) context.set_input_grad(0, g);

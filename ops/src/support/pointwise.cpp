@@ -12,7 +12,7 @@ namespace {
 
 constexpr bool has_bit(unsigned bits, std::size_t index) { return (bits >> index & 1) != 0; }
 
-struct FormulaDerivative : BackwardOp {
+struct FormulaDerivative : ElementwiseOp {
     FormulaDerivative(Formula which, std::size_t inputs, const Constants& numbers)
         : formula(which), count(inputs), constants(numbers) {}
 

@@ -61,7 +61,7 @@ Tensors in_chunks(std::int64_t size, std::int64_t chunk,
     return joined;
 }
 
-Tensors run(const Program& program, Tensors mapped_inputs, std::int64_t size) {
+Tensors run(const Program& program, Tensors mapped_inputs, std::int64_t size, const Basis& basis) {
     Tensors values = std::move(mapped_inputs);
     values.resize(program.value_count);
     std::vector<int> uses(program.value_count);  // A value goes with its last use.
@@ -84,7 +84,7 @@ Tensors run(const Program& program, Tensors mapped_inputs, std::int64_t size) {
     for (const Step& step : program.steps) {
         call = step.call;
         for (std::size_t i = 0; i < step.inputs.size(); ++i) call.inputs[i] = take(step.inputs[i], step.call.inputs[i]);
-        BatchedCall batch{step, size, call};
+        BatchedCall batch{step, size, call, basis};
         std::ranges::move(run_batched(batch), values.begin() + step.first_output);
     }
     Tensors results;

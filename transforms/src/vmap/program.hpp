@@ -39,8 +39,14 @@ enum class Draws : bool { shared, separate };
 /// Calls `function` on one sample, whose inputs are `mapped` or not. Throws if it does what no batch could.
 Program trace(const TensorsFunction& function, const Tensors& sample, const std::vector<bool>& mapped, Draws draws);
 
+/// A mapped input that holds the vectors of the standard basis from number `first` on. A product with it only selects.
+struct Basis {
+    Tensor vectors;
+    std::int64_t first = 0;
+};
+
 /// The results for `size` samples. They, and the mapped inputs, have the samples along their first dimension.
-Tensors run(const Program& program, Tensors mapped_inputs, std::int64_t size);
+Tensors run(const Program& program, Tensors mapped_inputs, std::int64_t size, const Basis& basis = {});
 
 /// Calls `one(i)` for each sample, and stacks its results. The profiler shows this as "vmap loop: `cause`".
 Tensors loop_over(std::int64_t size, std::string_view cause, const std::function<Tensors(std::int64_t)>& one);

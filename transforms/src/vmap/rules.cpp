@@ -184,9 +184,19 @@ Tensors attending(BatchedCall& b) {
     return broadcasting(b);
 }
 
+/// Whether `x` holds the basis, as one vector of `length` elements for each sample.
+bool selects(const Basis& basis, const Tensor& x, Int length) {
+    return basis.vectors.defined() && x.shares_storage_with(basis.vectors) && x.is_contiguous() &&
+           x.numel() == basis.vectors.numel() && x.numel() == x.size(0) * length;
+}
+
 /// The product of factors that are `mapped` or not, and that are vectors or matrices for one sample.
-Tensor product_of(Tensor a, bool a_mapped, Tensor b, bool b_mapped) {
+Tensor product_of(Tensor a, bool a_mapped, Tensor b, bool b_mapped, const Basis& basis) {
     const auto rank = [](const Tensor& x, bool mapped) { return x.dim() - (mapped ? 1 : 0); };
+    const bool alike = a.dtype() == b.dtype();
+    if (alike && !b_mapped && b.dim() == 2 && selects(basis, a, b.size(0))) return narrow(b, 0, basis.first, a.size(0));
+    if (alike && !a_mapped && a.dim() == 2 && selects(basis, b, a.size(1)))
+        return narrow(transpose(a), 0, basis.first, b.size(0));
     // One matrix for all samples: theirs become its rows.
     if (!b_mapped && b.dim() <= 2) return matmul(a, b);
     if (!a_mapped && a.dim() <= 2 && (b.dim() == 2 || b.size(-1) == 1))
@@ -206,7 +216,7 @@ Tensors product(BatchedCall& b, bool transpose_first, bool transpose_second) {
     const bool first_mapped = b.is_mapped(0) || !b.is_mapped(1);
     if (first_mapped && !b.is_mapped(0)) first = repeated(first, b.size);
     const Shape& shape = b.step.call.outputs[0].shape();
-    Tensor result = shaped(product_of(std::move(first), first_mapped, factor(1, transpose_second), b.is_mapped(1)),
+    Tensor result = shaped(product_of(std::move(first), first_mapped, factor(1, transpose_second), b.is_mapped(1), b.basis),
                            batched(b, shape));
     if (b.call.inputs.size() == 2 || !b.call.inputs[2].defined()) return {result};
     align(b, 2, shape.rank());
@@ -214,7 +224,10 @@ Tensors product(BatchedCall& b, bool transpose_first, bool transpose_second) {
 }
 
 Tensors multiplying(BatchedCall& b) { return product(b, false, false); }
-Tensors applying_weight(BatchedCall& b) { return maps_only(b, 0) ? again_on(b) : product(b, false, true); }
+Tensors applying_weight(BatchedCall& b) {
+    const bool plain = maps_only(b, 0) && !selects(b.basis, b.call.inputs[0], b.shape_of(0).back());
+    return plain ? again_on(b) : product(b, false, true);
+}
 Tensors adding_product(BatchedCall& b) { return product(b, Call(b.call)["transpose_a"], Call(b.call)["transpose_b"]); }
 
 /// The loss of each element, and then each sample's own sum or mean.
@@ -348,8 +361,9 @@ bool draws_random_numbers(const OpEvent& op) {
 }
 
 Tensors run_batched(BatchedCall& batch) {
-    const Tensors inputs = batch.call.inputs;
     const Rule rule = rule_for(batch.call);
+    // A rule may spend the inputs, and then give up. This one never does, so its op can take over their buffers.
+    const Tensors inputs = rule == broadcasting || rule == reshaping ? Tensors() : batch.call.inputs;
     Tensors outputs = rule ? rule(batch) : Tensors();
     if (outputs.empty()) {
         OpEvent call = batch.step.call;

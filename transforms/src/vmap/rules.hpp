@@ -10,6 +10,7 @@ struct BatchedCall {
     const Step& step;
     std::int64_t size;
     OpEvent& call;
+    const Basis& basis;
 
     [[nodiscard]] bool is_mapped(std::size_t input) const { return step.inputs[input].value != unmapped; }
     /// The shape that an input has for one sample.

@@ -29,6 +29,9 @@ public:
     }
 };
 
+/// The derivative of an op whose output elements each depend on the inputs' elements at their own place.
+class ElementwiseOp : public BackwardOp {};
+
 /// The result of an op that has nothing to do: the array of `x`, with a place of its own on the tape, or none under
 /// `NoGrad`. A scope's `result` calls it where it is needed.
 Tensor alias(Tensor x);

@@ -27,6 +27,10 @@ public:
     /// Undefined if it is zero.
     [[nodiscard]] Tensor tangent_of(const Tensor& x) const { return tangent_at(TensorAccess::edge(x)); }
 
+    /// The tangent of an elementwise op's output, from those of its inputs, which it spends. The op's Jacobians are
+    /// diagonal, and so are their own transposes.
+    static Tensor by_backward_rule(Node& node, std::span<Tensor> tangents);
+
 private:
     using Tensors = std::vector<Tensor>;
 
@@ -38,7 +42,6 @@ private:
     void push_through(const OpEvent& op, Node& node);
     [[nodiscard]] Tensors by_rule(const OpEvent& op, Node& node, const Tensors& tangents) const;
     [[nodiscard]] Tensors by_linearity(const OpEvent& op) const;
-    static Tensors by_backward_rule(Node& node, const Tensors& tangents);
     static Tensors by_transposing(Node& node, const Tensors& tangents, const Tensors& outputs);
     static Tensors call_backward(Node& node, Tensors output_grads, const Tensors& wanted);
 

@@ -90,7 +90,7 @@ struct Softplus : Constants {
         const auto z = x * a;
         return where(z > b, x, fma(soft_excess(z), 1 / a, where(z > 0, x, 0)));
     }
-    auto by_x(Floats auto g, Floats auto x) const { return where(x * a > b, g, g * logistic(x * a)); }
+    auto by_x(Floats auto g, Floats auto x) const { return g * where(x * a > b, 1, logistic(x * a)); }
 };
 
 struct LogSigmoid : Constants {
