@@ -43,6 +43,10 @@ macro(spool_add_headers folder)
   target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${folder}/include>)
 endmacro()
 
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(SPOOL_INTRINSICS <immintrin.h>)
+endif()
+
 # Adds one folder to the target `spool`, without the part that has a target of its own. Its objects are the target
 # `spool_FOLDER`, with any second argument as a suffix.
 function(spool_add_folder folder)
@@ -52,7 +56,8 @@ function(spool_add_folder folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${root}/src/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/src/mpi/")
   spool_add_objects(spool_${folder}${ARGN} spool ${root}/src ${sources})
-  spool_precompile(spool_${folder}${ARGN} library)
+  spool_precompile(spool_${folder}${ARGN} library <spool/detail/map.hpp> <spool/detail/op.hpp> <spool/detail/parallel.hpp>
+                   <spool/detail/strided.hpp> <spool/factories.hpp> ${SPOOL_INTRINSICS})
 endfunction()
 
 # Makes the library `spool::NAME` from the sources in `folder`.

@@ -73,11 +73,11 @@ Tensors on_basis(const LinearMap& map, const Tensor& space, const DerivativeOpti
     if (!program.obstacle.empty())
         return loop_over(size, program.obstacle, [&](std::int64_t i) { return map(vector(i)); });
     const GradMode mode(has_history);
-    return in_chunks(
-        size, options.chunk_size.value_or(chunk_for(program, space)),
-        [&](std::int64_t first, std::int64_t count) { 
-            const Tensor vectors = basis(space, first, count);
-            return run(program, {vectors}, count, {vectors, first}); });
+    return in_chunks(size, options.chunk_size.value_or(chunk_for(program, space)),
+                     [&](std::int64_t first, std::int64_t count) {
+                         const Tensor vectors = basis(space, first, count);
+                         return run(program, {vectors}, count, {vectors, first});
+                     });
 }
 
 /// Gives a stack of rows, or of columns, the output's dimensions and then the input's.

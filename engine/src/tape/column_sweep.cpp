@@ -18,9 +18,9 @@ bool is_diagonal(const Node& node) {
 }
 
 /// Undefined for a small part that is zero, as most parts of a basis vector are.
-Tensor part_of(const Tensor& tangent, const ViewOp& op, std::size_t output) {
+Tensor tangent_of_part(const Tensor& tangent, const ViewOp& op, std::size_t output) {
     Layout layout = Layout::of(tangent);
-    if (!op.arrange(output, layout)) return part_of(copy_of(tangent), op, output);
+    if (!op.arrange(output, layout)) return tangent_of_part(copy_of(tangent), op, output);
     Tensor part = view(tangent, layout);
     if (part.numel() > 256 || !part.is_contiguous()) return part;
     const bool is_zero = visit_float(part.dtype(), [&]<class T>(T) {
@@ -43,8 +43,10 @@ std::optional<ColumnSweep> ColumnSweep::between(const Tensor& variable, const Te
     });
     for (auto next = latest_first.rbegin(); next != latest_first.rend(); ++next) {
         Node& node = **next;
-        Step step{&node, dynamic_cast<const ViewOp*>(node.op.get()) != nullptr,
-                  static_cast<int>(sweep.use_counts_.size()), {}};
+        Step step{&node,
+                  dynamic_cast<const ViewOp*>(node.op.get()) != nullptr,
+                  static_cast<int>(sweep.use_counts_.size()),
+                  {}};
         bool reached = false;
         for (const Edge& input : node.inputs()) {
             if (step.inputs.emplace_back(sweep.tangent_at(input)) == no_tangent) continue;
@@ -91,7 +93,8 @@ Tensor ColumnSweep::push(Tensor direction) const {
         }
         for (std::uint32_t k = 0; k < step.node->output_count; ++k) {
             if (uses[step.first_output + k] > 0)
-                tangents[step.first_output + k] = part_of(given[0], static_cast<const ViewOp&>(*step.node->op), k);
+                tangents[step.first_output + k] =
+                    tangent_of_part(given[0], static_cast<const ViewOp&>(*step.node->op), k);
         }
     }
     return std::move(tangents[result_]);

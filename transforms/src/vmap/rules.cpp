@@ -216,8 +216,9 @@ Tensors product(BatchedCall& b, bool transpose_first, bool transpose_second) {
     const bool first_mapped = b.is_mapped(0) || !b.is_mapped(1);
     if (first_mapped && !b.is_mapped(0)) first = repeated(first, b.size);
     const Shape& shape = b.step.call.outputs[0].shape();
-    Tensor result = shaped(product_of(std::move(first), first_mapped, factor(1, transpose_second), b.is_mapped(1), b.basis),
-                           batched(b, shape));
+    Tensor result =
+        shaped(product_of(std::move(first), first_mapped, factor(1, transpose_second), b.is_mapped(1), b.basis),
+               batched(b, shape));
     if (b.call.inputs.size() == 2 || !b.call.inputs[2].defined()) return {result};
     align(b, 2, shape.rank());
     return {std::move(result) + std::move(b.call.inputs[2])};
