@@ -69,6 +69,23 @@ void repeat(const void* element, std::size_t bytes, std::int64_t count, void* to
         std::memcpy(static_cast<std::byte*>(to) + at, &words, sizeof words);
 }
 
+/// In the widest blocks that fit a row. The last one may overlap the one before it.
+template <std::int64_t block = 64>
+void copy_rows(std::byte* to, std::int64_t to_step, const std::byte* from, std::int64_t from_step, std::int64_t rows,
+               std::int64_t bytes) {
+    if constexpr (block > 16) {
+        if (bytes < block) return copy_rows<block / 2>(to, to_step, from, from_step, rows, bytes);
+    }
+    typedef char Block __attribute__((vector_size(block), aligned(1), may_alias));
+    for (; rows > 0; --rows, to += to_step, from += from_step) {
+        const auto copy = [&](std::int64_t at) HWY_ATTR {
+            *reinterpret_cast<Block*>(to + at) = *reinterpret_cast<const Block*>(from + at);
+        };
+        for (std::int64_t at = 0; at < bytes - block; at += block) copy(at);
+        copy(bytes - block);
+    }
+}
+
 /// In `double`, so that a factor outside the range of `float` still gives the right product.
 template <class T>
 void scale_as(const MapChunk& chunk) {
@@ -81,8 +98,12 @@ void scale_as(const MapChunk& chunk) {
 
 void scale(const MapChunk& chunk) { chunk.dtype == DType::f32 ? scale_as<float>(chunk) : scale_as<double>(chunk); }
 
-constexpr EngineKernels kernels{
-    .add = combine<Add>, .mul = combine<Mul>, .mul_twice = mul_twice, .scale = scale, .repeat = repeat};
+constexpr EngineKernels kernels{.add = combine<Add>,
+                                .mul = combine<Mul>,
+                                .mul_twice = mul_twice,
+                                .scale = scale,
+                                .repeat = repeat,
+                                .copy_rows = copy_rows<>};
 
 const EngineKernels* table() { return &kernels; }
 

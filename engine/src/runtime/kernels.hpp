@@ -14,6 +14,9 @@ struct EngineKernels {
     MapKernel scale;
     /// Writes `count` copies of an element of `bytes`, and goes on to the end of the aligned block of 64 bytes.
     void (*repeat)(const void* element, std::size_t bytes, std::int64_t count, void* to);
+    /// Copies `rows` runs of `bytes` each, at least 16, which start `to_step` and `from_step` bytes apart.
+    void (*copy_rows)(std::byte* to, std::int64_t to_step, const std::byte* from, std::int64_t from_step,
+                      std::int64_t rows, std::int64_t bytes);
 };
 
 const EngineKernels& engine_kernels();

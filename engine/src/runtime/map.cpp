@@ -53,6 +53,17 @@ struct Tiling {
         return part;
     }
 
+    /// Whether a row of an input is neither an array nor one number, and also differs from the next.
+    [[nodiscard]] bool gathers_each_row(const Strides& strides) const {
+        bool plain = true;
+        bool constant = true;
+        for (std::int64_t dim = shape.rank() - 1, count = 1; dim > axis; count *= shape[dim--]) {
+            plain &= shape[dim] == 1 || strides[dim] == count;
+            constant &= shape[dim] == 1 || strides[dim] == 0;
+        }
+        return !plain && !constant && strides[axis] != 0;
+    }
+
     Shape shape;
     std::int64_t axis, row = 1, rows, tile_rows, piece_rows, tiles_per_slab;
 };
@@ -133,14 +144,17 @@ public:
         };
         const bool sums = std::ranges::any_of(outputs, is_summed);
         const bool flat = !sums && std::ranges::all_of(inputs_, is_flat);
-        const Tiling tiling(flat || count == 0 ? Shape{std::max<std::int64_t>(count, 1)} : shape,
-                            sums ? tile_size : 4 * piece_size);
+        Tiling tiling(flat || count == 0 ? Shape{std::max<std::int64_t>(count, 1)} : shape,
+                      sums ? tile_size : 4 * piece_size);
 
         for (std::size_t k = 0; k < inputs.size(); ++k) {
             if (!inputs_[k]) continue;
             const Array& input = *inputs_[k];
             strides_[k] =
                 flat ? Strides{input.numel == 1 ? 0 : 1} : broadcast_strides(input.shape, input.strides, shape);
+            // If rows are copied anyway, several of them share a call.
+            if (tiling.gathers_each_row(strides_[k]))
+                tiling.piece_rows = std::clamp<std::int64_t>(2 * piece_size / tiling.row, 1, tiling.rows);
         }
         for (std::size_t k = 0; k < outputs.size(); ++k) {
             if (is_summed(outputs[k])) {

@@ -4,6 +4,8 @@
 #include <spool/detail/reduce.hpp>
 #include <spool/detail/strided.hpp>
 
+#include "runtime/kernels.hpp"
+
 namespace spool::detail {
 namespace {
 
@@ -117,9 +119,9 @@ struct Mover {
     static void move_plane(std::byte* to, const std::byte* from, SharedAxis rows, SharedAxis columns) {
         const bool fills_vectors = columns.to == bytes && columns.size >= tile_side;
         if (fills_vectors && columns.from == bytes) {
-            if (std::is_floating_point_v<T> || columns.size * bytes < 512) {
-                return move_rows<1>(to, from, rows, columns.size);
-            }
+            if constexpr (std::is_floating_point_v<T>) return move_rows<1>(to, from, rows, columns.size);
+            if (columns.size * bytes < 2048)
+                return engine_kernels().copy_rows(to, rows.to, from, rows.from, rows.size, columns.size * bytes);
             for (std::int64_t r = 0; r < rows.size; ++r) {
                 std::memcpy(to + r * rows.to, from + r * rows.from, static_cast<std::size_t>(columns.size * bytes));
             }

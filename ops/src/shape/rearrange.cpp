@@ -1,6 +1,7 @@
 // Flipping, rolling, tiling and padding.
 #include <functional>
 #include <spool/basic_ops.hpp>
+#include <spool/detail/parallel.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/rearrange.hpp>
 #include <spool/ops/views.hpp>
@@ -55,13 +56,27 @@ void for_boxes(std::span<const Continuation> axes, const Tensor& result, const T
     }
 }
 
+/// The same on threads. Each takes all boxes of its own part, since thin margins share their cache lines with the rest.
+void for_boxes_on_threads(const Continuations& axes, const Tensor& result, const Tensor& source,
+                          const std::function<void(const Tensor&, const Tensor&)>& visit) {
+    const std::span<const Continuation> all(axes.data(), axes.size());
+    std::int64_t dim = 0;
+    while (dim < result.dim() && result.size(dim) == 1) ++dim;
+    if (result.numel() < 2 * parallel_grain || std::ranges::count(all, dim, &Continuation::dim) > 0)
+        return for_boxes(all, result, source, visit);
+    parallel_for(result.size(dim), grain_for(result.numel() / result.size(dim)), [&](auto begin, auto end) {
+        const Region part{dim, begin, end - begin};
+        for_boxes(all, view_of(result, part), view_of(source, part), visit);
+    });
+}
+
 Tensor continued(const Tensor& x, const Continuations& axes, const Shape& shape, Scalar constant = 0) {
     Tensor result = allocate(shape, x.dtype());
+    const Tensor filler = scalar(constant, x.dtype());
     const auto copy = [&](const Tensor& box, const Tensor& entries) {
-        if (entries.defined()) return copy_into(box, entries);
-        copy_into(box, view(scalar(constant, x.dtype()), box.shape(), Strides::filled(box.dim(), 0)));
+        copy_into(box, entries.defined() ? entries : view(filler, box.shape(), Strides::filled(box.dim(), 0)));
     };
-    for_boxes({axes.data(), axes.size()}, result, x, std::cref(copy));
+    for_boxes_on_threads(axes, result, x, std::cref(copy));
     return result;
 }
 
@@ -136,8 +151,8 @@ Tensor unpad(const Tensor& g, const Shape& shape, const Dims& padding, PadMode m
     Op op("pad_backward", g, attribute("shape", shape), attribute("pad", padding), attribute("mode", mode),
           linear_op<unpad>);
     Tensor sums = zeros(shape, g.dtype());
-    const Continuations axes = margins_of(shape, padding, mode);
-    for_boxes({axes.data(), axes.size()}, g, sums, [](const Tensor& box, const Tensor& to) { add_into(to, box); });
+    for_boxes_on_threads(margins_of(shape, padding, mode), g, sums,
+                         [](const Tensor& box, const Tensor& to) { add_into(to, box); });
     return record(op, std::move(sums), wrt(g, [=](const Tensor& x) { return pad(x, padding, {.mode = mode}); }));
 }
 

@@ -62,10 +62,10 @@ Tensors in_chunks(std::int64_t size, std::int64_t chunk,
 }
 
 Tensors run(const Program& program, Tensors mapped_inputs, std::int64_t size, const Basis& basis) {
-    Tensors values = std::move(mapped_inputs);
-    values.resize(program.value_count);
-    std::vector<int> uses(program.value_count);  // A value goes with its last use.
-    const auto count = [&](const std::vector<Use>& list) {
+    PoolVector<Tensor> values(program.value_count);
+    std::ranges::move(mapped_inputs, values.begin());
+    PoolVector<int> uses(program.value_count);  // A value goes with its last use.
+    const auto count = [&](const PoolVector<Use>& list) {
         for (const Use& use : list) {
             if (use.value != unmapped) ++uses[use.value];
         }
@@ -82,7 +82,10 @@ Tensors run(const Program& program, Tensors mapped_inputs, std::int64_t size, co
 
     OpEvent call;
     for (const Step& step : program.steps) {
-        call = step.call;
+        call.name = step.call.name;
+        call.attributes = step.call.attributes;
+        call.details = step.call.details;
+        call.inputs.resize(step.inputs.size());
         for (std::size_t i = 0; i < step.inputs.size(); ++i) call.inputs[i] = take(step.inputs[i], step.call.inputs[i]);
         BatchedCall batch{step, size, call, basis};
         std::ranges::move(run_batched(batch), values.begin() + step.first_output);

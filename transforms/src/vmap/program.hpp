@@ -1,6 +1,7 @@
 // What a function did to one sample, as a list of ops that can run again on a batch.
 #pragma once
 
+#include <spool/detail/pool.hpp>
 #include <spool/observer.hpp>
 #include <spool/vmap.hpp>
 
@@ -19,16 +20,16 @@ struct Use {
 struct Step {
     /// As it ran on the sample. Its unmapped inputs serve every sample, and all its tensors give the shapes.
     OpEvent call;
-    std::vector<Use> inputs;
+    PoolVector<Use> inputs;
     int first_output = 0;
 };
 
 struct Program {
     /// Only those that the results need, in order.
-    std::vector<Step> steps;
+    PoolVector<Step> steps;
     int value_count = 0;
     Tensors sample_results;
-    std::vector<Use> results;
+    PoolVector<Use> results;
     /// If not empty, the steps are of no use, and the function itself must run for each sample because of this op.
     std::string obstacle;
 };

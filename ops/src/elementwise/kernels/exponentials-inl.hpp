@@ -139,7 +139,7 @@ struct Tanh : Constants {
 struct TanhBackward : Constants {
     auto value(Floats auto x, Floats auto y) const { return tanh_backward(x, y); }
     auto by_x(Floats auto g, Unread, Floats auto y) const { return tanh_backward(g, y); }
-    auto by_y(Floats auto g, Floats auto x, Floats auto y) const { return g * x * (y * -2); }
+    auto by_y(Floats auto g, Floats auto x, Floats auto y) const { return g * (x * (y * -2)); }
 };
 
 struct Asinh : Constants {

@@ -191,6 +191,7 @@ Tensor scan(LineKernel kernel, Lines::Operands inputs, Index dim, Direction dire
     const Tensor& x = *inputs.begin();
     Lines lines(x.shape(), dim);
     // Either way gives the same bits, so rows are left as they are only if they are few or too long for the cache.
+    lines.revisits = false;
     lines.least_row = lines.count < 4 ? 1 : 4096;
     Tensor result = allocate(keeps_all ? lines.shape : lines.kept, x.dtype());
     lines.map(kernel, inputs, {result}, &direction);

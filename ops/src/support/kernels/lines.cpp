@@ -1,5 +1,6 @@
 #include "support/kernels/lines.hpp"
 
+#include <numeric>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
@@ -41,8 +42,8 @@ template <class T>
 class LineWalk {
 public:
     LineWalk(LineKernel kernel, const LineBatch& batch, const Tensor (&operands)[max_operands], Index lines,
-             Index inner)
-        : kernel_(kernel), batch_(batch), inner_(inner) {
+             Index inner, bool revisits)
+        : kernel_(kernel), batch_(batch), inner_(inner), revisits_(revisits) {
         for (std::size_t k = 0; k < max_operands; ++k) {
             if (!operands[k].defined()) continue;
             arrays_[used_++] = {raw_mut<T>(operands[k]), operands[k].numel() / lines, k};
@@ -58,7 +59,8 @@ public:
     void panels(Index line, Index end) {
         while (line < end) {
             const Index column = line % inner_;
-            const Index whole = std::min({end - line, inner_ - column, max_panel_lines}) / panel_unit * panel_unit;
+            const Index whole =
+                crowds_cache() ? 0 : std::min({end - line, inner_ - column, max_panel_lines}) / panel_unit * panel_unit;
             if (whole > 0) call(whole, inner_, [&](const Operand& array) { return first_of(array, line); });
             line += whole > 0 ? whole : copied_panel(line, end);
         }
@@ -70,6 +72,12 @@ private:
         Index length;
         std::size_t place;
     };
+
+    /// Whether a column's elements would share too few places in the cache, as they do a power of two apart.
+    [[nodiscard]] bool crowds_cache() const {
+        const auto period = static_cast<Index>(4096 / sizeof(T));
+        return revisits_ && total_length_ * std::gcd(inner_, period) > 16 * period && total_length_ <= 2048;
+    }
 
     [[nodiscard]] T* first_of(const Operand& array, Index line) const {
         return array.data + line / inner_ * inner_ * array.length + line % inner_;
@@ -89,7 +97,9 @@ private:
 
     /// Returns how many lines it took.
     Index copied_panel(Index line, Index end) {
-        const Index units = inner_ < panel_unit ? std::max<Index>(panel_elements / panel_unit / batch_.size, 1) : 1;
+        const Index units = crowds_cache()        ? 5
+                            : inner_ < panel_unit ? std::max<Index>(panel_elements / panel_unit / batch_.size, 1)
+                                                  : 1;
         const Index count = std::min({end - line, units * panel_unit, max_panel_lines});
         const Index width = ceil_div(count, panel_unit) * panel_unit;
         const Scratch<T> panels(total_length_ * width);
@@ -128,6 +138,7 @@ private:
     LineKernel kernel_;
     LineBatch batch_;
     Index inner_;
+    bool revisits_;
     Operand arrays_[max_operands];
     std::size_t used_ = 0;
     Index total_length_ = 0;
@@ -190,8 +201,8 @@ void Lines::map(LineKernel kernel, Operands inputs, Operands outputs, const void
         const auto run = [&](auto walk) {
             as_rows ? walk.rows(begin, end) : walk.panels(begin * unit, std::min(end * unit, count));
         };
-        size_of(batch.dtype) == 4 ? run(LineWalk<float>(kernel, batch, operands, count, inner))
-                                  : run(LineWalk<double>(kernel, batch, operands, count, inner));
+        size_of(batch.dtype) == 4 ? run(LineWalk<float>(kernel, batch, operands, count, inner, revisits))
+                                  : run(LineWalk<double>(kernel, batch, operands, count, inner, revisits));
     });
     for (const Tensor* place = operands + max_line_inputs; const Tensor& y : outputs) {
         if (is_moved(y)) copy_into(with_lines_last(y, kept), *place);

@@ -42,6 +42,8 @@ struct Lines {
     std::int64_t size;
     /// Shorter rows are transposed into panels, which spares each a sum across the lanes of a vector.
     std::int64_t least_row = 32;
+    /// Whether the kernel goes along a few lines at a time, and more than once. If not, it sweeps a panel row by row.
+    bool revisits = true;
 };
 
 }  // namespace spool::detail
