@@ -82,11 +82,11 @@ Tensors on_basis(const LinearMap& map, const Tensor& space, const DerivativeOpti
 
 /// Gives a stack of rows, or of columns, the output's dimensions and then the input's.
 Tensor block_of(Tensor stacked, const Shape& output, const Shape& input, JacobianMode side) {
-    if (side == JacobianMode::forward)
-        stacked = transpose(reshape(std::move(stacked), {input.numel(), output.numel()}));
+    if (side == JacobianMode::forward) stacked = transpose(shaped(std::move(stacked), {input.numel(), output.numel()}));
     Shape shape = output;
     for (const std::int64_t size : input) shape.push_back(size);
-    return contiguous(reshape(std::move(stacked), shape));
+    stacked = shaped(std::move(stacked), shape);
+    return stacked.is_contiguous() ? std::move(stacked) : clone(stacked);
 }
 
 Tensors by_rows(const Evaluation& call, const Tensor& output, const DerivativeOptions& options) {

@@ -242,6 +242,7 @@ void add_into(const Tensor& target, const Tensor& source) {
 
 void StridedRuns::gather(const void* data, std::size_t bytes, std::int64_t first, std::int64_t count, void* out) const {
     const PlaneKernel move_plane = copier_of(bytes);
+    const auto copy_rows = engine_kernels().copy_rows;
     const auto unit = static_cast<std::int64_t>(bytes);
     const Axis run = axes_[0];
     const Axis across = axes_.size() > 1 ? axes_[1] : Axis{1, 0};
@@ -257,8 +258,12 @@ void StridedRuns::gather(const void* data, std::size_t bytes, std::int64_t first
         const std::int64_t length = std::min(count, run.size - index[0]);
         std::int64_t runs = length < run.size ? 1 : across.size - index[1];
         if (runs * length > count) runs = count / length;
-        move_plane(to, static_cast<const std::byte*>(data) + offset * unit, {runs, length * unit, across.stride * unit},
-                   {length, unit, run.stride * unit});
+        const std::byte* const from = static_cast<const std::byte*>(data) + offset * unit;
+        if (run.stride == 1 && length * unit >= 16) {
+            copy_rows(to, length * unit, from, across.stride * unit, runs, length * unit);
+        } else {
+            move_plane(to, from, {runs, length * unit, across.stride * unit}, {length, unit, run.stride * unit});
+        }
         to += runs * length * unit;
         count -= runs * length;
         offset -= std::exchange(index[0], 0) * run.stride;

@@ -15,6 +15,8 @@ Tensor repeated(const Tensor& x, std::int64_t size) {
     return broadcast_to(x, shape);
 }
 
+Tensor shaped(Tensor x, const Shape& shape) { return x.shape() == shape ? std::move(x) : reshape(std::move(x), shape); }
+
 Tensor moved_dim(const Tensor& x, std::int64_t from, std::int64_t to) {
     if (from == to) return x;
     Dims order;
@@ -93,7 +95,10 @@ Tensors run(const Program& program, Tensors mapped_inputs, std::int64_t size, co
     Tensors results;
     for (std::size_t k = 0; k < program.results.size(); ++k) {
         Tensor result = take(program.results[k], program.sample_results[k]);
-        results.push_back(program.results[k].value == unmapped ? repeated(result, size) : std::move(result));
+        Shape shape = program.sample_results[k].shape();
+        shape.insert(0, size);
+        results.push_back(program.results[k].value == unmapped ? repeated(result, size)
+                                                               : shaped(std::move(result), shape));
     }
     return results;
 }

@@ -59,6 +59,9 @@ Tensors in_chunks(std::int64_t size, std::int64_t chunk,
 /// `x`, as a view, once for each sample.
 Tensor repeated(const Tensor& x, std::int64_t size);
 
+/// `reshape`, but no op at all if `x` has that shape.
+Tensor shaped(Tensor x, const Shape& shape);
+
 /// `x` with its dimension `from` moved to `to`. Both count from the front.
 Tensor moved_dim(const Tensor& x, std::int64_t from, std::int64_t to);
 

@@ -1,5 +1,5 @@
-// A rule gives the outputs with their elements in the right order, in whatever shape. Where it gives none, or an op has
-// no rule, the op runs once for each sample.
+// A rule gives the outputs with their elements in the right order, in whatever shape: a value gets its shape where it
+// is used. Where a rule gives none, or an op has no rule, the op runs once for each sample.
 #include "vmap/rules.hpp"
 
 #include <algorithm>
@@ -16,8 +16,6 @@ Shape batched(const BatchedCall& b, Shape shape) {
     shape.insert(0, b.size);
     return shape;
 }
-
-Tensor shaped(Tensor x, const Shape& shape) { return x.shape() == shape ? std::move(x) : reshape(std::move(x), shape); }
 
 Tensors again_on(const BatchedCall& b) { return b.call.details.rules.again(b.call); }
 
@@ -38,12 +36,12 @@ void spread(BatchedCall& b, std::size_t input) {
     if (!b.is_mapped(input) && x.defined()) x = repeated(x, b.size);
 }
 
-/// Pads each sample of a mapped input to `rank` dimensions, so that it broadcasts as it did.
-void align(BatchedCall& b, std::size_t input, Int rank) {
-    if (!b.is_mapped(input) || b.shape_of(input).rank() >= rank) return;
-    Shape shape = b.call.inputs[input].shape();
+/// Gives a mapped input its shape, with each sample padded to `rank` dimensions, so that it broadcasts as it did.
+void align(BatchedCall& b, std::size_t input, Int rank = 0) {
+    if (!b.is_mapped(input)) return;
+    Shape shape = batched(b, b.shape_of(input));
     while (shape.rank() <= rank) shape.insert(1, 1);
-    b.call.inputs[input] = reshape(std::move(b.call.inputs[input]), shape);
+    b.call.inputs[input] = shaped(std::move(b.call.inputs[input]), shape);
 }
 
 Int highest_rank(const BatchedCall& b) {
@@ -187,16 +185,17 @@ Tensors attending(BatchedCall& b) {
 /// Whether `x` holds the basis, as one vector of `length` elements for each sample.
 bool selects(const Basis& basis, const Tensor& x, Int length) {
     return basis.vectors.defined() && x.shares_storage_with(basis.vectors) && x.is_contiguous() &&
-           x.numel() == basis.vectors.numel() && x.numel() == x.size(0) * length;
+           x.numel() == basis.vectors.numel() && x.numel() == basis.vectors.size(0) * length;
 }
 
 /// The product of factors that are `mapped` or not, and that are vectors or matrices for one sample.
 Tensor product_of(Tensor a, bool a_mapped, Tensor b, bool b_mapped, const Basis& basis) {
     const auto rank = [](const Tensor& x, bool mapped) { return x.dim() - (mapped ? 1 : 0); };
     const bool alike = a.dtype() == b.dtype();
-    if (alike && !b_mapped && b.dim() == 2 && selects(basis, a, b.size(0))) return narrow(b, 0, basis.first, a.size(0));
+    if (alike && !b_mapped && b.dim() == 2 && selects(basis, a, b.size(0)))
+        return narrow(b, 0, basis.first, basis.vectors.size(0));
     if (alike && !a_mapped && a.dim() == 2 && selects(basis, b, a.size(1)))
-        return narrow(transpose(a), 0, basis.first, b.size(0));
+        return narrow(transpose(a), 0, basis.first, basis.vectors.size(0));
     // One matrix for all samples: theirs become its rows.
     if (!b_mapped && b.dim() <= 2) return matmul(a, b);
     if (!a_mapped && a.dim() <= 2 && (b.dim() == 2 || b.size(-1) == 1))
@@ -209,19 +208,21 @@ Tensor product_of(Tensor a, bool a_mapped, Tensor b, bool b_mapped, const Basis&
 }
 
 Tensors product(BatchedCall& b, bool transpose_first, bool transpose_second) {
+    // Against one matrix for all samples, only the length of the rows matters.
+    const Shape& given = b.call.inputs[0].shape();
+    const bool has_rows = !given.empty() && given.back() == b.shape_of(0).back();
+    if (!has_rows || transpose_first || b.is_mapped(1) || b.shape_of(1).rank() != 2) align(b, 0), align(b, 1);
     const auto factor = [&](std::size_t i, bool transposed) {
         return transposed && b.shape_of(i).rank() > 1 ? transpose(b.call.inputs[i]) : b.call.inputs[i];
     };
     Tensor first = factor(0, transpose_first);
     const bool first_mapped = b.is_mapped(0) || !b.is_mapped(1);
     if (first_mapped && !b.is_mapped(0)) first = repeated(first, b.size);
-    const Shape& shape = b.step.call.outputs[0].shape();
-    Tensor result =
-        shaped(product_of(std::move(first), first_mapped, factor(1, transpose_second), b.is_mapped(1), b.basis),
-               batched(b, shape));
+    Tensor result = product_of(std::move(first), first_mapped, factor(1, transpose_second), b.is_mapped(1), b.basis);
     if (b.call.inputs.size() == 2 || !b.call.inputs[2].defined()) return {result};
+    const Shape& shape = b.step.call.outputs[0].shape();
     align(b, 2, shape.rank());
-    return {std::move(result) + std::move(b.call.inputs[2])};
+    return {shaped(std::move(result), batched(b, shape)) + std::move(b.call.inputs[2])};
 }
 
 Tensors multiplying(BatchedCall& b) { return product(b, false, false); }
@@ -363,22 +364,17 @@ bool draws_random_numbers(const OpEvent& op) {
 
 Tensors run_batched(BatchedCall& batch) {
     const Rule rule = rule_for(batch.call);
-    // A rule may spend the inputs, and then give up. This one never does, so its op can take over their buffers.
-    const Tensors inputs = rule == broadcasting || rule == reshaping ? Tensors() : batch.call.inputs;
-    Tensors outputs = rule ? rule(batch) : Tensors();
-    if (outputs.empty()) {
-        OpEvent call = batch.step.call;
-        return loop_over(batch.size, call.name, [&](Int sample) {
-            for (std::size_t i = 0; i < inputs.size(); ++i)
-                call.inputs[i] = batch.is_mapped(i) ? select(inputs[i], 0, sample) : inputs[i];
-            return call.details.rules.again(call);
-        });
-    }
-    for (std::size_t k = 0; k < outputs.size(); ++k) {
-        const Tensor& sample = batch.step.call.outputs[k];
-        if (sample.defined()) outputs[k] = shaped(std::move(outputs[k]), batched(batch, sample.shape()));
-    }
-    return outputs;
+    // These shape their inputs by themselves, and never give up, so their ops may take over the buffers.
+    if (rule == broadcasting || rule == reshaping || rule == multiplying || rule == adding_product) return rule(batch);
+    for (std::size_t i = 0; i < batch.call.inputs.size(); ++i) align(batch, i);
+    const Tensors inputs = batch.call.inputs;
+    if (Tensors outputs = rule ? rule(batch) : Tensors(); !outputs.empty()) return outputs;
+    OpEvent call = batch.step.call;
+    return loop_over(batch.size, call.name, [&](Int sample) {
+        for (std::size_t i = 0; i < inputs.size(); ++i)
+            call.inputs[i] = batch.is_mapped(i) ? select(inputs[i], 0, sample) : inputs[i];
+        return call.details.rules.again(call);
+    });
 }
 
 }  // namespace spool::detail

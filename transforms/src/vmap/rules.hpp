@@ -5,7 +5,7 @@
 
 namespace spool::detail {
 
-/// A step with the batch in place of the sample: mapped inputs have the samples along a new first dimension.
+/// A step with the batch in place of the sample: mapped inputs hold one sample after the other, in any shape.
 struct BatchedCall {
     const Step& step;
     std::int64_t size;
@@ -17,7 +17,7 @@ struct BatchedCall {
     [[nodiscard]] const Shape& shape_of(std::size_t input) const { return step.call.inputs[input].shape(); }
 };
 
-/// The op's outputs with the samples in front, by its family's rule or else in a loop.
+/// The elements of the op's outputs, sample after sample, by its family's rule or else in a loop.
 Tensors run_batched(BatchedCall& batch);
 
 bool has_batching_rule(const OpEvent& op);
