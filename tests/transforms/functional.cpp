@@ -112,3 +112,54 @@ TEST_CASE("derivatives of functions name what is wrong") {
     CHECK(close(jacobian(first_order, x), eye(3)));
     CHECK(fails_with([&] { jvp(first_order, x, x); }, {"once:", "first derivative only"}));
 }
+
+TEST_CASE("the columns of an elementwise model are its rows, through views, losses and other ops") {
+    manual_seed(1);
+    const Tensor t = sample({40});
+    const Tensor weight = variable(sample({40, 40}));
+    const Tensor earlier = exp(variable(t));
+    const TensorFunction models[] = {
+        [&](In p) { return select(p[0], 0, 0) * exp(select(p[0], 0, 1) * t) - sin(t + p[1]) / select(p[0], 0, 3); },
+        [&](In p) {
+            const Tensors parts = unbind(flatten(transpose(reshape(p[0], {2, 2}))));
+            return maximum(parts[1] * t, parts[2]) * parts[1] + matmul(weight, earlier) * p[1];
+        },
+        [&](In p) { return broadcast_to(unsqueeze(square(p[0]) * p[1], 1), {4, 10}); },
+        [&](In p) { return t * mse_loss(p[1], t) + select(p[0], 0, 2); },
+        [&](In p) { return t * mse_loss(p[0], narrow(t, 0, 0, 4)) * p[1]; },
+        [&](In p) { return t * sum(p[0]) + cumsum(t * p[1], 0); },
+        [&](In p) { return (t * select(p[0], 0, 1)).to(DType::f32) * p[1]; },
+        [&](In p) { return t * p[1]; },
+    };
+    const Tensors at{sample({4}, 1, 2), sample({})};
+    for (const TensorFunction& model : models) {
+        INFO("model ", &model - models);
+        const Tensors rows = jacobian(model, at, {.mode = JacobianMode::reverse});
+        const Tensors columns = jacobian(model, at);
+        for (std::size_t i = 0; i < at.size(); ++i) CHECK(close(columns[i], rows[i], 1e-6));
+    }
+}
+
+TEST_CASE("a Jacobian that starts or ends in a matrix is that matrix's product, in any chunks and with history") {
+    manual_seed(1);
+    const Tensor first = variable(sample({5, 7}));
+    const Tensor last = variable(sample({6, 5}));
+    const Tensor x = sample({7});
+    const Tensor expected = matmul(last * (1 - square(tanh(matmul(first, x)))), first);
+    const UnaryFunction networks[] = {
+        [&](const Tensor& v) { return linear(tanh(linear(v, first)), last); },
+        [&](const Tensor& v) { return matmul(last, tanh(matmul(first, v))); },
+        [&](const Tensor& v) { return matmul(tanh(matmul(v, transpose(first))), transpose(last)); },
+    };
+    for (const UnaryFunction& network : networks) {
+        for (const JacobianMode mode : {JacobianMode::reverse, JacobianMode::forward}) {
+            const Tensor found = jacobian(network, x, {.create_graph = true, .mode = mode, .chunk_size = 4});
+            CHECK(close(found, expected));
+            CHECK(close(grad(sum(square(found)), last), grad(sum(square(expected)), last, {.retain_graph = true})));
+        }
+    }
+    Tensor own = jacobian([&](const Tensor& v) { return linear(v, first); }, x);
+    CHECK_FALSE(own.requires_grad());
+    own *= 2;
+    CHECK(close(own, first * 2));
+}
