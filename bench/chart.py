@@ -1,26 +1,32 @@
 #!/usr/bin/env python3
-"""Draws docs/speed.svg from the first table of docs/speed.md, so that the two cannot disagree."""
+"""Draws docs/speed.svg from what `./run bench` prints: `./run bench | tee results.txt; bench/chart.py results.txt`."""
 
-import itertools
+import argparse
 import math
+import re
+import statistics
 from pathlib import Path
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
-SERIES = {"Ratio, 1 thread": "#1f5fa8", "Ratio, 2 threads": "#8fb8e4"}
-TICKS = [1, 2, 5, 10, 20, 50]
-WIDTH, LEFT, RIGHT, TOP = 720, 80, 660, 64
-ROW, BAR = 38, 14
+# For each row, the heading of its section in the results, its title and its peers.
+ROWS = [
+    ("# workloads", "Training steps", "libtorch"),
+    ("# models --mean", "More training steps", "libtorch"),
+    ("# ops --mean", "Single ops", "libtorch"),
+    ("# derivatives --peer torch", "Jacobians and vmap", "torch.func"),
+    ("# derivatives --mean", "Jacobians and vmap", "compiled JAX"),
+    ("# scalars", "Plain C++", "Stan Math or Adept"),
+]
+TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100]
+WIDTH, LEFT, RIGHT, TOP, ROW = 760, 190, 690, 64, 48
 
 
-def first_table(page: str) -> list[dict[str, str]]:
-    lines = itertools.dropwhile(lambda line: not line.startswith("|"), page.splitlines())
-    table = itertools.takewhile(lambda line: line.startswith("|"), lines)
-    header, _, *rows = ([cell.strip(" *") for cell in line.strip("|").split("|")] for line in table)
-    return [dict(zip(header, row, strict=True)) for row in rows]
+def ratios_under(heading: str, results: str) -> list[float]:
+    section = results[results.index(heading) :].split("\n#")[0]
+    return [float(ratio) for ratio in re.findall(r"^\w+ +[\d.]+ +[\d.]+ +([\d.]+)", section, re.MULTILINE)]
 
 
 def position(ratio: float) -> float:
-    return LEFT + (RIGHT - LEFT) * math.log(ratio) / math.log(TICKS[-1])
+    return LEFT + (RIGHT - LEFT) * math.log(ratio / TICKS[0]) / math.log(TICKS[-1] / TICKS[0])
 
 
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
@@ -31,29 +37,34 @@ def box(x: float, y: float, width: float, height: float, color: str) -> str:
     return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.0f}" height="{height:.0f}" fill="{color}"/>'
 
 
-def draw(rows: list[dict[str, str]]) -> str:
-    bottom = TOP + ROW * len(rows)
+def draw(results: str) -> str:
+    bottom = TOP + ROW * len(ROWS)
     height = bottom + 48
     parts = [box(0, 0, WIDTH, height, "#fff")]
-    parts.append(text(LEFT, 24, "How many times faster than libtorch a training step is", ' font-size="16"'))
+    parts.append(text(LEFT, 24, "How many times faster Spool is, on one thread", ' font-size="16"'))
+    parts.append(text(LEFT, 44, "Each dot is a case, and each bar their geometric mean.", ' fill="#555"'))
     for tick in TICKS:
         parts.append(box(position(tick) - 1, TOP - 6, 1, bottom - TOP + 6, "#555" if tick == 1 else "#e2e2e2"))
         parts.append(text(position(tick), bottom + 16, f"{tick}x", ' text-anchor="middle"'))
-    parts.append(text(LEFT, bottom + 36, "libtorch's time over Spool's, on a logarithmic axis", ' fill="#555"'))
-    for i, row in enumerate(rows):
-        parts.append(text(LEFT - 10, TOP + ROW * i + BAR + 4, row["Workload"], ' text-anchor="end" font-size="14"'))
-    for k, (column, color) in enumerate(SERIES.items()):
-        parts.append(box(LEFT + 100 * k, 36, 12, 12, color))
-        parts.append(text(LEFT + 100 * k + 17, 46, column.removeprefix("Ratio, ")))
-        for i, row in enumerate(rows):
-            y = TOP + ROW * i + (BAR + 1) * k
-            start, end = sorted((LEFT, position(float(row[column]))))
-            parts += [box(start, y, end - start, BAR, color), text(end + 5, y + BAR - 3, row[column])]
+    parts.append(text(LEFT, bottom + 36, "The peer's time over Spool's, on a logarithmic axis", ' fill="#555"'))
+    for i, (heading, title, peer) in enumerate(ROWS):
+        middle = TOP + ROW * (i + 0.5)
+        ratios = sorted(ratios_under(heading, results))
+        parts.append(text(16, middle - 2, title, ' font-size="14"'))
+        parts.append(text(16, middle + 14, f"against {peer}", ' fill="#555"'))
+        for k, ratio in enumerate(ratios):
+            y = middle + (k * 2 % 5 - 2) * 5  # Neighbours lie on different lines.
+            parts.append(f'<circle cx="{position(ratio):.0f}" cy="{y:.0f}" r="3.5" fill="#1f5fa8" opacity="0.55"/>')
+        mean = statistics.geometric_mean(ratios)
+        parts.append(box(position(mean) - 1, middle - 17, 3, 34, "#c2410c"))
+        parts.append(text(WIDTH - 12, middle + 5, f"{mean:.1f}x", ' text-anchor="end" font-size="14" fill="#c2410c"'))
     size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="#222">'
     return "\n".join([opening, *parts, "</svg>\n"])
 
 
 if __name__ == "__main__":
-    table = first_table((DOCS / "speed.md").read_text(encoding="utf-8"))
-    (DOCS / "speed.svg").write_text(draw(table), encoding="utf-8")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path)
+    chart = draw(parser.parse_args().results.read_text(encoding="utf-8"))
+    (Path(__file__).resolve().parent.parent / "docs/speed.svg").write_text(chart, encoding="utf-8")

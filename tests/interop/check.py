@@ -10,11 +10,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 import safetensors.numpy
 import safetensors.torch
 import torch
+
+import onnx
 
 BIN = Path(__file__).resolve().parents[2] / "build/release/bin"
 

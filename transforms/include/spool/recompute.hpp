@@ -14,7 +14,7 @@ namespace spool {
 
 namespace detail {
 
-std::vector<Tensor> recompute_call(std::function<std::vector<Tensor>()> call);
+std::vector<Tensor> recompute_call(std::function<std::vector<Tensor>()> block);
 
 /// A handle that keeps a callable for later: by copy or move, or by reference if it allows neither.
 template <class Function>

@@ -158,7 +158,9 @@ struct FormulaCompiler<F, std::index_sequence<k...>> {
 
     static constexpr CompiledFormula compile() {
         CompiledFormula formula{value, gradients, {reads<k>...}, nullptr};
-        if constexpr (HWY_TARGET == HWY_STATIC_TARGET) formula.on_tensors = on_tensors;
+#if HWY_TARGET == HWY_STATIC_TARGET
+        formula.on_tensors = on_tensors;
+#endif
         return formula;
     }
 };

@@ -6,7 +6,6 @@ micromamba. The exit status is 1 if a ratio is below 0.8, or if the two sides co
 """
 
 import argparse
-import hashlib
 import itertools
 import math
 import os
@@ -15,9 +14,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-HERE = Path(__file__).resolve().parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "spool-peers"
-BUILDS = {"mkl": "libtorch=*=cpu_mkl*", "openblas": "libtorch=*=cpu_generic*"}
+from peers import HERE, LIBTORCH_BUILDS, built
+
 LAYOUTS = ["contiguous", "channels_last"]
 LEAST_RATIO = 0.8
 
@@ -28,21 +26,6 @@ class Timing(NamedTuple):
     forward: float
     backward: float
     checksum: float
-
-
-def build_peer(name: str) -> Path:
-    prefix = CACHE / name
-    source = HERE / "convolution_libtorch.cpp"
-    digest = hashlib.sha256(source.read_bytes() + (HERE / "convolution_cases.hpp").read_bytes()).hexdigest()
-    program = CACHE / f"convolution-{name}-{digest[:12]}"
-    lib = prefix / "lib"
-    if not (lib / "libtorch_cpu.so").exists():
-        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", BUILDS[name]], check=True)
-    if not program.exists():
-        flags = ["-std=c++20", "-O2", f"-isystem{prefix / 'include'}"]
-        links = [f"-L{lib}", f"-Wl,-rpath,{lib}", f"-Wl,-rpath-link,{lib}", "-ltorch_cpu", "-lc10"]
-        subprocess.run(["g++", *flags, source, *links, "-o", program], check=True)
-    return program
 
 
 def measure(program: Path, variant: str, args: argparse.Namespace) -> dict[str, Timing]:
@@ -67,7 +50,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.1, help="for each shape in each run")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    peers = [build_peer(name) for name in BUILDS]
+    peers = [built(HERE / "sweeps/convolution_libtorch.cpp", name) for name in LIBTORCH_BUILDS]
 
     ours: list[dict[str, Timing]] = []
     theirs: list[dict[str, Timing]] = []
