@@ -8,6 +8,7 @@
 #include <spool/ops/views.hpp>
 
 #include "products/batched.hpp"
+#include "support/fused.hpp"
 
 namespace spool {
 
@@ -83,9 +84,7 @@ private:
 /// result's shape, and is added to in place if it can be.
 Tensor record_product(Op& op, const Factor& a, const Factor& b, const Tensor& bias, Tensor total) {
     const bool accumulate = total.defined();
-    Tensor value = !accumulate           ? allocate(product_shape(a, b), a.tensor.dtype())
-                   : is_exclusive(total) ? take_value(total)
-                                         : copy_of(total);
+    Tensor value = accumulate ? writable_value(total) : allocate(product_shape(a, b), a.tensor.dtype());
     multiply_into(value, a, b, bias.defined() ? packed(bias) : Tensor(), accumulate);
     if (!needs_grad(a.tensor, b.tensor, bias, total)) return op.result(std::move(value));
 

@@ -6,6 +6,9 @@
 
 namespace spool::detail {
 
+/// The value of `x` in storage that may be written. `x` keeps its place on the tape.
+inline Tensor writable_value(Tensor& x) { return is_exclusive(x) ? take_value(x) : copy_of(x); }
+
 /// Contiguous buffers for a kernel that can write over its input: the same one, if nothing shares it.
 struct Overwrite {
     /// `x` may keep only its place on the tape.

@@ -4,6 +4,8 @@
 #include <spool/detail/rewriting.hpp>
 #include <spool/detail/view_op.hpp>
 
+#include "support/fused.hpp"
+
 namespace spool::detail {
 
 /// Evenly spaced entries along one dimension.
@@ -61,9 +63,6 @@ inline std::int64_t existing_dim(const Op& op, std::int64_t dim, const Shape& sh
     if (shape.empty()) op.fail("a scalar has no dimension ", dim);
     return wrap_dim(op.name(), dim, shape);
 }
-
-/// The value of `x` in storage that may be written. `x` keeps its place on the tape.
-inline Tensor writable_value(Tensor& x) { return is_exclusive(x) ? take_value(x) : copy_of(x); }
 
 /// Ends a write to `x` by the rules of `+=`: under `NoGrad` a leaf stays that leaf.
 inline void assign_written(Tensor& x, Tensor result) {
