@@ -1,4 +1,4 @@
-// The target spool::spool. <spool/scalars.hpp>, <spool/eigen.hpp>, <spool/onnx.hpp> and <spool/mpi.hpp> come on request.
+// Tensors, ops, modules, optimizers, training and files. Scalars, Eigen, ONNX and MPI have headers of their own.
 #pragma once
 
 #include <spool/io.hpp>
