@@ -1,5 +1,5 @@
 // The eight workloads of libtorch.cpp, on Spool's stock layers and optimizer. Both draw the same numbers in the same
-// order.
+// order. The peer of `embedding` is in embedding.py.
 //
 //     spool_workloads WORKLOAD THREADS [SECONDS [INSTRUCTION_SET]]   times a step, as harness.hpp describes
 //     spool_workloads --memory WORKLOAD THREADS                      measures its memory
@@ -173,6 +173,22 @@ Step gpt() {
     };
 }
 
+/// The batches together use most of the table, so a step finds few of its rows in a cache.
+Step sparse_embedding() {
+    constexpr std::int64_t rows = 1'000'000, columns = 32;
+    const auto table = std::make_shared<nn::Embedding>(rows, columns, nn::EmbeddingOptions{.sparse = true});
+    table->weight.set_value(reshape(remainder(arange(rows * columns), 101) / 101, {rows, columns}));
+    const auto optimizer =
+        std::make_shared<optim::SparseAdam>(table->parameters(), optim::SparseAdamOptions{.lr = 0.1});
+    return [=, ids = unbind(Bench().ids({1024, 1024}, rows))](int i) {
+        const Tensor loss = mean(square((*table)(ids[i % ids.size()])));
+        loss.backward();
+        optimizer->step();
+        optimizer->zero_grad();
+        return loss.item();
+    };
+}
+
 /// Prints the peak resident bytes, and the blocks that steady steps take from the system.
 void print_memory(const Step& step) {
     constexpr int cycle = 32;  // Every workload's shapes repeat after this many steps.
@@ -187,7 +203,7 @@ void print_memory(const Step& step) {
 int main(int argc, char** argv) try {
     const workloads::Table table{{"scalar", scalar_chain}, {"tiny", tiny}, {"tree", tree},
                                  {"pinn", pinn},           {"mlp", mlp},   {"cnn", cnn},
-                                 {"lstm", character_lstm}, {"gpt", gpt}};
+                                 {"lstm", character_lstm}, {"gpt", gpt},   {"embedding", sparse_embedding}};
     if (argc == 4 && std::string_view(argv[1]) == "--memory" && table.contains(argv[2])) {
         set_num_threads(std::atoi(argv[3]));
         print_memory(table.at(argv[2])());

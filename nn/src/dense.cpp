@@ -38,7 +38,9 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, co
 
 void Embedding::members(Members& add) { add("weight", weight); }
 
-Tensor Embedding::forward(const Tensor& indices) { return embedding(weight, indices, options_.padding_idx); }
+Tensor Embedding::forward(const Tensor& indices) {
+    return embedding(weight, indices, options_.padding_idx, options_.sparse);
+}
 
 Dropout::Dropout(double p) : p_(detail::require_fraction("Dropout", "p", p)) { built_from<Dropout>(p); }
 

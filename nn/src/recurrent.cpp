@@ -44,11 +44,11 @@ void CellWeights::list(nn::Members& add, const std::string& suffix) {
     add("bias_hh" + suffix, bias_hh);
 }
 
-LstmResult CellWeights::run(const Tensor& x, const Tensor& h, const Tensor& c, bool reverse) const {
+LstmResult CellWeights::run(const Tensor& x, const Tensor& h, const Tensor& c, const RecurrentOptions& options) const {
     const RecurrentWeights weights{weight_ih, weight_hh, bias_ih, bias_hh};
-    if (cell_kind == CellKind::lstm) return lstm(x, h, c, weights, {reverse});
+    if (cell_kind == CellKind::lstm) return lstm(x, h, c, weights, options);
     const auto op = cell_kind == CellKind::gru ? gru : cell_kind == CellKind::tanh ? rnn_tanh : rnn_relu;
-    auto [output, last] = op(x, h, weights, {reverse});
+    auto [output, last] = op(x, h, weights, options);
     return {std::move(output), std::move(last), {}};
 }
 
@@ -70,7 +70,8 @@ void RecurrentStack::members(nn::Members& add) {
     }
 }
 
-LstmResult RecurrentStack::run_stack(const Tensor& x, const Tensor& h0, const Tensor& c0, bool wants_states) {
+LstmResult RecurrentStack::run_stack(const Tensor& x, const Tensor& h0, const Tensor& c0, const Tensor& lengths,
+                                     bool wants_states) {
     if (x.dim() != 2 && x.dim() != 3) fail<ShapeError>(kind(), ": a sequence has 2 or 3 dimensions, not ", x.shape());
     for (const Tensor* state : {&h0, &c0}) {
         if (state->defined() && (state->dim() != x.dim() || state->size(0) != std::ssize(cells_))) {
@@ -92,7 +93,8 @@ LstmResult RecurrentStack::run_stack(const Tensor& x, const Tensor& h0, const Te
             sequence = dropout(std::move(sequence), options_.dropout);
         std::vector<Tensor> outputs;
         for (std::int64_t cell = first; cell < first + directions; ++cell) {
-            const auto [output, h, c] = cells_[cell].run(sequence, start(h0, cell), start(c0, cell), cell > first);
+            const auto [output, h, c] =
+                cells_[cell].run(sequence, start(h0, cell), start(c0, cell), {cell > first, lengths});
             outputs.push_back(output);
             hs.push_back(h);
             if (c.defined()) cs.push_back(c);
@@ -109,7 +111,7 @@ LstmResult RecurrentStack::run_stack(const Tensor& x, const Tensor& h0, const Te
 }
 
 LstmResult RecurrentCell::step(const Tensor& x, const Tensor& h, const Tensor& c) const {
-    if (x.dim() == 2) return run(unsqueeze(x, 0), h, c, false);
+    if (x.dim() == 2) return run(unsqueeze(x, 0), h, c, {});
     if (x.dim() != 1) fail<ShapeError>(kind(), ": an input has 1 or 2 dimensions, not ", x.shape());
     const LstmResult next = step(unsqueeze(x, 0), with_axis(h, 0), with_axis(c, 0));
     return {{}, without_axis(next.h, 0), without_axis(next.c, 0)};
@@ -125,8 +127,8 @@ RNN::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& op
     built_from<RNN>(input_size, hidden_size, options);
 }
 
-RecurrentResult RNN::run(const Tensor& x, const Tensor& h0) {
-    const LstmResult result = run_stack(x, h0, {}, true);
+RecurrentResult RNN::run(const Tensor& x, const Tensor& h0, const RecurrentRunOptions& options) {
+    const LstmResult result = run_stack(x, h0, {}, options.lengths, true);
     return {run_hooks(x, result.output), result.h};
 }
 
@@ -135,8 +137,8 @@ GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const GRUOptions& op
     built_from<GRU>(input_size, hidden_size, options);
 }
 
-RecurrentResult GRU::run(const Tensor& x, const Tensor& h0) {
-    const LstmResult result = run_stack(x, h0, {}, true);
+RecurrentResult GRU::run(const Tensor& x, const Tensor& h0, const RecurrentRunOptions& options) {
+    const LstmResult result = run_stack(x, h0, {}, options.lengths, true);
     return {run_hooks(x, result.output), result.h};
 }
 
@@ -145,8 +147,8 @@ LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const LSTMOptions&
     built_from<LSTM>(input_size, hidden_size, options);
 }
 
-LstmResult LSTM::run(const Tensor& x, const Tensor& h0, const Tensor& c0) {
-    const LstmResult result = run_stack(x, h0, c0, true);
+LstmResult LSTM::run(const Tensor& x, const Tensor& h0, const Tensor& c0, const RecurrentRunOptions& options) {
+    const LstmResult result = run_stack(x, h0, c0, options.lengths, true);
     return {run_hooks(x, result.output), result.h, result.c};
 }
 

@@ -19,35 +19,58 @@ GradientAccumulator::GradientAccumulator(ParameterRegistry parameters, const Acc
 
 void GradientAccumulator::add(double weight) {
     require_positive(owner, "the weight", weight);
-    std::vector<Tensor> sums = sums_;
-    auto sum = sums.begin();
-    for (const auto& [name, parameter] : parameters_) {
-        if (parameter.has_grad()) *sum = sum->defined() ? parameter.grad() * weight + *sum : parameter.grad() * weight;
-        ++sum;
+    // Whatever can run out of memory comes before the first change.
+    std::vector<Tensor> dense_sums(sums_.size());
+    std::vector<RowShares> shares(sums_.size());
+    for (std::size_t i = 0; i < sums_.size(); ++i) {
+        const Parameter& parameter = parameters_.begin()[static_cast<std::ptrdiff_t>(i)].parameter;
+        if (!parameter.has_grad()) continue;
+        const auto [ids, values] = parameter.value().cell().rows();
+        if (ids.defined()) {
+            sums_[i].settle_if_due();
+            shares[i].push_back({ids, values * weight});
+        } else {
+            dense_sums[i] = sums_[i].empty() ? values * weight : values * weight + sums_[i].make_dense(values.shape());
+        }
     }
-    sums_ = std::move(sums);
+    for (std::size_t i = 0; i < sums_.size(); ++i) {
+        if (dense_sums[i].defined()) sums_[i].settled.values = std::move(dense_sums[i]);
+        sums_[i].append(std::move(shares[i]));
+    }
     parameters_.zero_grad();
     ++count_;
     weight_ += weight;
+}
+
+GradCell::Rows GradientAccumulator::result_of(GradientSum sum) const {
+    const auto& [ids, values] = sum.settle();
+    return {ids, options_.average ? values / weight_ : values};
 }
 
 NamedTensors GradientAccumulator::gradients() const {
     NamedTensors result;
     auto sum = sums_.begin();
     for (const auto& [name, parameter] : parameters_) {
-        if (sum->defined() && parameter.trainable()) result.add(name, options_.average ? *sum / weight_ : *sum);
+        if (!sum->empty() && parameter.trainable())
+            result.add(name, dense_gradient(result_of(*sum), parameter.shape()));
         ++sum;
     }
     return result;
 }
 
 void GradientAccumulator::flush() {
-    for (const auto& [name, gradient] : gradients()) parameters_.at(name).set_grad(gradient);
+    std::vector<std::pair<GradCell, GradCell::Rows>> results;
+    auto sum = sums_.begin();
+    for (const auto& [name, parameter] : parameters_) {
+        if (!sum->empty() && parameter.trainable()) results.emplace_back(parameter.value().cell(), result_of(*sum));
+        ++sum;
+    }
+    for (const auto& [cell, gradient] : results) cell.set_rows(gradient);
     reset();
 }
 
 void GradientAccumulator::reset() {
-    std::ranges::fill(sums_, Tensor());
+    for (GradientSum& sum : sums_) sum.clear();
     count_ = 0;
     weight_ = 0;
 }
@@ -56,8 +79,9 @@ NamedTensors GradientAccumulator::state() const {
     NamedTensors saved{{"count", scalar(count_)}, {"weight", scalar(weight_)}};
     auto sum = sums_.begin();
     for (const auto& [name, parameter] : parameters_) {
-        if (sum->defined()) saved.add("sum." + name, *sum);
-        ++sum;
+        const auto [ids, values] = GradientSum(*sum++).settle();
+        if (values.defined()) saved.add("sum." + name, values);
+        if (ids.defined()) saved.add("ids." + name, ids);
     }
     return saved;
 }
@@ -70,9 +94,16 @@ void GradientAccumulator::load_state(const NamedTensors& state) {
         if (!parameters_.contains(name))
             fail(owner, ": the state to load has a gradient for the unknown \"", name, "\"");
     }
-    std::vector<Tensor> sums;
+    std::vector<GradientSum> sums;
     for (const auto& [name, parameter] : parameters_) {
-        sums.push_back(state.contains("sum." + name) ? read.tensor_like("sum." + name, parameter) : Tensor());
+        GradientSum& sum = sums.emplace_back();
+        if (state.contains("ids." + name)) {
+            sum.append(
+                {checked_rows(text(owner, ": \"", name, "\""), {state.at("ids." + name), read.tensor("sum." + name)},
+                              parameter.shape(), parameter.dtype())});
+        } else if (state.contains("sum." + name)) {
+            sum.settled.values = read.tensor_like("sum." + name, parameter);
+        }
     }
     sums_ = std::move(sums);
     count_ = count;

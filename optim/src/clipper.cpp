@@ -1,5 +1,6 @@
 // What every clipper shares: measuring, applying and reporting.
 #include <spool/basic_ops.hpp>
+#include <spool/detail/gradient_sum.hpp>
 #include <spool/detail/norms.hpp>
 #include <spool/detail/pool.hpp>
 #include <spool/detail/require.hpp>
@@ -50,22 +51,24 @@ ClipStats Clipper::clip(const ParameterRegistry& parameters) {
     PoolVector<GradCell> cells;
     for (const auto& [name, parameter] : parameters) {
         if (!parameter.has_grad()) continue;
-        items.push_back({parameter.grad(), parameter.value().detach()});
-        cells.push_back(parameter.value().cell());
+        auto [ids, grad] = cells.emplace_back(parameter.value().cell()).rows();
+        if (ids.defined() && !takes_rows()) {
+            grad = parameter.grad();
+            ids = {};
+        }
+        items.push_back({.grad = std::move(grad), .parameter = parameter.value().detach(), .ids = std::move(ids)});
     }
     ClipStats stats = decide(items);
 
     // A gradient that cannot be scaled in place is copied before the first write, since that can run out of memory.
     for (std::size_t i = 0; i < items.size(); ++i) {
-        if (items[i].factor == 1) continue;
         items[i].grad = {};
-        const Tensor held = cells[i].take();
-        const bool in_place = is_exclusive(held);
-        cells[i].set(held);
-        if (!in_place) cells[i].set(copy_of(held));
+        if (items[i].factor != 1) CellAccess::make_exclusive(cells[i]);
+        if (items[i].replacement.defined()) items[i].replacement = packed(items[i].replacement);
     }
     for (std::size_t i = 0; i < items.size(); ++i) {
-        if (items[i].replacement.defined()) cells[i].set(items[i].replacement);
+        if (const Tensor& values = items[i].replacement; values.defined())
+            items[i].ids.defined() ? CellAccess::replace_values(cells[i], values) : cells[i].set(values);
         if (items[i].factor != 1) cells[i].scale(items[i].factor);
     }
     last_ = stats;

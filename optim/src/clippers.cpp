@@ -6,6 +6,7 @@
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
 #include <spool/ops/piecewise.hpp>
+#include <spool/ops/slices.hpp>
 #include <spool/optim/clippers.hpp>
 
 namespace spool::optim {
@@ -24,6 +25,14 @@ void shrink(ClipItem& item, double norm, double limit) {
     } else {  // The factor vanishes, though the result need not.
         item.replacement = item.grad.to(DType::f64) / norm * limit;
     }
+}
+
+/// Whether the first rows of a table show that its norm is at least `least`, which spares reading the rest.
+bool first_rows_reach(const Tensor& table, std::int64_t first_count, double least) {
+    for (std::int64_t count = first_count + 1; count < table.size(0) / 4; count *= 4) {
+        if (norm_of(narrow(table, 0, 0, count)) >= least) return true;
+    }
+    return false;
 }
 
 }  // namespace
@@ -83,6 +92,7 @@ void ClipByGlobalNorm::adjust(std::span<ClipItem> items, double global_norm) {
 void ClipRelative::adjust(std::span<ClipItem> items, double /*global_norm*/) {
     for (ClipItem& item : items) {
         if (!item.parameter.defined()) fail(kind(), ": needs the parameters' values beside their gradients");
+        if (item.ids.defined() && first_rows_reach(item.parameter, item.ids.numel(), item.norm / threshold())) continue;
         shrink(item, item.norm, threshold() * std::max(norm_of(item.parameter), least_parameter_norm));
     }
 }

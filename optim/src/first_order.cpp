@@ -3,7 +3,7 @@
 #include <spool/detail/storage.hpp>
 #include <spool/optim/first_order.hpp>
 
-#include "update_kernels.hpp"
+#include "row_updates.hpp"
 
 namespace spool::detail {
 
@@ -67,10 +67,38 @@ OptimizerOptions described_rule(const UpdateRule& rule) {
     return result;
 }
 
+AdamOptions as_adam(const SparseAdamOptions& options) {
+    return {.lr = options.lr, .betas = options.betas, .eps = options.eps, .maximize = options.maximize};
+}
+
+OptimizerOptions described(const SparseAdamOptions& options) {
+    OptimizerOptions result = described_adam("SparseAdam", as_adam(options));
+    result.others["maximize"] = options.maximize;
+    return result;
+}
+
+/// PyTorch's `SparseAdam` adds `eps` before it corrects the bias, and its `Adam` after.
+AdamOptions with_early_eps(AdamOptions options, std::int64_t step) {
+    options.eps /= std::sqrt(1 - std::pow(options.betas.second, static_cast<double>(step)));
+    return options;
+}
+
 }  // namespace
 
 FusedOptimizer::FusedOptimizer(const ParameterRegistry& parameters, const UpdateRule& rule)
     : Optimizer(parameters, described_rule(rule)), rule_(rule) {}
+
+FusedOptimizer::FusedOptimizer(const ParameterRegistry& parameters, const SparseAdamOptions& options)
+    : Optimizer(parameters, described(options)), rule_(as_adam(options)), is_sparse_adam_(true) {}
+
+bool FusedOptimizer::skips_unused_rows(const Turn& turn) const {
+    if (is_sparse_adam_) return true;
+    if (turn.weight_decay != 0) return false;
+    if (const auto* const sgd = std::get_if<SGDOptions>(&rule_)) return sgd->momentum == 0;
+    // The first step gives every sum its initial value.
+    const auto* const adagrad = std::get_if<AdagradOptions>(&rule_);
+    return adagrad && (turn.entry->steps > 0 || adagrad->initial_accumulator_value == 0);
+}
 
 void FusedOptimizer::apply(std::span<Turn> turns) {
     // Whatever can run out of memory comes before the first write.
@@ -78,6 +106,10 @@ void FusedOptimizer::apply(std::span<Turn> turns) {
         Entry& entry = *turn.entry;
         Tensor& value = ParameterAccess::slot(entry.named.parameter).value;
         make_exclusive(value);
+        if (turn.ids.defined() && !skips_unused_rows(turn)) {
+            turn.grad = value.grad();
+            turn.ids = {};
+        }
         if (!turn.grad.is_contiguous()) turn.grad = packed(turn.grad);
         if (entry.state.empty() || entry.state[0].dtype() != value.dtype()) entry.state = state_for(entry);
         for (Tensor& kept : entry.state) make_exclusive(kept);
@@ -88,6 +120,11 @@ void FusedOptimizer::apply(std::span<Turn> turns) {
         UpdateArrays arrays{value.dtype(), raw_mut<void>(value), raw<void>(turn.grad), {}, ++entry.steps,
                             turn.lr,       turn.weight_decay};
         std::ranges::transform(entry.state, arrays.state, raw_mut<void>);
+        if (turn.ids.defined()) {
+            update_rows(is_sparse_adam_ ? with_early_eps(std::get<AdamOptions>(rule_), arrays.step) : rule_, arrays,
+                        {raw<std::int64_t>(turn.ids), static_cast<std::size_t>(turn.ids.numel())}, turn.grad.numel());
+            continue;
+        }
         constexpr std::int64_t block = 64;  // Threads then meet at the edge of a cache line.
         parallel_for(ceil_div(value.numel(), block), grain_for(4 * block), [&](std::int64_t begin, std::int64_t end) {
             run_update(rule_, arrays, begin * block, std::min(end * block, value.numel()));

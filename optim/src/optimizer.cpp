@@ -3,6 +3,7 @@
 #include <spool/detail/require.hpp>
 #include <spool/factories.hpp>
 #include <spool/grad_mode.hpp>
+#include <spool/graph.hpp>
 #include <spool/optim/optimizer.hpp>
 
 namespace spool::optim {
@@ -61,7 +62,8 @@ void Optimizer::update_all() {
         if (!entry.named.parameter.has_grad()) continue;
         const ParameterSettings settings = settings_of(entry, rate, false);
         if (!settings.requires_grad) continue;
-        turns.push_back({&entry, entry.named.parameter.grad(), settings.lr, settings.weight_decay});
+        auto [ids, grad] = entry.named.parameter.value().cell().rows();
+        turns.push_back({&entry, std::move(grad), std::move(ids), settings.lr, settings.weight_decay});
     }
     const NoGrad no_grad;
     apply(turns);
@@ -78,10 +80,10 @@ std::vector<Tensor> Optimizer::state_for(const Entry& entry) const {
 
 void Optimizer::apply(std::span<Turn> turns) {
     std::vector<Update> updates;
-    for (const auto& [entry, grad, lr, weight_decay] : turns) {
+    for (const auto& [entry, grad, ids, lr, weight_decay] : turns) {
         const auto& [name, parameter] = entry->named;
-        updates.push_back(
-            {name, parameter.value().detach(), grad, state_for(*entry), entry->steps + 1, lr, weight_decay});
+        updates.push_back({name, parameter.value().detach(), ids.defined() ? parameter.grad() : grad, state_for(*entry),
+                           entry->steps + 1, lr, weight_decay});
         Update& next = updates.back();
         const Tensor value = update(next);
         const auto fits = [&](const Tensor& x) { return x.defined() && x.shape() == entry->named.parameter.shape(); };

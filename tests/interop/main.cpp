@@ -64,6 +64,27 @@ void tune_encoder(const fs::path& folder, const fs::path& file) {
     io::export_onnx(folder / "tuned.onnx", model, {inputs.begin(), inputs.end()});
 }
 
+/// Logs one epoch of a run, and then a second one after a resume.
+void log_events(const std::filesystem::path& folder) {
+    const Tensor x = randn({100, 50});
+    training::DataLoader loader({x, 2 * x}, {.batch_size = 1});
+    nn::Linear net(50, 50);
+    optim::Adam optimizer(net.parameters());
+    std::vector<float> losses;
+    for (const int epochs : {1, 2}) {
+        training::SummaryWriter writer(folder / "run");
+        training::fit(net, optimizer, loader, [&](const training::Batch& b) { return mse_loss(net(b[0]), b[1]); },
+                      {.epochs = epochs,
+                       .checkpoint = folder / "checkpoint",
+                       .resume = true,
+                       .on_batch = [&](const auto& report) { losses.push_back(static_cast<float>(report.loss)); },
+                       .summary = &writer,
+                       .histograms = true});
+    }
+    io::save_npy(folder / "losses.npy", tensor(losses));
+    io::save_npy(folder / "weight.npy", net.weight);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -71,6 +92,8 @@ int main(int argc, char** argv) try {
     manual_seed(0);
     if (words.size() == 2 && words[0] == "exports") {
         export_cases(words[1]);
+    } else if (words.size() == 2 && words[0] == "events") {
+        log_events(words[1]);
     } else if (words.size() == 2 && words[0] == "weights") {
         using namespace nn;
         swap_weights(words[1], "cnn",
@@ -79,7 +102,7 @@ int main(int argc, char** argv) try {
     } else if (words.size() == 3 && words[0] == "encoder") {
         tune_encoder(words[1], words[2]);
     } else {
-        throw Error("usage: spool_interop exports DIR | weights DIR | encoder DIR MODEL");
+        throw Error("usage: spool_interop exports DIR | events DIR | weights DIR | encoder DIR MODEL");
     }
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

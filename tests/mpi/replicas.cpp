@@ -7,6 +7,7 @@
 #include "support/checks.hpp"
 #include "support/folder.hpp"
 #include "training/run.hpp"
+#include "training/table_run.hpp"
 
 using namespace spool;
 using namespace spool::testing;
@@ -65,6 +66,37 @@ TEST_CASE("ranks match one process with their joint batch") {
     REQUIRE(world().size() > 1);
     for (const int accumulate : {1, 2})
         CHECK(close(trained_mlp(4, accumulate, &world()), trained_mlp(4 * world().size(), accumulate, nullptr), 1e-13));
+}
+
+TEST_CASE("ranks share the rows of a sparse table, and match one process") {
+    TableRun shared(20, 4), alone(20, 4 * world().size());
+    shared.fit({}, -1, &world());
+    alone.fit({});
+    CHECK(close(shared.table(), alone.table(), 1e-12));
+    CHECK(is_same_on_all_ranks(shared.optimizer.state()));
+
+    const Parameter table(zeros({100'000, 2}));
+    const auto averaged = [&](bool sparse) {
+        table.zero_grad();
+        sum(embedding(table, tensor({world().rank(), 9}), std::nullopt, sparse)).backward();
+        world().average_gradients({table}, 1);
+        return table.value().cell().rows();
+    };
+    const std::int64_t before = memory_stats().allocated_bytes;
+    CHECK(averaged(true).ids.numel() == world().size() + 1);
+    CHECK(memory_stats().allocated_bytes - before < 100'000);
+    const Tensor from_rows = table.grad();
+    CHECK(close(averaged(world().rank() > 0).values, from_rows, 1e-6));
+}
+
+TEST_CASE("L-BFGS on ranks matches one process with their joint batch") {
+    const auto trained = [](std::int64_t batch_size, Replicas* replicas) {
+        TableRun run(20, batch_size);
+        optim::LBFGS optimizer(run.net.parameters(), {.max_iter = 2});
+        fit(run.net, optimizer, run.loader, [&](const Batch& b) { return run.loss(b); }, {.replicas = replicas});
+        return run.table();
+    };
+    CHECK(close(trained(4, &world()), trained(4 * world().size(), nullptr), 1e-8));
 }
 
 TEST_CASE("with dropout and batch norm ranks hold the same state, and resume to the same bits") {

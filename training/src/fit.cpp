@@ -14,13 +14,18 @@
 #include <sstream>
 
 #include "batch_weight.hpp"
+#include "buffer_values.hpp"
 #include "early_stopping.hpp"
+#include "repeated_step.hpp"
+#include "run_summary.hpp"
 
 namespace spool::training {
 namespace {
 
 using detail::fail;
+using detail::put_back;
 using detail::text;
+using detail::values_of;
 
 /// The open epoch so far.
 struct Tally {
@@ -38,16 +43,6 @@ std::string describe(const Epoch& epoch) {
     line << std::noshowpoint << std::setprecision(2) << "  lr " << epoch.lr;
     if (epoch.skipped_steps > 0) line << "  skipped steps " << epoch.skipped_steps;
     return line.str();
-}
-
-NamedTensors values_of(const ParameterRegistry& buffers) {
-    NamedTensors values;
-    for (const auto& [name, buffer] : buffers) values.add(name, buffer);
-    return values;
-}
-
-void put_back(const NamedTensors& values, const ParameterRegistry& buffers) {
-    for (const auto& [name, value] : values) buffers.at(name).set_value(value);
 }
 
 /// Whether a buffer that was finite no longer is. One that nothing wrote, such as a mask, is not read.
@@ -73,6 +68,7 @@ public:
           buffers_(model.buffers()),
           accumulator_(optimizer.parameters(), {.steps = options.accumulate}),
           early_stopping_(options),
+          summary_(is_leader() ? options.summary : nullptr, options.histograms),
           must_audit_(options.audit) {}
 
     History run() {
@@ -103,6 +99,7 @@ public:
 
 private:
     [[nodiscard]] std::int64_t epoch() const { return std::ssize(history_.epochs); }
+    [[nodiscard]] std::int64_t batches_done() const { return epoch() * loader_.size() + loader_.position(); }
     [[nodiscard]] bool is_leader() const { return !replicas_ || replicas_->rank() == 0; }
 
     std::vector<double> summed_over_ranks(const std::vector<double>& values) {
@@ -131,7 +128,7 @@ private:
         tally_ = {reader.real("loss_sum"), reader.real("samples"), reader.real("lr"), reader.count("skipped_steps")};
         early_stopping_.best_state = extra.under("best");
         buffers_at_step_ = extra.under("buffers");
-        resumed_at_ = epoch() * loader_.size() + loader_.position();
+        resumed_at_ = batches_done();
     }
 
     void save() {
@@ -149,18 +146,22 @@ private:
     /// False on a stop request.
     bool train_epoch() {
         const std::string label = text("epoch ", epoch() + 1, "/", options_.epochs);
+        bool is_save_due = false;
         for (const Batch& batch : loader_) {
             const double weight = detail::batch_weight("fit", options_.count, loader_, batch);
             const double loss = learn_from(batch, weight);
             const bool is_last = loader_.position() == loader_.size();
-            const bool stepped = (is_last || loader_.position() % options_.accumulate == 0) && step(label, weight);
-            const std::int64_t done = epoch() * loader_.size() + loader_.position();
-            progress_->update(done, label, tally_.loss_sum / tally_.samples, tally_.lr);
+            const bool ends_window = is_last || loader_.position() % options_.accumulate == 0;
+            const bool stepped = ends_window && step(label, weight);
+            progress_->update(batches_done(), label, tally_.loss_sum / tally_.samples, tally_.lr);
+            if (weight > 0) summary_.add_batch(loss, batches_done());
             if (options_.on_batch) options_.on_batch({epoch(), loader_.position() - 1, loss, stepped});
 
-            if (is_last) continue;
+            is_save_due |= options_.checkpoint_every > 0 && batches_done() % options_.checkpoint_every == 0;
+            // A checkpoint holds a window's gradients, but not the batches that a closure would need again.
+            if (is_last || (optimizer_.needs_closure() && !ends_window)) continue;
             if (is_stop_requested()) return false;
-            if (options_.checkpoint_every > 0 && done % options_.checkpoint_every == 0) save();
+            if (std::exchange(is_save_due, false)) save();
         }
         end_epoch(label);
         return epoch() == options_.epochs || !is_stop_requested();
@@ -172,6 +173,7 @@ private:
         if (buffers_at_step_.empty()) buffers_at_step_ = before;
         double loss = 0;
         if (weight > 0) {
+            if (optimizer_.needs_closure()) window_.push_back({batch, weight, default_generator()});
             const Tensor value = forward(batch);
             loss = value.item();
             value.backward();
@@ -179,6 +181,7 @@ private:
             if (options_.accumulate > 1 || accumulator_.count() > 0) accumulator_.add(weight);
         }
         const auto totals = summed_over_ranks({loss * weight, weight});
+        has_finite_losses_ &= std::isfinite(totals[0]);
         if (std::isfinite(totals[0])) {
             tally_.loss_sum += totals[0];
             tally_.samples += totals[1];
@@ -205,6 +208,7 @@ private:
     bool step(const std::string& label, double last_weight) {
         const ParameterRegistry& parameters = optimizer_.parameters();
         const NamedTensors buffers_before = std::exchange(buffers_at_step_, {});
+        const std::vector<detail::SeenBatch> window = std::exchange(window_, {});
         const double weight = accumulator_.count() > 0 ? accumulator_.weight() : last_weight;
         if (options_.count && summed_over_ranks({weight})[0] == 0) return false;
         if (accumulator_.count() > 0) accumulator_.flush();
@@ -213,10 +217,19 @@ private:
             std::ranges::none_of(parameters, [](const NamedParameter& named) { return named.parameter.has_grad(); })) {
             fail("fit: no parameter of the optimizer gets a gradient; is it the optimizer of another model?");
         }
-        const bool finite = options_.clipper ? options_.clipper->clip(parameters).finite
-                                             : std::isfinite(optim::gradient_norm(parameters));
+        const double norm =
+            options_.clipper ? options_.clipper->clip(parameters).original_norm : optim::gradient_norm(parameters);
+        const bool had_finite_losses = std::exchange(has_finite_losses_, true);
+        const bool finite = std::isfinite(norm) && (had_finite_losses || !optimizer_.needs_closure());
         tally_.lr = optimizer_.lr();
-        finite ? optimizer_.step() : put_back(buffers_before, buffers_);
+        summary_.add_step(tally_.lr, norm, batches_done());
+        if (!finite) {
+            put_back(buffers_before, buffers_);
+        } else if (optimizer_.needs_closure()) {
+            detail::repeated_step(optimizer_, loss_, window, buffers_, buffers_before, replicas_);
+        } else {
+            optimizer_.step();
+        }
         if (!finite && ++tally_.skipped_steps <= 3) {
             progress_->print(
                 text(label, ", batch ", loader_.position(), ": skipped a step whose gradient is not finite"));
@@ -244,6 +257,7 @@ private:
                                                           : shared.metrics.at(options_.plateau_metric));
         early_stopping_.judge(history_, model_);
         progress_->print(label + describe(record));
+        summary_.add_epoch(history_, model_);
         if (options_.on_epoch) options_.on_epoch(history_);
         if (!model_.is_training()) modes_.restore();  // The callback has evaluated the model.
         save();
@@ -260,6 +274,8 @@ private:
     NamedTensors buffers_at_step_;  // As the last step left them, once a batch has come since.
     optim::GradientAccumulator accumulator_;
     detail::EarlyStopping early_stopping_;
+    detail::RunSummary summary_;
+    std::vector<detail::SeenBatch> window_;  // For an optimizer that needs a closure.
     std::optional<ProgressBar> progress_;
     History history_;
     std::vector<std::string> changed_options_;
@@ -267,6 +283,7 @@ private:
     std::int64_t resumed_at_ = 0;
     bool must_audit_;
     bool is_first_step_ = true;
+    bool has_finite_losses_ = true;  // Since the last step. A line search cannot start from any other.
 };
 
 void check_options(const FitOptions& options, const optim::Optimizer& optimizer) {
@@ -274,6 +291,8 @@ void check_options(const FitOptions& options, const optim::Optimizer& optimizer)
     detail::require_positive("fit", "accumulate", options.accumulate);
     detail::require_not_negative("fit", "checkpoint_every", options.checkpoint_every);
     if (!options.metrics.empty() && !options.validation) fail("fit: metrics need a validation loader");
+    if (options.clipper && optimizer.needs_closure())
+        fail("fit: ", optimizer.options().kind, " needs the true gradient of its loss, so it takes no clipper");
     if (options.plateau_metric.empty() && optimizer.schedule().maximizes())
         fail("fit: the plateau schedule maximizes, so it needs a plateau_metric in place of the loss");
     if (!options.plateau_metric.empty() &&

@@ -3,6 +3,7 @@
 #include <spool/ops.hpp>
 #include <spool/training/replicas.hpp>
 
+#include "buffer_values.hpp"
 #include "snapshot.hpp"
 
 namespace spool::training {
@@ -42,6 +43,30 @@ void reduce_bucket(Replicas& replicas, const std::vector<Parameter>& bucket, dou
     for (std::size_t i = 0; i < bucket.size(); ++i) bucket[i].set_grad(reshape(parts[i], bucket[i].shape()));
 }
 
+/// For gradients that are rows on every rank. Each rank gets the rows of all, and adds them up in the order of the
+/// ranks.
+void gather_rows(Replicas& replicas, const std::vector<Parameter>& tables, double share) {
+    NamedTensors own;
+    for (std::size_t i = 0; i < tables.size() && share > 0; ++i) {
+        if (!tables[i].has_grad()) continue;
+        const auto [ids, values] = tables[i].value().cell().rows();
+        own.add(std::to_string(i), {{"ids", ids}, {"values", values * share}});
+    }
+    std::vector<std::vector<Tensor>> ids(tables.size());
+    std::vector<std::vector<Tensor>> values(tables.size());
+    for (int from = 0; from < replicas.size(); ++from) {
+        const NamedTensors theirs = io::from_safetensors(
+            replicas.broadcast(from == replicas.rank() ? io::to_safetensors(own) : io::Bytes(), from));
+        for (std::size_t i = 0; i < tables.size(); ++i) {
+            const std::string name = std::to_string(i);
+            if (!theirs.contains(name + ".ids")) continue;
+            ids[i].push_back(theirs.at(name + ".ids"));
+            values[i].push_back(theirs.at(name + ".values"));
+        }
+    }
+    for (std::size_t i = 0; i < tables.size(); ++i) tables[i].value().cell().set_rows({cat(ids[i]), cat(values[i])});
+}
+
 }  // namespace
 
 void Replicas::start(const RunState& run) {
@@ -58,9 +83,14 @@ void Replicas::average_gradients(const ParameterRegistry& parameters, double sam
     if (!(samples >= 0)) detail::fail("average_gradients: the count of samples is ", samples);
     const NoGrad no_grad;
     std::vector<double> counts{samples};
-    for (const auto& [name, parameter] : parameters) counts.push_back(parameter.has_grad() && samples > 0 ? 1 : 0);
+    for (const auto& [name, parameter] : parameters) {  // The ranks that have a gradient, and those with a dense one.
+        const bool has_grad = parameter.has_grad() && samples > 0;
+        counts.push_back(has_grad ? 1 : 0);
+        counts.push_back(has_grad && !parameter.value().cell().rows().ids.defined() ? 1 : 0);
+    }
     counts = sum(tensor(counts)).to_vector<double>();
 
+    std::vector<Parameter> tables;
     std::vector<Parameter> bucket;
     std::int64_t bytes = 0;
     const auto send = [&] {
@@ -69,8 +99,9 @@ void Replicas::average_gradients(const ParameterRegistry& parameters, double sam
     };
     std::size_t next = 1;
     for (const auto& [name, parameter] : parameters) {
+        const bool has_grad = counts[next++] > 0;
         if (counts[next++] == 0) {
-            parameter.zero_grad();
+            has_grad ? tables.push_back(parameter) : parameter.zero_grad();
             continue;
         }
         if (bytes >= bucket_bytes || (!bucket.empty() && bucket[0].dtype() != parameter.dtype())) send();
@@ -78,15 +109,13 @@ void Replicas::average_gradients(const ParameterRegistry& parameters, double sam
         bytes += parameter.value().nbytes();
     }
     send();
+    if (!tables.empty()) gather_rows(*this, tables, samples / counts[0]);
 }
 
 void Replicas::share_buffers(nn::Module& model) {
     const ParameterRegistry buffers = model.buffers();
     if (buffers.empty()) return;
-    NamedTensors values;
-    for (const auto& [name, buffer] : buffers) values.add(name, buffer);
-    values = io::from_safetensors(broadcast(io::to_safetensors(values), 0));
-    for (const auto& [name, buffer] : buffers) buffer.set_value(values.at(name));
+    detail::put_back(io::from_safetensors(broadcast(io::to_safetensors(detail::values_of(buffers)), 0)), buffers);
 }
 
 void Replicas::save_checkpoint(const std::filesystem::path& path, const RunState& run) {

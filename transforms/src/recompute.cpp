@@ -125,7 +125,7 @@ public:
         for (std::size_t i = 0; i < first_.boundary.size(); ++i) {
             if (context.needs_grad(i)) wanted.push_back(first_.boundary[i]);
         }
-        Tensors gradients = grad_at_boundary(outputs, seeds, wanted);
+        Tensors gradients = grad_at_boundary(outputs, seeds, wanted, &context);
         for (std::size_t i = 0, next = 0; i < first_.boundary.size(); ++i) {
             if (!context.needs_grad(i)) continue;
             Tensor& gradient = gradients[next++];

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <memory>
 #include <ranges>
+#include <spool/detail/fail.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/tensor.hpp>
 #include <vector>
@@ -42,6 +43,52 @@ Tensor tensor(std::initializer_list<T> values, const Shape& shape) {
 template <Number T>
 Tensor tensor(std::initializer_list<T> values) {
     return tensor(std::span<const T>(values));
+}
+
+namespace detail {
+
+template <class T>
+using Braces = std::initializer_list<T>;
+
+/// Appends the numbers of a nested list. The first list at each depth sets that size of `shape`.
+template <class List, class T>
+void read_literal(const List& list, std::int64_t depth, Shape& shape, std::vector<T>& values) {
+    if constexpr (Number<List>) {
+        values.push_back(list);
+    } else {
+        if (depth == shape.rank()) shape.push_back(std::ssize(list));
+        if (shape[depth] != std::ssize(list)) {
+            fail<ShapeError>("tensor: the lists of dimension ", depth, " differ in length: ", shape[depth], " and ",
+                             std::ssize(list));
+        }
+        for (const auto& entry : list) read_literal(entry, depth + 1, shape, values);
+    }
+}
+
+template <class T, class Entry>
+Tensor literal(std::span<const Entry> entries) {
+    Shape shape;
+    std::vector<T> values;
+    read_literal(entries, 0, shape, values);
+    return tensor(values, shape);
+}
+
+}  // namespace detail
+
+/// Nested braces, up to four deep: `tensor({{1.f, 2.f}, {3.f, 4.f}})`. Throws if neighbouring lists differ in length.
+template <Number T, std::size_t count>
+Tensor tensor(const std::initializer_list<T> (&rows)[count]) {
+    return detail::literal<T, detail::Braces<T>>(rows);
+}
+
+template <Number T, std::size_t count>
+Tensor tensor(const detail::Braces<detail::Braces<T>> (&matrices)[count]) {
+    return detail::literal<T, detail::Braces<detail::Braces<T>>>(matrices);
+}
+
+template <Number T, std::size_t count>
+Tensor tensor(const detail::Braces<detail::Braces<detail::Braces<T>>> (&blocks)[count]) {
+    return detail::literal<T, detail::Braces<detail::Braces<detail::Braces<T>>>>(blocks);
 }
 
 /// Takes over a vector's storage without a copy. If the shape does not fit, the vector stays as it was.

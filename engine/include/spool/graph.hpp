@@ -10,12 +10,27 @@
 
 namespace spool {
 
+namespace detail {
+struct CellAccess;
+}
+
 /// Where a leaf's gradient collects. It holds a detached value of the leaf's shape and type, and locks for each call.
+/// After a sparse `embedding` it holds only the rows that were used, until a dense gradient arrives.
 class GradCell {
 public:
+    /// A gradient that is zero outside some entries of its first dimension.
+    struct Rows {
+        Tensor ids;     ///< A vector of `i64`. Undefined for a dense gradient.
+        Tensor values;  ///< An entry for each id, or the whole of a dense gradient.
+    };
+
     [[nodiscard]] bool has_grad() const;
-    /// Throws `GraphError` if the cell is empty.
+    /// Always dense. Throws `GraphError` if the cell is empty.
     [[nodiscard]] Tensor grad() const;
+    /// The same as the cell holds it. Each id comes once, in no particular order.
+    [[nodiscard]] Rows rows() const;
+    /// The reverse, which casts to the leaf's type. The values of an id that repeats add up.
+    void set_rows(const Rows& gradient) const;
     /// These two cast to the leaf's type, and throw `ShapeError` for another shape.
     void set(const Tensor& gradient) const;
     void accumulate(const Tensor& gradient) const;
@@ -30,6 +45,7 @@ public:
 private:
     friend class Tensor;
     friend class GraphNode;
+    friend struct detail::CellAccess;
     explicit GradCell(detail::Ref<detail::Node> cell) : cell_(std::move(cell)) {}
 
     detail::Ref<detail::Node> cell_;

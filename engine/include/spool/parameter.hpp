@@ -58,6 +58,10 @@ public:
     [[nodiscard]] T item() const {
         return value().item<T>();
     }
+    [[nodiscard]] std::int64_t dim() const { return shape().rank(); }
+    /// The size of one dimension. A negative one counts from the end.
+    [[nodiscard]] std::int64_t size(std::int64_t dim) const { return slot().value.size(dim); }
+    [[nodiscard]] Tensor operator[](const indexing::Subscript& subscript) const { return value()[subscript]; }
     [[nodiscard]] bool is_tied_to(const Parameter& other) const { return slot_ && slot_ == other.slot_; }
 
     // The rest acts on the slot, which handles share, so it is const.

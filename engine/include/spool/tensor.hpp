@@ -20,6 +20,10 @@ class GradCell;
 class GraphNode;
 struct BackwardOptions;
 
+namespace indexing {
+class Subscript;
+}
+
 namespace detail {
 
 /// Where a tensor's gradient goes: one output of an op's node, or a leaf's cell.
@@ -72,6 +76,9 @@ public:
     [[nodiscard]] T at(const Position& position) const {
         return element(position).as<T>();
     }
+    /// A part, as in NumPy: `x[0]`, `x[mask]`, `x[{Slice(), -1}]`. It is an op, and needs <spool/ops/subscripts.hpp>.
+    [[nodiscard]] Tensor operator[](const indexing::Subscript& subscript) const&;
+    [[nodiscard]] Tensor operator[](const indexing::Subscript& subscript) &&;
     /// All elements in row-major order, converted to `T`.
     template <Number T>
     [[nodiscard]] std::vector<T> to_vector() const {

@@ -1,4 +1,5 @@
 #include <spool/detail/fail.hpp>
+#include <spool/detail/strided.hpp>
 #include <spool/detail/watcher.hpp>
 #include <spool/factories.hpp>
 
@@ -43,6 +44,16 @@ Tensor BackwardContext::with_history(std::size_t input, Tensor value) const {
 
 Tensor BackwardContext::take_input_grad(std::size_t input) {
     return walk_ && needs_grad(input) ? walk_->take_back(node_, node_.inputs()[input]) : Tensor();
+}
+
+bool detail::offer_rows(BackwardContext& context, const Tensor& ids, const Tensor& rows) {
+    const auto [walk, node] = Walk::behind(context);
+    if (!walk || !walk->rows() || !node.inputs()[0].node->is_cell) return false;
+    Shape shape = context.input_shape(0);
+    shape[0] = ids.numel();
+    walk->send_rows(node.inputs()[0], {view(packed(ids), {shape[0]}, {1}), view(packed(rows), Layout::dense(shape))});
+    context.set_no_input_grad(0);
+    return true;
 }
 
 }  // namespace spool

@@ -21,7 +21,9 @@ namespace {
 class Locked {
 public:
     explicit Locked(Node& cell) : cell_(static_cast<Cell&>(cell)), lock_(detail::lock_for(&cell_)) {}
-    [[nodiscard]] Tensor& gradient() const { return cell_.gradient; }
+    [[nodiscard]] detail::GradientSum& sum() const { return cell_.gradient; }
+    [[nodiscard]] Tensor& dense() const { return sum().empty() ? sum().settled.values : sum().make_dense(shape()); }
+    [[nodiscard]] Shape shape() const { return cell_.outputs()[0].shape(); }
 
 private:
     Cell& cell_;
@@ -43,33 +45,65 @@ Node* find_cell(const Tensor& x) {
 
 }  // namespace
 
+void detail::prepare_to_add(Node& cell, Tensor& gradient) {
+    if (Locked(cell).dense().defined() && !is_exclusive(gradient)) gradient = copy_of(gradient);
+}
+
+void detail::prepare_to_add_rows(Node& cell) { Locked(cell).sum().settle_if_due(); }
+
 void detail::add_to_cell(Node& cell, Tensor gradient) {
     const Locked locked(cell);
-    Tensor& held = locked.gradient();
+    Tensor& held = locked.dense();
     if (held.defined()) gradient = map(engine_kernels().add, held.dtype(), {reuse(gradient), held});
     held = std::move(gradient);
 }
 
-bool GradCell::has_grad() const { return Locked(*cell_).gradient().defined(); }
+void detail::add_rows_to_cell(Node& cell, RowShares&& shares) { Locked(cell).sum().append(std::move(shares)); }
 
-Tensor GradCell::grad() const {
-    Tensor gradient = Locked(*cell_).gradient();
-    if (!gradient.defined()) {
+void detail::CellAccess::make_exclusive(const GradCell& cell) {
+    detail::make_exclusive(Locked(*cell.cell_).sum().settle().values);
+}
+
+void detail::CellAccess::replace_values(const GradCell& cell, Tensor values) {
+    Locked(*cell.cell_).sum().settled.values = std::move(values);
+}
+
+bool GradCell::has_grad() const { return !Locked(*cell_).sum().empty(); }
+
+GradCell::Rows GradCell::rows() const {
+    Rows gradient = Locked(*cell_).sum().settle();
+    if (!gradient.values.defined()) {
         fail<GraphError>(
             "grad: the cell is empty: no backward pass has reached this tensor since it was made or zeroed");
     }
     return gradient;
 }
 
+Tensor GradCell::grad() const {
+    Rows held = rows();
+    return held.ids.defined() ? detail::dense_gradient(held, cell_->outputs()[0].shape()) : std::move(held.values);
+}
+
 void GradCell::set(const Tensor& gradient) const {
     Tensor value = fitted("set_grad", *cell_, gradient);
-    Locked(*cell_).gradient() = std::move(value);
+    const Locked locked(*cell_);
+    locked.sum().clear();
+    locked.sum().settled.values = std::move(value);
+}
+
+void GradCell::set_rows(const Rows& gradient) const {
+    if (!gradient.ids.defined()) return set(gradient.values);
+    detail::RowShares shares{
+        detail::checked_rows("set_rows", gradient, cell_->outputs()[0].shape(), cell_->outputs()[0].dtype)};
+    const Locked locked(*cell_);
+    locked.sum().clear();
+    locked.sum().append(std::move(shares));
 }
 
 void GradCell::accumulate(const Tensor& gradient) const {
     Tensor share = fitted("accumulate_grad", *cell_, gradient);
     const Locked locked(*cell_);
-    Tensor& held = locked.gradient();
+    Tensor& held = locked.dense();
     if (held.defined()) share = map(detail::engine_kernels().add, held.dtype(), {detail::reuse(held), share});
     held = std::move(share);
 }
@@ -77,13 +111,13 @@ void GradCell::accumulate(const Tensor& gradient) const {
 void GradCell::scale(double factor) const {
     if (!std::isfinite(factor)) fail("scale_grad: the factor must be finite, not ", factor);
     const Locked locked(*cell_);
-    Tensor& held = locked.gradient();
+    Tensor& held = locked.sum().settle().values;
     if (held.defined()) held = map(detail::engine_kernels().scale, held.dtype(), {detail::reuse(held)}, &factor);
 }
 
-Tensor GradCell::take() const { return std::exchange(Locked(*cell_).gradient(), Tensor()); }
+Tensor GradCell::take() const { return std::exchange(Locked(*cell_).dense(), Tensor()); }
 
-void GradCell::zero() const { Locked(*cell_).gradient() = Tensor(); }
+void GradCell::zero() const { Locked(*cell_).sum().clear(); }
 
 Tensor variable(const Tensor& value) {
     Tensor leaf = value.detach();
@@ -110,7 +144,7 @@ GradCell Tensor::cell() const {
 
 bool Tensor::has_grad() const {
     Node* const found = find_cell(*this);
-    return found && Locked(*found).gradient().defined();
+    return found && !Locked(*found).sum().empty();
 }
 
 Tensor Tensor::grad() const { return cell().grad(); }
@@ -119,7 +153,7 @@ void Tensor::accumulate_grad(const Tensor& gradient) const { cell().accumulate(g
 void Tensor::scale_grad(double factor) const { cell().scale(factor); }
 
 void Tensor::zero_grad() const {
-    if (Node* const found = find_cell(*this)) Locked(*found).gradient() = Tensor();
+    if (Node* const found = find_cell(*this)) Locked(*found).sum().clear();
 }
 
 }  // namespace spool

@@ -1,9 +1,7 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
-#include <spool/detail/locks.hpp>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
 #include <spool/detail/subgraph.hpp>
 #include <spool/detail/watcher.hpp>
 #include <spool/factories.hpp>
@@ -111,17 +109,18 @@ void Tensor::backward(const BackwardOptions& options) const {
     for (const Tensor& input : options.inputs) {
         if (input.requires_grad()) input.retain_grad();
     }
-    auto arrivals =
-        walk_from("backward", {this, 1}, {&options.seed, 1}, options.inputs, {.retain_graph = options.retain_graph});
+    detail::RowArrivals rows;
+    auto arrivals = walk_from("backward", {this, 1}, {&options.seed, 1}, options.inputs,
+                              {.retain_graph = options.retain_graph, .rows = &rows});
 
     // Whatever can run out of memory comes before the first write.
     for (auto& [at, gradient] : arrivals) {
         TensorAccess::edge(gradient) = {};
-        auto& cell = static_cast<detail::Cell&>(*at.node->cell_for(at.output));
-        const std::scoped_lock lock(detail::lock_for(&cell));
-        if (cell.gradient.defined() && !detail::is_exclusive(gradient)) gradient = detail::copy_of(gradient);
+        detail::prepare_to_add(*at.node->cell_for(at.output), gradient);
     }
+    for (auto& [number, entry] : rows.by_number) detail::prepare_to_add_rows(*entry.cell);
     for (auto& [at, gradient] : arrivals) detail::add_to_cell(*at.node->cell_for(at.output), std::move(gradient));
+    for (auto& [number, entry] : rows.by_number) detail::add_rows_to_cell(*entry.cell, std::move(entry.shares));
 }
 
 Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options) {
@@ -142,8 +141,12 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
 }
 
 std::vector<Tensor> detail::grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
-                                             const std::vector<Tensor>& boundary) {
-    const WalkOptions how{.retain_graph = grad_enabled(), .create_graph = grad_enabled(), .stop_at_targets = true};
+                                             const std::vector<Tensor>& boundary, const BackwardContext* caller) {
+    const Walk* const outer = caller ? Walk::behind(*caller).first : nullptr;
+    const WalkOptions how{.retain_graph = grad_enabled(),
+                          .create_graph = grad_enabled(),
+                          .stop_at_targets = true,
+                          .rows = outer ? outer->rows() : nullptr};
     return in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
 }
 

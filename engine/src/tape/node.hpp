@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <spool/detail/gradient_sum.hpp>
 #include <spool/record.hpp>
 #include <vector>
 
@@ -81,7 +82,7 @@ struct Node : Counted {
 struct Cell : Node {
     explicit Cell(const OpInfo& info) : Node(info) { is_cell = true; }
 
-    Tensor gradient;  ///< Under `lock_for` the cell.
+    GradientSum gradient;  ///< Under `lock_for` the cell.
 };
 
 inline std::span<Edge> Node::inputs() const {
@@ -106,7 +107,12 @@ Ref<Node> new_cell(const Tensor& value);
 /// Gives each gradient of `node` to its hooks, which may replace it.
 void run_hooks(const Node& node, std::span<Tensor> gradients);
 
-/// Adds a detached gradient of the right shape and type to a cell. If it is exclusive, this allocates nothing.
+/// These take the memory that adding to a cell needs, and leave its value as it is.
+void prepare_to_add(Node& cell, Tensor& gradient);
+void prepare_to_add_rows(Node& cell);
+
+/// These add a detached gradient of the right shape and type to a cell that was prepared for it.
 void add_to_cell(Node& cell, Tensor gradient);
+void add_rows_to_cell(Node& cell, RowShares&& shares);
 
 }  // namespace spool::detail

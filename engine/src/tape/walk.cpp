@@ -22,7 +22,7 @@ namespace spool::detail {
         const Gradients gradients = entry.gradients();
         const bool goes_on = pruning_.leads_to_target(node);
 
-        if (node.extras && (goes_on || !options_.stop_at_targets)) run_hooks(node, gradients);
+        if (node.extras && (goes_on || !options_.stop_at_targets)) call_hooks(node, gradients);
         collect(node, gradients);
         if (!goes_on) continue;
 
@@ -35,6 +35,22 @@ namespace spool::detail {
         pass_on(node, gradients, inputs);
     }
     return std::move(arrivals_);
+}
+
+/// Hooks see a dense gradient. Rows stay rows if the hooks leave it as it is.
+void Walk::call_hooks(Node& node, Gradients gradients) {
+    if (!rows() || !rows()->by_number.contains(node.number) || node.extras->hooks.empty())
+        return run_hooks(node, gradients);
+    Tensor& gradient = gradients[0];
+    const bool has_only_rows = !gradient.defined();
+    add_rows(gradient, node.outputs()[0].shape(), rows()->by_number.at(node.number).shares);
+    const Tensor shown = gradient;
+    run_hooks(node, gradients);
+    if (has_only_rows && TensorAccess::array_ref(gradient) == TensorAccess::array_ref(shown)) {
+        gradient = Tensor();
+    } else {
+        rows()->by_number.erase(node.number);
+    }
 }
 
 void Walk::collect(Node& node, Gradients gradients) {
@@ -93,6 +109,13 @@ void Walk::send(const Edge& edge, Tensor&& gradient) {
     Tensor& sum = agenda_.find_or_add(*edge.node).gradients()[edge.output];
     if (sum.defined()) return add_share(sum, gradient);
     sum = std::move(gradient);
+}
+
+void Walk::send_rows(const Edge& cell, GradCell::Rows share) {
+    RowArrivals::Entry& entry = rows()->by_number[cell.node->number];
+    entry.cell = cell.node;
+    entry.shares.push_back(std::move(share));
+    if (cell.node->extras) rows()->outermost->agenda_.find_or_add(*cell.node);
 }
 
 Tensor Walk::take_back(const Node& op, const Edge& edge) {

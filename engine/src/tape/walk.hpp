@@ -10,11 +10,24 @@
 
 namespace spool::detail {
 
+/// The rows that a pass, and the passes nested in it, have for cells.
+struct RowArrivals {
+    struct Entry {
+        Ref<Node> cell;
+        RowShares shares;
+    };
+
+    Walk* outermost = nullptr;
+    std::map<std::uint64_t, Entry, std::less<>, PoolAllocator<std::pair<const std::uint64_t, Entry>>> by_number;
+};
+
 struct WalkOptions {
     bool retain_graph = false;
     bool create_graph = false;
     /// Stops at the targets, as if they were leaves, and runs none of their hooks.
     bool stop_at_targets = false;
+    /// Where a cell's rows go. Without it, all gradients are dense.
+    RowArrivals* rows = nullptr;
 };
 
 /// Visits each node that matters once, latest first. All its state is its own, so passes can nest, and threads can
@@ -28,13 +41,18 @@ public:
 
     /// Finds the gradients of `targets`, or with no targets, of everything that has a cell.
     Walk(std::span<const Tensor> outputs, std::span<const Tensor> targets, const WalkOptions& options)
-        : options_(options), pruning_(outputs, targets, options.stop_at_targets) {}
+        : options_(options), pruning_(outputs, targets, options.stop_at_targets) {
+        if (options.rows && !options.rows->outermost) options.rows->outermost = this;
+    }
 
     [[nodiscard]] bool needs(const Edge& edge) const { return pruning_.needs(edge); }
     /// Adds to the gradient that waits at an edge.
     void send(const Edge& edge, Tensor&& gradient);
     /// Takes that gradient out again, where an op may add to it by itself.
     Tensor take_back(const Node& op, const Edge& edge);
+    [[nodiscard]] RowArrivals* rows() const { return options_.rows; }
+    /// Adds rows to the gradient of a cell. The pass must have a place for `rows`.
+    void send_rows(const Edge& cell, GradCell::Rows share);
     Origin origin_of(const Edge& edge) { return origins_.find(edge, pruning_); }
     /// The pass that called an op, which is null in forward mode, and the op's node.
     static std::pair<Walk*, const Node&> behind(const BackwardContext& call) { return {call.walk_, call.node_}; }
@@ -45,6 +63,7 @@ private:
     using Gradients = std::span<Tensor>;
     using Inputs = std::span<BackwardContext::Input>;
 
+    [[gnu::noinline]] void call_hooks(Node& node, Gradients gradients);
     void collect(Node& node, Gradients gradients);
     Inputs ask_for_inputs(const Node& node);
     void call_op(Node& node, Gradients gradients, Inputs inputs);

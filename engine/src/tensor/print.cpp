@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::int64_t most_in_full = 1000;
 constexpr std::int64_t edge_items = 3;
+constexpr std::size_t line_width = 80;
 constexpr std::string_view opening = "tensor(";
 
 class Printer {
@@ -55,18 +56,27 @@ private:
         out_ += '[';
         for (std::int64_t i = 0; i < size; ++i) {
             if (i > 0) out_ += separator;
+            std::size_t start = out_.size();
             if (printed_ >= most_in_full) {  // Many short dimensions.
                 out_ += "...";
                 break;
             }
             if (abbreviated && i == edge_items) {
                 out_ += "..." + separator;
+                start = out_.size();
                 i = size - edge_items;
             }
             position_[dim] = i;
             print_from(dim + 1);
+            if (i > 0 && dim + 1 == x_.dim() && is_line_full()) out_.replace(start - 1, 1, "\n" + indent);
         }
         out_ += ']';
+    }
+
+    /// Whether the last line has no room left for a comma.
+    [[nodiscard]] bool is_line_full() const {
+        const std::size_t newline = out_.rfind('\n');
+        return (newline == std::string::npos ? opening.size() + out_.size() : out_.size() - newline - 1) >= line_width;
     }
 
     const Tensor& x_;

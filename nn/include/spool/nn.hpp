@@ -8,6 +8,7 @@
 #include <spool/nn/convolution.hpp>
 #include <spool/nn/copy.hpp>
 #include <spool/nn/dense.hpp>
+#include <spool/nn/embedding_bag.hpp>
 #include <spool/nn/functional_call.hpp>
 #include <spool/nn/init.hpp>
 #include <spool/nn/layer_path.hpp>

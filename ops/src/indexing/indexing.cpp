@@ -1,5 +1,6 @@
 // Indexing whole entries along a dimension, and by a mask.
 #include <spool/basic_ops.hpp>
+#include <spool/detail/gradient_sum.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/compare.hpp>
@@ -64,6 +65,18 @@ Tensor true_positions(const Tensor& mask) {
     return positions;
 }
 
+struct SparseEmbeddingBackward final : BackwardOp {
+    explicit SparseEmbeddingBackward(Selection taken) : rows(std::move(taken)) {}
+
+    void backward(BackwardContext& context) override {
+        const Tensor& g = context.output_grad(0);
+        if (!offer_rows(context, rows.indices, g))
+            context.set_input_grad(0, add_at(context.take_input_grad(0), rows, g));
+    }
+
+    Selection rows;
+};
+
 }  // namespace
 
 Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
@@ -88,8 +101,8 @@ void set_index(Tensor& x, std::int64_t dim, const Tensor& index, Operand value) 
     assign_written(x, replace_entries(x, dim, index, std::move(value)));
 }
 
-Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::int64_t> padding_idx) {
-    Op op("embedding", table, indices, attribute("padding_idx", padding_idx),
+Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::int64_t> padding_idx, bool sparse) {
+    Op op("embedding", table, indices, attribute("padding_idx", padding_idx), attribute("sparse", sparse),
           padding_idx ? general_op<embedding> : linear_op<embedding>);
     if (table.dim() != 2) op.fail("the table must be a matrix, not ", table.shape());
     Shape shape = indices.shape();
@@ -100,6 +113,8 @@ Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::
         const std::int64_t padding = wrap_index(op.name(), *padding_idx, 0, table.shape());
         rows.indices = where(rows.indices == padding, nowhere, rows.indices);
     }
+    if (sparse && needs_grad(table))
+        return record(op, std::move(value), {table}, std::make_unique<SparseEmbeddingBackward>(std::move(rows)));
     return record_taken(op, table, std::move(rows), std::move(value));
 }
 

@@ -3,13 +3,16 @@
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
+#include <spool/ops/compare.hpp>
 #include <spool/ops/math.hpp>
 #include <spool/ops/piecewise.hpp>
 #include <spool/ops/products.hpp>
 #include <spool/ops/recurrent.hpp>
 #include <spool/ops/slices.hpp>
+#include <spool/ops/views.hpp>
 
 #include "recurrent/recurrent_layer.hpp"
+#include "support/lengths.hpp"
 
 namespace spool {
 
@@ -51,6 +54,14 @@ void prepare(const Op& op, RecurrentLayer& layer) {
     if (!in[c0].defined() && layer.kind == CellKind::lstm) in[c0] = zeros(state, dtype);
 }
 
+/// Clears the padding of the input, since a NaN there would reach the weights' gradient.
+void mark_padding(const Op& op, RecurrentLayer& layer) {
+    const Tensor given = layer.lengths;
+    layer.lengths = checked_lengths(op, "lengths", given, layer.batch(), layer.steps());
+    layer.is_real = reshape(arange(layer.steps()), {layer.steps(), 1, 1}) < reshape(given, {layer.batch(), 1});
+    layer.inputs[x] = where(layer.is_real, layer.inputs[x], 0);
+}
+
 /// Without steps the states pass through. The output is empty, but still linked to the input and the weights.
 std::vector<Tensor> run_empty(const RecurrentLayer& layer) {
     const std::vector<Tensor>& in = layer.inputs;
@@ -62,25 +73,40 @@ std::vector<Tensor> run_empty(const RecurrentLayer& layer) {
 
 std::vector<Tensor> run(Op& op, RecurrentLayer layer) {
     prepare(op, layer);
+    if (layer.lengths.defined()) mark_padding(op, layer);
     return layer.steps() == 0 || layer.inputs[h0].empty() ? op.results(run_empty(layer)) : run_fused(op, layer);
+}
+
+/// The lengths are a further input of the op's scope only if there are any.
+std::vector<Tensor> listed_lengths(const RecurrentOptions& options) {
+    return options.lengths.defined() ? std::vector{options.lengths} : std::vector<Tensor>();
+}
+
+RecurrentOptions options_in(Call c, int lengths) {
+    return {c["reverse"], lengths < std::ssize(c.inputs()) ? c[lengths] : Tensor()};
 }
 
 template <auto function>
 constexpr Rules cell_rules{Form::general, again<[](Call c) {
-                               const auto [output, h] = function(c[0], c[1], {c[2], c[3], c[4], c[5]}, {c["reverse"]});
+                               const auto [output, h] =
+                                   function(c[0], c[1], {c[2], c[3], c[4], c[5]}, options_in(c, 6));
                                return std::vector{output, h};
                            }>};
 
 constexpr Rules lstm_rules{Form::general, again<[](Call c) {
                                const auto [output, h, cell] =
-                                   lstm(c[0], c[1], c[2], {c[3], c[4], c[5], c[6]}, {c["reverse"]});
+                                   lstm(c[0], c[1], c[2], {c[3], c[4], c[5], c[6]}, options_in(c, 7));
                                return std::vector{output, h, cell};
                            }>};
 
 RecurrentResult run_without_cell_state(OpName name, Rules rules, CellKind kind, const Tensor& input,
-                                       const Tensor& state, const RecurrentWeights& w, bool reverse) {
-    Op op(name, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, attribute("reverse", reverse), rules);
-    const auto outputs = run(op, {kind, reverse, {input, state, {}, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh}});
+                                       const Tensor& state, const RecurrentWeights& w,
+                                       const RecurrentOptions& options) {
+    const auto& [reverse, lengths] = options;
+    Op op(name, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, listed_lengths(options),
+          attribute("reverse", reverse), rules);
+    const auto outputs =
+        run(op, {kind, reverse, {input, state, {}, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh}, lengths});
     return {outputs[0], outputs[1]};
 }
 
@@ -92,7 +118,10 @@ std::vector<Tensor> detail::run_unrolled(const RecurrentLayer& layer) {
     Tensor h = in[h0];
     Tensor c = in[c0];
     for (std::size_t done = 0; done < steps.size(); ++done) {
-        Tensor& step = steps[layer.reverse ? steps.size() - 1 - done : done];
+        const std::size_t t = layer.reverse ? steps.size() - 1 - done : done;
+        Tensor& step = steps[t];
+        const Tensor h_before = h;
+        const Tensor c_before = c;
         const Tensor from_state = linear(h, in[weight_hh], in[bias_hh]);
         if (layer.kind == CellKind::lstm) {
             const auto gates = chunk(step + from_state, 4, 1);
@@ -107,6 +136,11 @@ std::vector<Tensor> detail::run_unrolled(const RecurrentLayer& layer) {
             h = layer.kind == CellKind::tanh ? tanh(step + from_state) : relu(step + from_state);
         }
         step = h;
+        if (!layer.lengths.defined()) continue;
+        const Tensor is_real = select(layer.is_real, 0, static_cast<std::int64_t>(t));
+        step = where(is_real, h, 0);
+        h = where(is_real, h, h_before);
+        if (c.defined()) c = where(is_real, c, c_before);
     }
     std::vector<Tensor> outputs{stack(steps), h};
     if (c.defined()) outputs.push_back(c);
@@ -116,24 +150,24 @@ std::vector<Tensor> detail::run_unrolled(const RecurrentLayer& layer) {
 LstmResult lstm(const Tensor& x, const Tensor& h0, const Tensor& c0, const RecurrentWeights& weights,
                 const RecurrentOptions& options) {
     const std::vector<Tensor> inputs{x, h0, c0, weights.weight_ih, weights.weight_hh, weights.bias_ih, weights.bias_hh};
-    Op op("lstm", inputs, attribute("reverse", options.reverse), lstm_rules);
-    const auto outputs = run(op, {CellKind::lstm, options.reverse, inputs});
+    Op op("lstm", inputs, listed_lengths(options), attribute("reverse", options.reverse), lstm_rules);
+    const auto outputs = run(op, {CellKind::lstm, options.reverse, inputs, options.lengths});
     return {outputs[0], outputs[1], outputs[2]};
 }
 
 RecurrentResult gru(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                     const RecurrentOptions& options) {
-    return run_without_cell_state("gru", cell_rules<gru>, CellKind::gru, x, h0, weights, options.reverse);
+    return run_without_cell_state("gru", cell_rules<gru>, CellKind::gru, x, h0, weights, options);
 }
 
 RecurrentResult rnn_tanh(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options) {
-    return run_without_cell_state("rnn_tanh", cell_rules<rnn_tanh>, CellKind::tanh, x, h0, weights, options.reverse);
+    return run_without_cell_state("rnn_tanh", cell_rules<rnn_tanh>, CellKind::tanh, x, h0, weights, options);
 }
 
 RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options) {
-    return run_without_cell_state("rnn_relu", cell_rules<rnn_relu>, CellKind::relu, x, h0, weights, options.reverse);
+    return run_without_cell_state("rnn_relu", cell_rules<rnn_relu>, CellKind::relu, x, h0, weights, options);
 }
 
 }  // namespace spool

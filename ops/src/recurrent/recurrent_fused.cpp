@@ -5,6 +5,7 @@
 #include <spool/detail/subgraph.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
+#include <spool/ops/compare.hpp>
 #include <spool/ops/products.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/ops/sums.hpp>
@@ -53,7 +54,8 @@ struct Activations {
                 .gates = raw_mut<T>(gates),
                 .gate_stride = gates.strides()[0],
                 .states = raw_mut<T>(states),
-                .cells = raw_or_null<T>(cells)};
+                .cells = raw_or_null<T>(cells),
+                .lengths = raw_or_null<std::int64_t>(layer.lengths)};
     }
 };
 
@@ -148,6 +150,7 @@ std::vector<Tensor> run_fused(Op& op, const RecurrentLayer& layer) {
     const auto last = [&](const Tensor& states) { return copy_of(select(states, 0, layer.reverse ? 0 : -1)); };
     std::vector<Tensor> outputs{narrow(activations.states, 0, layer.reverse ? 0 : 1, layer.steps()),
                                 last(activations.states)};
+    if (layer.lengths.defined()) outputs[0] = where(layer.is_real, outputs[0], 0);
     if (layer.kind == CellKind::lstm) outputs.push_back(last(activations.cells));
     if (!grad_enabled() || std::ranges::none_of(layer.inputs, &Tensor::requires_grad)) {
         return op.results(std::move(outputs));

@@ -15,6 +15,8 @@ struct RecurrentLayer {
     CellKind kind;
     bool reverse;
     std::vector<Tensor> inputs;  ///< Of one type. The biases may be undefined, and `c0` is unless this is an LSTM.
+    Tensor lengths{};            ///< Contiguous, or undefined if there is no padding.
+    Tensor is_real{};            ///< With lengths: [steps, batch, 1], false at the padding.
 
     [[nodiscard]] std::int64_t steps() const { return inputs[x].size(0); }
     [[nodiscard]] std::int64_t batch() const { return inputs[x].size(1); }

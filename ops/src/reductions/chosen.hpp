@@ -11,6 +11,9 @@ inline ValuesAndIndices chosen(Op& op, Tensor values, Tensor indices) {
     return {std::move(values), std::move(indices)};
 }
 
+/// Picks such an op out of the overloads of its name.
+using AlongDim = ValuesAndIndices (*)(const Tensor& x, std::int64_t dim, bool keep);
+
 /// The rules of such an op.
 template <auto function>
 inline constexpr Rules choosing_op{Form::general, [](const OpEvent& op) {

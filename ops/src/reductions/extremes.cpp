@@ -70,7 +70,7 @@ Tensor locate_extreme(OpName name, const Tensor& x, std::optional<std::int64_t> 
 
 ValuesAndIndices first_extreme(OpName name, const Tensor& x, std::int64_t dim, bool keep, Extreme extreme) {
     Op op(name, x, attribute("dim", dim), attribute("keepdim", keep),
-          extreme == Extreme::greatest ? choosing_op<max> : choosing_op<min>);
+          extreme == Extreme::greatest ? choosing_op<AlongDim{max}> : choosing_op<AlongDim{min}>);
     const ReducedShapes reduction = nonempty_reduction(op, x, dim, keep);
     const Tensor indices = first_indices(x, Around(x.shape(), wrap_dim(name, dim, x.shape())), extreme, reduction.kept);
     return chosen(op, reshape(gather(x, dim, indices), reduction.result), reshape(indices, reduction.result));

@@ -1,6 +1,7 @@
 // Tensors, ops, modules, optimizers, training and files. Scalars, Eigen, ONNX and MPI have headers of their own.
 #pragma once
 
+#include <spool/distributions.hpp>
 #include <spool/io.hpp>
 #include <spool/nn.hpp>
 #include <spool/ops.hpp>

@@ -1,6 +1,7 @@
 // Training end to end: data in, a run that can stop and go on, and its results.
 #pragma once
 
+#include <spool/training/augment.hpp>
 #include <spool/training/checkpoint.hpp>
 #include <spool/training/data.hpp>
 #include <spool/training/evaluate.hpp>
@@ -9,3 +10,4 @@
 #include <spool/training/metrics.hpp>
 #include <spool/training/progress.hpp>
 #include <spool/training/replicas.hpp>
+#include <spool/training/summary_writer.hpp>

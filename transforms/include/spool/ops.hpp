@@ -37,6 +37,7 @@
 #include <spool/ops/softmax.hpp>
 #include <spool/ops/sorting.hpp>
 #include <spool/ops/special.hpp>
+#include <spool/ops/subscripts.hpp>
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 #include <spool/parameter.hpp>

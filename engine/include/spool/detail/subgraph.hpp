@@ -6,6 +6,10 @@
 #include <spool/tensor.hpp>
 #include <vector>
 
+namespace spool {
+class BackwardContext;
+}
+
 namespace spool::detail {
 
 /// A number greater than that of each node so far, and less than those that this thread records from now on.
@@ -18,8 +22,8 @@ std::vector<Edge> history_until(std::span<const Tensor> outputs, const std::func
 std::vector<Tensor> boundary_of(std::span<const Tensor> outputs, std::uint64_t mark);
 
 /// The gradients at a boundary, with nothing behind it visited: undefined where none arrives. It records if the thread
-/// does.
+/// does. Rows for a cell go straight to the pass behind `caller`, if that takes rows.
 std::vector<Tensor> grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
-                                     const std::vector<Tensor>& boundary);
+                                     const std::vector<Tensor>& boundary, const BackwardContext* caller = nullptr);
 
 }  // namespace spool::detail

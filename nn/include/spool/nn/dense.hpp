@@ -19,6 +19,7 @@ public:
 
 struct EmbeddingOptions {
     std::optional<std::int64_t> padding_idx{};  ///< This row starts as zeros, and gets no gradient.
+    bool sparse = false;  ///< Whether the weight's cell holds only the rows that were used. See `optim::SparseAdam`.
 };
 
 class Embedding : public Layer {

@@ -34,6 +34,12 @@ struct RNNOptions {
     bool bidirectional = false;
 };
 
+struct RecurrentRunOptions {
+    /// The steps that each sample of a padded batch has, as `i64`. The padding's outputs are 0, and it changes no other
+    /// result: the states are those after a sample's own last step, and the reverse direction starts there.
+    Tensor lengths{};
+};
+
 struct LSTMCellOptions {
     bool bias = true;
 };
@@ -55,7 +61,8 @@ enum class CellKind : std::uint8_t { tanh, relu, gru, lstm };
 struct CellWeights {
     CellWeights(CellKind kind, std::int64_t input_size, std::int64_t hidden_size, bool bias);
     void list(nn::Members& add, const std::string& suffix);
-    [[nodiscard]] LstmResult run(const Tensor& x, const Tensor& h, const Tensor& c, bool reverse) const;
+    [[nodiscard]] LstmResult run(const Tensor& x, const Tensor& h, const Tensor& c,
+                                 const RecurrentOptions& options) const;
 
     CellKind cell_kind;
     Parameter weight_ih;
@@ -68,11 +75,11 @@ class RecurrentStack : public nn::Layer {
 public:
     void members(nn::Members& add) override;
     /// The last layer's output at each step, from states of zeros.
-    Tensor forward(const Tensor& x) override { return run_stack(x, {}, {}, false).output; }
+    Tensor forward(const Tensor& x) override { return run_stack(x, {}, {}, {}, false).output; }
 
 protected:
     RecurrentStack(CellKind kind, std::int64_t input_size, std::int64_t hidden_size, const nn::LSTMOptions& options);
-    LstmResult run_stack(const Tensor& x, const Tensor& h0, const Tensor& c0, bool wants_states);
+    LstmResult run_stack(const Tensor& x, const Tensor& h0, const Tensor& c0, const Tensor& lengths, bool wants_states);
 
 private:
     nn::LSTMOptions options_;
@@ -99,17 +106,18 @@ namespace spool::nn {
 
 struct RNN : detail::RecurrentStack {
     RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options = {});
-    RecurrentResult run(const Tensor& x, const Tensor& h0 = {});
+    RecurrentResult run(const Tensor& x, const Tensor& h0 = {}, const RecurrentRunOptions& options = {});
 };
 
 struct GRU : detail::RecurrentStack {
     GRU(std::int64_t input_size, std::int64_t hidden_size, const GRUOptions& options = {});
-    RecurrentResult run(const Tensor& x, const Tensor& h0 = {});
+    RecurrentResult run(const Tensor& x, const Tensor& h0 = {}, const RecurrentRunOptions& options = {});
 };
 
 struct LSTM : detail::RecurrentStack {
     LSTM(std::int64_t input_size, std::int64_t hidden_size, const LSTMOptions& options = {});
-    LstmResult run(const Tensor& x, const Tensor& h0 = {}, const Tensor& c0 = {});
+    LstmResult run(const Tensor& x, const Tensor& h0 = {}, const Tensor& c0 = {},
+                   const RecurrentRunOptions& options = {});
 };
 
 struct RNNCell : detail::RecurrentCell {

@@ -50,8 +50,10 @@ Names recurrent(Call& c, const char* op_type, const Ints& gates, io::OnnxAttribu
         return c.has(input) ? c.write("Gather", {c[input], order})
                             : c.constant(zeros({1, rows.size()}, c.working_type()));
     };
+    constexpr std::int64_t int32 = 6;
+    const Name lengths = c.has(weights + 4) ? c.write("Cast", {c.input(weights + 4)}, {{"to", int32}}) : "";
     Names inputs{c[0], reordered(weights), reordered(weights + 1),
-                 c.write.concat({reordered(weights + 2), reordered(weights + 3)}, 1), ""};
+                 c.write.concat({reordered(weights + 2), reordered(weights + 3)}, 1), lengths};
     for (std::size_t state = 1; state <= states; ++state)
         inputs.push_back(c.has(state) ? c.write.unsqueeze(c[state], {0}) : "");
     attributes["hidden_size"] = hidden;

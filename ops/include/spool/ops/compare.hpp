@@ -30,6 +30,15 @@ inline Tensor operator<=(Operand a, Operand b) { return le(std::move(a), std::mo
 inline Tensor operator>(Operand a, Operand b) { return gt(std::move(a), std::move(b)); }
 inline Tensor operator>=(Operand a, Operand b) { return ge(std::move(a), std::move(b)); }
 
+/// The logical ops as operators. They take boolean tensors only.
+Tensor operator&(const Tensor& a, const Tensor& b);
+Tensor operator|(const Tensor& a, const Tensor& b);
+Tensor operator^(const Tensor& a, const Tensor& b);
+Tensor operator~(const Tensor& x);
+inline Tensor& operator&=(Tensor& a, const Tensor& b) { return a = a & b; }
+inline Tensor& operator|=(Tensor& a, const Tensor& b) { return a = a | b; }
+inline Tensor& operator^=(Tensor& a, const Tensor& b) { return a = a ^ b; }
+
 /// `a` where the boolean `condition` holds, and `b` elsewhere. All three broadcast.
 Tensor where(const Tensor& condition, Operand a, Operand b);
 

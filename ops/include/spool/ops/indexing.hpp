@@ -23,7 +23,25 @@ Tensor index_copy(Tensor x, std::int64_t dim, const Tensor& index, Operand sourc
 void set_index(Tensor& x, std::int64_t dim, const Tensor& index, Operand value);
 
 /// A row of the matrix `table` for each of `indices`, which cannot be negative. Row `padding_idx` gets no gradient.
-Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::int64_t> padding_idx = std::nullopt);
+/// With `sparse`, `backward` gives the cell of a table that is a leaf only the rows that were used.
+Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::int64_t> padding_idx = std::nullopt,
+                 bool sparse = false);
+
+enum class BagMode : std::uint8_t { sum, mean, max };
+
+struct BagOptions {
+    BagMode mode = BagMode::mean;
+    bool sparse = false;
+    Tensor per_sample_weights{};                ///< One for each index. They need the mode `sum`.
+    bool include_last_offset = false;           ///< Whether the last offset ends the last bag, and starts none.
+    std::optional<std::int64_t> padding_idx{};  ///< This index is left out of its bag.
+};
+
+/// The rows of each bag of indices combined, as [bags, columns]. A bag is a row of a matrix of indices, or the part of
+/// a vector from one of `offsets` to the next. An empty one gives zeros.
+Tensor embedding_bag(const Tensor& table, const Tensor& indices, const Tensor& offsets = {},
+                     const BagOptions& options = {});
+
 /// Adds a last dimension of `i64` with a 1 at each index. With -1 classes, there is one more than the largest index.
 Tensor one_hot(const Tensor& indices, std::int64_t num_classes = -1);
 

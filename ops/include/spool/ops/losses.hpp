@@ -77,4 +77,16 @@ struct KlDivOptions {
 /// `target * (log(target) - x)`, where `x` holds log-probabilities.
 Tensor kl_div(const Tensor& x, const Tensor& target, const KlDivOptions& options = {});
 
+struct CtcLossOptions {
+    std::int64_t blank = 0;
+    Reduction reduction = Reduction::mean;  ///< The mean first divides each loss by its target's length.
+    bool zero_infinity = false;             ///< Makes the loss 0, not infinite, where too few frames fit the target.
+};
+
+/// Connectionist temporal classification: minus the log-likelihood of each target, over all its alignments with the
+/// frames. `log_probs` is [frames, batch, classes] or [frames, classes]. `targets` has a padded row for each sample, or
+/// is all of them end to end. The lengths are `i64`, and nothing past them is read.
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, const CtcLossOptions& options = {});
+
 }  // namespace spool

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <spool/tensor.hpp>
+#include <vector>
 
 namespace spool {
 
@@ -21,6 +22,8 @@ struct RecurrentWeights {
 struct RecurrentOptions {
     /// Runs from the last step to the first. `output[t]` still belongs to `x[t]`.
     bool reverse = false;
+    /// The steps that each sample has, as `i64`. Past them its input is not read, its output is 0 and its states stay.
+    Tensor lengths{};
 };
 
 struct RecurrentResult {
@@ -45,5 +48,8 @@ RecurrentResult rnn_tanh(const Tensor& x, const Tensor& h0, const RecurrentWeigh
                          const RecurrentOptions& options = {});
 RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options = {});
+
+/// Stacks sequences of [steps, ...] as [most steps, batch, ...], each filled up at its end.
+Tensor pad_sequence(const std::vector<Tensor>& sequences, bool batch_first = false, Scalar padding_value = 0);
 
 }  // namespace spool

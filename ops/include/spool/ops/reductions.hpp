@@ -26,6 +26,9 @@ Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim = std::nullopt, b
 /// The elements that `argmax` and `argmin` find. They alone get the gradient.
 ValuesAndIndices max(const Tensor& x, std::int64_t dim, bool keep = false);
 ValuesAndIndices min(const Tensor& x, std::int64_t dim, bool keep = false);
+/// Over all elements, these are `amax` and `amin`.
+inline Tensor max(const Tensor& x) { return amax(x); }
+inline Tensor min(const Tensor& x) { return amin(x); }
 
 /// Any element that is not zero counts as true.
 Tensor any(const Tensor& x, const Dims& dims = {}, bool keep = false);

@@ -11,4 +11,22 @@ Tensor argsort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
 /// The `k` largest or smallest elements, the most extreme first.
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim = -1, bool largest = true);
 
+/// The middle element, or the lower of two, or NaN where there is one. Elements that equal it share the gradient.
+Tensor median(const Tensor& x);
+/// The same along a dimension. The element that was found alone gets the gradient.
+ValuesAndIndices median(const Tensor& x, std::int64_t dim, bool keep = false);
+
+/// The distinct elements as an ascending vector. Each NaN is distinct. The first of equal elements gets the gradient.
+Tensor unique(const Tensor& x);
+
+struct UniqueResult {
+    Tensor values;
+    Tensor indices;          ///< Where each value first occurs in the flattened input.
+    Tensor inverse_indices;  ///< In the shape of the input: the place of each element among the values.
+    Tensor counts;
+};
+
+/// `unique`, with where and how often each value occurs.
+UniqueResult unique_all(const Tensor& x);
+
 }  // namespace spool

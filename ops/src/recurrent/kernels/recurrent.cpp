@@ -70,7 +70,10 @@ void forward(const Sequence<T>& s, const T* bias_hh) {
             weights.multiply(count, {rows.h_before, s.hidden, 1}, bias.data(), from_state, ahead);
             for (std::int64_t i = 0; i < count; ++i) {
                 const CellRows<T> row = cell_rows(s, step, first + i);
-                if (s.kind == CellKind::lstm) {
+                if (s.is_padding(step, first + i)) {
+                    std::copy_n(row.h_before, s.hidden, row.h);
+                    if (s.kind == CellKind::lstm) std::copy_n(row.c_before, s.hidden, row.c);
+                } else if (s.kind == CellKind::lstm) {
                     lstm_forward(row, from_state[i]);
                 } else if (s.kind == CellKind::gru) {
                     gru_forward(row, from_state[i]);
@@ -105,7 +108,10 @@ void backward(const Sequence<T>& s, const SequenceGrads<T>& g) {
                                         .from_state = g.from_state + (first_row + i) * s.gate_stride,
                                         .from_input_sums = g.from_input_sums + (first + i) * columns,
                                         .from_state_sums = g.from_state_sums + (first + i) * columns};
-                if (s.kind == CellKind::lstm) {
+                if (s.is_padding(step, first + i)) {
+                    std::fill_n(grad.from_input, columns, T{0});
+                    std::fill_n(grad.from_state, columns, T{0});
+                } else if (s.kind == CellKind::lstm) {
                     lstm_backward(row, grad);
                 } else if (s.kind == CellKind::gru) {
                     gru_backward(row, grad);

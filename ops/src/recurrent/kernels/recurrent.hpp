@@ -25,6 +25,12 @@ struct Sequence {
     T* states;
     /// In the same layout: an LSTM's cell states, or the product that a GRU's reset gate scales.
     T* cells;
+    /// The steps of each sample, or null. Past them its states are carried over, and its output has no gradient.
+    const std::int64_t* lengths;
+
+    [[nodiscard]] bool is_padding(std::int64_t step, std::int64_t sample) const {
+        return lengths && step >= lengths[sample];
+    }
 };
 
 template <class T>

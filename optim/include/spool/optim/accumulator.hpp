@@ -10,6 +10,7 @@
 #pragma once
 
 #include <cstdint>
+#include <spool/detail/gradient_sum.hpp>
 #include <spool/named_tensors.hpp>
 #include <spool/registry.hpp>
 #include <vector>
@@ -37,16 +38,18 @@ public:
     [[nodiscard]] const AccumulatorOptions& options() const { return options_; }
     [[nodiscard]] std::int64_t count() const { return count_; }
     [[nodiscard]] double weight() const { return weight_; }
-    /// What `flush` would give now, for each trainable parameter that has had a gradient.
+    /// What `flush` would give now, for each trainable parameter that has had a gradient. Each is dense.
     [[nodiscard]] NamedTensors gradients() const;
 
     [[nodiscard]] NamedTensors state() const;
     void load_state(const NamedTensors& state);
 
 private:
+    [[nodiscard]] GradCell::Rows result_of(detail::GradientSum sum) const;
+
     ParameterRegistry parameters_;
     AccumulatorOptions options_;
-    std::vector<Tensor> sums_;
+    std::vector<detail::GradientSum> sums_;
     std::int64_t count_ = 0;
     double weight_ = 0;
 };

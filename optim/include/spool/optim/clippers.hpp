@@ -36,6 +36,7 @@ struct ClipItem {
     double norm = 0;
     double factor = 1;
     Tensor replacement{};
+    Tensor ids{};  ///< If defined, `grad` has only these rows of the parameter. See `Clipper::takes_rows`.
 };
 
 class Clipper {
@@ -64,6 +65,9 @@ protected:
     explicit Clipper(std::string kind) : last_{.kind = std::move(kind)} {}
 
     virtual void adjust(std::span<ClipItem> items, double global_norm) = 0;
+    /// Whether `adjust` can do with the rows of a sparse gradient, the rest being zeros that stay so. If not, it gets
+    /// a dense tensor, at the cost of the whole table.
+    [[nodiscard]] virtual bool takes_rows() const { return false; }
 
 private:
     ClipStats decide(std::span<ClipItem> items);
@@ -86,6 +90,7 @@ public:
 
 private:
     void adjust(std::span<ClipItem> items, double global_norm) override;
+    [[nodiscard]] bool takes_rows() const override { return min_ <= 0 && max_ >= 0; }
 
     double min_ = 0;
     double max_ = 0;
@@ -114,6 +119,7 @@ public:
 
 private:
     void adjust(std::span<ClipItem> items, double global_norm) override;
+    [[nodiscard]] bool takes_rows() const override { return true; }
 };
 
 /// Scales all tensors alike, so the direction stays.
@@ -123,6 +129,7 @@ public:
 
 private:
     void adjust(std::span<ClipItem> items, double global_norm) override;
+    [[nodiscard]] bool takes_rows() const override { return true; }
 };
 
 /// Keeps each gradient's norm within a multiple of its parameter's. That counts as at least 1e-3, so zeros can train.
@@ -132,6 +139,7 @@ public:
 
 private:
     void adjust(std::span<ClipItem> items, double global_norm) override;
+    [[nodiscard]] bool takes_rows() const override { return true; }
 };
 
 /// Clips each tensor at the threshold, then moves that toward the largest norm by `rate`. A norm counts for at most
@@ -148,6 +156,7 @@ public:
 
 private:
     void adjust(std::span<ClipItem> items, double global_norm) override;
+    [[nodiscard]] bool takes_rows() const override { return true; }
 
     double rate_ = 0;
 };

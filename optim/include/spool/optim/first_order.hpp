@@ -39,6 +39,13 @@ struct AdamWOptions {
     bool maximize = false;
 };
 
+struct SparseAdamOptions {
+    double lr = 1e-3;
+    std::pair<double, double> betas{0.9, 0.999};
+    double eps = 1e-8;
+    bool maximize = false;
+};
+
 struct RMSpropOptions {
     double lr = 1e-2;
     double alpha = 0.99;
@@ -69,11 +76,15 @@ using UpdateRule = std::variant<optim::SGDOptions, optim::AdamOptions, optim::Ad
 class FusedOptimizer : public optim::Optimizer {
 protected:
     FusedOptimizer(const ParameterRegistry& parameters, const UpdateRule& rule);
+    FusedOptimizer(const ParameterRegistry& parameters, const optim::SparseAdamOptions& options);
 
 private:
     void apply(std::span<Turn> turns) final;
+    /// Whether the step leaves alone the rows that have no gradient.
+    [[nodiscard]] bool skips_unused_rows(const Turn& turn) const;
 
     UpdateRule rule_;
+    bool is_sparse_adam_ = false;
 };
 
 }  // namespace spool::detail
@@ -97,6 +108,13 @@ public:
 class AdamW : public detail::FusedOptimizer {
 public:
     explicit AdamW(const ParameterRegistry& parameters, const AdamWOptions& options = {})
+        : FusedOptimizer(parameters, options) {}
+};
+
+/// For a gradient in rows, PyTorch's `SparseAdam`: only those rows and their moments move. For a dense one, `Adam`.
+class SparseAdam : public detail::FusedOptimizer {
+public:
+    explicit SparseAdam(const ParameterRegistry& parameters, const SparseAdamOptions& options = {})
         : FusedOptimizer(parameters, options) {}
 };
 

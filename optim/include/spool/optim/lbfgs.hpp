@@ -25,6 +25,7 @@ class LBFGS : public Optimizer {
 public:
     explicit LBFGS(const ParameterRegistry& parameters, LBFGSOptions options = {});
 
+    [[nodiscard]] bool needs_closure() const override { return true; }
     [[nodiscard]] NamedTensors state() const override;
     void load_state(const NamedTensors& state) override;
 

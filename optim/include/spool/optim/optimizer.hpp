@@ -80,6 +80,8 @@ public:
     void step();
     /// Computes the gradients with `closure`, steps, and returns the loss from before the step.
     Tensor step(const Closure& closure);
+    /// Whether a step needs the closure, and may call it many times, as in L-BFGS. `fit` asks this.
+    [[nodiscard]] virtual bool needs_closure() const { return false; }
     void zero_grad() const { parameters_.zero_grad(); }
 
     [[nodiscard]] const ParameterRegistry& parameters() const { return parameters_; }
@@ -129,6 +131,7 @@ private:
     struct Turn {
         Entry* entry;
         Tensor grad;
+        Tensor ids;  // Of the rows in `grad`, or undefined if that is dense.
         double lr;
         double weight_decay;
     };

@@ -8,10 +8,15 @@
 #include <functional>
 #include <initializer_list>
 #include <iterator>
+#include <memory>
 #include <optional>
 #include <spool/named_tensors.hpp>
 #include <spool/random.hpp>
 #include <vector>
+
+namespace spool::detail {
+class EpochBatches;
+}
 
 namespace spool::training {
 
@@ -54,12 +59,19 @@ private:
     Fetch fetch_;
 };
 
+/// Makes another batch of the same samples, such as one of shifted images.
+using BatchTransform = std::function<Batch(Batch batch, Generator& generator)>;
+
 struct DataLoaderOptions {
     std::int64_t batch_size = 1;
     bool shuffle = false;    ///< Each epoch has an order of its own.
     bool drop_last = false;  ///< Leaves out a last batch that is short.
     /// By default drawn from the thread's generator when the loader is made.
     std::optional<std::uint64_t> seed{};
+    /// Its generator follows from the seed, the epoch and the batch's place, and is the thread's default one meanwhile.
+    BatchTransform transform{};
+    /// How many batches another thread keeps ready. The data set's function and the transform then run on that thread.
+    std::int64_t prefetch = 0;
 };
 
 /// Each loop over a loader is one epoch. After `load_state`, the next loop is the rest of the saved one.
@@ -78,7 +90,7 @@ public:
     private:
         friend class DataLoader;
         DataLoader* loader_ = nullptr;
-        Tensor order_;
+        std::shared_ptr<detail::EpochBatches> batches_;
         Batch batch_;
     };
 

@@ -12,6 +12,7 @@
 #include <spool/training/checkpoint.hpp>
 #include <spool/training/evaluate.hpp>
 #include <spool/training/replicas.hpp>
+#include <spool/training/summary_writer.hpp>
 
 namespace spool::training {
 
@@ -57,11 +58,15 @@ struct FitOptions {
     std::string plateau_metric{};  ///< What a plateau schedule follows, in place of the loss.
     /// Weights each batch in a step, among ranks and in the losses. A batch that counts 0 is passed over.
     BatchCount count{};
+    /// Gets each batch's loss, each step's rate and gradient norm, and each epoch's record.
+    SummaryWriter* summary = nullptr;
+    bool histograms = false;  ///< Whether it also gets a histogram of each trainable parameter after each epoch.
 };
 
 /// A model in eval mode is switched to training for the run; in one that is training, parts in eval mode stay so.
 /// A step whose gradient is not finite is skipped, counted in the history and reported on the progress stream. It
-/// leaves the buffers as they were, and so does a batch that would make one infinite.
+/// leaves the buffers as they were, and so does a batch that would make one infinite. An optimizer such as
+/// L-BFGS evaluates a step's batches again as often as it needs, with the same random numbers.
 History fit(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
             const FitOptions& options = {});
 

@@ -33,7 +33,7 @@ public:
     /// Shards the loader, gives every rank the state of rank 0, and then a stream of random numbers of its own.
     void start(const RunState& run);
     /// Replaces each gradient by its mean over the ranks, each weighted by its samples. A few messages carry them all.
-    /// A parameter that has a gradient on no rank gets none.
+    /// A parameter that has a gradient on no rank gets none, and one that has only rows keeps rows.
     void average_gradients(const ParameterRegistry& parameters, double samples);
     /// Gives every rank the buffers of rank 0.
     void share_buffers(nn::Module& model);

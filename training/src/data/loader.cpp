@@ -3,8 +3,9 @@
 #include <spool/detail/state.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/compare.hpp>
-#include <spool/ops/slices.hpp>
 #include <spool/training/data.hpp>
+
+#include "data/epoch_batches.hpp"
 
 namespace spool::training {
 
@@ -13,9 +14,11 @@ using detail::fail;
 DataLoader::DataLoader(Dataset dataset, const DataLoaderOptions& options)
     : dataset_(std::move(dataset)), options_(options) {
     detail::require_positive("DataLoader", "batch_size", options.batch_size);
+    detail::require_not_negative("DataLoader", "prefetch", options.prefetch);
     options_.batch_size = std::min(options.batch_size, dataset_.size() + 1);  // The same batches, and no overflow.
     if (!options_.seed)
-        options_.seed = options.shuffle ? randint(0, std::int64_t{1} << 62, {}).item<std::uint64_t>() : 0;
+        options_.seed =
+            options.shuffle || options.transform ? randint(0, std::int64_t{1} << 62, {}).item<std::uint64_t>() : 0;
 }
 
 std::int64_t DataLoader::size() const {
@@ -32,28 +35,24 @@ DataLoader::Iterator DataLoader::begin() {
     Generator generator(*options_.seed, static_cast<std::uint64_t>(epoch_));
     Iterator first;
     first.loader_ = this;
-    first.order_ = options_.shuffle ? randperm(dataset_.size(), generator) : arange(dataset_.size());
+    const Tensor order = options_.shuffle ? randperm(dataset_.size(), generator) : arange(dataset_.size());
+    first.batches_ = std::make_shared<detail::EpochBatches>(
+        detail::EpochPlan{dataset_, options_, order, epoch_, size(), shard_, shards_});
     return std::move(++first);
 }
 
 DataLoader::Iterator& DataLoader::Iterator::operator++() {
     DataLoader& loader = *loader_;
     batch_.clear();
-    if (loader.position_ >= loader.size()) {
+    if (loader.position_ >= batches_->plan.batches) {
         ++loader.epoch_;
         loader.position_ = 0;
         loader_ = nullptr;
+        batches_.reset();
         return *this;
     }
-    const std::int64_t whole = loader.options_.batch_size * loader.shards_;
-    const std::int64_t start = loader.position_ * whole;
-    const std::int64_t count = std::min(whole, order_.numel() - start);
-    const auto bound = [&](std::int64_t shard) {
-        return start + (count * shard + loader.shards_ - 1) / loader.shards_;
-    };
-    const Tensor indices = slice(order_, 0, bound(loader.shard_), bound(loader.shard_ + 1));
-    batch_ = loader.dataset_.fetch(indices);
-    loader.batch_samples_ = indices.numel();
+    batch_ = batches_->take(loader.position_);
+    loader.batch_samples_ = batches_->plan.indices_at(loader.position_).numel();
     ++loader.position_;
     return *this;
 }

@@ -1,0 +1,151 @@
+// Probability distributions whose parameters are tensors, so that gradients flow through them.
+//
+//     const distributions::Normal posterior(mean, exp(log_deviation));
+//     const Tensor z = posterior.rsample();
+//     const Tensor penalty = sum(kl_divergence(posterior, distributions::Normal(0, 1)));
+//
+// The parameters broadcast to a batch of distributions. A draw has the shape that was asked for, then the batch's, then
+// that of one event. `log_prob` broadcasts its argument against the batch. `sample` has no history, and `rsample`
+// is differentiable in the parameters. A distribution keeps the values that it was made from, so make it anew in each
+// step.
+#pragma once
+
+#include <spool/operand.hpp>
+#include <spool/random.hpp>
+
+namespace spool::distributions {
+
+class Normal {
+public:
+    /// `scale` is the standard deviation, and is positive.
+    Normal(Operand loc, Operand scale);
+
+    [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
+    [[nodiscard]] Tensor mean() const;
+    [[nodiscard]] Tensor stddev() const;
+    [[nodiscard]] Tensor variance() const;
+
+    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    [[nodiscard]] Tensor log_prob(Operand value) const;
+    [[nodiscard]] Tensor entropy() const;
+
+private:
+    Tensor loc_;
+    Tensor scale_;
+    Shape batch_shape_;
+};
+
+/// An event is a vector, along the last dimension of `loc`.
+class MultivariateNormal {
+public:
+    /// The matrices are symmetric and positive definite.
+    MultivariateNormal(const Tensor& loc, const Tensor& covariance_matrix);
+    /// From the inverse of the covariance.
+    static MultivariateNormal from_precision(const Tensor& loc, const Tensor& precision_matrix);
+    /// From the covariance's Cholesky factor, of which only the lower triangle is read. Its diagonal is positive.
+    static MultivariateNormal from_scale_tril(const Tensor& loc, const Tensor& scale_tril);
+
+    [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
+    [[nodiscard]] Shape event_shape() const { return {loc_.size(-1)}; }
+    [[nodiscard]] Tensor mean() const;
+    [[nodiscard]] Tensor variance() const;
+    /// These two have the batch dimensions that the matrix was given with.
+    [[nodiscard]] const Tensor& scale_tril() const { return factor_; }
+    [[nodiscard]] Tensor covariance_matrix() const;
+
+    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    [[nodiscard]] Tensor log_prob(const Tensor& value) const;
+    [[nodiscard]] Tensor entropy() const;
+
+private:
+    MultivariateNormal() = default;
+    void assign(const Tensor& loc, const Tensor& factor);
+
+    Tensor loc_;
+    Tensor factor_;
+    Shape batch_shape_;
+};
+
+/// On [low, high).
+class Uniform {
+public:
+    Uniform(Operand low, Operand high);
+
+    [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
+    [[nodiscard]] const Tensor& low() const { return low_; }
+    [[nodiscard]] const Tensor& high() const { return high_; }
+    [[nodiscard]] Tensor mean() const;
+    [[nodiscard]] Tensor variance() const;
+
+    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    /// `-inf` outside the range.
+    [[nodiscard]] Tensor log_prob(Operand value) const;
+    [[nodiscard]] Tensor entropy() const;
+
+private:
+    Tensor low_;
+    Tensor high_;
+    Shape batch_shape_;
+};
+
+/// Draws are 1 or 0, in the type of the parameter. Probabilities of 0 and 1, and infinite logits, are exact.
+class Bernoulli {
+public:
+    static Bernoulli from_probs(const Tensor& probs);
+    static Bernoulli from_logits(const Tensor& logits);
+
+    [[nodiscard]] const Shape& batch_shape() const { return one_.shape(); }
+    [[nodiscard]] const Tensor& probs() const { return one_; }
+    [[nodiscard]] Tensor logits() const;
+    [[nodiscard]] Tensor mean() const { return one_; }
+    [[nodiscard]] Tensor variance() const;
+
+    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    /// A value between 0 and 1 mixes the two logarithms, as a cross-entropy does.
+    [[nodiscard]] Tensor log_prob(Operand value) const;
+    [[nodiscard]] Tensor entropy() const;
+
+private:
+    friend Tensor kl_divergence(const Bernoulli& p, const Bernoulli& q);
+    Bernoulli() = default;
+
+    // Each outcome's probability and its logarithm. Derived from each other, the small ones would lose their digits.
+    Tensor one_, zero_, log_one_, log_zero_;
+};
+
+/// Draws are `i64` indices along the parameter's last dimension. A logit of `-inf`, or a probability of 0, masks its
+/// class: that is never drawn, and adds nothing to an entropy, a divergence or their gradients.
+class Categorical {
+public:
+    /// Each row is divided by its sum.
+    static Categorical from_probs(const Tensor& probs);
+    static Categorical from_logits(const Tensor& logits);
+
+    [[nodiscard]] Shape batch_shape() const;
+    [[nodiscard]] Tensor probs() const;
+    /// Normalized, so these are the logarithms of `probs`.
+    [[nodiscard]] const Tensor& logits() const { return logits_; }
+
+    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    [[nodiscard]] Tensor log_prob(Operand value) const;
+    [[nodiscard]] Tensor entropy() const;
+
+private:
+    Categorical() = default;
+
+    Tensor logits_;
+};
+
+/// The Kullback-Leibler divergence KL(p ‖ q), for each of the batch that the two broadcast to. It is infinite where `q`
+/// rules out something that `p` allows.
+Tensor kl_divergence(const Normal& p, const Normal& q);
+Tensor kl_divergence(const MultivariateNormal& p, const MultivariateNormal& q);
+Tensor kl_divergence(const Uniform& p, const Uniform& q);
+Tensor kl_divergence(const Uniform& p, const Normal& q);
+Tensor kl_divergence(const Bernoulli& p, const Bernoulli& q);
+Tensor kl_divergence(const Categorical& p, const Categorical& q);
+
+}  // namespace spool::distributions

@@ -1,0 +1,145 @@
+#include <spool/detail/parallel.hpp>
+#include <spool/detail/promote.hpp>
+#include <spool/detail/subgraph.hpp>
+#include <spool/detail/visit.hpp>
+#include <spool/factories.hpp>
+#include <spool/ops/compare.hpp>
+#include <spool/ops/indexing.hpp>
+#include <spool/ops/math.hpp>
+#include <spool/ops/piecewise.hpp>
+#include <spool/ops/rearrange.hpp>
+#include <spool/ops/slices.hpp>
+#include <spool/ops/views.hpp>
+
+#include "losses/kernels/ctc.hpp"
+#include "losses/loss_reduction.hpp"
+#include "support/lengths.hpp"
+#include "support/selection.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr double never = -std::numeric_limits<double>::infinity();
+
+/// A checked batch. The integer tensors are contiguous.
+struct CtcBatch {
+    Tensor log_probs;  ///< [frames, samples, classes]
+    Tensor states;     ///< A row for each sample, as in `CtcSample`, filled up with blanks.
+    Tensor frames;
+    Tensor labels;  ///< How many each sample has.
+};
+
+Tensor states_of(const Op& op, const Tensor& targets, const Tensor& lengths, std::int64_t classes, std::int64_t blank) {
+    const std::span<const std::int64_t> counts = lengths.data<std::int64_t>();
+    const std::int64_t width = 2 * (counts.empty() ? 0 : std::ranges::max(counts)) + 1;
+    if (const auto total = sum(lengths).item<std::int64_t>(); targets.dim() == 1 && total != targets.numel())
+        op.fail("the target_lengths add up to ", total, ", but there are ", targets.numel(), " targets");
+    const std::span<const std::int64_t> given = targets.data<std::int64_t>();
+    Tensor states = full({counts.size(), width}, blank, DType::i64);
+    std::int64_t* row = raw_mut<std::int64_t>(states);
+    std::int64_t first = 0;
+    for (const std::int64_t count : counts) {
+        for (std::int64_t i = 0; i < count; ++i) {
+            const std::int64_t label = row[2 * i + 1] = given[first + i];
+            if (label < 0 || label >= classes) op.fail("target ", label, " is out of range for ", classes, " classes");
+            if (label == blank) op.fail<Error>("a target cannot be the blank, ", blank);
+        }
+        row += width;
+        first += targets.dim() == 1 ? count : targets.size(1);
+    }
+    return states;
+}
+
+/// The kernel's twin in plain ops, frame by frame.
+Tensor unrolled_losses(const CtcBatch& batch) {
+    const auto& [log_probs, states, frames, labels] = batch;
+    const Tensor running = unsqueeze(reshape(arange(log_probs.size(0)), {log_probs.size(0), 1}) < frames, 2);
+    const Tensor taken = gather(log_probs, 2, broadcast_to(states, {log_probs.size(0), -1, -1}));
+    const std::vector<Tensor> emitted = unbind(where(running, taken, 0).to(DType::f64));
+    const auto shifted = [](const Tensor& x, int by, Scalar value) {
+        return narrow(pad(x, {by, 0}, {.value = value}), 1, 0, x.size(1));
+    };
+    const Tensor may_skip = states != shifted(states, 2, 0);
+    Tensor paths = broadcast_to(where(arange(states.size(1)) == 0, scalar(0.0), never), states.shape());
+    for (std::size_t t = 0; t < emitted.size(); ++t) {
+        const Tensor moved = logaddexp(shifted(paths, 1, never), where(may_skip, shifted(paths, 2, never), never));
+        paths = where(select(running, 0, static_cast<std::int64_t>(t)), logaddexp(paths, moved) + emitted[t], paths);
+    }
+    const Tensor total = gather(logaddexp(paths, shifted(paths, 1, never)), 1, unsqueeze(2 * labels, 1));
+    return -flatten(where(total == never, never, total)).to(log_probs.dtype());
+}
+
+struct CtcBackward final : BackwardOp {
+    CtcBackward(CtcBatch checked, Tensor found) : batch(std::move(checked)), slopes(std::move(found)) {}
+
+    void backward(BackwardContext& context) override {
+        const Tensor& g = context.output_grad(0);
+        if (!grad_enabled() || slopes.empty()) return context.set_input_grad(0, slopes * unsqueeze(g, 1));
+        CtcBatch own = batch;
+        own.log_probs = clone(batch.log_probs);
+        context.set_input_grad(0, grad_at_boundary({unrolled_losses(own)}, {g}, {own.log_probs})[0]);
+    }
+
+    CtcBatch batch;
+    Tensor slopes;
+};
+
+Tensor sample_losses(const CtcBatch& batch) {
+    Op op("ctc_paths", batch.log_probs, batch.states, batch.frames, batch.labels);
+    const Tensor scores = packed(batch.log_probs);
+    const std::int64_t samples = scores.size(1);
+    const std::int64_t classes = scores.size(2);
+    const std::int64_t width = batch.states.size(1);
+    Tensor losses = allocate({samples}, scores.dtype());
+    Tensor slopes = needs_grad(batch.log_probs) ? zeros_like(scores) : Tensor();
+    parallel_for(samples, grain_for(64 * (scores.size(0) + 1) * width), [&](std::int64_t begin, std::int64_t end) {
+        visit_float(scores.dtype(), [&]<class T>(T) {
+            for (std::int64_t i = begin; i < end; ++i) {
+                const std::int64_t first = scores.empty() ? 0 : i * classes;
+                raw_mut<T>(losses)[i] = static_cast<T>(
+                    ctc_sample_loss(CtcSample<T>{.log_probs = raw<T>(scores) + first,
+                                                 .gradient = slopes.defined() ? raw_mut<T>(slopes) + first : nullptr,
+                                                 .frames = raw<std::int64_t>(batch.frames)[i],
+                                                 .frame_stride = samples * classes,
+                                                 .states = std::span(raw<std::int64_t>(batch.states) + i * width,
+                                                                     2 * raw<std::int64_t>(batch.labels)[i] + 1)}));
+            }
+        });
+    });
+    if (!slopes.defined()) return op.result(std::move(losses));
+    return record(op, std::move(losses), {batch.log_probs}, std::make_unique<CtcBackward>(batch, std::move(slopes)));
+}
+
+}  // namespace
+
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, const CtcLossOptions& options) {
+    Op op("ctc_loss", log_probs, targets, input_lengths, target_lengths, attribute("blank", options.blank),
+          attribute("reduction", options.reduction), attribute("zero_infinity", options.zero_infinity),
+          general_op<[](Call c) {
+              return ctc_loss(c[0], c[1], c[2], c[3], {c["blank"], c["reduction"], c["zero_infinity"]});
+          }>);
+    const bool batched = log_probs.dim() == 3;
+    if (!batched && log_probs.dim() != 2)
+        op.fail("needs log-probabilities of [frames, batch, classes] or [frames, classes], not ", log_probs.shape());
+    const Tensor scores = as_floating(batched ? log_probs : unsqueeze(log_probs, 1));
+    const std::int64_t samples = scores.size(1);
+    if (options.blank < 0 || options.blank >= scores.size(2))
+        op.fail("the blank, ", options.blank, ", is out of range for ", scores.size(2), " classes");
+    const Tensor rows = integer_indices(op, batched ? targets : unsqueeze(targets, 0));
+    if (rows.dim() != 1 && (rows.dim() != 2 || rows.size(0) != samples))
+        op.fail("for ", log_probs.shape(), " the targets need a row for each sample or one vector, not ",
+                targets.shape());
+
+    const Tensor labels = flatten(checked_lengths(op, "target_lengths", target_lengths, samples, rows.size(-1)));
+    const Tensor frames = flatten(checked_lengths(op, "input_lengths", input_lengths, samples, scores.size(0)));
+    Tensor losses = sample_losses({scores, states_of(op, rows, labels, scores.size(2), options.blank), frames, labels});
+    if (options.zero_infinity) losses = where(losses == -never, 0, losses);
+    if (options.reduction == Reduction::mean) losses = std::move(losses) / clamp(labels, 1);
+    return op.result(reduce_losses(batched ? losses : squeeze(losses, 0), options.reduction));
+}
+
+}  // namespace spool

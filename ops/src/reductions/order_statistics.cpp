@@ -1,0 +1,82 @@
+// What is read off a sorted tensor: its middle, and its distinct values.
+#include <spool/detail/layout.hpp>
+#include <spool/factories.hpp>
+#include <spool/ops/arithmetic.hpp>
+#include <spool/ops/compare.hpp>
+#include <spool/ops/indexing.hpp>
+#include <spool/ops/slices.hpp>
+#include <spool/ops/sorting.hpp>
+#include <spool/ops/views.hpp>
+
+#include "reductions/chosen.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// Where the lower middle element along `dim` is, or else a NaN, which sorts last.
+Tensor middle_indices(const Tensor& x, std::int64_t dim) {
+    const Tensor order = argsort(x, dim);
+    const Tensor last = narrow(order, dim, -1, 1);
+    return where(isnan(gather(x.detach(), dim, last)), last, narrow(order, dim, (x.size(dim) - 1) / 2, 1));
+}
+
+/// The order that sorts a vector, and whether each element in that order differs from the one before.
+struct EqualRuns {
+    explicit EqualRuns(const Tensor& values) : order(argsort(values)) {
+        const Tensor sorted = index_select(values.detach(), 0, order);
+        is_first =
+            cat({ones({values.empty() ? 0 : 1}, DType::boolean), slice(sorted, 0, 1) != slice(sorted, 0, 0, -1)});
+        starts = flatten(nonzero(is_first));
+    }
+
+    Tensor order, is_first, starts;
+};
+
+}  // namespace
+
+ValuesAndIndices median(const Tensor& x, std::int64_t dim, bool keep) {
+    Op op("median", x, attribute("dim", dim), attribute("keepdim", keep), choosing_op<AlongDim{median}>);
+    dim = wrap_dim(op.name(), dim, x.shape());
+    const Tensor lines = x.dim() == 0 ? flatten(x) : x;
+    if (lines.size(dim) == 0) op.fail("dimension ", dim, " of ", x.shape(), " is empty");
+    const Tensor indices = middle_indices(lines, dim);
+    const Tensor values = gather(lines, dim, indices);
+    return keep && x.dim() > 0 ? chosen(op, values, indices) : chosen(op, squeeze(values, dim), squeeze(indices, dim));
+}
+
+Tensor median(const Tensor& x) {
+    Op op("median", x, general_op<[](Call c) { return median(c[0]); }>);
+    if (x.empty()) op.fail("the tensor ", x.shape(), " is empty");
+    const Tensor values = flatten(x.detach());
+    const Tensor middle = reshape(gather(values, 0, middle_indices(values, 0)), {});
+    if (!needs_grad(x)) return op.result(middle);
+    const Tensor ties = logical_or(x == middle, isnan(x)).to(x.dtype());
+    return record(op, middle, wrt(x, [shares = ties / sum(ties)](const Tensor& g) { return g * shares; }));
+}
+
+Tensor unique(const Tensor& x) {
+    Op op("unique", x, general_op<unique>);
+    const Tensor values = flatten(x);
+    const EqualRuns runs(values);
+    return op.result(index_select(values, 0, index_select(runs.order, 0, runs.starts)));
+}
+
+UniqueResult unique_all(const Tensor& x) {
+    Op op("unique_all", x, general_op<[](Call c) {
+              const auto [values, indices, inverse_indices, counts] = unique_all(c[0]);
+              return std::vector{values, indices, inverse_indices, counts};
+          }>);
+    const Tensor values = flatten(x);
+    const EqualRuns runs(values);
+    const Tensor indices = index_select(runs.order, 0, runs.starts);
+    const Tensor inverse = index_copy(zeros_like(runs.order), 0, runs.order, cumsum(runs.is_first, 0) - 1);
+    const std::vector<Tensor> results =
+        op.results({index_select(values, 0, indices), indices, reshape(inverse, x.shape()),
+                    index_add(zeros_like(indices), 0, inverse, 1)});
+    return {results[0], results[1], results[2], results[3]};
+}
+
+}  // namespace spool

@@ -1,0 +1,38 @@
+// Numbers and histograms in TensorBoard's event files. `tensorboard --logdir runs` shows them, also during the run.
+//
+//     training::SummaryWriter writer("runs/first");
+//     writer.add_scalar("loss", loss.item(), step);
+//     writer.add_histogram("weights", net.weight, step);
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <spool/tensor.hpp>
+#include <string_view>
+
+namespace spool::training {
+
+/// Each event is in the file when its call returns. Any number of threads may add to one writer.
+class SummaryWriter {
+public:
+    /// Makes the folder if need be, and a new file in it. TensorBoard shows all the files of a folder as one run.
+    explicit SummaryWriter(const std::filesystem::path& folder);
+
+    /// The file holds the value as `f32`. A slash in a tag groups charts.
+    void add_scalar(std::string_view tag, double value, std::int64_t step);
+    /// Counts the finite elements, in bins of one width from the least to the greatest.
+    void add_histogram(std::string_view tag, const Tensor& values, std::int64_t step, std::int64_t bins = 30);
+
+    /// That of the file.
+    [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+private:
+    void write_record(std::string_view event);
+
+    std::filesystem::path path_;
+    std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, nullptr};
+};
+
+}  // namespace spool::training

@@ -1,0 +1,71 @@
+#include <spool/detail/layout.hpp>
+#include <spool/detail/require.hpp>
+#include <spool/ops/compare.hpp>
+#include <spool/ops/slices.hpp>
+#include <spool/ops/views.hpp>
+#include <spool/training/augment.hpp>
+
+namespace spool::training {
+
+using detail::fail;
+
+BatchTransform random_crop(std::int64_t height, std::int64_t width, const RandomCropOptions& options) {
+    detail::require_positive("random_crop", "the height", height);
+    detail::require_positive("random_crop", "the width", width);
+    const std::int64_t margin = detail::require_not_negative("random_crop", "padding", options.padding);
+    if (options.tensors.empty()) fail("random_crop: there are no tensors to crop");
+    return [=](Batch batch, Generator& generator) {
+        const Tensor first = batch[options.tensors[0]];
+        if (first.dim() < 3 || first.size(-2) < height - 2 * margin || first.size(-1) < width - 2 * margin) {
+            fail<ShapeError>("random_crop: a window of ", Shape{height, width}, " does not fit a batch of ",
+                             first.shape(), " with a padding of ", margin);
+        }
+        const std::int64_t count = first.size(0);
+        const Tensor tops = randint(0, first.size(-2) + 2 * margin - height + 1, {count}, generator);
+        const Tensor lefts = randint(0, first.size(-1) + 2 * margin - width + 1, {count}, generator);
+        for (const std::size_t place : options.tensors) {
+            Tensor& images = batch[place];
+            if (images.dim() < 3 || images.size(0) != count || images.size(-2) != first.size(-2) ||
+                images.size(-1) != first.size(-1))
+                fail<ShapeError>("random_crop: ", first.shape(), " and ", images.shape(), " cannot be cropped alike");
+            const Tensor padded = pad(images, {margin, margin, margin, margin}, {options.padding_mode, options.fill});
+            std::vector<Tensor> windows;
+            for (std::int64_t i = 0; i < count; ++i) {
+                windows.push_back(narrow(narrow(select(padded, 0, i), -2, tops.at<std::int64_t>({i}), height), -1,
+                                         lefts.at<std::int64_t>({i}), width));
+            }
+            images = count > 0 ? stack(windows) : narrow(narrow(padded, -2, 0, height), -1, 0, width);
+        }
+        return batch;
+    };
+}
+
+BatchTransform random_flip(const RandomFlipOptions& options) {
+    detail::require_fraction("random_flip", "p", options.p);
+    if (options.tensors.empty()) fail("random_flip: there are no tensors to flip");
+    return [options](Batch batch, Generator& generator) {
+        const Tensor chosen = rand({batch[options.tensors[0]].size(0)}, DType::f64, generator) < options.p;
+        for (const std::size_t place : options.tensors) {
+            Tensor& samples = batch[place];
+            if (detail::wrap_dim("random_flip", options.dim, samples.shape()) == 0)
+                fail<ShapeError>("random_flip: dimension ", options.dim, " of ", samples.shape(),
+                                 " counts the samples");
+            Shape column = Shape::filled(samples.dim(), 1);
+            column[0] = samples.size(0);
+            samples = where(reshape(chosen, column), flip(samples, options.dim), samples);
+        }
+        return batch;
+    };
+}
+
+BatchTransform compose(std::vector<BatchTransform> transforms) {
+    for (const BatchTransform& transform : transforms) {
+        if (!transform) fail("compose: a transform is an empty function");
+    }
+    return [transforms = std::move(transforms)](Batch batch, Generator& generator) {
+        for (const BatchTransform& transform : transforms) batch = transform(std::move(batch), generator);
+        return batch;
+    };
+}
+
+}  // namespace spool::training
