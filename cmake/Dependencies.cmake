@@ -6,6 +6,8 @@ find_package(nlohmann_json 3.10 CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(SPOOL_CSV_LIBRARY csv REQUIRED)
 find_path(SPOOL_CSV_INCLUDE_DIR csv.h REQUIRED)
+find_library(SPOOL_MINIZIP_LIBRARY minizip REQUIRED)
+find_path(SPOOL_MINIZIP_INCLUDE_DIR minizip/unzip.h REQUIRED)
 find_library(SPOOL_UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_path(SPOOL_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 

@@ -2,12 +2,13 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstring>
 #include <numeric>
 #include <spool/detail/stored.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/io/npy.hpp>
 #include <spool/ops/views.hpp>
+
+#include "listings.hpp"
 
 namespace spool::io {
 namespace {
@@ -121,30 +122,13 @@ Tensor reversed_dims(const Tensor& x) {
 }
 
 Tensor read_npy(const detail::Input& input) {
-    const std::string& source = input.name();
-    const std::string text = input.text(0, 12);
-    if (text.starts_with("PK"))
-        fail<FileError>(source, ": this is a zip archive, as .npz is; unzip it to get .npy files");
-    if (!text.starts_with(magic) || text.size() < 12) fail<FileError>(source, ": not an npy file");
-    const int version = static_cast<unsigned char>(text[6]);
-    if (version < 1 || version > 3) fail<FileError>(source, ": npy version ", version, " is not one of 1, 2 and 3");
-    const std::size_t start = version == 1 ? 10 : 12;
-    std::uint32_t length = 0;
-    std::memcpy(&length, &text[8], start - 8);
-    if (length > max_header)
-        fail<FileError>(source, ": the npy header takes ", length, " bytes, and the limit is ", max_header);
-    if (length > input.size() - start) fail<FileError>(source, ": the file is cut short inside its header");
-
-    const auto [type, order, fortran_order, shape] = HeaderParser(source, input.text(start, length)).parse();
-    const std::size_t data_size = input.size() - start - length;
-    if (const std::size_t needed = detail::stored_bytes(source, *shape, *type); needed != data_size) {
-        fail<FileError>(source, ": the shape ", *shape, " takes ", needed, " bytes, but there are ", data_size);
-    }
-    return detail::decode(source, input.from(start + length), *type, *shape, order, *fortran_order);
+    const detail::Source bytes = input.from(0);
+    const auto [type, shape, order, fortran_order] = detail::read_npy_header(input.name(), bytes, input.size());
+    return detail::decode(input.name(), bytes, type, shape, order, fortran_order);
 }
 
 detail::Output npy_file(const Tensor& tensor, const NpyOptions& options) {
-    const Stored type = detail::stored_as(tensor.dtype());
+    const Stored type = detail::stored_as(detail::wider(tensor.dtype()));
     std::string sizes;
     for (const std::int64_t size : tensor.shape()) sizes += std::to_string(size) + ",";
     std::string dict =
@@ -163,7 +147,7 @@ detail::Output npy_file(const Tensor& tensor, const NpyOptions& options) {
         detail::encode("npy", options.fortran_order ? reversed_dims(tensor.detach()) : tensor, type, sink,
                        options.big_endian ? std::endian::big : std::endian::little);
     };
-    return {header.size() + static_cast<std::size_t>(tensor.nbytes()), write};
+    return {header.size() + static_cast<std::size_t>(tensor.numel()) * size_of(type), write};
 }
 
 }  // namespace
@@ -185,3 +169,29 @@ Tensor from_npy(std::span<const std::byte> bytes) {
 }
 
 }  // namespace spool::io
+
+spool::detail::NpyHeader spool::detail::read_npy_header(const std::string& source, const Source& read,
+                                                        std::size_t size) {
+    const auto take = [&](std::size_t count) {
+        std::string bytes(std::min(count, size), '\0');
+        read(std::as_writable_bytes(std::span(bytes)));
+        size -= bytes.size();
+        return bytes;
+    };
+    const std::string start = take(8);
+    if (start.starts_with("PK")) fail<FileError>(source, ": this is a zip archive, as .npz is; load_npz reads those");
+    if (!start.starts_with(io::magic) || size < 4) fail<FileError>(source, ": not an npy file");
+    const int version = static_cast<unsigned char>(start[6]);
+    if (version < 1 || version > 3) fail<FileError>(source, ": npy version ", version, " is not one of 1, 2 and 3");
+    std::uint32_t length = 0;
+    take(version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&length), sizeof length);
+    if (length > io::max_header)
+        fail<FileError>(source, ": the npy header takes ", length, " bytes, and the limit is ", io::max_header);
+    if (length > size) fail<FileError>(source, ": the file is cut short inside its header");
+
+    const auto [type, order, fortran_order, shape] = io::HeaderParser(source, take(length)).parse();
+    if (const std::size_t needed = stored_bytes(source, *shape, *type); needed != size) {
+        fail<FileError>(source, ": the shape ", *shape, " takes ", needed, " bytes, but there are ", size);
+    }
+    return {*type, *shape, order, *fortran_order};
+}

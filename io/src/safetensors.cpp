@@ -1,8 +1,11 @@
 // The layout: the header's length in 8 bytes, the header, then the tensors' bytes with no gaps.
 #include <algorithm>
+#include <map>
+#include <spool/detail/storage.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/io/safetensors.hpp>
 
+#include "listings.hpp"
 #include "safetensors_header.hpp"
 
 namespace spool::io {
@@ -47,6 +50,8 @@ Contents open(const Input& input) {
     std::uint64_t length = 0;
     input.from(0)(std::as_writable_bytes(std::span(&length, 1)));
     if (length > max_safetensors_header) {
+        if (input.text(0, 12) == "version http")
+            fail<FileError>(source, ": this is a Git LFS pointer; `git lfs pull` fetches the file itself");
         fail<FileError>(source, ": not a safetensors file: its header would take ", length, " bytes, and the limit is ",
                         max_safetensors_header);
     }
@@ -60,20 +65,60 @@ Metadata read_metadata(const Input& input) {
     return with_memory_errors(input.name(), [&] { return open(input).header.metadata; });
 }
 
-NamedTensors read_safetensors(const Input& input) {
+std::string fault_of(const std::string& source, const SafetensorsEntry& entry) {
+    return source + ": " + detail::in_quotes(entry.name) + " has the unsupported type " +
+           detail::in_quotes(entry.foreign_type);
+}
+
+std::vector<SafetensorsEntry> entries_named(const std::string& source, const std::vector<SafetensorsEntry>& entries,
+                                            const std::vector<std::string>& names) {
+    std::map<std::string_view, const SafetensorsEntry*> by_name;
+    for (const SafetensorsEntry& entry : entries) by_name[entry.name] = &entry;
+    std::vector<SafetensorsEntry> chosen;
+    for (const std::string& name : names) {
+        if (!by_name.contains(name)) fail<FileError>(source, ": there is no tensor named ", detail::in_quotes(name));
+        chosen.push_back(*by_name[name]);
+    }
+    return chosen;
+}
+
+detail::LazyTensor lazy_tensor(const std::shared_ptr<const Input>& input, std::size_t data_start,
+                               const SafetensorsEntry& entry) {
+    if (!entry.foreign_type.empty()) return {.name = entry.name, .fault = fault_of(input->name(), entry)};
+    const std::string where = input->name() + ": " + detail::in_quotes(entry.name);
+    const DType dtype = entry.type == Stored::bf16 ? DType::bf16 : widened(entry.type);
+    const auto read = [=] {
+        const detail::Source bytes = input->from(data_start + entry.begin);
+        if (entry.type != detail::stored_as(dtype) || dtype == DType::boolean)
+            return detail::decode(where, bytes, entry.type, entry.shape);
+        Tensor values = detail::allocate(entry.shape, dtype);
+        bytes({detail::raw_mut<std::byte>(values), entry.end - entry.begin});
+        return values;
+    };
+    return {entry.name, entry.shape, dtype, read};
+}
+
+/// All tensors, unless there are `names`.
+NamedTensors read_safetensors(const Input& input, const std::vector<std::string>* names = nullptr) {
     return with_memory_errors(input.name(), [&] {
-        const auto [header, data_start] = open(input);
+        auto [header, data_start] = open(input);
+        if (names) header.entries = entries_named(input.name(), header.entries, *names);
+        for (const SafetensorsEntry& entry : header.entries) {
+            if (!entry.foreign_type.empty())
+                throw FileError(fault_of(input.name(), entry) + "; load_into, or a list of names, reads the others");
+        }
         NamedTensors tensors;
-        for (const auto& [name, type, shape, begin, end] : header.entries) {
-            const std::string where = input.name() + ": " + detail::in_quotes(name);
-            tensors.add(name, detail::decode(where, input.from(data_start + begin), type, shape));
+        for (const SafetensorsEntry& entry : header.entries) {
+            const std::string where = input.name() + ": " + detail::in_quotes(entry.name);
+            tensors.add(entry.name,
+                        detail::decode(where, input.from(data_start + entry.begin), entry.type, entry.shape));
         }
         return tensors;
     });
 }
 
 Stored type_for(DType dtype, Precision precision) {
-    if (!is_floating(dtype) || precision == Precision::same) return detail::stored_as(dtype);
+    if (!is_floating(detail::wider(dtype)) || precision == Precision::same) return detail::stored_as(dtype);
     return precision == Precision::f32 ? Stored::f32 : precision == Precision::f16 ? Stored::f16 : Stored::bf16;
 }
 
@@ -123,6 +168,9 @@ Bytes to_safetensors(const NamedTensors& tensors, const SafetensorsOptions& opti
 }
 
 NamedTensors load_safetensors(const std::filesystem::path& path) { return read_safetensors(Input(path)); }
+NamedTensors load_safetensors(const std::filesystem::path& path, const std::vector<std::string>& names) {
+    return read_safetensors(Input(path), &names);
+}
 NamedTensors from_safetensors(std::span<const std::byte> bytes) {
     return read_safetensors({"from_safetensors", bytes});
 }
@@ -133,3 +181,11 @@ Metadata safetensors_metadata(std::span<const std::byte> bytes) {
 }
 
 }  // namespace spool::io
+
+std::vector<spool::detail::LazyTensor> spool::detail::list_safetensors(const std::filesystem::path& path) {
+    const auto input = std::make_shared<const Input>(path);
+    const auto [header, data_start] = io::open(*input);
+    std::vector<LazyTensor> tensors;
+    for (const SafetensorsEntry& entry : header.entries) tensors.push_back(io::lazy_tensor(input, data_start, entry));
+    return tensors;
+}

@@ -56,9 +56,7 @@ public:
         if (depth_ == 2 && name_ == metadata_key) {
             header_.metadata[field_] = std::move(text);
         } else if (depth_ == 2 && field_ == "dtype") {
-            const auto* const found = std::ranges::find(type_names, text);
-            if (found == type_names.end()) refuse(detail::text("has the unsupported type ", in_quotes(text)));
-            type_ = static_cast<Stored>(found - type_names.begin());
+            type_ = std::move(text);
         } else {
             skip_unknown();
         }
@@ -109,11 +107,17 @@ private:
             refuse("needs a dtype, a shape and two data_offsets");
         const auto begin = static_cast<std::size_t>((*offsets_)[0]);
         const auto end = static_cast<std::size_t>((*offsets_)[1]);
-        const std::size_t bytes = stored_bytes(text(source_, ": ", in_quotes(name_)), *shape_, *type_);
+        const auto* const found = std::ranges::find(type_names, *type_);
+        if (found == type_names.end()) {
+            if (end < begin || type_->empty()) refuse("has a malformed dtype or data_offsets");
+            return header_.entries.push_back({name_, {}, *shape_, begin, end, *type_});
+        }
+        const auto type = static_cast<Stored>(found - type_names.begin());
+        const std::size_t bytes = stored_bytes(text(source_, ": ", in_quotes(name_)), *shape_, type);
         if (end < begin || end - begin != bytes) {
             refuse(text("is ", *shape_, ", which takes ", bytes, " bytes, but its data_offsets are ", *offsets_));
         }
-        header_.entries.push_back({name_, *type_, *shape_, begin, end});
+        header_.entries.push_back({name_, type, *shape_, begin, end});
     }
 
     std::string_view source_;
@@ -122,7 +126,7 @@ private:
     int depth_ = 0;
     std::string name_;
     std::string field_;
-    std::optional<Stored> type_;
+    std::optional<std::string> type_;
     std::optional<Shape> shape_;
     std::optional<Shape> offsets_;
 };

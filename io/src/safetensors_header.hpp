@@ -15,6 +15,7 @@ struct SafetensorsEntry {
     Shape shape{};
     std::size_t begin = 0;  ///< From the start of the data.
     std::size_t end = 0;
+    std::string foreign_type{};  ///< The name of a type that Spool lacks, in place of `type`.
 };
 
 struct SafetensorsHeader {

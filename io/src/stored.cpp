@@ -94,7 +94,7 @@ std::string_view name_of(Stored type) {
 }
 
 Stored stored_as(DType dtype) {
-    constexpr std::array types{Stored::boolean, Stored::u8, Stored::i64, Stored::f32, Stored::f64};
+    constexpr std::array types{Stored::boolean, Stored::u8, Stored::i64, Stored::f32, Stored::f64, Stored::bf16};
     return types[static_cast<std::size_t>(dtype)];
 }
 

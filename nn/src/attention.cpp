@@ -10,13 +10,14 @@ namespace {
 constexpr const char* name = "MultiheadAttention";
 
 Parameter projection(std::int64_t rows, std::int64_t columns) {
-    Parameter weight(zeros({rows, detail::require_positive(name, "a width", columns)}));
+    const Shape shape{rows, detail::require_positive(name, "a width", columns)};
+    Parameter weight(detail::skips_init ? detail::placeholder(shape) : zeros(shape));
     init::xavier_uniform(weight);
     return weight;
 }
 
 Tensor as_addend(const Tensor& mask, DType dtype) {
-    if (is_floating(mask.dtype())) return mask.to(dtype);
+    if (is_floating(detail::wider(mask.dtype()))) return mask.to(dtype);
     return where(mask, scalar(-std::numeric_limits<double>::infinity(), dtype), scalar(0, dtype));
 }
 
@@ -115,52 +116,10 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor* key, const 
         scaled_dot_product_attention(parts[0], parts[1], parts[2],
                                      {.attn_mask = merged_masks(masks, parts[0], parts[1], batched),
                                       .dropout_p = options_.dropout > 0 && is_training() ? options_.dropout : 0,
-                                      .is_causal = masks.is_causal});
+                                      .is_causal = masks.is_causal,
+                                      .causal_lower_right = masks.causal_lower_right});
     const Tensor joined = flatten(permute(mixed, batch_dim == 0 ? Dims{0, 2, 1, 3} : Dims{2, 0, 1, 3}), 2);
     return out_proj(batched ? joined : squeeze(joined, 0));
-}
-
-TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
-                                                 const TransformerEncoderLayerOptions& options)
-    : self_attn(d_model, nhead, {.dropout = options.dropout, .bias = options.bias, .batch_first = options.batch_first}),
-      linear1(d_model, options.dim_feedforward, {.bias = options.bias}),
-      dropout(options.dropout),
-      linear2(options.dim_feedforward, d_model, {.bias = options.bias}),
-      norm1(d_model, {.eps = options.layer_norm_eps, .bias = options.bias}),
-      norm2(d_model, {.eps = options.layer_norm_eps, .bias = options.bias}),
-      dropout1(options.dropout),
-      dropout2(options.dropout),
-      uses_gelu_(options.activation == "gelu"),
-      norm_first_(options.norm_first) {
-    if (!uses_gelu_ && options.activation != "relu") {
-        detail::fail("TransformerEncoderLayer: the activation is \"relu\" or \"gelu\", not \"", options.activation,
-                     "\"");
-    }
-    built_from<TransformerEncoderLayer>(d_model, nhead, options);
-}
-
-void TransformerEncoderLayer::members(Members& add) {
-    add("self_attn", self_attn);
-    add("linear1", linear1);
-    add("dropout", dropout);
-    add("linear2", linear2);
-    add("norm1", norm1);
-    add("norm2", norm2);
-    add("dropout1", dropout1);
-    add("dropout2", dropout2);
-}
-
-Tensor TransformerEncoderLayer::encode(const Tensor& x, const AttentionMaskOptions& masks) {
-    const auto attend = [&](const Tensor& in) { return dropout1(self_attn(in, masks)); };
-    const auto transform = [&](const Tensor& in) {
-        return dropout2(linear2(dropout(uses_gelu_ ? gelu(linear1(in)) : relu(linear1(in)))));
-    };
-    if (norm_first_) {
-        const Tensor h = attend(norm1(x)) + x;
-        return transform(norm2(h)) + h;
-    }
-    const Tensor h = norm1(attend(x) + x);
-    return norm2(transform(h) + h);
 }
 
 }  // namespace spool::nn

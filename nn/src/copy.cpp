@@ -1,15 +1,17 @@
 #include <map>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/nesting.hpp>
 #include <spool/nn/copy.hpp>
+#include <spool/nn/dense.hpp>
 #include <spool/random.hpp>
 #include <typeinfo>
 
 #include "tree.hpp"
 
 namespace spool::detail {
-namespace {
 
 Parameter in_new_slot(const Parameter& original) {
+    const Replace<bool> keeps_values(skips_init, false);
     const SlotKind kind = ParameterAccess::slot(original).kind;
     if (kind == SlotKind::buffer) return Parameter::buffer(original);
     if (kind == SlotKind::fixed) return Parameter::fixed(original);
@@ -17,8 +19,6 @@ Parameter in_new_slot(const Parameter& original) {
     if (!original.trainable()) copy.freeze();
     return copy;
 }
-
-}  // namespace
 
 std::unique_ptr<nn::Module> rebuild(const nn::Module& original) {
     const auto& build = ModuleAccess::rebuild(original);
@@ -35,6 +35,16 @@ std::unique_ptr<nn::Module> rebuild(const nn::Module& original) {
 
 void copy_members(const nn::Module& original, nn::Module& blank) {
     const auto from = flatten_tree(original);
+    // No constructor makes adapters, so the blank borrows them until it gets its copies.
+    std::map<std::string, const nn::Linear*> adapted;
+    for (const TreeEntry& entry : from) {
+        const auto* const layer = dynamic_cast<const nn::Linear*>(entry.module);
+        if (layer && layer->lora.a.defined()) adapted[entry.path] = layer;
+    }
+    for (const TreeEntry& entry : flatten_tree(blank)) {
+        auto* const layer = dynamic_cast<nn::Linear*>(entry.module);
+        if (layer && adapted.contains(entry.path)) layer->lora = adapted[entry.path]->lora;
+    }
     const auto to = flatten_tree(blank);
     for (std::size_t i = 0; i < std::max(from.size(), to.size()); ++i) {
         const bool both = i < from.size() && i < to.size();

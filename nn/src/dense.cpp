@@ -1,6 +1,7 @@
 #include <spool/detail/op.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/nn/dense.hpp>
+#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/indexing.hpp>
 #include <spool/ops/products.hpp>
 #include <spool/ops/slices.hpp>
@@ -20,17 +21,28 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
     built_from<Linear>(in_features, out_features, options);
 }
 
-Tensor Linear::forward(const Tensor& x) { return linear(x, weight, bias); }
+void Linear::members(Members& add) {
+    Affine::members(add);
+    add.verbatim("lora_A.weight", lora.a);
+    add.verbatim("lora_B.weight", lora.b);
+}
+
+Tensor Linear::forward(const Tensor& x) {
+    if (!lora.a.defined()) return linear(x, weight, bias);
+    const Tensor kept = lora.dropout > 0 && is_training() ? dropout(x, lora.dropout) : x;
+    return linear(x, weight, bias) + linear(linear(kept, lora.a) * lora.scale, lora.b);
+}
 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options)
     : options_(options) {
     require_positive("Embedding", "num_embeddings", num_embeddings);
-    Tensor table = randn({num_embeddings, require_positive("Embedding", "embedding_dim", embedding_dim)});
+    const Shape shape{num_embeddings, require_positive("Embedding", "embedding_dim", embedding_dim)};
+    Tensor table = detail::skips_init ? detail::placeholder(shape) : randn(shape);
     if (const auto row = options.padding_idx) {
         if (*row < -num_embeddings || *row >= num_embeddings) {
             detail::fail("Embedding: padding_idx ", *row, " is not among the ", num_embeddings, " rows");
         }
-        set_select(table, 0, *row, 0);
+        if (!detail::skips_init) set_select(table, 0, *row, 0);
     }
     weight = Parameter(table);
     built_from<Embedding>(num_embeddings, embedding_dim, options);

@@ -9,7 +9,7 @@ namespace spool::detail {
 
 inline Parameter fan_in_uniform(const Shape& shape, std::int64_t fan_in) {
     const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-    return Parameter(uniform(shape, -bound, bound));
+    return Parameter(skips_init ? placeholder(shape) : uniform(shape, -bound, bound));
 }
 
 }  // namespace spool::detail

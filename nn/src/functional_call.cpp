@@ -29,7 +29,7 @@ detail::SlotValues detail::stand_ins(const nn::Module& module, const NamedTensor
             TensorAccess::edge(first) != TensorAccess::edge(value)) {
             fail("functional_call: \"", first_name, "\" and \"", name, "\" are tied, but were given different tensors");
         }
-        slots.emplace_back(slot, as_type(value, slot.dtype()));
+        slots.emplace_back(slot, as_type(value, is_bf16(value) ? slot.dtype() : wider(slot.dtype())));
     }
     return slots;
 }

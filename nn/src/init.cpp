@@ -38,16 +38,25 @@ void uniform_with_deviation(const Parameter& weight, double deviation) {
     uniform(weight, -std::sqrt(3) * deviation, std::sqrt(3) * deviation);
 }
 
+/// Initializers are part of building a model, so `SkipInit` skips them too.
+bool is_skipped(const Parameter& parameter) {
+    return detail::skips_init && detail::ParameterAccess::slot(parameter).awaits_value;
+}
+
 }  // namespace
 
-void constant(const Parameter& parameter, double value) { parameter.set_value(full_like(parameter, value)); }
+void constant(const Parameter& parameter, double value) {
+    if (!is_skipped(parameter)) parameter.set_value(full(parameter.shape(), value, parameter.dtype()));
+}
 
 void uniform(const Parameter& parameter, double low, double high) {
-    parameter.set_value(spool::uniform(parameter.shape(), low, high, parameter.dtype()));
+    if (is_skipped(parameter)) return;
+    parameter.set_value(spool::uniform(parameter.shape(), low, high, detail::wider(parameter.dtype())));
 }
 
 void normal(const Parameter& parameter, double mean, double stddev) {
-    parameter.set_value(spool::normal(parameter.shape(), mean, stddev, parameter.dtype()));
+    if (is_skipped(parameter)) return;
+    parameter.set_value(spool::normal(parameter.shape(), mean, stddev, detail::wider(parameter.dtype())));
 }
 
 double calculate_gain(std::string_view nonlinearity, double negative_slope) {
@@ -78,6 +87,7 @@ void kaiming_normal(const Parameter& weight, const KaimingOptions& options) {
 void orthogonal(const Parameter& weight, double gain) {
     const auto columns = static_cast<std::int64_t>(fans_of("orthogonal", weight).in);
     const std::int64_t rows = weight.shape()[0];
+    if (is_skipped(weight)) return;
     const auto [q, r] = qr(randn({std::max(rows, columns), std::min(rows, columns)}, DType::f64));
     // With the signs of the factorization undone, every orthogonal matrix is as likely.
     const Tensor tall = q * sign(diagonal(r)) * gain;

@@ -1,8 +1,10 @@
 // A module's saved state, out and in.
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/lazy_state.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/nn/module.hpp>
 #include <spool/ops/compare.hpp>
@@ -12,6 +14,7 @@
 namespace spool::nn {
 namespace {
 
+using detail::LazyTensor;
 using detail::lies_under;
 using Names = std::vector<std::string>;
 
@@ -35,22 +38,14 @@ std::string listed(std::string_view label, const Names& names) {
     return line;
 }
 
-}  // namespace
-
-NamedTensors Module::state() const {
-    NamedTensors state;
-    for (const auto& entry : detail::flatten_tree(*this)) {
-        if (entry.parameter) state.add(entry.path, entry.parameter->value().detach());
-    }
-    return state;
-}
-
-LoadReport Module::load_state(const NamedTensors& state, const LoadOptions& options) {
+/// The slots that the options choose, and all their names.
+std::pair<ParameterRegistry, Names> chosen_slots(std::string_view caller, const Module& module,
+                                                 const std::vector<LazyTensor>& state, const LoadOptions& options) {
     ParameterRegistry slots;
     Names wanted;
     Names known;
-    for (const auto& [name, value] : state) known.push_back(renamed(name, options));
-    for (const auto& entry : detail::flatten_tree(*this)) {
+    for (const LazyTensor& given : state) known.push_back(renamed(given.name, options));
+    for (const auto& entry : detail::flatten_tree(module)) {
         known.push_back(entry.path);
         if (!entry.parameter || !is_chosen(entry.path, options)) continue;
         slots.add(entry.path, *entry.parameter);
@@ -58,57 +53,109 @@ LoadReport Module::load_state(const NamedTensors& state, const LoadOptions& opti
     }
     for (const std::string& path : options.only) {
         if (std::ranges::none_of(wanted, [&](const std::string& name) { return lies_under(name, path); })) {
-            detail::fail("load_state: nothing in this ", kind(), " lies under \"", path, "\"");
+            detail::fail(caller, ": nothing in this ", module.kind(), " lies under \"", path, "\"");
         }
     }
-
     for (const std::string& path : options.except) {
         if (std::ranges::none_of(known, [&](const std::string& name) { return lies_under(name, path); }))
-            detail::fail("load_state: nothing in this ", kind(), " or in the state lies under \"", path, "\"");
+            detail::fail(caller, ": nothing in this ", module.kind(), " or in the state lies under \"", path, "\"");
+    }
+    return {std::move(slots), std::move(wanted)};
+}
+
+/// What one slot is to get.
+struct Write {
+    const LazyTensor* source;
+    Parameter slot;
+    bool keep_bf16;
+    Tensor value{};
+
+    /// Reads it, the first time, and converts it at once: only one tensor is held in another type at a time.
+    const Tensor& fitted() {
+        if (!value.defined()) value = fit(*source);
+        return value;
     }
 
-    struct Write {
-        std::string name;
-        Parameter slot;
-        Tensor value;
-    };
-    std::map<const detail::Slot*, Write> writes;
-    const auto key = [&](const std::string& name) { return &detail::ParameterAccess::slot(slots.at(name)); };
+    [[nodiscard]] Tensor fit(const LazyTensor& given) const {
+        const bool keeps = keep_bf16 && source->dtype == DType::bf16 && !slot.is_buffer();
+        return detail::packed(cast(given.read(), keeps ? DType::bf16 : slot.dtype()));
+    }
+
+    bool agrees_with(const LazyTensor& given) {
+        const Tensor other = fit(given);
+        const auto bytes = static_cast<std::size_t>(other.nbytes());
+        return std::memcmp(detail::raw<void>(other), detail::raw<void>(fitted()), bytes) == 0 ||
+               allclose(other, fitted(), {.rtol = 0, .atol = 0, .equal_nan = true});
+    }
+};
+
+bool fits(const LazyTensor& given, const Parameter& slot) {
+    return given.shape == slot.shape() &&
+           (!is_floating(detail::wider(given.dtype)) || is_floating(detail::wider(slot.dtype())));
+}
+
+}  // namespace
+
+NamedTensors Module::state() const {
+    NamedTensors state;
+    for (const auto& entry : detail::flatten_tree(*this)) {
+        if (!entry.parameter) continue;
+        if (detail::ParameterAccess::slot(*entry.parameter).awaits_value)
+            detail::fail("state: ", entry.path, " was made under nn::SkipInit, and has been neither loaded nor set");
+        state.add(entry.path, entry.parameter->value().detach());
+    }
+    return state;
+}
+
+LoadReport Module::load_state(const NamedTensors& state, const LoadOptions& options) {
+    std::vector<LazyTensor> entries;
+    for (const NamedTensors::Entry& entry : state) {
+        const Tensor& value = entry.second;
+        entries.push_back(
+            value.defined() ? LazyTensor{entry.first, value.shape(), value.dtype(), [&value] { return value.detach(); }}
+                            : LazyTensor{.name = entry.first, .fault = entry.first + " is undefined"});
+    }
+    return detail::load_lazily("load_state", *this, entries, options);
+}
+
+}  // namespace spool::nn
+
+spool::nn::LoadReport spool::detail::load_lazily(std::string_view caller, nn::Module& module,
+                                                 const std::vector<LazyTensor>& state, const nn::LoadOptions& options) {
+    using namespace nn;
+    const auto [slots, wanted] = chosen_slots(caller, module, state, options);
+    std::map<std::size_t, Write> writes;  // By the slot's place, so that they are read in the module's order.
     LoadReport report;
     Names misshapen;
     Names conflicting;
-    for (const auto& [given, value] : state) {
-        const std::string name = renamed(given, options);
+    for (const LazyTensor& given : state) {
+        const std::string name = renamed(given.name, options);
         if (!is_chosen(name, options)) continue;
         if (!slots.contains(name)) {
             report.unexpected.push_back(name);
             continue;
         }
+        if (!given.fault.empty()) fail<FileError>(given.fault, ", so nothing was loaded");
         const Parameter slot = slots.at(name);
-        Tensor fitted;
-        if (value.shape() != slot.shape() || (is_floating(value.dtype()) && !is_floating(slot.dtype()))) {
-            misshapen.push_back(detail::text(name, " is ", value.dtype(), " ", value.shape(), " but should be ",
-                                             slot.dtype(), " ", slot.shape()));
-        } else {
-            fitted = detail::packed(cast(value.detach(), slot.dtype()));
-        }
-        const auto [write, is_first] = writes.try_emplace(key(name), Write{given, slot, fitted});
-        if (!is_first && fitted.defined() && write->second.value.defined() &&
-            !allclose(fitted, write->second.value, {.rtol = 0, .atol = 0, .equal_nan = true})) {
-            conflicting.push_back(write->second.name + " and " + given);
+        const auto [write, is_first] = writes.try_emplace(slots.position(slot), Write{&given, slot, options.keep_bf16});
+        if (!fits(given, slot)) {
+            misshapen.push_back(
+                text(name, " is ", given.dtype, " ", given.shape, " but should be ", slot.dtype(), " ", slot.shape()));
+        } else if (!is_first && fits(*write->second.source, slot) && !write->second.agrees_with(given)) {
+            conflicting.push_back(write->second.source->name + " and " + given.name);
         }
     }
-    std::ranges::copy_if(wanted, std::back_inserter(report.missing),
-                         [&](const std::string& name) { return !writes.contains(key(name)); });
+    for (const std::string& name : wanted) {
+        if (!writes.contains(slots.position(slots.at(name)))) report.missing.push_back(name);
+    }
 
     const bool incomplete = !report.missing.empty() || !report.unexpected.empty();
     if (!misshapen.empty() || !conflicting.empty() || (options.strict && incomplete)) {
-        detail::fail("load_state: the state does not fit this ", kind(), ", so nothing was loaded",
-                     listed("missing", report.missing), listed("unexpected", report.unexpected),
-                     listed("misshapen", misshapen), listed("different values for one slot", conflicting));
+        fail(caller, ": the state does not fit this ", module.kind(), ", so nothing was loaded",
+             listed("missing", report.missing), listed("unexpected", report.unexpected), listed("misshapen", misshapen),
+             listed("different values for one slot", conflicting));
     }
-    for (const auto& [slot, write] : writes) write.slot.set_value(write.value);
+    for (auto& [place, write] : writes) write.fitted();
+    for (const auto& [place, write] : writes) replace_value(write.slot, write.value);
     return report;
 }
-
-}  // namespace spool::nn

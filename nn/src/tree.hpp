@@ -31,6 +31,9 @@ struct TreeEntry {
 /// The root and all below it, in pre-order.
 std::vector<TreeEntry> flatten_tree(const nn::Module& root);
 
+/// The same values, kind and frozen state, tied to nothing.
+Parameter in_new_slot(const Parameter& original);
+
 void check_name(std::string_view owner, std::string_view name);
 std::string joined_path(std::string_view prefix, std::string_view name);
 bool lies_under(std::string_view path, std::string_view prefix);

@@ -125,6 +125,16 @@ layer(
     alone,
 )
 
+
+def decode(module, tgt, memory, padding):
+    mask = nn.Transformer.generate_square_subsequent_mask(5)
+    return [module(tgt, memory, tgt_mask=mask, memory_key_padding_mask=padding)]
+
+
+sequences = [(5, 2, 4), (3, 2, 4), (2, 3)]
+layer("decoder", nn.TransformerDecoderLayer(4, 2, 6, 0.0), sequences, decode)
+layer("pre_norm_decoder", nn.TransformerDecoderLayer(4, 2, 6, 0.0, "gelu", norm_first=True, bias=False), sequences, decode)
+
 save_file(
     {key: value.detach().contiguous() for key, value in values.items()},
     Path(__file__).with_name("torch_values.safetensors"),

@@ -25,6 +25,13 @@ ExportCase of(const std::string& name, Layer layer, const Shape& input) {
     return layer_case(name, shaken(std::move(layer)), input);
 }
 
+ExportCase adapted_bf16() {
+    nn::Sequential net{nn::Linear(4, 3), nn::LayerNorm(3), nn::Linear(3, 2)};
+    net.to(DType::bf16);
+    nn::add_lora(net, {.paths = {"0"}, .rank = 2});
+    return of("adapted_bf16", std::move(net), {5, 4});
+}
+
 struct LanguageModel : nn::Layer {
     nn::Embedding words{11, 8};
     nn::Embedding positions{9, 8};
@@ -128,6 +135,7 @@ std::vector<ExportCase> layer_cases() {
            image),
         of("lstm", Sequential{LSTM(4, 5, {.num_layers = 2, .dropout = 0.5}), Linear(5, 2)}, sequence),
         transformer(),
+        adapted_bf16(),
         of("gru", GRU(4, 3, {.bias = false, .bidirectional = true}), sequence),
         of("rnn", Sequential{RNN(4, 3), RNN(3, 3, {.nonlinearity = "relu"})}, {steps, 4}),
         of("encoder", TransformerEncoderLayer(4, 2, {.dim_feedforward = 6}), sequence),

@@ -180,8 +180,11 @@ Tensors attention(X x, X y) {
     const Tensor heads = transpose(unflatten(x, 2, {4, 1}), 1, 2);
     const Tensor fewer = slice(heads, 1, 0, 2);
     return {scaled_dot_product_attention(x, y, y, {.is_causal = true, .scale = 0.3}),
+            scaled_dot_product_attention(slice(x, 1, -1), y, y, {.causal_lower_right = true}),
+            rotary_embedding(x, arange(x.size(1))),
             scaled_dot_product_attention(x, y, y, {.attn_mask = slice(x, 2, 0, 1) > 0}),
-            scaled_dot_product_attention(heads, fewer, fewer, {.enable_gqa = true}), instance_norm(x),
+            scaled_dot_product_attention(heads, fewer, fewer, {.enable_gqa = true}),
+            instance_norm(x),
             adaptive_max_pool1d(x, 3)};
 }
 

@@ -66,6 +66,18 @@ TEST_CASE("attention layers give PyTorch's values and gradients") {
                 [](TransformerEncoderLayer& m, In in) { return Tensors{m(in[0], {.is_causal = true})}; });
 }
 
+TEST_CASE("decoder layers give PyTorch's values and gradients") {
+    const auto decode = [](TransformerDecoderLayer& m, In in) {
+        return Tensors{m(in[0], in[1], {.causal_lower_right = true}, {.key_padding_mask = in[2]})};
+    };
+    check_layer("decoder", TransformerDecoderLayer(4, 2, {.dim_feedforward = 6, .dropout = 0}), decode);
+    check_layer(
+        "pre_norm_decoder",
+        TransformerDecoderLayer(
+            4, 2, {.dim_feedforward = 6, .dropout = 0, .activation = "gelu", .norm_first = true, .bias = false}),
+        decode);
+}
+
 TEST_CASE("convolutions and norms give PyTorch's values, gradients and statistics") {
     check_layer("convolutions",
                 Sequential{Conv2d(2, 4, 3, {.padding = 1, .groups = 2, .padding_mode = PadMode::reflect}),

@@ -55,8 +55,8 @@ struct OpRow {
 };
 
 /// The table of ops. Each row passes `gradcheck` to second order with dense and with strided inputs. Its values and
-/// gradients must also agree between those two, between f64 and f32, and under `create_graph`, `NoGrad`, `recompute`,
-/// forward mode and `vmap`.
+/// gradients must also agree between those two, between f64, f32 and bf16, and under `create_graph`, `NoGrad`,
+/// `recompute`, forward mode and `vmap`.
 void check_ops(const std::vector<OpRow>& rows);
 
 }  // namespace spool::testing

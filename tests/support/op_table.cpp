@@ -142,6 +142,29 @@ void check_vmap(const OpRow& row, bool differentiable) {
     }
 }
 
+/// An op reads `bf16` as `f32`: here each floating input alone, and then all of them.
+void check_bf16(const OpRow& row, const Tensors& narrow) {
+    for (std::size_t alone = 0; alone < narrow.size() + (narrow.size() > 1 ? 1 : 0); ++alone) {
+        if (alone < narrow.size() && !is_floating(narrow[alone].dtype())) continue;
+        const auto results_in = [&](DType dtype) {
+            const auto stored = [&](Tensors in) {
+                for (std::size_t i = 0; i < in.size(); ++i) {
+                    if (is_floating(in[i].dtype()) && (i == alone || alone == in.size()))
+                        in[i] = in[i].detach().to(DType::bf16).to(dtype);
+                }
+                return row.function(in);
+            };
+            return value_and_gradients(stored, narrow);
+        };
+        Tensors expected;
+        Tensors actual;
+        if (!error_of([&] { expected = results_in(DType::f32); }).empty()) continue;  // Rounding broke a precondition.
+        const std::string error = error_of([&] { actual = results_in(DType::bf16); });
+        CHECK_MESSAGE(error.empty(), "bf16 as input ", alone, ": ", error);
+        if (error.empty()) check_agreement("bf16 as input " + std::to_string(alone), actual, expected, 1e-5);
+    }
+}
+
 }  // namespace
 
 void check_ops(const std::vector<OpRow>& rows) {
@@ -161,6 +184,7 @@ void check_ops(const std::vector<OpRow>& rows) {
                         value_and_gradients([&](In in) { return recompute(row.function, in); }, row.inputs), expected);
         const auto narrowed = [](const Tensor& x) { return is_floating(x.dtype()) ? x.to(DType::f32) : x; };
         check_agreement("f32", value_and_gradients(row.function, transformed(row.inputs, narrowed)), expected, 1e-4);
+        check_bf16(row, transformed(row.inputs, narrowed));
         check_result_is_its_own(row, expected[0]);
         if (differentiable) check_forward_mode(row, expected);
         check_vmap(row, differentiable);

@@ -1,4 +1,4 @@
-// The five element types, and C++ numbers as operands.
+// The element types, and C++ numbers as operands.
 #pragma once
 
 #include <concepts>
@@ -10,8 +10,9 @@
 
 namespace spool {
 
-/// Only `f32` and `f64` are differentiable.
-enum class DType : std::uint8_t { boolean, u8, i64, f32, f64 };
+/// Only `f32` and `f64` are differentiable. `bf16` is a way to store: views and `clone` keep it, and other ops read it
+/// as `f32`.
+enum class DType : std::uint8_t { boolean, u8, i64, f32, f64, bf16 };
 
 namespace detail {
 
@@ -24,20 +25,22 @@ struct DTypeTraits {
 
 /// One row for each `DType`.
 inline constexpr DTypeTraits dtype_traits[] = {
-    {"boolean", 1, false, 0}, {"u8", 1, false, 1}, {"i64", 8, false, 2}, {"f32", 4, true, 3}, {"f64", 8, true, 4},
+    {"boolean", 1, false, 0}, {"u8", 1, false, 1}, {"i64", 8, false, 2},
+    {"f32", 4, true, 3},      {"f64", 8, true, 4}, {"bf16", 2, false, 3},
 };
 
 constexpr const DTypeTraits& traits_of(DType dtype) { return dtype_traits[static_cast<std::size_t>(dtype)]; }
 
-/// The type to which all of these promote.
+/// The type to which all of these promote. It is never `bf16`.
 template <class... Rest>
 constexpr DType wider(DType first, Rest... rest) {
     ((first = traits_of(rest).promotion > traits_of(first).promotion ? rest : first), ...);
-    return first;
+    return first == DType::bf16 ? DType::f32 : first;
 }
 
 }  // namespace detail
 
+/// Whether it is `f32` or `f64`, the floats that ops compute in.
 constexpr bool is_floating(DType dtype) { return detail::traits_of(dtype).floating; }
 
 /// Bytes in one element.

@@ -25,7 +25,15 @@ struct Slot {
     /// Alive while a handle outside a registry holds this slot.
     std::weak_ptr<void> claim{};
     bool reassigned = false;
+    /// The value only stands for a shape and a type, until the first write.
+    bool awaits_value = false;
 };
+
+/// Whether an `nn::SkipInit` is alive on this thread.
+inline constinit thread_local bool skips_init = false;
+
+/// A shape and a type that take no memory.
+Tensor placeholder(const Shape& shape, DType dtype = DType::f32);
 
 struct ParameterAccess;
 
@@ -35,7 +43,7 @@ class Parameter {
 public:
     /// An empty handle, such as the bias of a layer that has none. It converts to an undefined tensor.
     Parameter() = default;
-    /// A trainable parameter in a new slot.
+    /// A trainable parameter in a new slot. One of `bf16` is frozen.
     explicit Parameter(const Tensor& value);
     /// A parameter that is counted and saved, but that nothing can make trainable.
     static Parameter fixed(const Tensor& value);
@@ -49,11 +57,12 @@ public:
     ~Parameter() = default;
 
     [[nodiscard]] bool defined() const { return slot_ != nullptr; }
+    /// Throws for a parameter that was made under `nn::SkipInit` and has had no value since.
     [[nodiscard]] const Tensor& value() const;
     operator const Tensor&() const { return value(); }
-    [[nodiscard]] const Shape& shape() const { return value().defined() ? slot_->shape : value().shape(); }
-    [[nodiscard]] DType dtype() const { return value().dtype(); }
-    [[nodiscard]] std::int64_t numel() const { return value().numel(); }
+    [[nodiscard]] const Shape& shape() const { return held().defined() ? slot_->shape : held().shape(); }
+    [[nodiscard]] DType dtype() const { return held().dtype(); }
+    [[nodiscard]] std::int64_t numel() const { return held().numel(); }
     template <Number T = double>
     [[nodiscard]] T item() const {
         return value().item<T>();
@@ -72,30 +81,35 @@ public:
     /// As `Tensor::mutable_data`.
     template <Element T>
     [[nodiscard]] std::span<T> mutable_data() const {
-        return for_writing().mutable_data<T>();
+        const std::span<T> elements = for_writing().mutable_data<T>();
+        slot_->awaits_value = false;
+        return elements;
     }
-    /// Changes a floating slot's type, and its gradient's. Hooks stay. Other slots stay as they are.
+    /// Changes a floating slot's type, and its gradient's. Hooks stay. Other slots stay as they are. `bf16` freezes
+    /// a parameter, and passes over a buffer.
     void convert_to(DType dtype) const;
 
     [[nodiscard]] bool is_buffer() const { return slot_ && slot_->kind == detail::SlotKind::buffer; }
-    [[nodiscard]] bool trainable() const { return value().requires_grad(); }
+    [[nodiscard]] bool trainable() const { return held().requires_grad(); }
     /// Drops the cell and its gradient, so that ops record nothing for it and optimizers skip it. Hooks stay.
     void freeze() const;
-    /// Has no effect on a buffer or a fixed parameter.
+    /// Has no effect on a buffer, a fixed parameter or one of `bf16`.
     void unfreeze() const;
 
-    [[nodiscard]] bool has_grad() const { return value().has_grad(); }
+    [[nodiscard]] bool has_grad() const { return held().has_grad(); }
     [[nodiscard]] Tensor grad() const { return value().grad(); }
     void set_grad(const Tensor& gradient) const { value().set_grad(gradient); }
     void accumulate_grad(const Tensor& gradient) const { value().accumulate_grad(gradient); }
     void scale_grad(double factor) const { value().scale_grad(factor); }
-    void zero_grad() const { value().zero_grad(); }
+    void zero_grad() const { held().zero_grad(); }
 
 private:
     friend struct detail::ParameterAccess;
 
     Parameter(Tensor value, detail::SlotKind kind);
     [[nodiscard]] detail::Slot& slot() const;
+    /// The value, or what stands for it.
+    [[nodiscard]] const Tensor& held() const;
     [[nodiscard]] Tensor& for_writing() const;
     void claim_slot();
 
@@ -120,6 +134,9 @@ struct ParameterAccess {
         return parameter.slot().reassigned && parameter.slot().claim.expired();
     }
 };
+
+/// Like `set_value`, but the slot takes the type of `value`, and its old values are not converted on the way.
+void replace_value(const Parameter& parameter, const Tensor& value);
 
 }  // namespace detail
 

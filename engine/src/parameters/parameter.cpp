@@ -1,7 +1,10 @@
+#include <limits>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/nesting.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/watcher.hpp>
+#include <spool/factories.hpp>
 #include <spool/parameter.hpp>
 
 #include "tape/node.hpp"
@@ -21,7 +24,25 @@ void replace_leaf(detail::Slot& slot, Tensor leaf) {
     slot.value = std::move(leaf);
 }
 
+Tensor first_leaf(const Tensor& value) {
+    Tensor leaf = detail::skips_init ? detail::placeholder(value.shape(), value.dtype()) : value.detach();
+    return leaf.dtype() == DType::bf16 ? leaf : variable(leaf);
+}
+
 }  // namespace
+
+Tensor detail::placeholder(const Shape& shape, DType dtype) {
+    const Tensor nan = full({}, std::numeric_limits<float>::quiet_NaN(), dtype);
+    return view(nan, shape, Strides::filled(shape.rank(), 0));
+}
+
+void detail::replace_value(const Parameter& parameter, const Tensor& value) {
+    if (value.dtype() != parameter.dtype()) {
+        const Replace<bool> unread(ParameterAccess::slot(parameter).awaits_value, true);
+        parameter.convert_to(value.dtype());
+    }
+    parameter.set_value(value);
+}
 
 Parameter::Parameter(Tensor value, SlotKind kind) {
     if (!value.defined()) detail::fail_undefined();
@@ -30,7 +51,9 @@ Parameter::Parameter(Tensor value, SlotKind kind) {
     claim_slot();
 }
 
-Parameter::Parameter(const Tensor& value) : Parameter(variable(value), SlotKind::weight) {}
+Parameter::Parameter(const Tensor& value) : Parameter(first_leaf(value), SlotKind::weight) {
+    slot_->awaits_value = detail::skips_init;
+}
 Parameter Parameter::fixed(const Tensor& value) { return {value.detach(), SlotKind::fixed}; }
 Parameter Parameter::buffer(const Tensor& value) { return {value.detach(), SlotKind::buffer}; }
 
@@ -55,6 +78,13 @@ detail::Slot& Parameter::slot() const {
 }
 
 const Tensor& Parameter::value() const {
+    if (slot_ && slot_->awaits_value) [[unlikely]] {
+        fail("a parameter of ", slot_->shape, " was made under nn::SkipInit, and has been neither loaded nor set");
+    }
+    return held();
+}
+
+const Tensor& Parameter::held() const {
     static const Tensor none;
     if (!slot_) return none;
     detail::tell_watchers(&detail::Watcher::on_slot_read, slot_);
@@ -62,27 +92,30 @@ const Tensor& Parameter::value() const {
 }
 
 Tensor& Parameter::for_writing() const {
-    Tensor& held = slot().value;
+    Tensor& target = slot().value;
     detail::tell_watchers(&detail::Watcher::on_slot_write, slot_);
-    return held;
+    return target;
 }
 
 void Parameter::set_value(const Tensor& value) const {
-    Tensor& held = for_writing();
+    Tensor& target = for_writing();
     if (value.shape() != shape()) {
-        fail<ShapeError>("set_value: the value is ", value.shape(), " but the parameter is ", held.shape());
+        fail<ShapeError>("set_value: the value is ", value.shape(), " but the parameter is ", target.shape());
     }
-    Tensor fitted = detail::packed(cast(value.detach(), held.dtype()));
-    detail::TensorAccess::array_ref(held) = std::move(detail::TensorAccess::array_ref(fitted));
+    Tensor fitted = detail::packed(cast(value.detach(), target.dtype()));
+    detail::TensorAccess::array_ref(target) = std::move(detail::TensorAccess::array_ref(fitted));
+    slot_->awaits_value = false;
 }
 
 void Parameter::convert_to(DType dtype) const {
-    if (!is_floating(dtype)) fail("a parameter converts to f32 or f64, not ", dtype);
-    Tensor& held = slot().value;
-    if (!is_floating(held.dtype()) || held.dtype() == dtype) return;
-    Tensor converted = cast(held.detach(), dtype);
-    converted.set_requires_grad(held.requires_grad());
-    if (held.has_grad()) converted.set_grad(held.grad());
+    if (!is_floating(detail::wider(dtype))) fail("a parameter converts to f32, f64 or bf16, not ", dtype);
+    const Tensor& old = slot().value;
+    if (!is_floating(detail::wider(old.dtype())) || old.dtype() == dtype) return;
+    if (dtype == DType::bf16 && is_buffer()) return;
+    Tensor converted = slot_->awaits_value ? detail::placeholder(old.shape(), dtype) : cast(old.detach(), dtype);
+    if (dtype == DType::bf16) freeze();
+    converted.set_requires_grad(old.requires_grad());
+    if (old.has_grad()) converted.set_grad(old.grad());
     replace_leaf(*slot_, std::move(converted));
 }
 
@@ -92,7 +125,8 @@ void Parameter::freeze() const {
 }
 
 void Parameter::unfreeze() const {
-    if (slot().kind == SlotKind::weight && !slot_->value.requires_grad()) replace_leaf(*slot_, variable(slot_->value));
+    if (slot().kind != SlotKind::weight || slot_->value.requires_grad() || slot_->value.dtype() == DType::bf16) return;
+    replace_leaf(*slot_, variable(slot_->value));
 }
 
 }  // namespace spool

@@ -97,7 +97,7 @@ ParameterStatistics ParameterRegistry::statistics() const {
         ++counts.tensors;
         counts.total += parameter.numel();
         (parameter.trainable() ? counts.trainable : counts.frozen) += parameter.numel();
-        counts.bytes += parameter.value().nbytes();
+        counts.bytes += parameter.numel() * static_cast<std::int64_t>(size_of(parameter.dtype()));
     }
     return counts;
 }

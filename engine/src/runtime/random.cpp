@@ -116,8 +116,10 @@ Tensor randn(const Shape& shape, DType dtype, Generator& generator) {
 
 Tensor rand(const Shape& shape, Generator& generator) { return rand(shape, DType::f32, generator); }
 Tensor randn(const Shape& shape, Generator& generator) { return randn(shape, DType::f32, generator); }
-Tensor rand_like(const Tensor& x, Generator& generator) { return rand(x.shape(), x.dtype(), generator); }
-Tensor randn_like(const Tensor& x, Generator& generator) { return randn(x.shape(), x.dtype(), generator); }
+Tensor rand_like(const Tensor& x, Generator& generator) { return rand(x.shape(), detail::wider(x.dtype()), generator); }
+Tensor randn_like(const Tensor& x, Generator& generator) {
+    return randn(x.shape(), detail::wider(x.dtype()), generator);
+}
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, Generator& generator) {
     if (low >= high) fail("randint: low must be below high: ", low, " and ", high);

@@ -1,4 +1,5 @@
 #include <spool/basic_ops.hpp>
+#include <spool/detail/bfloat16.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/parallel.hpp>
@@ -90,6 +91,22 @@ struct ProductBackward final : ElementwiseOp {
 
 Tensor pass_through(Tensor g) { return g; }
 
+template <class To, class From>
+void convert_chunk(const MapChunk& chunk) {
+    const auto* const in = static_cast<const From*>(chunk.in[0]);
+    std::transform(in, in + chunk.count, static_cast<To*>(chunk.out[0]), [](From v) { return static_cast<To>(v); });
+}
+
+/// `bf16` converts to and from the other types by way of `f32`.
+Tensor converted(const Tensor& x, DType dtype) {
+    if (x.dtype() == dtype) return x.detach();
+    if (is_bf16(x)) return converted(map(convert_chunk<float, BFloat16>, DType::f32, {x}), dtype);
+    if (dtype == DType::bf16) return map(convert_chunk<BFloat16, float>, dtype, {converted(x, DType::f32)});
+    return visit(x.dtype(), [&]<class From>(From) {
+        return visit(dtype, [&]<class To>(To) { return map_as<To, From>([](From v) { return convert<To>(v); }, {x}); });
+    });
+}
+
 }  // namespace
 
 [[gnu::flatten, gnu::noinline]] Tensor add(Operand a, Operand b) {
@@ -117,9 +134,7 @@ Tensor& operator*=(Tensor& x, Operand y) { return update("mul", x, std::move(y),
 Tensor cast(Tensor x, DType dtype) {
     if (x.dtype() == dtype) return alias(std::move(x));
     Op op("cast", x, attribute("dtype", dtype), elementwise_op<cast>);
-    Tensor value = visit(x.dtype(), [&]<class From>(From) {
-        return visit(dtype, [&]<class To>(To) { return map_as<To, From>([](From v) { return convert<To>(v); }, {x}); });
-    });
+    Tensor value = converted(x, dtype);
     if (!is_floating(dtype)) return op.result(std::move(value));
     return record(op, std::move(value), wrt(x, pass_through));  // The walk casts it back.
 }
@@ -154,6 +169,7 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
 }
 
 Tensor sum_to(Tensor x, const Shape& shape) {
+    if (is_bf16(x)) x = widen(x);
     if (x.shape() == shape) return alias(std::move(x));
     Op op("sum_to", x, attribute("shape", shape), linear_op<sum_to>);
     if (!broadcasts_to(shape, x.shape())) op.fail(x.shape(), " is no broadcast of ", shape);

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <spool/basic_ops.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/detail/watcher.hpp>
@@ -18,6 +19,7 @@ Tensor constant(Tensor x) {
 /// A tensor whose element `i` in row-major order is `value(i)`.
 template <class Function>
 Tensor generate(const Shape& shape, DType dtype, const Function& value) {
+    if (dtype == DType::bf16) return generate(shape, DType::f32, value).to(dtype);
     Tensor result = detail::allocate(shape, dtype);
     detail::visit(dtype, [&]<class T>(T) {
         T* const out = detail::raw_mut<T>(result);
@@ -54,6 +56,7 @@ Tensor scalar(Scalar value) { return scalar(value, value.dtype()); }
 Tensor scalar(Scalar value, DType dtype) { return constant(full({}, value, dtype)); }
 
 Tensor full(const Shape& shape, Scalar value, DType dtype) {
+    if (dtype == DType::bf16) return clone(broadcast_to(scalar(value, DType::f32).to(dtype), shape));
     Tensor result = detail::allocate(shape, dtype);
     detail::visit(dtype, [&]<class T>(T) {
         T* const out = detail::raw_mut<T>(result);

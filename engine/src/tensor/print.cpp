@@ -34,7 +34,7 @@ public:
 private:
     void print_element() {
         text_.str("");
-        if (is_floating(x_.dtype())) {
+        if (is_floating(detail::wider(x_.dtype()))) {
             text_ << x_.at<double>(position_);
         } else if (x_.dtype() == DType::boolean) {
             text_ << x_.at<bool>(position_);

@@ -9,7 +9,8 @@ namespace spool::detail {
 namespace {
 
 /// The type of a tensor combined with a C++ number, which counts only by its kind.
-DType with_number(DType dtype, Scalar number) {
+DType with_number(DType stored, Scalar number) {
+    const DType dtype = wider(stored);
     if (is_floating(dtype) || number.dtype() == DType::boolean) return dtype;
     if (is_floating(number.dtype())) return DType::f32;
     // A number that no byte holds would wrap, and `bytes < 300` would be wrong.
@@ -53,6 +54,8 @@ Tensor as_floating(Tensor x) {
     if (is_floating(x.dtype())) return x;
     return cast(std::move(x), DType::f32);
 }
+
+Tensor widen(const Tensor& x) { return as_type(x, wider(x.dtype())); }
 
 Promoted promote(std::string_view op, Operand&& a, Operand&& b, DType least) {
     Tensor& x = OperandAccess::tensor(a);

@@ -130,6 +130,7 @@ Tensor sum_runs(const Tensor& values, const Shape& shape) {
 
 Tensor sum_values(const Tensor& x, const Shape& shape) {
     if (x.empty()) return zeros(shape, wider(x.dtype(), DType::i64));
+    if (x.dtype() == DType::bf16) return sum_values(x.to(DType::f32), shape);
     return x.is_contiguous() ? sum_runs(x, shape) : sum_view(x, shape);
 }
 

@@ -1,4 +1,5 @@
 #include <spool/basic_ops.hpp>
+#include <spool/detail/bfloat16.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/rewriting.hpp>
 #include <spool/detail/storage.hpp>
@@ -23,12 +24,15 @@ std::int64_t offset_of(std::string_view action, const Position& position, const 
 
 Scalar read(const Tensor& x, std::int64_t offset) {
     detail::tell_watchers(&detail::Watcher::on_element_read, x);
+    if (x.dtype() == DType::bf16) return static_cast<float>(detail::raw<detail::BFloat16>(x)[offset]);
     return detail::visit(x.dtype(), [&]<class T>(T) { return Scalar(detail::raw<T>(x)[offset]); });
 }
 
 }  // namespace
 
 void detail::fail_undefined() { fail("this tensor is undefined: it was never given a value, or was moved from"); }
+
+void detail::fail_on_bf16() { fail("this cannot be done in bf16; convert with to(DType::f32) first"); }
 
 std::int64_t Tensor::size(std::int64_t dim) const {
     if (shape().empty()) fail<ShapeError>("size: a scalar has no dimension ", dim);
@@ -72,6 +76,10 @@ void* Tensor::writable(DType wanted) {
 
 void Tensor::set(const Position& position, Scalar value) & {
     const std::int64_t offset = offset_of("set", position, shape(), detail::row_major_strides(shape()));
+    if (dtype() == DType::bf16) {
+        static_cast<detail::BFloat16*>(writable(dtype()))[offset] = detail::BFloat16(value.as<float>());
+        return;
+    }
     detail::visit(dtype(), [&]<class T>(T) { static_cast<T*>(writable(dtype()))[offset] = value.as<T>(); });
 }
 

@@ -5,4 +5,5 @@
 #include <spool/io/files.hpp>
 #include <spool/io/idx.hpp>
 #include <spool/io/npy.hpp>
+#include <spool/io/pretrained.hpp>
 #include <spool/io/safetensors.hpp>

@@ -12,6 +12,7 @@
 #include <spool/nn/functional_call.hpp>
 #include <spool/nn/init.hpp>
 #include <spool/nn/layer_path.hpp>
+#include <spool/nn/lora.hpp>
 #include <spool/nn/module.hpp>
 #include <spool/nn/normalization.hpp>
 #include <spool/nn/pooling.hpp>

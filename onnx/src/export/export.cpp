@@ -1,6 +1,7 @@
 // What a graph takes and gives, from the examples, the options and the model's tree.
 #include <algorithm>
 #include <spool/detail/inference.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
@@ -147,7 +148,8 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
         graph.outputs.push_back(signature.describe(name, results[graph.outputs.size()], {}));
     const ParameterRegistry buffers = model.buffers();
     for (const auto& [name, value] : slots) {
-        const Tensor stored = options.f64_as_f32 && value.dtype() == DType::f64 ? value.to(DType::f32) : value;
+        const Tensor stored =
+            options.f64_as_f32 && value.dtype() == DType::f64 ? value.to(DType::f32) : detail::widen(value);
         graph.initializers.push_back({name, stored, buffers.contains(name)});
     }
     translate(traces, graph, options);

@@ -36,7 +36,7 @@ public:
 
     ValueId add(const Tensor& x, TracedValue value) {
         value.shape = x.shape();
-        value.dtype = x.dtype();
+        value.dtype = wider(x.dtype());  // bf16 is exported as the f32 that ops read.
         if (!value.follows_inputs && !value.follows_slots) value.constant = x.detach();
         trace_.values.push_back(std::move(value));
         return name(x, trace_.values.size() - 1);

@@ -25,7 +25,7 @@ Name Writer::operator()(std::string op_type, Names inputs, io::OnnxAttributes at
 
 // As a node, a constant cannot be taken for a weight.
 Name Writer::constant(const Tensor& value) {
-    return (*this)("Constant", {}, {{"value", io::OnnxTensor(value.to(stored(value.dtype())))}});
+    return (*this)("Constant", {}, {{"value", io::OnnxTensor(value.to(stored(wider(value.dtype()))))}});
 }
 
 Name Writer::cast(const Name& x, DType from, DType to) {

@@ -25,7 +25,7 @@ std::int64_t oldest_ir_version(std::int64_t opset) {
 /// All but the data.
 Stored describe(const std::string& where, const OnnxTensor& tensor, onnx::TensorProto& proto) {
     const auto type = stored_type(tensor.type);
-    if (!type || !tensor.values.defined() || is_floating(widened(*type)) != is_floating(tensor.values.dtype())) {
+    if (!type || !tensor.values.defined() || is_floating(widened(*type)) != is_floating(wider(tensor.values.dtype()))) {
         fail<FileError>(where, " cannot be stored as ", tensor.type);
     }
     proto.set_data_type(static_cast<int>(tensor.type));

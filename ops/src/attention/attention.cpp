@@ -48,7 +48,7 @@ Tensor for_each_head(const Tensor& x, Shape batch, bool shared) {
 Tensor additive_mask(const Op& op, const Tensor& mask, const Shape& scores, DType dtype) {
     if (!mask.defined()) return {};
     if (!broadcasts_to(mask.shape(), scores)) op.fail("a mask of ", mask.shape(), " does not broadcast to ", scores);
-    if (is_floating(mask.dtype())) return mask.to(dtype);
+    if (is_floating(wider(mask.dtype()))) return mask.to(dtype);
     if (mask.dtype() != DType::boolean) op.fail<Error>("the mask must be boolean or floating, not ", mask.dtype());
     return where(mask, scalar(0, dtype), hidden);
 }
@@ -69,8 +69,9 @@ Tensor detail::grouped_product(const Tensor& x, const Tensor& shared) {
 Tensor Attention::plain_weights() const {
     Tensor scores = grouped_product(query * shape.scale, transpose(key));
     if (mask.defined()) scores += mask;
-    if (shape.is_causal && !scores.empty()) {
-        scores = where(arange(shape.keys) <= unsqueeze(arange(shape.queries), 1), scores, hidden);
+    if (shape.is_causal && shape.past + 1 < shape.keys && !scores.empty()) {
+        scores =
+            where(arange(shape.keys) <= unsqueeze(arange(shape.past, shape.past + shape.queries), 1), scores, hidden);
     }
     return softmax(std::move(scores), -1);
 }
@@ -84,10 +85,12 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     Op op("scaled_dot_product_attention", query, key, value, options.attn_mask,
           attribute("dropout_p", options.dropout_p), attribute("is_causal", options.is_causal),
           attribute("scale", options.scale), attribute("enable_gqa", options.enable_gqa),
+          attribute("causal_lower_right", options.causal_lower_right),
           Rules{Form::general, again<[](Call c) {
-                    return scaled_dot_product_attention(c[0], c[1], c[2],
-                                                        {c[3], c["dropout_p"], c["is_causal"],
-                                                         c["scale"].as<std::optional<double>>(), c["enable_gqa"]});
+                    return scaled_dot_product_attention(
+                        c[0], c[1], c[2],
+                        {c[3], c["dropout_p"], c["is_causal"], c["scale"].as<std::optional<double>>(), c["enable_gqa"],
+                         c["causal_lower_right"]});
                 }>});
     if (query.dim() < 2 || key.dim() < 2 || value.dim() < 2 || query.size(-1) != key.size(-1) ||
         key.size(-2) != value.size(-2)) {
@@ -97,7 +100,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     if (!(options.dropout_p >= 0 && options.dropout_p <= 1)) {
         op.fail<Error>("dropout_p must be from 0 to 1, not ", options.dropout_p);
     }
-    for (const Tensor* operand : {&query, &key, &value}) require_floating(op.name(), *operand);
+    for (const Tensor* operand : {&query, &key, &value}) {
+        if (!is_bf16(*operand)) require_floating(op.name(), *operand);
+    }
     const DType dtype = wider(query.dtype(), key.dtype(), value.dtype());
     const Tensor q = as_type(query, dtype);
     Shape batch = batch_of(q);
@@ -109,7 +114,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                .keys = key.size(-2),
                                .width = q.size(-1),
                                .value_width = value.size(-1),
-                               .is_causal = options.is_causal,
+                               .is_causal = options.is_causal || options.causal_lower_right,
+                               .past = options.causal_lower_right ? key.size(-2) - q.size(-2) : 0,
                                .scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(q.size(-1), 1)))};
     const Attention attention{
         .query = for_each_head(q, batch, false),
@@ -120,7 +126,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                        ? dropout(ones(matrices(batch, shape.keys, shape.queries), dtype), options.dropout_p)
                        : Tensor(),
         .shape = shape};
-    if (shape.queries < least_fused_queries || attention.query.empty() || attention.key.empty() ||
+    if (shape.queries < least_fused_queries || shape.past < 0 || attention.query.empty() || attention.key.empty() ||
         attention.value.empty() || needs_grad(attention.mask)) {
         return op.result(grouped_product(attention.dropped(attention.plain_weights()), attention.value));
     }

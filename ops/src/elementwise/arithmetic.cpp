@@ -1,4 +1,5 @@
 #include <cmath>
+#include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 
 #include "elementwise/kernels/formulas.hpp"
@@ -11,6 +12,7 @@ namespace {
 
 const Parameter& update_slot(std::string_view name, const Parameter& parameter, Operand&& y,
                              Tensor (*op)(Operand, Operand), DType least = DType::boolean) {
+    static_cast<void>(parameter.value());  // Throws if there is none yet.
     Tensor& value = ParameterAccess::slot(parameter).value;
     if (grad_enabled() && value.requires_grad()) fail<GraphError>(name, ": a parameter is updated under NoGrad only");
     const NoGrad no_grad;
@@ -75,6 +77,7 @@ Tensor sub(Operand a, Operand b) {
 Tensor div(Operand a, Operand b) { return binary<div>("div", &Formulas::div, std::move(a), std::move(b)); }
 
 Tensor neg(Tensor x) {
+    if (is_bf16(x)) x = widen(x);
     Op op("neg", x, elementwise_op<neg>);
     if (x.dtype() == DType::boolean) op.fail<Error>("booleans have no negative; use logical_not");
     if (!is_floating(x.dtype())) return op.result(map_any([](auto v) { return -wrapping(v); }, x));

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/clipping.hpp>
 #include <spool/ops/reductions.hpp>
@@ -10,6 +11,7 @@ namespace spool {
 using namespace detail;
 
 Tensor clip_values(const Tensor& x, double min, double max) {
+    if (is_bf16(x)) return clip_values(widen(x), min, max);
     require_floating("clip_values", x);
     if (!(min <= max)) fail("clip_values: min cannot exceed max: ", min, " and ", max);
     return unary<static_cast<Tensor (*)(const Tensor&, double, double)>(clip_values)>(
@@ -20,6 +22,7 @@ Tensor clip_values(const Tensor& x, double min, double max) {
 Tensor clip_values(const Tensor& x, double limit) { return clip_values(x, -limit, limit); }
 
 Tensor clip_norm(const Tensor& x, double max_norm, double norm_type) {
+    if (is_bf16(x)) return clip_norm(widen(x), max_norm, norm_type);
     Op op("clip_norm", x, attribute("max_norm", max_norm), attribute("norm_type", norm_type));
     require_floating(op.name(), x);
     if (!(max_norm >= 0)) op.fail<Error>("the greatest norm cannot be ", max_norm);

@@ -74,7 +74,7 @@ Tensor logical_xor(Operand a, Operand b) {
     return combine(elementwise_op<logical_xor>, "logical_xor", std::move(a), std::move(b), std::not_equal_to());
 }
 Tensor logical_not(const Tensor& x) {
-    return Op("logical_not", x, elementwise_op<logical_not>).result(map_any(std::logical_not(), x));
+    return Op("logical_not", x, elementwise_op<logical_not>).result(map_any(std::logical_not(), widen(x)));
 }
 
 Tensor where(const Tensor& condition, Operand a, Operand b) {
@@ -92,6 +92,7 @@ Tensor where(const Tensor& condition, Operand a, Operand b) {
 }
 
 Tensor masked_fill(Tensor x, const Tensor& mask, Operand value) {
+    if (is_bf16(x)) x = widen(x);
     Tensor filling = as_tensor(std::move(value), x.dtype());
     Op op("masked_fill", x, mask, filling);
     if (mask.dtype() != DType::boolean) op.fail<Error>("the mask must be boolean, not ", mask.dtype());

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/piecewise.hpp>
 
@@ -13,6 +14,7 @@ namespace {
 
 /// A step function, which leaves integers as they are.
 Tensor stepped(const Rules& rules, OpName name, FormulaName formula_name, Tensor x) {
+    if (is_bf16(x)) x = widen(x);
     if (is_floating(x.dtype())) return unary_with(rules, name, formula_name, std::move(x), {});
     return Op(name, x, rules).result(x);
 }
@@ -40,6 +42,7 @@ Tensor clamp_again(Tensor x, std::optional<double> min, std::optional<double> ma
 }  // namespace
 
 Tensor abs(Tensor x) {
+    if (is_bf16(x)) x = widen(x);
     if (!is_floating(x.dtype())) return Op("abs", x).result(x.dtype() == DType::i64 ? maximum(x, -x) : x);
     return unary<abs>("abs", &Formulas::abs, std::move(x));
 }

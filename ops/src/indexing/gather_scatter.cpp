@@ -127,6 +127,7 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
 }
 
 Tensor scatter(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
+    if (is_bf16(x)) x = widen(x);
     const Tensor source = as_tensor(std::move(src), x.dtype());
     Op op("scatter", x, index, source, attribute("dim", dim), linear_op<scatter>);
     const Selection places = checked_elements(op, x.shape(), dim, index);
@@ -134,6 +135,7 @@ Tensor scatter(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
 }
 
 Tensor scatter_add(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
+    if (is_bf16(x)) x = widen(x);
     const Tensor source = as_tensor(std::move(src), x.dtype());
     Op op("scatter_add", x, index, source, attribute("dim", dim), linear_op<scatter_add>);
     const Selection places = checked_elements(op, x.shape(), dim, index);
@@ -142,6 +144,7 @@ Tensor scatter_add(Tensor x, std::int64_t dim, const Tensor& index, Operand src)
 
 Tensor scatter_reduce(Tensor x, std::int64_t dim, const Tensor& index, Operand src,
                       const ScatterReduceOptions& options) {
+    if (is_bf16(x)) x = widen(x);
     const Tensor source = as_tensor(std::move(src), x.dtype());
     Op op("scatter_reduce", x, index, source, attribute("dim", dim), attribute("reduce", options.reduce),
           attribute("include_self", options.include_self), general_op<[](Call c) {

@@ -35,6 +35,7 @@ Selection entries_to_write(const Op& op, const Tensor& x, std::int64_t dim, cons
 }
 
 Tensor replace_entries(Tensor& x, std::int64_t dim, const Tensor& index, Operand value) {
+    if (is_bf16(x)) x = widen(x);
     const Tensor part = as_tensor(std::move(value), x.dtype());
     Op op("index_copy", x, index, part, attribute("dim", dim), linear_op<index_copy>);
     return record_put(op, x, entries_to_write(op, x, dim, index, part), part);
@@ -86,6 +87,7 @@ Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
 }
 
 Tensor index_add(Tensor x, std::int64_t dim, const Tensor& index, Operand source, Scalar alpha) {
+    if (is_bf16(x)) x = widen(x);
     Tensor part = as_tensor(std::move(source), x.dtype());
     Op op("index_add", x, index, part, attribute("dim", dim), attribute("alpha", alpha), linear_op<index_add>);
     const Selection selection = entries_to_write(op, x, dim, index, part);

@@ -1,3 +1,4 @@
+#include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/linalg.hpp>
 #include <spool/ops/products.hpp>
@@ -62,6 +63,7 @@ Tensor cholesky_grad(const Tensor& l, const Tensor& g) {
 }  // namespace
 
 Tensor cholesky(const Tensor& a, const CholeskyOptions& options) {
+    if (is_bf16(a)) return cholesky(widen(a), options);
     Op op("cholesky", a, attribute("upper", options.upper),
           Rules{Form::general, again<[](Call c) { return cholesky(c[0], {c["upper"]}); }>});
     require_square(op, a);

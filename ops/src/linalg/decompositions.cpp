@@ -1,4 +1,5 @@
 // QR, singular value and symmetric eigenvalue decompositions.
+#include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
@@ -163,6 +164,7 @@ std::vector<Tensor> decompose_symmetric(const Op& op, const Tensor& a, bool uppe
 }  // namespace
 
 QrResult qr(const Tensor& a, const QrOptions& options) {
+    if (is_bf16(a)) return qr(widen(a), options);
     const Op op("qr", a, attribute("mode", options.mode), Rules{Form::general, again<[](Call c) {
                                                                     const auto [q, r] = qr(c[0], {c["mode"]});
                                                                     return std::vector{q, r};
@@ -183,6 +185,7 @@ QrResult qr(const Tensor& a, const QrOptions& options) {
 }
 
 SvdResult svd(const Tensor& a, const SvdOptions& options) {
+    if (is_bf16(a)) return svd(widen(a), options);
     const Op op("svd", a, attribute("full_matrices", options.full_matrices), Rules{Form::general, again<[](Call c) {
                                                                                        const auto [u, s, vh] = svd(
                                                                                            c[0], {c["full_matrices"]});
@@ -194,6 +197,7 @@ SvdResult svd(const Tensor& a, const SvdOptions& options) {
 }
 
 Tensor svdvals(const Tensor& a) {
+    if (is_bf16(a)) return svdvals(widen(a));
     Op op("svdvals", a, general_op<svdvals>);
     require_matrices(op, a);
     return op.result(needs_grad(a) ? svd(a, {.full_matrices = false}).s
@@ -201,6 +205,7 @@ Tensor svdvals(const Tensor& a) {
 }
 
 EighResult eigh(const Tensor& a, const EighOptions& options) {
+    if (is_bf16(a)) return eigh(widen(a), options);
     const Op op("eigh", a, attribute("upper", options.upper), Rules{Form::general, again<[](Call c) {
                                                                         const auto [values, vectors] =
                                                                             eigh(c[0], {c["upper"]});
@@ -212,6 +217,7 @@ EighResult eigh(const Tensor& a, const EighOptions& options) {
 }
 
 Tensor eigvalsh(const Tensor& a, const EighOptions& options) {
+    if (is_bf16(a)) return eigvalsh(widen(a), options);
     Op op("eigvalsh", a, attribute("upper", options.upper),
           Rules{Form::general, again<[](Call c) { return eigvalsh(c[0], {c["upper"]}); }>});
     require_square(op, a);

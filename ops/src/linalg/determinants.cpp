@@ -1,5 +1,6 @@
 // Determinants, and the inverses and cofactors that are their derivatives.
 #include <cmath>
+#include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/linalg.hpp>
@@ -113,12 +114,14 @@ Tensor cofactors(const Tensor& a) {
 }  // namespace
 
 Tensor inv(const Tensor& a) {
+    if (is_bf16(a)) return inv(widen(a));
     const Op op("inv", a, general_op<inv>);
     require_square(op, a);
     return record_inverse(op, a, Elimination(a).inverse(&op));
 }
 
 Tensor det(const Tensor& a) {
+    if (is_bf16(a)) return det(widen(a));
     const Op op("det", a, general_op<det>);
     require_square(op, a);
     return record(op, numbers_of(a, Elimination(a).determinants(), &WideProduct::value), wrt(a, [a](const Tensor& g) {
@@ -128,6 +131,7 @@ Tensor det(const Tensor& a) {
 }
 
 SlogdetResult slogdet(const Tensor& a) {
+    if (is_bf16(a)) return slogdet(widen(a));
     Op op("slogdet", a, Rules{Form::general, again<[](Call c) {
                                   const auto [sign, logabsdet] = slogdet(c[0]);
                                   return std::vector{sign, logabsdet};

@@ -1,4 +1,5 @@
 // Linear systems: square, triangular, positive definite and least squares.
+#include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
 #include <spool/ops/linalg.hpp>
@@ -157,6 +158,7 @@ Pseudoinverse record_pseudoinverse(const Op& op, const Tensor& a, std::optional<
 }  // namespace
 
 Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
+    if (is_bf16(a) || is_bf16(b)) return solve(widen(a), widen(b), options);
     Op op("solve", a, b, attribute("left", options.left),
           Rules{Form::general, again<[](Call c) { return solve(c[0], c[1], {c["left"]}); }>});
     require_square(op, a);
@@ -166,6 +168,7 @@ Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
 }
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularOptions& options) {
+    if (is_bf16(a) || is_bf16(b)) return solve_triangular(widen(a), widen(b), options);
     Op op(
         "solve_triangular", a, b, attribute("upper", options.upper), attribute("left", options.left),
         attribute("unitriangular", options.unitriangular),
@@ -178,6 +181,7 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularO
 }
 
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptions& options) {
+    if (is_bf16(b) || is_bf16(factor)) return cholesky_solve(widen(b), widen(factor), options);
     Op op("cholesky_solve", b, factor, attribute("upper", options.upper));
     require_square(op, factor);
     require_right_side(op, factor, b, -2);
@@ -188,12 +192,14 @@ Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptio
 }
 
 Tensor pinv(const Tensor& a, const PinvOptions& options) {
+    if (is_bf16(a)) return pinv(widen(a), options);
     Op op("pinv", a, attribute("rtol", options.rtol));
     require_matrices(op, a);
     return op.result(record_pseudoinverse(op, a, options.rtol).matrix.to(a.dtype()));
 }
 
 LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options) {
+    if (is_bf16(a) || is_bf16(b)) return lstsq(widen(a), widen(b), options);
     Op op("lstsq", a, b, attribute("rcond", options.rcond));
     require_matrices(op, a);
     const bool vectors = holds_vectors(a, b);

@@ -190,6 +190,7 @@ Tensor reduce_weighted(Tensor losses, const Tensor& smoothed, const TargetClasse
 }  // namespace
 
 Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOptions& options) {
+    if (is_bf16(x) || is_bf16(target)) return cross_entropy(widen(x), widen(target), options);
     const double smoothing = options.label_smoothing;
     Op op("cross_entropy", x, target, options.weight, attribute("ignore_index", options.ignore_index),
           attribute("reduction", options.reduction), attribute("label_smoothing", smoothing), general_op<[](Call c) {
@@ -226,6 +227,7 @@ Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOp
 }
 
 Tensor nll_loss(const Tensor& x, const Tensor& target, const NllLossOptions& options) {
+    if (is_bf16(x)) return nll_loss(widen(x), target, options);
     Op op("nll_loss", x, target, options.weight, attribute("ignore_index", options.ignore_index),
           attribute("reduction", options.reduction));
     class_weights(op, x, options.weight);

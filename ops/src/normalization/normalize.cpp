@@ -79,6 +79,7 @@ private:
 }  // namespace
 
 Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
+    if (is_bf16(x)) return normalize(widen(x), options);
     Op op("normalize", x, attribute("p", options.p), attribute("dim", options.dim), attribute("eps", options.eps));
     require_floating(op.name(), x);
     const ScaledVectors vectors(x, options.p, wrap_dims(op.name(), options.dim, x.shape()), options.eps);

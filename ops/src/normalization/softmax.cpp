@@ -2,6 +2,7 @@
 
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
@@ -32,6 +33,7 @@ Tensor softmax_backward(Tensor g, const Tensor& y, std::int64_t dim, bool logari
 }
 
 Tensor record_softmax(OpName name, Tensor& x, std::int64_t dim, bool logarithm) {
+    if (is_bf16(x)) x = widen(x);
     Op op(name, x, attribute("dim", dim), logarithm ? general_op<log_softmax> : general_op<softmax>);
     require_floating(name, x);
     dim = wrap_dim(name, dim, x.shape());
@@ -50,6 +52,7 @@ Tensor softmax(Tensor x, std::int64_t dim) { return record_softmax("softmax", x,
 Tensor log_softmax(Tensor x, std::int64_t dim) { return record_softmax("log_softmax", x, dim, true); }
 
 Tensor softmin(Tensor x, std::int64_t dim) {
+    if (is_bf16(x)) x = widen(x);
     Op op("softmin", x, attribute("dim", dim));
     require_floating(op.name(), x);
     dim = wrap_dim(op.name(), dim, x.shape());

@@ -20,10 +20,10 @@ void require_shape(const Op& op, const char* what, const Tensor& part, const Sha
 
 AffineOperands::AffineOperands(const Op& op, const Tensor& input, const Tensor& scale, const Tensor& shift,
                                const Shape& affine) {
-    require_floating(op.name(), input);
+    if (!is_bf16(input)) require_floating(op.name(), input);
     require_shape(op, "weight", scale, affine, input);
     require_shape(op, "bias", shift, affine, input);
-    DType dtype = input.dtype();
+    DType dtype = wider(input.dtype());
     for (const Tensor* part : {&scale, &shift}) dtype = part->defined() ? wider(dtype, part->dtype()) : dtype;
     const auto prepared = [dtype](const Tensor& part) {
         return !part.defined() || (part.dtype() == dtype && part.is_contiguous()) ? part

@@ -71,13 +71,13 @@ Tensor avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& ker
     Tensor sums = window_sums(widened(x), sizes, summed);
     Tensor means = options.divisor_override ? std::move(sums) / *options.divisor_override
                                             : divide_by_volumes(std::move(sums), sizes, counted);
-    return op.result(as_type(std::move(means), x.dtype()));
+    return op.result(as_type(std::move(means), wider(x.dtype())));
 }
 
 Tensor adaptive_avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size) {
     const Dims sizes = adaptive_sizes(name, x, output_size, rank);
     Op op(name, x, attribute("output_size", sizes));
-    return op.result(as_type(adaptive_means(widened(x), sizes), x.dtype()));
+    return op.result(as_type(adaptive_means(widened(x), sizes), wider(x.dtype())));
 }
 
 }  // namespace

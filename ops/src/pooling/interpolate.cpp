@@ -1,6 +1,7 @@
 // Each mode of interpolation says, for one axis, which inputs an output reads and with which weights.
 #include <cmath>
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/ops/interpolate.hpp>
 #include <spool/ops/piecewise.hpp>
 
@@ -164,6 +165,7 @@ Tensor interpolate_floats(const Tensor& x, const Dims& sizes, const InterpolateO
 }  // namespace
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
+    if (is_bf16(x)) return interpolate(widen(x), options);
     // An attribute holds no list of reals, so the factors go by the names that PyTorch's kernels give them.
     Op op("interpolate", x, attribute("size", options.size), attribute("scales_d", factor_of(x, options, -3)),
           attribute("scales_h", factor_of(x, options, -2)), attribute("scales_w", factor_of(x, options, -1)),

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
@@ -241,6 +242,7 @@ std::vector<Tensor> adaptive_max_pool_again(const OpEvent& op) {
 
 MaxPoolResult max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& kernel_size,
                        const MaxPoolOptions& options, Indices indices) {
+    if (is_bf16(x)) return max_pool(name, rank, widen(x), kernel_size, options, indices);
     const PoolSteps steps(name, rank, kernel_size, options.stride, options.padding, options.dilation);
     Op op(name, x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
           attribute("padding", steps.padding), attribute("dilation", steps.dilation),
@@ -255,6 +257,7 @@ MaxPoolResult max_pool(OpName name, std::int64_t rank, const Tensor& x, const Di
 
 MaxPoolResult adaptive_max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size,
                                 Indices indices) {
+    if (is_bf16(x)) return adaptive_max_pool(name, rank, widen(x), output_size, indices);
     const Dims sizes = adaptive_sizes(name, x, output_size, rank);
     Op op(name, x, attribute("output_size", sizes), Rules{Form::general, adaptive_max_pool_again});
     Windows windows{};

@@ -2,6 +2,8 @@
 
 #include <boost/container/small_vector.hpp>
 #include <spool/detail/parallel.hpp>
+#include <spool/detail/promote.hpp>
+#include <spool/detail/strided.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/ops/views.hpp>
 
@@ -36,13 +38,15 @@ BatchAxes batch_axes(const Factor& a, const Factor& b) {
     return axes;
 }
 
-template <class T>
-void multiply_batch(Gemm<T> first, BatchAxes axes) {
+template <class T, class B>
+void multiply_batch(Gemm<T, B> first, BatchAxes axes) {
     // Matrices that share their right factor are the rows of one taller matrix. Columns that share their left are too.
-    if (first.n == 1 && !first.bias && axes[0].a_step == 0) {
-        first = {1,       first.m, first.k, first.b.transposed(), first.a.transposed(),
-                 first.c, first.m, nullptr, first.accumulate};
-        for (GemmBatch& axis : axes) std::swap(axis.a_step, axis.b_step);
+    if constexpr (std::is_same_v<T, B>) {
+        if (first.n == 1 && !first.bias && axes[0].a_step == 0) {
+            first = {1,       first.m, first.k, first.b.transposed(), first.a.transposed(),
+                     first.c, first.m, nullptr, first.accumulate};
+            for (GemmBatch& axis : axes) std::swap(axis.a_step, axis.b_step);
+        }
     }
     if (axes[0].b_step == 0 && (first.m == 1 || axes[0].a_step == first.m * first.a.row_stride)) {
         if (first.m == 1) first.a.row_stride = axes[0].a_step;
@@ -56,7 +60,7 @@ void multiply_batch(Gemm<T> first, BatchAxes axes) {
     parallel_for(count, grain_for(work), [&](std::int64_t begin, std::int64_t end) {
         for (GemmBatch run = axes[0]; begin < end; begin += run.count) {
             run.count = std::min(end - begin, axes[0].count - begin % axes[0].count);
-            Gemm<T> product = first;
+            Gemm<T, B> product = first;
             product.c += begin * first.m * first.n;
             for (std::int64_t number = begin; const GemmBatch& axis : axes) {
                 product.a.data += number % axis.count * axis.a_step;
@@ -81,23 +85,31 @@ void multiply_into(const Tensor& out, const Factor& a, const Factor& b, const Te
     if (!axes.empty() && b.tensor.dim() == 2 && is_thin(a.rows(), b) && (a.transposed || !a.tensor.is_contiguous())) {
         return multiply_into(out, with_packed_rows(a), b, bias, accumulate);
     }
-    if (!axes.empty() && a.tensor.dim() == 2 && is_thin(b.columns(), a) && b.columns() > 1 && !accumulate) {
-        const Tensor turned = allocate(matrices(batch_of(out), b.columns(), a.rows()), out.dtype());
+    // The kernel takes bf16 on the right only.
+    const bool turns =
+        !axes.empty() && a.tensor.dim() == 2 && is_thin(b.columns(), a) && b.columns() > 1 && !accumulate;
+    if (is_bf16(a.tensor) || (turns && !is_bf16(b.tensor))) {
+        const std::int64_t rank = std::max({a.tensor.dim(), b.tensor.dim(), std::int64_t{2}});
+        const Shape batch(out.shape().begin(), out.shape().begin() + rank - 2);
+        const Tensor turned = allocate(matrices(batch, b.columns(), a.rows()), out.dtype());
         multiply_into(turned, b.flipped(), a.flipped(), {}, false);
-        return copy_into(out, transpose(turned));
+        const Tensor target = view(out, Layout::dense(matrices(batch, a.rows(), b.columns())));
+        return accumulate ? add_into(target, transpose(turned)) : copy_into(target, transpose(turned));
     }
-    visit_float(out.dtype(), [&]<class T>(T) {
-        const Gemm<T> first{.m = a.rows(),
-                            .n = b.columns(),
-                            .k = a.columns(),
-                            .a = first_matrix<T>(a),
-                            .b = first_matrix<T>(b),
-                            .c = raw_mut<T>(out),
-                            .c_stride = b.columns(),
-                            .bias = bias.defined() ? raw<T>(bias) : nullptr,
-                            .accumulate = accumulate};
+    const auto multiply = [&]<class T, class B>(T, B) {
+        const Gemm<T, B> first{.m = a.rows(),
+                               .n = b.columns(),
+                               .k = a.columns(),
+                               .a = first_matrix<T>(a),
+                               .b = first_matrix<B>(b),
+                               .c = raw_mut<T>(out),
+                               .c_stride = b.columns(),
+                               .bias = bias.defined() ? raw<T>(bias) : nullptr,
+                               .accumulate = accumulate};
         axes.empty() ? gemm(first) : multiply_batch(first, axes);
-    });
+    };
+    if (is_bf16(b.tensor)) return multiply(float{}, BFloat16{});
+    visit_float(out.dtype(), [&](auto zero) { multiply(zero, zero); });
 }
 
 }  // namespace spool::detail

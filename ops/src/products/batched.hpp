@@ -26,6 +26,7 @@ struct Factor {
 };
 
 /// Writes `a · b + bias` to the contiguous `out`, or adds the product to it. The sizes agree, and the bias is optional.
+/// Beside `f32`, one factor may be `bf16`; if it is the left one, there is no bias.
 void multiply_into(const Tensor& out, const Factor& a, const Factor& b, const Tensor& bias, bool accumulate);
 
 }  // namespace spool::detail

@@ -164,7 +164,8 @@ private:
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
     Op op("einsum", operands, attribute("equation", equation));
     const Equation parsed = parse_equation(op, equation, operands);
-    const DType dtype = std::ranges::max(operands, {}, &Tensor::dtype).dtype();
+    DType dtype = DType::boolean;
+    for (const Tensor& operand : operands) dtype = detail::wider(dtype, operand.dtype());
     PoolVector<Term> terms;
     for (std::size_t i = 0; i < operands.size(); ++i)
         terms.push_back(term_of(operands[i].to(dtype), parsed.operands[i]));

@@ -80,11 +80,11 @@ private:
     int shared_ = 0;
 };
 
-/// Records `a · b + bias` or `a · b + total`, for floating operands of one type whose sizes agree. A `total` has the
+/// Records `a · b + bias` or `a · b + total`, for operands that `multiply_into` takes. A `total` has the
 /// result's shape, and is added to in place if it can be.
 Tensor record_product(Op& op, const Factor& a, const Factor& b, const Tensor& bias, Tensor total) {
     const bool accumulate = total.defined();
-    Tensor value = accumulate ? writable_value(total) : allocate(product_shape(a, b), a.tensor.dtype());
+    Tensor value = accumulate ? writable_value(total) : allocate(product_shape(a, b), wider(a.tensor.dtype()));
     multiply_into(value, a, b, bias.defined() ? packed(bias) : Tensor(), accumulate);
     if (!needs_grad(a.tensor, b.tensor, bias, total)) return op.result(std::move(value));
 
@@ -120,10 +120,12 @@ void require_vectors(const Op& op, const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
-    if (a.dtype() != b.dtype()) {
-        const DType dtype = wider(a.dtype(), b.dtype());
-        return matmul(as_type(a, dtype), as_type(b, dtype));
-    }
+    const DType dtype = wider(a.dtype(), b.dtype());
+    // The kernel reads one factor of bf16 in place. Of two, that is the larger.
+    const bool keeps_b = dtype == DType::f32 && is_bf16(b) && (!is_bf16(a) || b.numel() >= a.numel());
+    const DType left = dtype == DType::f32 && is_bf16(a) && !keeps_b ? DType::bf16 : dtype;
+    const DType right = keeps_b ? DType::bf16 : dtype;
+    if (a.dtype() != left || b.dtype() != right) return matmul(as_type(a, left), as_type(b, right));
     Op op("matmul", a, b, bilinear_op<matmul>);
     if (a.dim() == 0 || b.dim() == 0) op.fail("needs vectors or matrices, not ", a.shape(), " and ", b.shape());
     if (a.shape().back() != b.shape().end()[b.dim() == 1 ? -1 : -2]) {
@@ -134,18 +136,19 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
             op.fail("batch sizes do not broadcast: ", a.shape(), " and ", b.shape());
         }
     }
-    return is_floating(a.dtype()) ? record_product(op, {a}, {b, b.dim() == 1}, {}, {})
-                                  : op.result(integer_product(a, b));
+    return is_floating(dtype) ? record_product(op, {a}, {b, b.dim() == 1}, {}, {}) : op.result(integer_product(a, b));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    if (is_bf16(x) || (bias.defined() && is_bf16(bias)))
+        return linear(widen(x), weight, bias.defined() ? widen(bias) : bias);
     Op op("linear", x, weight, bias, bilinear_op<linear>);
     if (x.dim() == 0 || weight.dim() == 0 || weight.dim() > 2 || x.shape().back() != weight.shape().back()) {
         op.fail("an input of ", x.shape(), " does not fit a weight of ", weight.shape());
     }
     const bool has_bias = bias.defined();
     const bool fused =
-        weight.dim() == 2 && is_floating(x.dtype()) && weight.dtype() == x.dtype() &&
+        weight.dim() == 2 && is_floating(x.dtype()) && wider(weight.dtype()) == x.dtype() &&
         (!has_bias || (bias.dtype() == x.dtype() && bias.dim() == 1 && bias.shape()[0] == weight.shape()[0]));
     if (fused) return record_product(op, {x}, {weight, true}, bias, {});
     Tensor product = matmul(x, weight.dim() == 2 ? transpose(weight) : weight);

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <spool/detail/map.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -36,7 +37,7 @@ Tensor record_dropout(Op& op, Tensor& x, const DropoutMask& mask) {
 
 /// The values as contiguous f64, without history.
 Tensor as_doubles(const Op& op, const Tensor& x) {
-    require_floating(op.name(), x);
+    if (!is_bf16(x)) require_floating(op.name(), x);
     return packed(x.detach().to(DType::f64));
 }
 
@@ -84,6 +85,7 @@ Tensor draw_without_replacement(const Tensor& weights, std::int64_t count, Gener
 }  // namespace
 
 Tensor dropout(Tensor x, double p, bool training, Generator& generator) {
+    if (is_bf16(x)) x = widen(x);
     Op op("dropout", x, attribute("p", p), attribute("training", training),
           elementwise_op<[](Call c) { return dropout(c[0], c["p"], c["training"]); }>);
     if (!(p >= 0 && p <= 1)) op.fail<Error>("the probability must be from 0 to 1, not ", p);
@@ -133,7 +135,8 @@ Tensor bernoulli(const Tensor& probabilities, Generator& generator) {
     for (const double p : chances.data<double>()) {
         if (!(p >= 0 && p <= 1)) op.fail<Error>("a probability must be from 0 to 1, not ", p);
     }
-    return op.result(map_same<double>(std::less(), rand_like(chances, generator), chances).to(probabilities.dtype()));
+    return op.result(
+        map_same<double>(std::less(), rand_like(chances, generator), chances).to(wider(probabilities.dtype())));
 }
 
 Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replacement, Generator& generator) {

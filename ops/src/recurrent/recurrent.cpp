@@ -46,7 +46,7 @@ void prepare(const Op& op, RecurrentLayer& layer) {
     require(h0, "h0", state);
     require(c0, "c0", state);
 
-    require_floating(op.name(), in[weight_hh]);
+    if (!is_bf16(in[weight_hh])) require_floating(op.name(), in[weight_hh]);
     DType dtype = DType::f32;
     for (const Tensor& input : in) dtype = input.defined() ? wider(dtype, input.dtype()) : dtype;
     for (Tensor& input : in) input = input.defined() ? as_type(input, dtype) : input;

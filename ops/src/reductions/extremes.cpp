@@ -1,6 +1,7 @@
 // The greatest and least elements. Among booleans, they are `any` and `all`.
 #include "reductions/kernels/extremes.hpp"
 
+#include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
@@ -40,6 +41,7 @@ Tensor extremes_over(Tensor values, const Shape& kept, Extreme extreme) {
 }
 
 Tensor shared_extreme(OpName name, const Tensor& x, const Dims& dims, bool keep, Extreme extreme) {
+    if (is_bf16(x)) return shared_extreme(name, widen(x), dims, keep, extreme);
     Op op(name, x, attribute("dims", dims), attribute("keepdim", keep),
           extreme == Extreme::greatest ? general_op<amax> : general_op<amin>);
     const ReducedShapes reduction = nonempty_reduction(op, x, dims, keep);
@@ -61,6 +63,7 @@ Tensor first_indices(const Tensor& x, const Around& around, Extreme extreme, con
 }
 
 Tensor locate_extreme(OpName name, const Tensor& x, std::optional<std::int64_t> dim, bool keep, Extreme extreme) {
+    if (is_bf16(x)) return locate_extreme(name, widen(x), dim, keep, extreme);
     Op op(name, x, attribute("dim", dim), attribute("keepdim", keep),
           extreme == Extreme::greatest ? general_op<argmax> : general_op<argmin>);
     const ReducedShapes reduction = nonempty_reduction(op, x, dim ? Dims(*dim) : Dims(), keep);
@@ -69,6 +72,7 @@ Tensor locate_extreme(OpName name, const Tensor& x, std::optional<std::int64_t> 
 }
 
 ValuesAndIndices first_extreme(OpName name, const Tensor& x, std::int64_t dim, bool keep, Extreme extreme) {
+    if (is_bf16(x)) return first_extreme(name, widen(x), dim, keep, extreme);
     Op op(name, x, attribute("dim", dim), attribute("keepdim", keep),
           extreme == Extreme::greatest ? choosing_op<AlongDim{max}> : choosing_op<AlongDim{min}>);
     const ReducedShapes reduction = nonempty_reduction(op, x, dim, keep);

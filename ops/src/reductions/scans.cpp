@@ -107,6 +107,7 @@ Tensor cumprod(const Tensor& x, std::int64_t dim) {
 }
 
 Tensor prod(const Tensor& x, const Dims& dims, bool keep) {
+    if (is_bf16(x)) return prod(widen(x), dims, keep);
     Op op("prod", x, attribute("dims", dims), attribute("keepdim", keep), general_op<prod>);
     const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
     if (dims.size() == 1 && x.dim() > 0) {

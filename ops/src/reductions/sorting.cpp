@@ -5,6 +5,7 @@
 #include <numeric>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/parallel.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/ops/indexing.hpp>
@@ -103,6 +104,7 @@ void order_line(const T* line, std::int64_t step, std::int64_t size, std::int64_
 
 /// The first `count` indices of the order along `dim`.
 Tensor leading_indices(const Tensor& x, std::int64_t dim, std::int64_t count, bool descending) {
+    if (is_bf16(x)) return leading_indices(widen(x), dim, count, descending);
     Shape shape = x.shape();
     if (!shape.empty()) shape[dim] = count;
     Tensor indices = allocate(shape, DType::i64);

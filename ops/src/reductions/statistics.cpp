@@ -59,6 +59,7 @@ constexpr auto with_options =
     [](Call c) { return spread(c[0], c["dims"].as<Dims>(), {c["correction"], c["keepdim"]}); };
 
 Tensor record_variance(OpName name, const Tensor& x, const Dims& dims, const VarOptions& options, bool root) {
+    if (is_bf16(x)) return record_variance(name, widen(x), dims, options, root);
     Op op(name, x, attribute("dims", dims), attribute("correction", options.correction),
           attribute("keepdim", options.keepdim),
           root ? general_op<with_options<stddev>> : general_op<with_options<var>>);
@@ -125,6 +126,7 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keep) {
 }
 
 Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
+    if (is_bf16(x)) return vector_norm(widen(x), ord, dims, keep);
     Op op("vector_norm", x, attribute("ord", ord), attribute("dims", dims), attribute("keepdim", keep),
           general_op<vector_norm>);
     require_floating(op.name(), x);

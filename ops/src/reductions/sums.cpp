@@ -1,4 +1,5 @@
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/reduce.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
@@ -39,6 +40,7 @@ Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
 }
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keep) {
+    if (is_bf16(x)) return mean(widen(x), dims, keep);
     Op op("mean", x, attribute("dims", dims), attribute("keepdim", keep), linear_op<mean>);
     require_floating("mean", x);
     const ReducedShapes reduction("mean", x.shape(), dims, keep);

@@ -1,6 +1,7 @@
 // Triangles and diagonals of matrices.
 #include <cstring>
 #include <spool/detail/parallel.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/rearrange.hpp>
 #include <spool/ops/sums.hpp>
@@ -17,6 +18,7 @@ namespace {
 enum class Triangle : bool { lower, upper };
 
 Tensor keep_triangle(Tensor x, std::int64_t diagonal, Triangle kept) {
+    if (is_bf16(x)) x = widen(x);
     const bool lower = kept == Triangle::lower;
     Op op(lower ? OpName("tril") : OpName("triu"), x, attribute("diagonal", diagonal),
           lower ? linear_op<tril> : linear_op<triu>);
@@ -96,6 +98,7 @@ Tensor diagonal(Tensor x, std::int64_t offset, std::int64_t dim1, std::int64_t d
 }
 
 Tensor diag_embed(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+    if (is_bf16(x)) return diag_embed(widen(x), offset, dim1, dim2);
     Op op("diag_embed", x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2),
           linear_op<diag_embed>);
     if (x.dim() == 0) op.fail("needs a vector or a batch of them, not a scalar");

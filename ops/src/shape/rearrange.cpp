@@ -2,6 +2,7 @@
 #include <functional>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/parallel.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/rearrange.hpp>
 #include <spool/ops/views.hpp>
@@ -161,6 +162,7 @@ constexpr auto pad_again = [](Call c) { return pad(c[0], c["pad"].as<Dims>(), {c
 }  // namespace
 
 Tensor flip(const Tensor& x, const Dims& dims) {
+    if (is_bf16(x)) return flip(widen(x), dims);
     Op op("flip", x, attribute("dims", dims), linear_op<flip>);
     const Dims flipped = wrap_dims(op.name(), dims, x.shape());
     if (x.numel() <= 1) return op.result(x);
@@ -176,6 +178,7 @@ Tensor flip(const Tensor& x, const Dims& dims) {
 }
 
 Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
+    if (is_bf16(x)) return roll(widen(x), shifts, dims);
     Op op("roll", x, attribute("shifts", shifts), attribute("dims", dims), linear_op<roll>);
     if (shifts.rank() != std::max<std::int64_t>(dims.rank(), 1)) {
         op.fail("needs one shift for each of the dimensions ", dims, ", or one alone, not ", shifts);
@@ -200,6 +203,7 @@ Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
 }
 
 Tensor repeat(const Tensor& x, const Dims& repeats) {
+    if (is_bf16(x)) return repeat(widen(x), repeats);
     Op op("repeat", x, attribute("repeats", repeats), linear_op<repeat>);
     const std::int64_t added = repeats.rank() - x.dim();
     if (added < 0) op.fail("needs a count for each dimension of ", x.shape(), ", not ", repeats);
@@ -221,6 +225,7 @@ Tensor repeat(const Tensor& x, const Dims& repeats) {
 }
 
 Tensor pad(const Tensor& x, const Dims& padding, const PadOptions& options) {
+    if (is_bf16(x)) return pad(widen(x), padding, options);
     const PadMode mode = options.mode;
     const bool adds_constant = options.value.as<double>() != 0;
     Op op("pad", x, attribute("pad", padding), attribute("mode", mode), attribute("value", options.value),

@@ -52,6 +52,7 @@ Tensor record_replacement(Op& op, Tensor& x, const Region& region, const Tensor&
 }
 
 Tensor replace_slice(Tensor& x, Operand value, std::int64_t dim, Bound start, Bound end, std::int64_t step) {
+    if (is_bf16(x)) x = widen(x);
     const Tensor part = as_tensor(std::move(value), x.dtype());
     Op op("slice_scatter", x, part, attribute("dim", dim), attribute("start", start), attribute("end", end),
           attribute("step", step), linear_op<slice_scatter>);
@@ -59,6 +60,7 @@ Tensor replace_slice(Tensor& x, Operand value, std::int64_t dim, Bound start, Bo
 }
 
 Tensor replace_entry(Tensor& x, Operand value, std::int64_t dim, std::int64_t index) {
+    if (is_bf16(x)) x = widen(x);
     const Tensor part = as_tensor(std::move(value), x.dtype());
     Op op("select_scatter", x, part, attribute("dim", dim), attribute("index", index), linear_op<select_scatter>);
     return record_replacement(op, x, select_region(op, x.shape(), dim, index), part);

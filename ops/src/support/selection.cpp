@@ -4,8 +4,10 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <spool/detail/bfloat16.hpp>
 #include <spool/detail/map.hpp>
 #include <spool/detail/parallel.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 
 #include "support/region.hpp"
@@ -77,6 +79,10 @@ bool move_patch(T* __restrict whole, T* __restrict part, const std::int64_t* ind
 
 enum class Access : bool { read, write };
 
+// These two compute nothing, so they serve `bf16` too.
+using CopyOut = decltype([](const auto& whole, auto& part) { part = whole; });
+using CopyIn = decltype([](auto& whole, auto part) { whole = part; });
+
 /// The same for contiguous tensors. Writers share out the columns, so that each place is written by one thread, in the
 /// order of the indices.
 template <class Move>
@@ -89,7 +95,7 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
     const std::int64_t cuts = access == Access::read ? count : ceil_div(inner, strip);
     std::atomic<bool> complete = true;
     const auto move_range = [&, size = size, inner = inner](std::int64_t begin, std::int64_t end) {
-        visit(whole.dtype(), [&]<class T>(T) {
+        const auto move_as = [&]<class T>(T) {
             for (std::int64_t slab = begin / cuts; slab * cuts < end; ++slab) {
                 const std::int64_t first = std::max<std::int64_t>(begin - slab * cuts, 0);
                 const std::int64_t last = std::min(end - slab * cuts, cuts);
@@ -103,7 +109,11 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
                     complete.store(false, std::memory_order_relaxed);
                 }
             }
-        });
+        };
+        if constexpr (std::is_same_v<Move, CopyOut> || std::is_same_v<Move, CopyIn>) {
+            if (is_bf16(whole)) return move_as(BFloat16());
+        }
+        visit(whole.dtype(), move_as);
     };
     parallel_for(outer * cuts, grain_for(2 * slab_size / cuts),
                  std::function<void(std::int64_t, std::int64_t)>(std::cref(move_range)));
@@ -111,7 +121,7 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
 }
 
 bool read_into(const Tensor& part, const Tensor& x, const Selection& selection) {
-    return move_selected(x, selection, part, Access::read, [](const auto& from, auto& to) { to = from; });
+    return move_selected(x, selection, part, Access::read, CopyOut());
 }
 
 Tensor spread(const Tensor& part, const Shape& shape) {
@@ -160,7 +170,7 @@ Tensor add_with(ValueToWrite value_of, Op& op, Tensor& x, const Selection& selec
 Tensor put_with(ValueToWrite value_of, Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
     const Tensor source = spread(part, selection.part);
     Tensor whole = value_of(x, source.numel());
-    move_selected(whole, selection, source, Access::write, [](auto& to, auto value) { to = value; });
+    move_selected(whole, selection, source, Access::write, CopyIn());
     // The part's gradient comes first, so that the other can clear the selection in place.
     return record(op, std::move(whole),
                   wrt(part, [selection](const Tensor& g) { return take_at(g, last_writes(selection)); }),
@@ -278,6 +288,7 @@ void keep_extremes(const Tensor& whole, const Selection& selection, const Tensor
 }
 
 Tensor record_taken(Op& op, const Tensor& x, Selection selection, Tensor part) {
+    if (is_bf16(x)) return op.result(widen(part));
     if (!needs_grad(x)) return op.result(std::move(part));
     return record(op, std::move(part), {x}, std::make_unique<TakeBackward>(std::move(selection)));
 }

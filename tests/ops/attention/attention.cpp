@@ -52,6 +52,8 @@ TEST_CASE("attention has its derivatives") {
     check_ops({
         {"plain", in, attention()},
         {"causal and masked", in, attention({.attn_mask = visible, .is_causal = true, .scale = 0.7})},
+        {"causal after a cache", in, attention({.causal_lower_right = true})},
+        {"causal with too few keys", operands(4, 2, 2, 2), attention({.causal_lower_right = true})},
         {"one query", operands(1, 3, 2, 2), attention()},
         {"shared keys", {in[0], sample({5, 2}), sample({1, 5, 3})}, attention()},
         {"grouped heads", {sample({4, 4, 2}), in[1], in[2]}, attention({.enable_gqa = true})},
@@ -176,4 +178,22 @@ TEST_CASE("attention names what is wrong") {
     CHECK(fails_with([&] { attention({.dropout_p = -1})(in); }, {"dropout_p", "-1"}));
     CHECK(
         fails_with([&] { attention({.enable_gqa = true})({ones({3, 4, 2}), in[1], in[2]}); }, {"heads", "[3, 4, 2]"}));
+}
+
+TEST_CASE("a mask aligned to the last key gives the last rows of the whole causal result") {
+    for (const Shape& size : {Shape{1, 9}, Shape{3, 9}, Shape{4, 5}, Shape{19, 33}, Shape{70, 201}, Shape{33, 33}}) {
+        INFO("queries and keys: ", size);
+        const Tensors in = operands(size[0], size[1], 5, 3);
+        const Tensor visible = tril(ones({size[0], size[1]}, DType::f64), size[1] - size[0]);
+        const Tensor expected = joined_passes(formula(visible), in);
+        on_each_instruction_set([&] {
+            CHECK(close(joined_passes(attention({.causal_lower_right = true}), in), expected));
+            CHECK(close(joined_passes(attention({.causal_lower_right = true}), in, DType::f32), expected, 1e-5));
+        });
+    }
+    // A query before the first key sees none.
+    const Tensors in = operands(6, 2, 2, 2);
+    const Tensor early = attention({.causal_lower_right = true})(in);
+    CHECK(equal(slice(early, 1, 0, 4), zeros({2, 4, 2}, DType::f64)));
+    CHECK(close(select(early, 1, 4), select(in[2], 1, 0)));
 }

@@ -105,7 +105,7 @@ TEST_CASE("derivatives of elementwise ops") {
          {sample({3})},
          [](In in) {
              const auto f = [](const Tensor& v) { return sum(tanh(v) * sigmoid(v) * sin(v) * square(relu(v))); };
-             return value_and_grad(f, in[0], {.create_graph = true}).grad;
+             return value_and_grad(f, in[0] * 1, {.create_graph = true}).grad;  // Itself, bf16 has no gradient.
          }},
     });
 }

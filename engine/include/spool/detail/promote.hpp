@@ -26,6 +26,11 @@ Tensor as_type(Tensor x, DType dtype);
 /// `x` itself if it is floating, and otherwise cast to `f32`.
 Tensor as_floating(Tensor x);
 
+inline bool is_bf16(const Tensor& x) { return x.dtype() == DType::bf16; }
+
+/// `x` itself, or cast to `f32` if it is `bf16`. An op that does not promote its operands starts with this.
+Tensor widen(const Tensor& x);
+
 struct Promoted {
     Tensor a;
     Tensor b;

@@ -7,6 +7,8 @@
 
 namespace spool::detail {
 
+[[noreturn]] void fail_on_bf16();
+
 /// Calls `function(T{})` with `float` or `double`. The caller has checked that the type is one of them.
 template <class Function>
 decltype(auto) visit_float(DType dtype, const Function& function) {
@@ -14,12 +16,13 @@ decltype(auto) visit_float(DType dtype, const Function& function) {
     return function(double{});
 }
 
-/// Calls `function(T{})` with the C++ type of `dtype`.
+/// Calls `function(T{})` with the C++ type of `dtype`, which ops must have widened from `bf16`.
 template <class Function>
 decltype(auto) visit(DType dtype, const Function& function) {
     if (is_floating(dtype)) return visit_float(dtype, function);
     if (dtype == DType::i64) return function(std::int64_t{});
     if (dtype == DType::u8) return function(std::uint8_t{});
+    if (dtype == DType::bf16) fail_on_bf16();
     return function(bool{});
 }
 

@@ -1,8 +1,8 @@
-// One tensor in NumPy's .npy format.
+// One tensor in NumPy's .npy format, or several in an .npz archive.
 #pragma once
 
 #include <spool/io/files.hpp>
-#include <spool/tensor.hpp>
+#include <spool/named_tensors.hpp>
 
 namespace spool::io {
 
@@ -11,11 +11,14 @@ struct NpyOptions {
     bool big_endian = false;
 };
 
+/// NumPy has no bf16, so such a tensor is saved as `f32`.
 void save_npy(const std::filesystem::path& path, const Tensor& tensor, const NpyOptions& options = {});
 /// Either order and either byte order. float16 widens to `f32`, and integers other than uint8 to `i64`.
 Tensor load_npy(const std::filesystem::path& path);
+/// The arrays that `numpy.savez` or `numpy.savez_compressed` wrote, in their order.
+NamedTensors load_npz(const std::filesystem::path& path);
 
-// The same in memory.
+// The npy format in memory.
 Bytes to_npy(const Tensor& tensor, const NpyOptions& options = {});
 Tensor from_npy(std::span<const std::byte> bytes);
 

@@ -22,6 +22,8 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
                       const SafetensorsOptions& options = {});
 /// In the header's order. f16 and bf16 widen to `f32`, and integers other than u8 to `i64`.
 NamedTensors load_safetensors(const std::filesystem::path& path);
+/// Only these tensors, in this order. The others may be of any type.
+NamedTensors load_safetensors(const std::filesystem::path& path, const std::vector<std::string>& names);
 /// Reads only the header.
 Metadata load_safetensors_metadata(const std::filesystem::path& path);
 

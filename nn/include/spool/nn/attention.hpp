@@ -1,4 +1,4 @@
-// Multi-head attention, and the transformer block around it.
+// Multi-head attention, and the transformer blocks around it.
 //
 //     nn::TransformerEncoderLayer block(128, 4, {.batch_first = true, .norm_first = true});
 //     const Tensor y = block(x, {.is_causal = true});
@@ -18,6 +18,8 @@ struct AttentionMaskOptions {
     Tensor key_padding_mask{};  ///< [batch, keys]
     Tensor attn_mask{};         ///< [queries, keys] or [batch * heads, queries, keys]
     bool is_causal = false;     ///< Hides later keys, with no need of a mask.
+    /// The same for queries that are the last of the keys, as they are with a cache.
+    bool causal_lower_right = false;
 };
 
 struct MultiheadAttentionOptions {
@@ -86,6 +88,37 @@ public:
 private:
     Tensor encode(const Tensor& x, const AttentionMaskOptions& masks);
 
+    bool uses_gelu_;
+    bool norm_first_;
+};
+
+/// The two layers take the same options.
+using TransformerDecoderLayerOptions = TransformerEncoderLayerOptions;
+
+/// Self-attention, attention to an encoder's output, and a feed-forward network.
+class TransformerDecoderLayer : public Module {
+public:
+    TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
+                            const TransformerDecoderLayerOptions& options = {});
+    void members(Members& add) override;
+
+    /// `tgt_masks` say what `tgt` sees of itself, and `memory_masks` what it sees of `memory`.
+    Tensor operator()(const Tensor& tgt, const Tensor& memory, const AttentionMaskOptions& tgt_masks = {},
+                      const AttentionMaskOptions& memory_masks = {});
+
+    MultiheadAttention self_attn;
+    MultiheadAttention multihead_attn;
+    Linear linear1;
+    Dropout dropout;
+    Linear linear2;
+    LayerNorm norm1;
+    LayerNorm norm2;
+    LayerNorm norm3;
+    Dropout dropout1;
+    Dropout dropout2;
+    Dropout dropout3;
+
+private:
     bool uses_gelu_;
     bool norm_first_;
 };

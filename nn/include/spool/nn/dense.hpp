@@ -10,11 +10,22 @@ struct LinearOptions {
     bool bias = true;
 };
 
+/// What `add_lora` gives a `Linear`, which then computes as if its weight were `weight + scale * b · a`.
+struct LoraAdapter {
+    Parameter a{};  ///< [rank, in_features]
+    Parameter b{};  ///< [out_features, rank]
+    double scale = 1;
+    double dropout = 0;
+};
+
 /// The weight is [out_features, in_features].
 class Linear : public detail::Affine {
 public:
     Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
+    void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
+
+    LoraAdapter lora;  ///< Its parameters are empty unless the layer is adapted.
 };
 
 struct EmbeddingOptions {

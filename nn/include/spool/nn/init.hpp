@@ -3,9 +3,24 @@
 
 #include <cstdint>
 #include <optional>
+#include <spool/detail/nesting.hpp>
 #include <spool/parameter.hpp>
 #include <string>
 #include <string_view>
+
+namespace spool::nn {
+
+/// While it lives, new parameters on this thread get a shape and a type, but no values and no memory. That is for a
+/// model which is loaded next: using a parameter before it is loaded or set is an error. Buffers get their values.
+class SkipInit {
+public:
+    [[nodiscard]] SkipInit() = default;
+
+private:
+    detail::Replace<bool> skipping_{detail::skips_init, true};
+};
+
+}  // namespace spool::nn
 
 namespace spool::nn::init {
 

@@ -66,6 +66,8 @@ struct LoadOptions {
     std::vector<std::string> only{};
     /// What lies under these paths is neither loaded nor checked.
     std::vector<std::string> except{};
+    /// A parameter whose value comes in `bf16` takes that type, and so is frozen.
+    bool keep_bf16 = false;
 };
 
 struct LoadReport {

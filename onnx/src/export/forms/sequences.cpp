@@ -23,13 +23,21 @@ Name attention(Call& c) {
     const Name keys = c.write.swap_axes(with_query_heads(c, 1), c.rank(1), c.rank(1) - 2, c.rank(1) - 1);
     Name scores = c.write("MatMul", {c.write("Mul", {c[0], scale}), keys});
     std::int64_t rank = std::max(c.rank(0), c.rank(1));
-    if (c.flag("is_causal"))
-        scores = c.write("Where", {above_diagonal(c, scores, rank, c.write.ints({0})), hidden, scores});
-    if (!c.has(3))
+    const bool lower_right = c.flag("causal_lower_right");
+    if (lower_right || c.flag("is_causal")) {
+        const Name past = lower_right
+                              ? c.write("Sub", {c.write.size_of(scores, rank - 1), c.write.size_of(scores, rank - 2)})
+                              : c.write.ints({0});
+        scores = c.write("Where", {above_diagonal(c, scores, rank, past), hidden, scores});
+    }
+    if (!c.has(3) && !lower_right)
         return c.write("MatMul", {softmax_along(c, "Softmax", scores, rank, rank - 1), with_query_heads(c, 2)});
 
-    rank = std::max(rank, c.rank(3));
-    scores = is_floating(c.dtype(3)) ? c.write("Add", {scores, c[3]}) : c.write("Where", {c.input(3), scores, hidden});
+    if (c.has(3)) {
+        rank = std::max(rank, c.rank(3));
+        scores = c.dtype(3) != DType::boolean ? c.write("Add", {scores, c[3]})
+                                              : c.write("Where", {c.input(3), scores, hidden});
+    }
     // A query that sees no key gives zeros.
     const Name is_blind = c.write("Equal", {c.write.reduce("ReduceMax", scores, {rank - 1}, true), hidden});
     const Name weights = c.write("Where", {is_blind, c.number(0), softmax_along(c, "Softmax", scores, rank, rank - 1)});

@@ -19,7 +19,7 @@ const std::map<std::string_view, Form>& own_forms() {
 
 bool calls_public_ops_only(std::string_view op) {
     static const std::set<std::string_view> names{"masked_fill", "glu",          "softmin", "normalize",
-                                                  "outer",       "split_evenly", "chunk"};
+                                                  "outer",       "split_evenly", "chunk",   "rotary_embedding"};
     return names.contains(op);
 }
 

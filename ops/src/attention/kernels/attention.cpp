@@ -24,11 +24,13 @@ struct Strip {
         : stride(shape.strip()),
           first(number * stride),
           queries(std::min(stride, shape.queries - first)),
-          keys(shape.is_causal ? std::min(shape.keys, first + queries) : shape.keys) {}
+          past(shape.past),
+          keys(shape.is_causal ? std::min(shape.keys, past + first + queries) : shape.keys) {}
 
     Index stride;  ///< Between the rows of a matrix that has a column for each query.
     Index first;
     Index queries;
+    Index past;
     Index keys;
 };
 
@@ -58,7 +60,7 @@ HWY_FLATTEN void softmax_strip(Strip strip, bool is_causal, T* scores) {
     const Tag<T> d;
     for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR {
         const auto row = [=](Index key) { return scores + key * strip.stride; };
-        const Index first_query = strip.first + part.at;
+        const Index first_query = strip.past + strip.first + part.at;
         const Index seen = is_causal ? std::min(strip.keys, first_query + lanes<T>) : strip.keys;
         const Index seen_by_all = is_causal ? std::min(seen, first_query + 1) : seen;
 

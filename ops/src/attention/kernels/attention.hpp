@@ -17,6 +17,7 @@ struct AttentionShape {
     std::int64_t width;
     std::int64_t value_width;
     bool is_causal;
+    std::int64_t past;  ///< Under a causal mask, query `i` sees the keys up to `i + past`. The kernel needs 0 or more.
     double scale;
 
     /// Queries in a strip. Narrow strips skip more of what a causal mask hides; wide ones read the keys less often.

@@ -10,7 +10,7 @@
 
 #include "support/kernels/gemm_narrow-inl.hpp"
 #include "support/kernels/gemm_tiles-inl.hpp"
-#include "support/kernels/transpose-inl.hpp"
+#include "support/kernels/widen-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -25,8 +25,8 @@ constexpr std::int64_t strip_rows = 48;
 constexpr std::int64_t products_per_element = 12;
 
 /// The product for some rows and columns of `c`.
-template <class T>
-Gemm<T> part_of(Gemm<T> p, std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns) {
+template <class T, class B>
+Gemm<T, B> part_of(Gemm<T, B> p, std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns) {
     p.m = std::min(rows, p.m - row);
     p.n = std::min(columns, p.n - column);
     p.a = p.a.from(row, 0);
@@ -37,25 +37,27 @@ Gemm<T> part_of(Gemm<T> p, std::int64_t row, std::int64_t rows, std::int64_t col
 }
 
 /// Copies `b` of [depth, width] into rows of whole vectors that lie `stride` apart.
-template <class T>
-HWY_NOINLINE void pack_panel(MatrixView<T> b, std::int64_t depth, std::int64_t width, T* to, std::int64_t stride) {
+template <class T, class B>
+HWY_NOINLINE void pack_panel(MatrixView<B> b, std::int64_t depth, std::int64_t width, T* to, std::int64_t stride) {
     for (std::int64_t i = 1; !masked_loads && width < stride && i <= depth; ++i) {
         hn::Store(hn::Zero(Tag<T>()), Tag<T>(), to + i * stride - lanes<T>);
     }
     copy_matrix(b, depth, width, to, stride);
 }
 
-/// A part of `c`, with `b` read in place. `a` starts at the part's first row.
-template <class T>
-HWY_INLINE Panel<T> panel_of(const Gemm<T>& p, MatrixView<T> a, std::int64_t row, std::int64_t rows,
+/// A part of `c`, with `b` read in place if it is of that type. `a` starts at the part's first row.
+template <class T, class B>
+HWY_INLINE Panel<T> panel_of(const Gemm<T, B>& p, MatrixView<T> a, std::int64_t row, std::int64_t rows,
                              std::int64_t column, std::int64_t width) {
     T* const c = p.c + row * p.c_stride + column;
     const T* const bias = p.bias ? p.bias + column : nullptr;
+    const T* b = nullptr;
+    if constexpr (std::is_same_v<T, B>) b = p.b.from(0, column).data;
     return {.rows = rows,
             .width = width,
             .depth = p.k,
             .a = a,
-            .b = p.b.from(0, column).data,
+            .b = b,
             .b_stride = p.b.row_stride,
             .c = c,
             .c_stride = p.c_stride,
@@ -66,37 +68,37 @@ HWY_INLINE Panel<T> panel_of(const Gemm<T>& p, MatrixView<T> a, std::int64_t row
 }
 
 /// Adds what the panel at `column` will read of `b` for the first time, or else the next block's first panel.
-template <class T>
-void add_next_panel(Lookahead& ahead, const Gemm<T>& p, std::int64_t row, std::int64_t column,
+template <class T, class B>
+void add_next_panel(Lookahead& ahead, const Gemm<T, B>& p, std::int64_t row, std::int64_t column,
                     std::int64_t next_depth) {
     if (row == 0 && column < p.n) ahead.add(p.b.from(0, column), p.k, std::min(panel_width<T>, p.n - column));
     if (row + strip_rows >= p.m && column == p.n) ahead.add(p.b.from(p.k, 0), next_depth, panel_width<T>);
 }
 
 /// Adds the strip of `a` from `row` on, or else the next block's first strip.
-template <class T>
-void add_next_strip(Lookahead& ahead, const Gemm<T>& p, std::int64_t row, std::int64_t next_depth) {
+template <class T, class B>
+void add_next_strip(Lookahead& ahead, const Gemm<T, B>& p, std::int64_t row, std::int64_t next_depth) {
     if (row < p.m) return ahead.add(p.a.from(row, 0), std::min(strip_rows, p.m - row), p.k);
     ahead.add(p.a.from(0, p.k), std::min(strip_rows, p.m), next_depth);
 }
 
 /// The width of the panel at `column`. A last panel of one vector would be slow, so it takes one from the one before.
-template <class T>
-HWY_INLINE std::int64_t width_at(const Gemm<T>& p, std::int64_t column) {
+template <class T, class B>
+HWY_INLINE std::int64_t width_at(const Gemm<T, B>& p, std::int64_t column) {
     const bool gives = tile_vectors > 2 && ceil_div(p.n - column, lanes<T>) == tile_vectors + 1;
     return gives ? panel_width<T> - lanes<T> : std::min(panel_width<T>, p.n - column);
 }
 
 /// Whether the tiles can read `b` where it lies.
-template <class T>
-HWY_INLINE bool has_whole_rows(const Gemm<T>& p) {
-    return p.b.column_stride == 1 && (masked_loads || p.n % lanes<T> == 0);
+template <class T, class B>
+HWY_INLINE bool has_whole_rows(const Gemm<T, B>& p) {
+    return std::is_same_v<T, B> && p.b.column_stride == 1 && (masked_loads || p.n % lanes<T> == 0);
 }
 
 /// A product whose `b` fits the cache. An operand is packed if there is space for it, and read in place otherwise.
 /// `next_depth` more terms follow in both operands.
-template <class T>
-HWY_NOINLINE void multiply_block(const Gemm<T>& p, T* a_space, T* b_space, std::int64_t next_depth) {
+template <class T, class B>
+HWY_NOINLINE void multiply_block(const Gemm<T, B>& p, T* a_space, T* b_space, std::int64_t next_depth) {
     const bool is_far = p.k >= 48 && (next_depth > 0 ||
                                       (p.m * p.k + p.k * p.n + p.m * p.n) * std::int64_t{sizeof(T)} > block_bytes / 2);
     for (std::int64_t row = 0; row < p.m; row += strip_rows) {
@@ -137,8 +139,8 @@ bool is_scattered(std::int64_t rows, std::int64_t stride) {
     return stride > panel_width<T> && rows * stride > 32768 / std::int64_t{sizeof(T)};
 }
 
-template <class T>
-HWY_NOINLINE void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
+template <class T, class B>
+HWY_NOINLINE void multiply_in_blocks(const Gemm<T, B>& p, std::int64_t depth) {
     // Columns that share few of the cache's sets repay packing sooner.
     const bool crowded = p.a.column_stride % (4 * widest_lanes<T>) == 0;
     const bool packs_a = p.a.row_stride == 1 && p.m > tile_rows && p.n > (crowded ? 2 : 4) * panel_width<T> &&
@@ -155,7 +157,7 @@ HWY_NOINLINE void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
     const Scratch<T> a_space(packs_a ? depth * strip_rows : 0);
     const Scratch<T> b_space(packs_b ? depth * columns : 0);
     for (std::int64_t column = 0; column < p.n; column += columns) {
-        Gemm<T> block = part_of(p, 0, p.m, column, columns);
+        Gemm<T, B> block = part_of(p, 0, p.m, column, columns);
         for (std::int64_t term = 0; term < p.k; term += depth) {
             block.k = std::min(depth, p.k - term);
             block.a = p.a.from(0, term);
@@ -168,8 +170,8 @@ HWY_NOINLINE void multiply_in_blocks(const Gemm<T>& p, std::int64_t depth) {
 }
 
 /// The rows and columns of `c` for each of `threads`: the grid whose largest cell takes the least time.
-template <class T>
-std::pair<std::int64_t, std::int64_t> share_for(const Gemm<T>& p, std::int64_t threads) {
+template <class T, class B>
+std::pair<std::int64_t, std::int64_t> share_for(const Gemm<T, B>& p, std::int64_t threads) {
     // Packing a column of `b` costs about as much as 12 rows of products, and fetching a row of `a` as 8 columns.
     const auto cost = [](auto share) { return (share.first + 12) * (share.second + 8); };
     std::pair best{p.m, p.n};
@@ -180,8 +182,8 @@ std::pair<std::int64_t, std::int64_t> share_for(const Gemm<T>& p, std::int64_t t
     return best;
 }
 
-template <class T>
-void multiply_by_tiles(const Gemm<T>& p) {
+template <class T, class B>
+void multiply_by_tiles(const Gemm<T, B>& p) {
     const bool streams = p.m == 1 && p.b.column_stride == 1 && p.n * std::int64_t{sizeof(T)} >= 1024 &&
                          p.n * p.k * std::int64_t{sizeof(T)} > block_bytes;
     const std::int64_t most_depth = streams ? streaming_depth : depth_block;
@@ -197,7 +199,7 @@ void multiply_by_tiles(const Gemm<T>& p) {
     parallel_for(ceil_div(p.m, share.first) * across, 1, [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
         const auto [rows, columns] = share;
         for (std::int64_t cell = begin; cell < end; ++cell) {
-            Gemm<T> part = part_of(p, cell / across * rows, rows, cell % across * columns, columns);
+            Gemm<T, B> part = part_of(p, cell / across * rows, rows, cell % across * columns, columns);
             part.ahead = nullptr;
             multiply_in_blocks(part, depth);
         }
@@ -205,13 +207,13 @@ void multiply_by_tiles(const Gemm<T>& p) {
 }
 
 /// With few rows, transposing `b` would cost more than folding each dot product's lanes.
-template <class T>
-bool suits_dots(const Gemm<T>& p) {
+template <class T, class B>
+bool suits_dots(const Gemm<T, B>& p) {
     return p.m <= 32 && p.k >= 16 * p.m && p.a.column_stride == 1 && p.b.row_stride == 1;
 }
 
-template <class T>
-void multiply_by_dots(const Gemm<T>& p) {
+template <class T, class B>
+void multiply_by_dots(const Gemm<T, B>& p) {
     constexpr int group = 4;
     const std::int64_t work = group * p.k * std::max<std::int64_t>(p.m, 4) / products_per_element;
     parallel_for(p.n / group, grain_for(work), [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
@@ -295,6 +297,24 @@ void multiply_each(Gemm<T> p, const GemmBatch& batch) {
 void gemm_f32(const Gemm<float>& product, const GemmBatch& batch) { multiply_each(product, batch); }
 void gemm_f64(const Gemm<double>& product, const GemmBatch& batch) { multiply_each(product, batch); }
 
+void gemm_bf16(const Gemm<float, BFloat16>& product, const GemmBatch& batch) {
+    Gemm<float, BFloat16> p = product;
+    if (p.m == 0 || p.n == 0) return;
+    for (std::int64_t left = batch.count; left > 0; --left) {
+        if (p.n == 1 || p.k <= 1) {  // A vector has kernels of its own, and is quickly widened.
+            const Scratch<float> vector(p.k * p.n);
+            copy_matrix(p.n == 1 ? p.b.transposed() : p.b, std::min<std::int64_t>(p.k, 1), p.k * p.n, vector.data(), 0);
+            multiply_each<float>(
+                {p.m, p.n, p.k, p.a, {vector.data(), p.n, 1}, p.c, p.c_stride, p.bias, p.accumulate, p.subtract}, {});
+        } else {
+            suits_dots(p) ? multiply_by_dots(p) : multiply_by_tiles(p);
+        }
+        p.a.data += batch.a_step;
+        p.b.data += batch.b_step;
+        p.c += p.m * p.c_stride;
+    }
+}
+
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -304,9 +324,13 @@ namespace spool::detail {
 
 HWY_EXPORT(gemm_f32);
 HWY_EXPORT(gemm_f64);
+HWY_EXPORT(gemm_bf16);
 
 void gemm(const Gemm<float>& product, const GemmBatch& batch) { HWY_DYNAMIC_DISPATCH(gemm_f32)(product, batch); }
 void gemm(const Gemm<double>& product, const GemmBatch& batch) { HWY_DYNAMIC_DISPATCH(gemm_f64)(product, batch); }
+void gemm(const Gemm<float, BFloat16>& product, const GemmBatch& batch) {
+    HWY_DYNAMIC_DISPATCH(gemm_bf16)(product, batch);
+}
 
 }  // namespace spool::detail
 #endif

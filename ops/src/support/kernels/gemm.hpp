@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <spool/detail/bfloat16.hpp>
 
 namespace spool::detail {
 
@@ -33,10 +34,11 @@ struct Rows {
 
 /// `c = a · b`, with `a` of [m, k] and `b` of [k, n]. Any strides do for `a`. A `b` with contiguous rows is read in
 /// place, and any other is packed at each call.
-template <class T>
+template <class T, class B = T>
 struct Gemm {
     std::int64_t m, n, k;
-    MatrixView<T> a, b;
+    MatrixView<T> a;
+    MatrixView<B> b;
     T* c;
     std::int64_t c_stride;       ///< Between rows, which are contiguous.
     const T* bias = nullptr;     ///< `n` values to add to each row.
@@ -55,5 +57,7 @@ struct GemmBatch {
 /// Runs on threads if it is large, unless the caller is already inside a `parallel_for`.
 void gemm(const Gemm<float>& product, const GemmBatch& batch = {});
 void gemm(const Gemm<double>& product, const GemmBatch& batch = {});
+/// Widens `b` in registers, or one panel at a time.
+void gemm(const Gemm<float, BFloat16>& product, const GemmBatch& batch = {});
 
 }  // namespace spool::detail

@@ -10,24 +10,25 @@
 #include <spool/detail/simd-inl.hpp>
 
 #include "support/kernels/gemm.hpp"
+#include "support/kernels/widen-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 
-template <class T>
-HWY_INLINE T sign_of(const Gemm<T>& p) {
+template <class T, class B>
+HWY_INLINE T sign_of(const Gemm<T, B>& p) {
     return p.subtract ? -1 : 1;
 }
 
 /// What a row of the product is added to, or null.
-template <class T>
-HWY_INLINE const T* addend_of(const Gemm<T>& p, std::int64_t row) {
+template <class T, class B>
+HWY_INLINE const T* addend_of(const Gemm<T, B>& p, std::int64_t row) {
     return p.accumulate ? p.c + row * p.c_stride : p.bias;
 }
 
 /// Finishes a part of `c` from sums in rows that lie `stride` apart.
-template <class T>
-HWY_INLINE void store_elements(const Gemm<T>& p, std::int64_t row, std::int64_t rows, std::int64_t column,
+template <class T, class B>
+HWY_INLINE void store_elements(const Gemm<T, B>& p, std::int64_t row, std::int64_t rows, std::int64_t column,
                                std::int64_t columns, const T* sums, std::int64_t stride) {
     for (std::int64_t i = row; i < row + rows; ++i, sums += stride) {
         const T* const addend = addend_of(p, i);
@@ -37,9 +38,12 @@ HWY_INLINE void store_elements(const Gemm<T>& p, std::int64_t row, std::int64_t 
     }
 }
 
+/// How many bytes ahead of its use a stream from memory is asked for.
+inline constexpr std::uintptr_t stream_distance = 8192;
+
 /// Dot products of contiguous rows of `a` with contiguous columns of `b`, which need no packing.
-template <class T, int rows, int columns>
-HWY_INLINE void multiply_dots(const Gemm<T>& p, std::int64_t row, std::int64_t column) {
+template <class T, int rows, int columns, class B>
+HWY_INLINE void multiply_dots(const Gemm<T, B>& p, std::int64_t row, std::int64_t column) {
     const Tag<T> d;
     // Narrower targets keep the widest one's order of addition. A single row reads `b` once and from afar, so it takes
     // whole cache lines. More rows have no registers for that, and take the parts of the lines in several passes.
@@ -47,7 +51,7 @@ HWY_INLINE void multiply_dots(const Gemm<T>& p, std::int64_t row, std::int64_t c
     constexpr int together = rows == 1 && parts == 2 ? 2 : 1;
     constexpr int count = rows * columns;
     const MatrixView<T> a = p.a.from(row, 0);
-    const MatrixView<T> b = p.b.from(0, column);
+    const MatrixView<B> b = p.b.from(0, column);
     Vec<T> sums[parts][count];
     for (int first = 0; first < parts; first += together) {
         Vec<T> partial[together][count];
@@ -56,12 +60,21 @@ HWY_INLINE void multiply_dots(const Gemm<T>& p, std::int64_t row, std::int64_t c
         const auto add_terms = [&](int part, auto terms) HWY_ATTR {
 #pragma GCC unroll 16
             for (int i = 0; i < count; ++i) {
-                partial[part][i] = hn::MulAdd(terms.load(a.data + i / columns * a.row_stride),
-                                              terms.load(b.data + i % columns * b.column_stride), partial[part][i]);
+                partial[part][i] =
+                    hn::MulAdd(terms.load(a.data + i / columns * a.row_stride),
+                               load_wide(terms, b.data + i % columns * b.column_stride), partial[part][i]);
             }
         };
         std::int64_t at = first * lanes<T>;
         for (const std::int64_t depth = p.k; at + together * lanes<T> <= depth; at += widest_lanes<T>) {
+            // Weights in bf16 come from memory, and short columns side by side hide from the processor that they do so
+            // in order.
+            if constexpr (!std::is_same_v<T, B>) {
+                const auto ahead =
+                    reinterpret_cast<std::uintptr_t>(b.data) + stream_distance + at * columns * sizeof(B);
+                for (int line = 0; line < columns / 2; ++line)
+                    __builtin_prefetch(reinterpret_cast<const void*>(ahead + 64 * line));
+            }
 #pragma GCC unroll 2
             for (int part = 0; part < together; ++part) add_terms(part, WholeVector<T>{at + part * lanes<T>});
         }
@@ -72,7 +85,7 @@ HWY_INLINE void multiply_dots(const Gemm<T>& p, std::int64_t row, std::int64_t c
 #pragma GCC unroll 1
             for (int i = 0; i < count; ++i) {
                 sums[part][i] = hn::MulAdd(rest.load(a.from(i / columns, 0).data),
-                                           rest.load(b.from(0, i % columns).data), sums[part][i]);
+                                           load_wide(rest, b.from(0, i % columns).data), sums[part][i]);
             }
         }
     }
@@ -88,8 +101,8 @@ HWY_INLINE void multiply_dots(const Gemm<T>& p, std::int64_t row, std::int64_t c
     store_elements(p, row, rows, column, columns, totals, columns);
 }
 
-template <class T, int columns>
-HWY_NOINLINE void multiply_dot_columns(const Gemm<T>& p, std::int64_t column) {
+template <class T, int columns, class B>
+HWY_NOINLINE void multiply_dot_columns(const Gemm<T, B>& p, std::int64_t column) {
     constexpr int rows = lanes<T> == widest_lanes<T> ? 4 : 2;
     std::int64_t row = 0;
     for (; row + rows <= p.m; row += rows) multiply_dots<T, rows, columns>(p, row, column);
