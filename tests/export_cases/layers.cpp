@@ -25,11 +25,13 @@ ExportCase of(const std::string& name, Layer layer, const Shape& input) {
     return layer_case(name, shaken(std::move(layer)), input);
 }
 
-ExportCase adapted_bf16() {
+ExportCase adapted_bf16(bool merged) {
     nn::Sequential net{nn::Linear(4, 3), nn::LayerNorm(3), nn::Linear(3, 2)};
     net.to(DType::bf16);
     nn::add_lora(net, {.paths = {"0"}, .rank = 2});
-    return of("adapted_bf16", std::move(net), {5, 4});
+    const auto model = shaken(std::move(net));
+    if (merged) nn::merge_lora(*model);
+    return layer_case(merged ? "merged" : "adapted_bf16", model, {batch, 4});
 }
 
 struct LanguageModel : nn::Layer {
@@ -67,7 +69,22 @@ std::vector<ExportCase> with_several_inputs() {
     const auto gru_cell = shaken(nn::GRUCell(3, 4));
     const auto rnn_cell = shaken(nn::RNNCell(3, 4));
     const auto attention = shaken(nn::MultiheadAttention(4, 2, {.kdim = 3, .vdim = 3, .batch_first = true}));
+    const auto decoder = shaken(nn::TransformerDecoderLayer(4, 2, {.dim_feedforward = 6, .batch_first = true}));
+    const auto bag = shaken(nn::EmbeddingBag(7, 3, {.padding_idx = 2}));
+    const auto numbered = [](const Tensor& x, int least, int most) {
+        return clamp((x * 3).to(DType::i64), least, most);
+    };
     return {
+        {"decoder", decoder, [=](const Tensors& in) { return Tensors{(*decoder)(in[0], in[1], {.is_causal = true})}; },
+         normal_inputs({{batch, steps, 4}, {batch, 3, 4}})},
+        {"embedding_bag", bag, [=](const Tensors& in) { return Tensors{(*bag)(numbered(in[0], 0, 6))}; },
+         normal_inputs({{batch, 4}}), 16},
+        {"lstm_with_lengths", lstm,
+         [=](const Tensors& in) {
+             const auto [output, h, c] = lstm->run(in[0], {}, {}, {.lengths = numbered(in[1], 1, 4)});
+             return Tensors{output, h, c};
+         },
+         normal_inputs({{batch, 4, 3}, {batch}})},
         {"lstm_with_states", lstm,
          [=](const Tensors& in) {
              const auto [output, h, c] = lstm->run(in[0], in[1], in[2]);
@@ -135,7 +152,8 @@ std::vector<ExportCase> layer_cases() {
            image),
         of("lstm", Sequential{LSTM(4, 5, {.num_layers = 2, .dropout = 0.5}), Linear(5, 2)}, sequence),
         transformer(),
-        adapted_bf16(),
+        adapted_bf16(false),
+        adapted_bf16(true),
         of("gru", GRU(4, 3, {.bias = false, .bidirectional = true}), sequence),
         of("rnn", Sequential{RNN(4, 3), RNN(3, 3, {.nonlinearity = "relu"})}, {steps, 4}),
         of("encoder", TransformerEncoderLayer(4, 2, {.dim_feedforward = 6}), sequence),
@@ -159,6 +177,11 @@ std::vector<ExportCase> layer_cases() {
            image),
         of("pools1d", Sequential{MaxPool1d(2, {.stride = 1, .dilation = 2}), AvgPool1d(2, {.padding = 1})}, signal),
         of("max_ceil", MaxPool2d(2, {.padding = 1, .ceil_mode = true}), image),
+        of("max_dilated_ceil", MaxPool2d(2, {.stride = 3, .padding = 1, .dilation = 3, .ceil_mode = true}), wide_image),
+        of("transposed_far", ConvTranspose1d(4, 2, 2, {.padding = 1, .output_padding = 2, .dilation = 3}), signal),
+        of("avg_free_padded_ceil", AvgPool1d(4, {.stride = 3, .padding = 1, .ceil_mode = true}), signal),
+        of("avg_free_divisor", AvgPool2d(3, {.stride = 2, .padding = 1, .ceil_mode = true, .divisor_override = 2}),
+           wide_image),
         of("avg_ceil", AvgPool2d(3, {.stride = 2, .padding = 1, .ceil_mode = true}), image),
         of("avg_free_ceil", AvgPool1d(2, {.ceil_mode = true}), signal),
         of("avg_inside", AvgPool2d(3, {.padding = 1, .ceil_mode = true, .count_include_pad = false}), image),

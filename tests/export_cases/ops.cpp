@@ -190,23 +190,131 @@ Tensors attention(X x, X y) {
 
 Tensors newer(X x, X y) {
     const Tensor labels = argmax(y, 1);
-    return {einsum("bti,btj->bij", {x, y}), cross_entropy(x, labels),
-            nll_loss(x, labels, {.reduction = Reduction::none})};
+    return {einsum("bti,btj->bij", {x, y}),
+            cross_entropy(x, labels),
+            nll_loss(x, labels, {.reduction = Reduction::none}),
+            einsum("zaB,zaC", {x, y}),
+            einsum("bTi", {x}),
+            einsum("...i, ...i -> ...", {x, select(y, 0, 0)}),
+            einsum("...i->i", {x}),
+            einsum("bti,bti->bt", {slice(x, 1, 0, 1), y})};
 }
 
-Tensors newest(X x, X y) {
+Tensors losses(X x, X y) {
+    using enum Reduction;
+    const Tensor p = sigmoid(x);
+    const Tensor q = softmax(y, 2);
+    const Tensor scores = transpose(x, 1, 2);
+    const Tensor labels = argmax(y, 2);
+    const Tensor weight = tensor({1.F, 2.F, 0.5F, 3.F});
+    const auto first = [](X all) { return select(select(all, 0, 0), 0, 0); };
+    return {huber_loss(x, y, {none, 0.7}),
+            smooth_l1_loss(x, y, {.beta = 2}),
+            smooth_l1_loss(x, y, {sum, 0}),
+            mse_loss(x, y, {batchmean}),
+            binary_cross_entropy(p, q, {weight}),
+            binary_cross_entropy(round(p), round(q)),
+            binary_cross_entropy_with_logits(x * 30, q, {weight, none, weight + 1}),
+            binary_cross_entropy_with_logits(x, q),
+            kl_div(x, relu(y), {batchmean}),
+            kl_div(x, y, {.log_target = true}),
+            cross_entropy(scores, transpose(q, 1, 2), {.weight = weight, .label_smoothing = 0.1}),
+            cross_entropy(scores, labels, {weight, 2, mean, 0.2}),
+            cross_entropy(scores, labels, {.reduction = batchmean}),
+            cross_entropy(first(x), first(labels)),
+            nll_loss(scores, labels, {weight, 1})};
+}
+
+Tensors diagonals(X x, X y) {
+    Tensor written = x;
+    set_index(written, 2, tensor({3, -4}), slice(y, 2, 0, 2));
+    set_index(written, 0, tensor({0}), 5);
+    return {diagonal(x),
+            diagonal(x, 1, 2, 1),
+            diagonal(x, -7, 1, 2),
+            diag_embed(x),
+            diag_embed(x, -2, 3, 0),
+            diag_embed(whole(x), 1),
+            trace(select(x, 0, 0)),
+            cumprod(x, 1),
+            cumprod(whole(x), -1),
+            written};
+}
+
+Tensors subscripts(X x, X y) {
+    using namespace indexing;
+    Tensor written = x;
+    set_at(written, {Ellipsis, Slice(1, None, 2)}, y[{Ellipsis, Slice(2)}]);
+    return {x[{Slice(), -1, None}], x[{Ellipsis, tensor({3, 0})}], written, median(x, 2).values, (x > 0) & ~(y > 0)};
+}
+
+Tensors nearest(X x, X y) {
+    const Tensor line = transpose(x, 1, 2);
+    return {interpolate(line, {.scale_factor = 0.7}),
+            interpolate(line, {.scale_factor = 1.1, .recompute_scale_factor = true}),
+            interpolate(line, {.scale_factor = 3.3, .mode = InterpolateMode::nearest_exact}),
+            interpolate(repeat(slice(y, 2, 0, 2), {1, 1, 7}), {.size = 46}), interpolate(whole(line), {.size = 5})};
+}
+
+Tensors warps(X x, X y) {
+    const Tensor images = unsqueeze(x, 1);
+    const Tensor grid = affine_grid(slice(slice(y, 1, 0, 2), 2, 0, 3), images.shape());
+    return {grid,
+            grid_sample(images, grid),
+            grid_sample(images, grid, {GridSampleMode::nearest, GridPadding::border}),
+            grid_sample(images, grid, {GridSampleMode::bicubic, GridPadding::reflection, true}),
+            grid_sample(images, grid, {GridSampleMode::bicubic, GridPadding::border}),
+            local_response_norm(transpose(x, 1, 2), 2, {.alpha = 0.5})};
+}
+
+Tensors sums_at_indices(X x, X y) {
     const Tensor places = clamp(whole(y), 0, 3);
-    return {scatter_add(x, 2, places, y), scatter_reduce(x, 2, places, y, {.reduce = ScatterReduction::prod})};
+    return {scatter_add(x, 2, places, y),
+            scatter_reduce(x, 2, places, y, {.reduce = ScatterReduction::prod}),
+            scatter_reduce(x, 2, places, y, {ScatterReduction::mean}),
+            scatter_reduce(x, 2, places, y, {ScatterReduction::mean, false}),
+            scatter_reduce(x, 2, places, y, {ScatterReduction::prod, false}),
+            index_add(x, 2, tensor({1, 1, 0, -1}), y, 0.5),
+            index_add(whole(x), 1, tensor({0}), 2)};
+}
+
+Tensors extremes_and_filters(X x, X y) {
+    const Tensor places = clamp(whole(y), 0, 3);
+    const Tensor images = unsqueeze(x, 1);
+    return {scatter_reduce(x, 2, places, y, {ScatterReduction::amax}),
+            scatter_reduce(x, 2, places, y, {ScatterReduction::amin, false}),
+            interpolate(images, {.size = {3, 2}, .mode = InterpolateMode::bilinear, .antialias = true}),
+            interpolate(images, {.size = {2, 3}, .mode = InterpolateMode::bicubic, .antialias = true})};
+}
+
+Tensors volume_warps(X x, X y) {
+    const Tensor volumes = unsqueeze(unflatten(x, 2, {2, 2}), 1);
+    return {grid_sample(volumes, affine_grid(repeat(slice(y, 1, 0, 1), {1, 3, 1}), volumes.shape(), true))};
 }
 
 }  // namespace
 
 std::vector<ExportCase> op_cases() {
-    return {of("arithmetic", arithmetic), of("integers", integers),       of("logic", logic),
-            of("functions", functions),   of("activations", activations), of("reductions", reductions),
-            of("products", products),     of("shapes", shapes),           of("sizes", sizes),
-            of("indexing", indexing),     of("attention_ops", attention), of("opset12", newer, 12),
-            of("opset16", newest, 16)};
+    return {of("arithmetic", arithmetic),
+            of("integers", integers),
+            of("logic", logic),
+            of("functions", functions),
+            of("activations", activations),
+            of("reductions", reductions),
+            of("products", products),
+            of("shapes", shapes),
+            of("sizes", sizes),
+            of("indexing", indexing),
+            of("attention_ops", attention),
+            of("opset12", newer, 12),
+            of("losses", losses),
+            of("subscripts", subscripts),
+            of("diagonals", diagonals),
+            of("nearest_ops", nearest),
+            of("warps", warps, 16),
+            of("opset16", sums_at_indices, 16),
+            of("opset18", extremes_and_filters, 18),
+            of("opset20", volume_warps, 20)};
 }
 
 }  // namespace spool::testing::onnx

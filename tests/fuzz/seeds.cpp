@@ -6,8 +6,28 @@
 using namespace spool;
 using namespace std::string_literals;
 
+namespace {
+
+/// A loop whose body branches, and calls a function of the model's own.
+io::OnnxGraph nested_graph() {
+    const io::OnnxGraph kept{.outputs = {{"same"}}, .nodes = {{"Identity", {"h"}, {"same"}}}};
+    const io::OnnxGraph grown{.outputs = {{"more"}}, .nodes = {{"Grow", {"h", "w"}, {"more"}, {}, "local"}}};
+    const io::OnnxGraph body{.inputs = {{"i"}, {"go"}, {"h"}},
+                             .outputs = {{"go"}, {"next"}, {"next"}},
+                             .nodes = {{"If", {"go"}, {"next"}, {{"then_branch", grown}, {"else_branch", kept}}}}};
+    const io::OnnxGraph grow{.inputs = {{"a"}, {"b"}}, .outputs = {{"c"}}, .nodes = {{"Mul", {"a", "b"}, {"c"}}}};
+    io::OnnxGraph graph{.outputs = {{"last"}, {"all"}},
+                        .initializers = {{"n", scalar(3)}, {"w", ones({2})}},
+                        .nodes = {{"Loop", {"n", "", "x"}, {"last", "all"}, {{"body", body}}}},
+                        .functions = {{"local", "Grow", grow}}};
+    graph.add_input("x", DType::f32, {2});
+    return graph;
+}
+
+}  // namespace
+
 int main(int argc, char** argv) {
-    if (argc != 2) return std::cerr << "usage: spool_fuzz_seeds DIR\n", 2;
+    if (argc != 3) return std::cerr << "usage: spool_fuzz_seeds DIR TEST_DATA\n", 2;
     int count = 0;
     const auto add = [&](const char* target, const auto& content) {
         const std::filesystem::path folder = std::filesystem::path(argv[1]) / target;
@@ -22,6 +42,9 @@ int main(int argc, char** argv) {
             add("safetensors", io::to_safetensors(tensors, {.metadata = {{"k", "v"}}, .precision = precision}));
         for (const bool other_way : {false, true}) add("npy", io::to_npy(tensors.at("a"), {other_way, other_way}));
     }
+    for (const char* name : {"plain.npz", "compressed.npz"})
+        add("npz", io::read_file(std::filesystem::path(argv[2]) / name));
+    add("shard_index", R"({"metadata": {"total_size": 24}, "weight_map": {"weight": "shard", "bias": "shard"}})"s);
     add("idx", "\0\0\x08\2\0\0\0\2\0\0\0\2\1\2\3\4"s);
     add("idx", "\0\0\x0e\1\0\0\0\1\x3f\xf0\0\0\0\0\0\0"s);
     add("idx", "\x1f\x8b\x08\0\0\0\0\0\0\3\1\x09\0\xf6\xff\0\0\x08\1\0\0\0\1\7"s);  // Gzip, with a stored block.
@@ -30,9 +53,10 @@ int main(int argc, char** argv) {
         add("csv", text);
     for (const std::string text : {"1.self_attn.out_proj", "0.weight", "*.b[i]as", "10.2.007"}) add("layer_path", text);
     for (const std::string text : {"ij,jk->ik", "...ii->...i", "bij, bjk, k", "a...,z->"}) add("einsum", text);
+    add("onnx", nested_graph().to_bytes());
     for (const auto& cases : {testing::onnx::layer_cases(), testing::onnx::op_cases()}) {
         for (const auto& each : cases) {
-            for (const std::int64_t opset : {each.least_opset, std::int64_t{17}})
+            for (const std::int64_t opset : {each.least_opset, io::max_export_opset})
                 add("onnx", each.trace(opset).to_bytes());
         }
     }

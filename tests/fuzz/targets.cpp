@@ -29,10 +29,21 @@ void npy(Input input) {
     require(io::to_npy(io::from_npy(written)) == written);
 }
 
-void idx(Input input) {
+/// For the readers that take only files.
+std::filesystem::path saved_as(const std::string& name, Input input) {
     static const testing::Folder folder;
-    std::ofstream(folder / "input") << text_of(input);
-    io::load_idx(folder / "input");
+    std::ofstream(folder / name) << text_of(input);
+    return folder / name;
+}
+
+void idx(Input input) { io::load_idx(saved_as("input", input)); }
+
+void npz(Input input) { io::load_npz(saved_as("input.npz", input)); }
+
+void shard_index(Input input) {
+    static nn::Linear layer(2, 2);
+    static const std::filesystem::path shard = saved_as("shard", io::to_safetensors(layer.state()));
+    io::load_into(layer, saved_as("index.json", input));
 }
 
 void csv(Input input) {
@@ -69,8 +80,8 @@ void einsum_equation(Input input) {
 }
 
 void onnx(Input input) {
-    const io::OnnxModel model =
-        io::import_onnx(input, {.unsupported = static_cast<io::OnUnsupported>(input.size() % 3)});
+    const io::OnnxModel model = io::import_onnx(
+        input, {.unsupported = static_cast<io::OnUnsupported>(input.size() % 3), .max_loop_trips = 100});
     (void)model.state();
     std::vector<Tensor> inputs;
     for (const io::OnnxValue& value : model.inputs()) {
@@ -90,13 +101,10 @@ void (*target)(Input) = nullptr;
 }  // namespace
 
 extern "C" int LLVMFuzzerInitialize(const int* /*argc*/, char*** argv) {
-    const std::map<std::string, void (*)(Input)> targets{{"fuzz_safetensors", safetensors},
-                                                         {"fuzz_npy", npy},
-                                                         {"fuzz_idx", idx},
-                                                         {"fuzz_csv", csv},
-                                                         {"fuzz_layer_path", layer_path},
-                                                         {"fuzz_onnx", onnx},
-                                                         {"fuzz_einsum", einsum_equation}};
+    const std::map<std::string, void (*)(Input)> targets{
+        {"fuzz_safetensors", safetensors}, {"fuzz_npy", npy},   {"fuzz_npz", npz},
+        {"fuzz_shard_index", shard_index}, {"fuzz_idx", idx},   {"fuzz_csv", csv},
+        {"fuzz_layer_path", layer_path},   {"fuzz_onnx", onnx}, {"fuzz_einsum", einsum_equation}};
     target = targets.at(std::filesystem::path((*argv)[0]).filename());
     set_num_threads(1);
     return 0;

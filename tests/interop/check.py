@@ -4,33 +4,12 @@ Needs numpy, torch, safetensors, onnx and onnxruntime; `resnet` and `minilm` nee
 and `quantum` qiskit.
 """
 
-import argparse
-import subprocess
-import tempfile
-from pathlib import Path
-
 import numpy as np
-import onnxruntime
+import onnx
 import safetensors.numpy
 import safetensors.torch
 import torch
-
-import onnx
-
-BIN = Path(__file__).resolve().parents[2] / "build/release/bin"
-
-
-def run(program, *arguments):
-    return subprocess.run([BIN / program, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def gap(actual, expected):
-    assert actual.shape == expected.shape, (actual.shape, expected.shape)
-    return float(np.abs(actual.astype(float) - expected.astype(float)).max())
-
-
-def runtime(path):
-    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+from common import gap, main, run, runtime, sentences
 
 
 def weights(folder):
@@ -59,26 +38,6 @@ def weights(folder):
                 assert torch.equal(value, full.to(dtype) if full.is_floating_point() else full), key
 
 
-def exports(folder):
-    run("spool_interop", "exports", folder)
-    failures = []
-    files = sorted(folder.glob("*.onnx"))
-    for path in files:
-        tensors = safetensors.numpy.load_file(folder / f"{path.name.split('.')[0]}.safetensors")
-        try:
-            onnx.checker.check_model(path, full_check=True)
-            model = runtime(path)
-            for rows in (1, 6):
-                outputs = model.run(None, {x.name: tensors[f"{rows}.{x.name}"] for x in model.get_inputs()})
-                for i, output in enumerate(outputs):
-                    expected = tensors[f"{rows}.output{i}"]
-                    np.testing.assert_allclose(output, expected, 1e-4, 1e-4, strict=True, err_msg=f"output {i}")
-        except Exception as error:
-            failures.append(f"{path.name}: {error}")
-    print(*failures, f"{len(files) - len(failures)} of {len(files)} exports agree with ONNX Runtime", sep="\n")
-    assert files and not failures
-
-
 def resnet(folder):
     import timm
     from huggingface_hub import hf_hub_download
@@ -96,12 +55,6 @@ def resnet(folder):
 
 def minilm(folder):
     from huggingface_hub import hf_hub_download
-
-    def sentences(count, length):
-        ids = np.random.default_rng(count).integers(1000, 20000, (count, length))
-        mask = np.ones_like(ids)
-        mask[-1, -3:] = 0
-        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
     file = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     inputs = sentences(3, 12)
@@ -131,10 +84,5 @@ def quantum(folder):
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (weights, exports, resnet, minilm, quantum)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checks", nargs="*", help=f"any of {', '.join(checks)}; all by default")
     torch.manual_seed(0)
-    for name in parser.parse_args().checks or checks:
-        with tempfile.TemporaryDirectory() as folder:
-            checks[name](Path(folder))
+    main(__doc__, weights, resnet, minilm, quantum)

@@ -1,4 +1,5 @@
-// Spool's side of check.py, which compares it with PyTorch and ONNX Runtime.
+// Spool's side of the scripts here, which compare it with PyTorch and ONNX Runtime.
+#include <chrono>
 #include <iostream>
 
 #include "../export_cases/cases.hpp"
@@ -8,11 +9,11 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// Each case at its oldest opset and at 17, with inputs and outputs at two sizes.
+/// Each case at its oldest opset and at the newest, with inputs and outputs at two sizes.
 void export_cases(const fs::path& folder) {
     for (const auto& cases : {testing::onnx::layer_cases(), testing::onnx::op_cases()}) {
         for (const auto& each : cases) {
-            for (const std::int64_t opset : {each.least_opset, std::int64_t{17}})
+            for (const std::int64_t opset : {each.least_opset, io::max_export_opset})
                 each.trace(opset).save(folder / (each.name + "." + std::to_string(opset) + ".onnx"));
             NamedTensors tensors;
             for (const int rows : {1, 6}) {
@@ -85,6 +86,22 @@ void log_events(const std::filesystem::path& folder) {
     io::save_npy(folder / "weight.npy", net.weight);
 }
 
+/// Saves a model's outputs on one thread, and prints the least seconds that it took in so many runs.
+void time_model(const fs::path& folder, const fs::path& file, int runs) {
+    set_num_threads(1);
+    const NoGrad no_grad;
+    const io::OnnxModel model = io::import_onnx(file);
+    const NamedTensors inputs = io::load_safetensors(folder / "inputs.safetensors");
+    io::save_safetensors(folder / "outputs.safetensors", model.run(inputs));
+    std::chrono::duration<double> least = std::chrono::hours(1);
+    for (int run = 0; run < runs; ++run) {
+        const auto start = std::chrono::steady_clock::now();
+        model.run(inputs);
+        least = std::min<std::chrono::duration<double>>(least, std::chrono::steady_clock::now() - start);
+    }
+    std::cout << least.count() << '\n';
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -101,8 +118,11 @@ int main(int argc, char** argv) try {
         swap_weights(words[1], "lstm", Sequential{LSTM(5, 7, {.num_layers = 2, .bidirectional = true})});
     } else if (words.size() == 3 && words[0] == "encoder") {
         tune_encoder(words[1], words[2]);
+    } else if (words.size() == 4 && words[0] == "time") {
+        time_model(words[1], words[2], std::stoi(words[3]));
     } else {
-        throw Error("usage: spool_interop exports DIR | events DIR | weights DIR | encoder DIR MODEL");
+        throw Error(
+            "usage: spool_interop exports DIR | events DIR | weights DIR | encoder DIR MODEL | time DIR MODEL RUNS");
     }
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

@@ -1,3 +1,5 @@
+#include <spool/detail/op.hpp>
+
 #include "export_cases/cases.hpp"
 #include "support/checks.hpp"
 #include "support/folder.hpp"
@@ -12,7 +14,7 @@ namespace {
 void check_round_trips(const std::vector<testing::onnx::ExportCase>& cases) {
     const Folder folder;
     for (const auto& each : cases) {
-        for (const std::int64_t opset : {each.least_opset, std::int64_t{17}}) {
+        for (const std::int64_t opset : {each.least_opset, io::max_export_opset}) {
             INFO(each.name, " at opset ", opset);
             const std::string error = error_of([&] { each.trace(opset).save(folder / "model.onnx"); });
             CHECK(error == "");
@@ -102,6 +104,46 @@ TEST_CASE("an export keeps paths, ties, buffers, names and notes, and leaves the
     CHECK(model.buffers().names() == Names{"1.running_mean", "1.running_var"});
 }
 
+TEST_CASE("an op without a form exports as the ops that it calls, unless a kernel has a part in it") {
+    const auto composed = [](const Tensor& x) {
+        detail::Op op("composed", x);
+        return op.result(sum(x, 0) * arange(3) + 1);
+    };
+    const auto with_kernel = [](const Tensor& x) {
+        detail::Op op("with_kernel", x);
+        return op.result(exp(x) + detail::copy_of(x));
+    };
+    const Tensor x = randn({5, 3});
+    CHECK(close(io::OnnxModel(traced(composed, randn({2, 3})))(x), composed(x), 1e-6));
+    CHECK(is_refused(with_kernel, {"with_kernel", "no ONNX form"}));
+    CHECK(is_refused([](const Tensor& in) { return in + uniform({3}, 1, 2); }, {"uniform"}));
+}
+
+TEST_CASE("nearest interpolation exports with its own choice of entries, and an imported Resize with its own") {
+    const io::OnnxExportOptions any_length{.free_axes = {{"input", {{2, "length"}}}}};
+    const auto line = [](std::int64_t length) { return reshape(arange(length, DType::f32), {1, 1, length}); };
+    for (const auto mode : {InterpolateMode::nearest, InterpolateMode::nearest_exact}) {
+        for (InterpolateOptions options : std::vector<InterpolateOptions>{{.scale_factor = 0.3},
+                                                                          {.scale_factor = 0.7},
+                                                                          {.scale_factor = 1.1},
+                                                                          {.scale_factor = 41},
+                                                                          {.size = 46}}) {
+            options.mode = mode;
+            const auto function = [&](const Tensor& x) { return interpolate(x, options); };
+            io::OnnxModel model(traced(function, line(14), any_length));
+            for (int length = 4; length < 50; ++length) CHECK(equal(model(line(length)), function(line(length))));
+        }
+    }
+    io::OnnxGraph graph;
+    graph.add_input("x", DType::f32, {1, 1, "length"});
+    graph.add_initializer("scales", tensor({1.F, 1.F, 0.7F}));
+    graph.add_node({"Resize", {"x", "", "scales"}, {"y"}});
+    graph.outputs = {{"y"}};
+    io::OnnxModel first(graph);
+    io::OnnxModel second(io::trace_onnx(first, {line(14)}));
+    for (int length = 4; length < 50; ++length) CHECK(equal(second(line(length)), first(line(length))));
+}
+
 TEST_CASE("f64 stays f64, or is written as f32") {
     nn::Linear layer(3, 2);
     layer.to(DType::f64);
@@ -151,7 +193,7 @@ TEST_CASE("bad options are refused") {
         return fails_with([&] { traced([](const Tensor& x) { return einsum("ij->j", {x}); }, ones({2, 3}), options); },
                           words);
     };
-    CHECK(refused({.opset = 10}, {"11 to 17"}));
+    CHECK(refused({.opset = 10}, {"11 to 23"}));
     CHECK(refused({.opset = 11}, {"einsum", "opset 12"}));
     CHECK(refused({.output_names = {"a", "b"}}, {"2 output names"}));
     CHECK(refused({.free_axes = {{"x", {}}}}, {"\"x\"", "no input"}));

@@ -89,6 +89,33 @@ TEST_CASE("an ONNX initializer may be stored in a narrower type that holds it") 
     CHECK(fails_with([&] { stored(tensor({0.5}), io::OnnxType::i64); }, {"\"w\"", "i64"}));
 }
 
+TEST_CASE("large tensors may be saved beside the model, and a failed save leaves the old pair") {
+    const Folder folder;
+    const std::filesystem::path path = folder / "model.onnx";
+    const auto files = [&] { return std::distance(std::filesystem::directory_iterator(path.parent_path()), {}); };
+    const auto result = [&] { return io::import_onnx(path).run(Tensors())[0]; };
+    const Tensor ramp = arange(301, DType::f32);
+    io::OnnxGraph graph = graph_of({}, {constant_node("c", ramp), {"Sum", {"w", "c", "small"}, {"y"}}}, {}, 17);
+    graph.add_output("y", DType::f32, {301});
+    graph.initializers = {{"w", ramp * 2}, {"small", ones({1})}};
+    graph.external_data = true;
+    graph.save(path);
+    CHECK(std::filesystem::file_size(path) < 1000);
+    CHECK(io::validate_onnx(path).valid);
+    CHECK(close(result(), ramp * 3 + 1));
+
+    graph.initializers[0].tensor = ramp * 4;
+    graph.save(path);
+    CHECK(close(result(), ramp * 5 + 1));
+    CHECK(std::filesystem::file_size(folder / "model.onnx.data") == 1216 + 1204);
+    CHECK(files() == 2);
+
+    graph.initializers = {{"w", ramp}, {"small", {full({1}, 1e9), io::OnnxType::f16}}};
+    CHECK_THROWS_AS(graph.save(path), FileError);
+    CHECK(close(result(), ramp * 5 + 1));
+    CHECK(files() == 2);
+}
+
 TEST_CASE("a saved ONNX graph has its nodes in an order that runs") {
     io::OnnxGraph graph = small_graph();
     std::ranges::reverse(graph.nodes);
@@ -152,8 +179,21 @@ TEST_CASE("validate_onnx gives errors, warnings and custom operators") {
         CHECK(printed(validated(graph)) == "valid\ncustom operator: com.example::Relu\n");
     }
     SUBCASE("a standard operator that Spool does not run") {
-        graph.nodes[1].op_type = "Hardmax";
-        CHECK(printed(validated(graph)) == "valid\nwarning: an import needs a handler for Hardmax\n");
+        graph.nodes[1].op_type = "DFT";
+        CHECK(printed(validated(graph)) == "valid\nwarning: an import needs a handler for DFT\n");
+    }
+    SUBCASE("an operator that does not exist, or not yet") {
+        graph.opset = 20;
+        graph.nodes[1].op_type = "Gelu";
+        CHECK(validated(graph).valid);
+        graph.opset = 19;
+        CHECK(mentions(validated(graph).errors, "no operator Gelu at opset 19"));
+        graph.opset = 20;
+        graph.nodes[1].op_type = "Swirl";
+        CHECK(mentions(validated(graph).errors, "no operator Swirl at opset 20"));
+        const io::OnnxGraph inner = graph_of({}, {{"Swirl", {"scaled"}, {"z"}}}, {"z"});
+        graph.nodes[1] = {"If", {"x"}, {"y"}, {{"then_branch", inner}, {"else_branch", inner}}};
+        CHECK(mentions(validated(graph).errors, "no operator Swirl at opset 20"));
     }
     SUBCASE("a file that is newer than the checker") {
         graph.opset = 99;

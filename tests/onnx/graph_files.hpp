@@ -1,7 +1,7 @@
-// A small graph to write to files.
+// Small graphs to write to files.
 #pragma once
 
-#include <spool/onnx/graph.hpp>
+#include <spool/onnx/import.hpp>
 
 #include "support/checks.hpp"
 #include "support/folder.hpp"
@@ -17,6 +17,24 @@ inline io::OnnxGraph small_graph() {
     graph.add_node({"Relu", {"scaled"}, {"y"}});
     graph.add_output("y", DType::f32, {"batch", 3});
     return graph;
+}
+
+/// A graph whose inputs and outputs have only names.
+inline io::OnnxGraph graph_of(const std::vector<std::string>& inputs, std::vector<io::OnnxNode> nodes,
+                              const std::vector<std::string>& outputs, std::int64_t opset = 23) {
+    io::OnnxGraph graph{.opset = opset, .nodes = std::move(nodes)};
+    for (const std::string& name : inputs) graph.inputs.push_back({name});
+    for (const std::string& name : outputs) graph.outputs.push_back({name});
+    return graph;
+}
+
+inline io::OnnxNode constant_node(const std::string& name, const io::OnnxTensor& value) {
+    return {"Constant", {}, {name}, {{"value", value}}};
+}
+
+/// By way of a file's bytes.
+inline io::OnnxModel imported(const io::OnnxGraph& graph, const io::OnnxImportOptions& options = {}) {
+    return io::import_onnx(graph.to_bytes(), options);
 }
 
 }  // namespace spool::testing::onnx

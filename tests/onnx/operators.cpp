@@ -91,19 +91,37 @@ void check_gradients(const Row& row) {
 
 Rows all_rows() {
     Rows rows;
-    for (const Rows& family : {elementwise_rows(), shape_rows(), reduction_rows(), network_rows()}) {
+    for (const Rows& family : {elementwise_rows(), shape_rows(), reduction_rows(), network_rows(), attention_rows(),
+                               vision_rows(), integer_rows(), picking_rows()}) {
         rows.insert(rows.end(), family.begin(), family.end());
     }
     return rows;
 }
 
 TEST_CASE("each ONNX operator has a row, and each row an operator") {
-    Words names;
+    // These need a graph around them, or give other values each time. They have tests of their own.
+    Words names{"If",
+                "Loop",
+                "Scan",
+                "SequenceEmpty",
+                "SequenceConstruct",
+                "SequenceLength",
+                "SequenceAt",
+                "SequenceInsert",
+                "SequenceErase",
+                "SplitToSequence",
+                "ConcatFromSequence",
+                "RandomNormal",
+                "RandomNormalLike",
+                "RandomUniform",
+                "RandomUniformLike",
+                "Bernoulli",
+                "Multinomial"};
     for (const Row& row : all_rows()) names.push_back(row.op);
     std::ranges::sort(names);
     names.erase(std::unique(names.begin(), names.end()), names.end());
     CHECK((names == io::onnx_operators()));
-    CHECK(names.size() == 130);
+    CHECK(names.size() == 181);
 }
 
 TEST_CASE("each ONNX operator gives its rows' values, and the gradients of central differences") {
@@ -127,6 +145,46 @@ TEST_CASE("ONNX Dropout in training scales what its mask keeps") {
     const Tensors outputs = run(row, row.inputs);
     CHECK(close(outputs[0], outputs[1].to(DType::f32) * 4));
     CHECK(mean(outputs[0]).item() == doctest::Approx(1).epsilon(0.05));
+}
+
+TEST_CASE("ONNX's random operators draw from the thread's generator, with the moments that they name") {
+    const auto check_draws = [](const Row& row, double centre, double deviation) {
+        INFO(row.op);
+        manual_seed(5);
+        const Tensor draws = run(row, row.inputs)[0].to(DType::f64);
+        CHECK(draws.shape() == Shape{1, 4000});
+        CHECK(std::abs(mean(draws).item() - centre) < 0.06 * deviation);
+        CHECK(std::abs(stddev(draws).item() - deviation) < 0.06 * deviation);
+        CHECK_FALSE(equal(run(row, row.inputs)[0], draws));
+        manual_seed(5);
+        CHECK(equal(run(row, row.inputs)[0], draws));
+    };
+    const Tensor like = full({1, 4000}, 0.2);
+    check_draws({"RandomNormal", {}, {}, {{"shape", Ints{1, 4000}}, {"mean", 3.0}, {"scale", 2.0}}}, 3, 2);
+    check_draws({"RandomNormalLike", {like}, {}}, 0, 1);
+    check_draws({"RandomUniform", {}, {}, {{"shape", Ints{1, 4000}}, {"dtype", 11}}}, 0.5, std::sqrt(1.0 / 12));
+    check_draws({"RandomUniformLike", {like}, {}, {{"low", -3.0}, {"high", 3.0}}}, 0, std::sqrt(3.0));
+    check_draws({"Bernoulli", {like}, {}, {{"dtype", 9}}}, 0.2, 0.4);
+    check_draws({"Multinomial", {log(settings({4, 1}, {1, 2}))}, {}, {{"sample_size", 4000}}}, 0.2, 0.4);
+}
+
+TEST_CASE("an even window of ONNX's LRN reaches further up the channels") {
+    const Tensors x{reals({1, 2, 3}, {1, 3, 1})};
+    const Tensor y = run({"LRN", {}, {}, {{"size", 2}, {"alpha", 2.0}, {"beta", 1.0}}}, x)[0];
+    CHECK(close(flatten(x[0] / y), reals({6, 14, 10})));
+}
+
+TEST_CASE("on the boundary between two entries, Resize decides as ONNX Runtime does, and interpolate as PyTorch") {
+    const io::OnnxAttributes rounding_down{{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}};
+    const auto picked = [&](std::int64_t size, const Tensor& scales, const Tensor& sizes, std::int64_t place) {
+        const Tensor line = reshape(arange(size, DType::f32), {1, 1, size});
+        return run({"Resize", {}, {}, rounding_down}, {line, absent, scales, sizes})[0].at({0, 0, place});
+    };
+    CHECK(picked(20, settings({1, 1, 0.3}), absent, 3) == 10);
+    CHECK(picked(20, settings({1, 1, 1.1}), absent, 11) == 10);
+    CHECK(picked(14, absent, integers({1, 1, 46}), 23) == 7);
+    CHECK(picked(2, settings({1, 1, 41}), absent, 41) == 1);
+    CHECK(interpolate(reshape(arange(14, DType::f32), {1, 1, 14}), {.size = 46}).at({0, 0, 23}) == 6);
 }
 
 TEST_CASE("a cast to half precision passes the gradient on") {

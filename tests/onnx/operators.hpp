@@ -1,4 +1,4 @@
-// The table of ONNX operators. A row is one node with its inputs and the outputs that ONNX Runtime 1.24 gives. Where
+// The table of ONNX operators. A row is one node with its inputs and the outputs that ONNX Runtime gives. Where
 // that lacks the form, they are those of ONNX's reference evaluator, or follow from the specification.
 #pragma once
 
@@ -21,6 +21,10 @@ Rows elementwise_rows();
 Rows shape_rows();
 Rows reduction_rows();
 Rows network_rows();
+Rows attention_rows();
+Rows vision_rows();
+Rows integer_rows();
+Rows picking_rows();
 
 using Ints = std::vector<std::int64_t>;
 using Floats = std::vector<double>;

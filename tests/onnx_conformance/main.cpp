@@ -36,13 +36,21 @@ std::vector<Tensor> numbered_tensors(const fs::path& folder, const std::string& 
     return tensors;
 }
 
-void compare(std::size_t output, const Tensor& actual, const Tensor& expected) {
+/// An f16 or bf16 result may also be off by two units in its last place, as the order of its roundings is free.
+Tensor is_near(const Tensor& actual, const Tensor& expected, io::OnnxType type) {
+    const Tensor close = isclose(actual, expected, {.rtol = 1e-3, .atol = 1e-7, .equal_nan = true});
+    if (type != io::OnnxType::f16 && type != io::OnnxType::bf16) return close;
+    const bool is_f16 = type == io::OnnxType::f16;
+    const Tensor unit = pow(2, clamp(floor(log2(abs(expected))), is_f16 ? -14 : -126, 127) - (is_f16 ? 10 : 7));
+    return logical_or(close, abs(actual - expected) <= 2 * unit);
+}
+
+void compare(std::size_t output, io::OnnxType type, const Tensor& actual, const Tensor& expected) {
     if (actual.shape() != expected.shape() || actual.dtype() != expected.dtype()) {
         reject("output ", output, " is ", actual.dtype(), " ", actual.shape(), ", not ", expected.dtype(), " ",
                expected.shape());
     }
-    const Tensor matches = is_floating(expected.dtype()) ? isclose(actual.to(DType::f64), expected.to(DType::f64),
-                                                                   {.rtol = 1e-3, .atol = 1e-7, .equal_nan = true})
+    const Tensor matches = is_floating(expected.dtype()) ? is_near(actual.to(DType::f64), expected.to(DType::f64), type)
                                                          : actual == expected;
     if (all(matches).item<bool>()) return;
     const auto first = argmin(matches.to(DType::u8)).item<std::int64_t>();
@@ -58,7 +66,7 @@ void run_case(const fs::path& folder) {
         const std::vector<Tensor> actual = model.run(numbered_tensors(data, "input_"));
         const std::vector<Tensor> expected = numbered_tensors(data, "output_");
         if (actual.size() != expected.size()) reject("it gives ", actual.size(), " outputs, not ", expected.size());
-        for (std::size_t i = 0; i < actual.size(); ++i) compare(i, actual[i], expected[i]);
+        for (std::size_t i = 0; i < actual.size(); ++i) compare(i, model.outputs()[i].type, actual[i], expected[i]);
     }
 }
 

@@ -124,7 +124,8 @@ struct KeptGenerator {
 
 OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vector<OnnxExample>& inputs,
                      const OnnxExportOptions& options) {
-    if (options.opset < 11 || options.opset > 17) refuse("the opset must be from 11 to 17, not ", options.opset);
+    if (options.opset < 11 || options.opset > max_export_opset)
+        refuse("the opset must be from 11 to ", max_export_opset, ", not ", options.opset);
     const detail::Inference inference(model);
     const KeptGenerator generator;
 
@@ -138,7 +139,10 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
     const std::vector<ValueId>& results = traces[0].outputs;
     if (results.empty() || std::ranges::count(results, 0) > 0) refuse("the model must return defined tensors");
 
-    OnnxGraph graph{.name = options.graph_name, .opset = options.opset, .metadata = options.metadata};
+    OnnxGraph graph{.name = options.graph_name,
+                    .opset = options.opset,
+                    .metadata = options.metadata,
+                    .external_data = options.external_data};
     Signature signature(traces, options);
     for (const Name& name : input_names) {
         const std::size_t i = graph.inputs.size();

@@ -67,22 +67,68 @@ private:
         return found == ids_.end() ? 0 : found->second;
     }
 
+    /// An op without a form, whose inside is being traced in its place.
+    struct Composition {
+        int depth;
+        /// Whether it is known to call only ops. Another may turn out to compute in a kernel, and is then one step.
+        bool is_trusted;
+        std::size_t steps;
+        std::size_t values;
+        std::size_t kept;
+        bool is_opaque = false;
+    };
+
     void on_begin(const OpEvent& op) override {
         if (op.backward || op.tangent) refuse("the model takes a gradient, which a graph cannot");
         if (whole_op_depth_ && op.depth > *whole_op_depth_) return;
-        whole_op_depth_ = is_composed(op.name) ? std::nullopt : std::optional(op.depth);
+        while (!open_.empty() && open_.back().depth >= op.depth) open_.pop_back();  // Those threw.
+        const bool is_trusted = is_composed(op.name);
+        const bool is_open = is_trusted || (op.details.built_in && !form_of(op.name));
+        whole_op_depth_ = is_open ? std::nullopt : std::optional(op.depth);
+        if (!is_open) return;
+        // From here on, a tensor that is new to the trace was made inside the op.
+        if (open_.empty()) std::ranges::for_each(op.inputs, [this](const Tensor& x) { id_of(x); });
+        open_.push_back({op.depth, is_trusted, trace_.steps.size(), trace_.values.size(), kept_.size()});
     }
 
     void on_end(const OpEvent& op) override {
         if (whole_op_depth_ && op.depth > *whole_op_depth_) return;
         const bool is_whole = std::exchange(whole_op_depth_, std::nullopt).has_value();
-        if (!is_whole && std::ranges::all_of(op.outputs, [this](const Tensor& x) { return find(x) != 0; })) return;
+        if (!is_whole && ends_as_its_parts(op)) return;
+        const bool is_copy = (op.name == "clone" || op.name == "alias") && op.inputs.size() == 1;
+        const auto is_unseen = [this](const Tensor& x) {
+            return x.defined() && find(x) == 0 && !literals_.contains(&TensorAccess::array(x));
+        };
+        if (!open_.empty() && ((!is_whole && !is_copy) || std::ranges::any_of(op.inputs, is_unseen))) spoil();
         // Whether `contiguous` copies depends on the sizes, so a copy is no step.
-        if ((op.name == "clone" || op.name == "alias") && op.inputs.size() == 1) {
+        if (is_copy) {
             name(op.outputs[0], id_of(op.inputs[0]));
         } else {
             add_step(op);
         }
+    }
+
+    /// If not, what was traced inside it is forgotten.
+    bool ends_as_its_parts(const OpEvent& op) {
+        while (open_.back().depth > op.depth) open_.pop_back();
+        const Composition inside = open_.back();
+        open_.pop_back();
+        if (!inside.is_opaque && std::ranges::all_of(op.outputs, [this](const Tensor& x) { return find(x) != 0; }))
+            return true;
+        for (const Tensor& x : kept_ | std::views::drop(inside.kept)) {
+            if (find(x) >= inside.values) ids_.erase(&TensorAccess::array(x));
+        }
+        trace_.steps.resize(inside.steps);
+        trace_.values.resize(inside.values);
+        return false;
+    }
+
+    void spoil() { open_.back().is_opaque = !open_.back().is_trusted; }
+
+    void on_constant(const Tensor& x) override {
+        if (open_.empty()) return;
+        literals_.insert(&TensorAccess::array(x));
+        kept_.push_back(x);
     }
 
     void add_step(const OpEvent& op) {
@@ -120,7 +166,12 @@ private:
 
     void note_read(const Tensor& x, std::int64_t picked) {
         const ValueId id = find(x);
-        if (!whole_op_depth_ && trace_.values[id].follows_inputs) reads_[id] += picked;
+        if (whole_op_depth_ || !trace_.values[id].follows_inputs) return;
+        if (open_.empty()) {
+            reads_[id] += picked;
+        } else {
+            spoil();  // A trusted op reads only to check its arguments.
+        }
     }
     void on_read(const Tensor& x) override { note_read(x, 0); }
     void on_element_read(const Tensor& x) override { note_read(x, 1); }
@@ -136,6 +187,8 @@ private:
     Trace& trace_;
     std::map<const Array*, ValueId> ids_;
     std::vector<Tensor> kept_;
+    std::vector<Composition> open_;
+    std::set<const Array*> literals_;        // Made from numbers alone.
     std::map<ValueId, std::int64_t> reads_;  // With the count of elements that were read one by one.
     std::optional<int> whole_op_depth_;      // That of the open op whose inside is none of the trace's business.
 };

@@ -1,6 +1,7 @@
 #include "export/translate.hpp"
 
 #include "export/forms/form.hpp"
+#include "format/structure.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {
@@ -84,7 +85,7 @@ private:
         std::vector<io::OnnxNode> kept;
         for (io::OnnxNode& node : graph_.nodes | std::views::reverse) {
             if (std::ranges::none_of(node.outputs, [&](const Name& name) { return used.contains(name); })) continue;
-            used.insert(node.inputs.begin(), node.inputs.end());
+            for (Name& name : reads_of(node)) used.insert(std::move(name));
             kept.push_back(std::move(node));
         }
         graph_.nodes.assign(kept.rbegin(), kept.rend());

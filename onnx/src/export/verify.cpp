@@ -4,6 +4,8 @@
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
+#include "format/structure.hpp"
+
 namespace spool::detail::onnx_export {
 namespace {
 
@@ -20,9 +22,11 @@ bool agree(const Tensor& actual, const Tensor& expected) {
 
 void verify(const io::OnnxGraph& graph, const Runs& runs, bool compare_values) {
     const std::vector<std::string> known = io::onnx_operators();
-    for (const io::OnnxNode& node : graph.nodes) {
-        if (!std::ranges::binary_search(known, node.qualified_type())) return;
-    }
+    bool can_run = true;
+    for_each_graph(graph, [&](const io::OnnxGraph& each) {
+        for (const io::OnnxNode& node : each.nodes) can_run &= std::ranges::binary_search(known, node.qualified_type());
+    });
+    if (!can_run) return;
     const io::OnnxModel model(graph);
     std::vector<Sample> samples(runs.traces.begin(), runs.traces.end());
     samples.insert(samples.end(), runs.trials.begin(), runs.trials.end());

@@ -7,14 +7,23 @@
 
 namespace spool::detail::onnx_export {
 
+Ints axes_from(std::int64_t first, std::int64_t end) {
+    Ints axes(end - first);
+    std::iota(axes.begin(), axes.end(), first);
+    return axes;
+}
+
+Name Writer::new_name(const std::string& stem) {
+    while (true) {
+        if (Name name = stem + "_" + std::to_string(count_++); !taken_.contains(name)) return name;
+    }
+}
+
 Names Writer::add(io::OnnxNode node, std::size_t outputs) {
     if (!node.domain.empty() && node.domain != "ai.onnx" && !options_.allow_custom_domains)
         refuse("the node ", in_quotes(node.qualified_type()), " is in a custom domain, which the options forbid");
     node.outputs.clear();
-    while (node.outputs.size() < outputs) {
-        const Name name = node.op_type + "_" + std::to_string(count_++);
-        if (!taken_.contains(name)) node.outputs.push_back(name);
-    }
+    while (node.outputs.size() < outputs) node.outputs.push_back(new_name(node.op_type));
     while (!node.inputs.empty() && node.inputs.back().empty()) node.inputs.pop_back();
     return graph_.nodes.emplace_back(std::move(node)).outputs;
 }
@@ -34,7 +43,7 @@ Name Writer::cast(const Name& x, DType from, DType to) {
         const DType wide = wider(from, DType::i64);
         return (*this)("Not", {(*this)("Equal", {cast(x, from, wide), number(0, wide)})});
     }
-    return (*this)("Cast", {x}, {{"to", static_cast<std::int64_t>(io::onnx_type(stored(to)))}});
+    return cast(x, io::onnx_type(stored(to)));
 }
 
 Name Writer::with_axes(const std::string& op_type, const Name& x, const Ints& axes, io::OnnxAttributes attributes) {
@@ -45,21 +54,27 @@ Name Writer::with_axes(const std::string& op_type, const Name& x, const Ints& ax
 
 Name Writer::reduce(const std::string& op_type, const Name& x, const Ints& axes, bool keep) {
     io::OnnxAttributes attributes{{"keepdims", std::int64_t{keep}}};
-    if (!axes.empty() && op_type == "ReduceSum") return with_axes(op_type, x, axes, attributes);
+    if (!axes.empty() && (op_type == "ReduceSum" || opset() >= 18)) return with_axes(op_type, x, axes, attributes);
     if (!axes.empty()) attributes["axes"] = axes;
     return (*this)(op_type, {x}, attributes);
 }
 
+Name Writer::permute(const Name& x, const Ints& order) {
+    return std::ranges::is_sorted(order) ? x : (*this)("Transpose", {x}, {{"perm", order}});
+}
+
 Name Writer::swap_axes(const Name& x, std::int64_t rank, std::int64_t a, std::int64_t b) {
-    if (a == b) return x;
-    Ints order(rank);
-    std::iota(order.begin(), order.end(), 0);
+    Ints order = axes_from(0, rank);
     std::swap(order[a], order[b]);
-    return (*this)("Transpose", {x}, {{"perm", order}});
+    return permute(x, order);
 }
 
 Name Writer::concat(Names parts, std::int64_t axis) {
     return parts.size() == 1 ? parts[0] : (*this)("Concat", std::move(parts), {{"axis", axis}});
+}
+
+Name Writer::along(const Name& vector, std::int64_t axis, std::int64_t rank) {
+    return axis + 1 == rank ? vector : unsqueeze(vector, axes_from(1, rank - axis));
 }
 
 Name Writer::size_of(const Name& x, std::int64_t axis) {

@@ -40,7 +40,7 @@ std::ostream& operator<<(std::ostream& out, OnnxType type) {
 }
 
 std::ostream& operator<<(std::ostream& out, const OnnxValue& value) {
-    out << detail::printable(value.name) << ": " << value.type;
+    out << detail::printable(value.name) << (value.is_sequence ? ": sequence of " : ": ") << value.type;
     if (!value.shape) return out << " of any shape";
     std::string sizes;
     for (const OnnxDim& dim : *value.shape) {
@@ -50,6 +50,8 @@ std::ostream& operator<<(std::ostream& out, const OnnxValue& value) {
     }
     return out << " [" << sizes << ']';
 }
+
+OnnxSubgraph::OnnxSubgraph(const OnnxGraph& graph) : graph_(std::make_shared<OnnxGraph>(graph)) {}
 
 void OnnxNode::fail_on_attribute(std::string_view key) const {
     detail::fail<FileError>(op_type, ": the attribute \"", key,

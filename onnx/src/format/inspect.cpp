@@ -7,7 +7,9 @@
 
 #include "format/proto.hpp"
 #include "format/structure.hpp"
+#include "import/expansion.hpp"
 #include "import/operators/operator.hpp"
+#include "import/roles.hpp"
 
 namespace spool::io {
 namespace {
@@ -17,25 +19,42 @@ using detail::printable;
 void check_graph(const std::filesystem::path& path, OnnxValidation& validation) {
     const OnnxGraph graph = OnnxGraph::load(path);
     if (graph.outputs.empty()) validation.errors.emplace_back("the graph has no outputs");
-    if (!std::ranges::is_sorted(detail::running_order(path.string(), graph))) {
-        validation.errors.emplace_back("the nodes are not in an order that runs");
-    }
+    std::set<std::string> local;
+    for (const OnnxLocalFunction& function : graph.functions)
+        local.insert(OnnxNode{.op_type = function.name, .domain = function.domain}.qualified_type());
     std::set<std::string> custom;
-    std::set<std::string> unsupported;
-    std::set<std::string> undeclared;
-    for (const OnnxNode& node : graph.nodes) {
-        if (!node.domain.empty()) custom.insert(node.qualified_type());
-        if (node.domain.empty() && !detail::onnx_operators::find(node.op_type)) unsupported.insert(node.op_type);
-        if (node.domain.empty() ? graph.opset < 1 : !graph.domains.contains(node.domain))
-            undeclared.insert(node.domain);
-    }
+    std::set<std::string> errors;
+    std::set<std::string> warnings;
+    const auto check_node = [&](const OnnxNode& node, const OnnxGraph& opsets) {
+        const std::string name = printable(node.op_type);
+        if (node.domain.empty() ? opsets.opset < 1 : !opsets.domains.contains(node.domain)) {
+            errors.insert("the domain " + detail::in_quotes(node.domain) + " has no opset");
+        }
+        if (local.contains(node.qualified_type())) return;
+        if (!node.domain.empty()) {
+            custom.insert(node.qualified_type());
+        } else if (opsets.opset >= 1 && opsets.opset <= max_import_opset &&
+                   !detail::is_standard_operator(node.op_type, opsets.opset)) {
+            errors.insert(detail::text("there is no operator ", name, " at opset ", opsets.opset));
+        } else if (!detail::onnx_operators::find(node.op_type)) {
+            warnings.insert("an import needs a handler for " + name);
+        }
+    };
+    const auto check_nodes = [&](const OnnxGraph& outermost) {
+        detail::for_each_graph(outermost, [&](const OnnxGraph& each) {
+            if (!std::ranges::is_sorted(detail::running_order(path.string(), each)))
+                errors.insert("the nodes are not in an order that runs");
+            for (const OnnxNode& node : each.nodes) check_node(node, outermost);
+        });
+    };
+    check_nodes(graph);
+    for (const OnnxLocalFunction& function : graph.functions) check_nodes(*function.body);
     validation.custom_operators.assign(custom.begin(), custom.end());
-    for (const std::string& domain : undeclared)
-        validation.errors.push_back("the domain " + detail::in_quotes(domain) + " has no opset");
-    for (const std::string& name : unsupported)
-        validation.warnings.push_back("an import needs a handler for " + printable(name));
+    validation.errors.insert(validation.errors.end(), errors.begin(), errors.end());
+    validation.warnings.assign(warnings.begin(), warnings.end());
     if (graph.opset > max_import_opset)
         validation.warnings.push_back(detail::text("Spool imports opsets up to ", max_import_opset));
+    detail::expanded(path.string(), graph, {});  // Finds a function that calls itself.
     if (validation.errors.empty()) detail::run_onnx_checker(path, graph, validation);
 }
 
@@ -55,9 +74,10 @@ OnnxValidation validate_onnx(const std::filesystem::path& path) {
 OnnxInfo inspect_onnx(const std::filesystem::path& path) {
     const OnnxGraph graph = OnnxGraph::load(path);
     std::int64_t parameters = 0;
-    const auto roles = detail::initializer_roles(graph);
+    const OnnxGraph plain = detail::expanded(path.string(), graph, {});
+    const auto roles = detail::initializer_roles(plain);
     for (std::size_t i = 0; i < roles.size(); ++i) {
-        if (roles[i] == detail::InitializerRole::weight) parameters += graph.initializers[i].tensor.values.numel();
+        if (roles[i] == detail::InitializerRole::weight) parameters += plain.initializers[i].tensor.values.numel();
     }
     return {graph.opset,
             *graph.ir_version,

@@ -9,6 +9,14 @@ namespace spool::detail {
 /// Adds the verdict of the ONNX library on a file that loads, or a warning if the file is newer than that library.
 void run_onnx_checker(const std::filesystem::path& path, const io::OnnxGraph& graph, io::OnnxValidation& validation);
 
+/// Whether the standard has an operator of this name at this opset, which is at most `max_import_opset`.
+bool is_standard_operator(const std::string& name, std::int64_t opset);
+
+// The numbers of fields that Debian 12's schema lacks.
+inline constexpr int node_overload_field = 8;
+inline constexpr int function_defaults_field = 11;
+inline constexpr int function_overload_field = 13;
+
 /// Protobuf's limit.
 inline constexpr std::size_t max_onnx_bytes = (std::size_t{1} << 31) - 1;
 /// In an initializer's doc string.

@@ -1,4 +1,5 @@
 // From the protobuf schema to a graph.
+#include <google/protobuf/io/coded_stream.h>
 #include <onnx/checker.h>
 #include <onnx/onnx_pb.h>
 
@@ -21,6 +22,19 @@ namespace fs = std::filesystem;
 using namespace detail;
 using namespace io;
 
+/// Goes well past `max_onnx_nesting`, so that a file which does is told so.
+bool parse_deep(const std::string& bytes, google::protobuf::MessageLite& message) {
+    google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                                  static_cast<int>(bytes.size()));
+    stream.SetRecursionLimit(400);
+    return message.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
+}
+
+std::string last_field(const google::protobuf::MessageLite& message, int number) {
+    const std::vector<std::string> found = fields_in(message.SerializeAsString(), number);
+    return found.empty() ? "" : found.back();
+}
+
 /// Leaves the raw data at the end of `path` in the input.
 template <class Message>
 Message parse(const Input& input, const std::vector<int>& path) {
@@ -28,8 +42,8 @@ Message parse(const Input& input, const std::vector<int>& path) {
         fail<FileError>(input.name(), ": ", input.size(), " bytes are past protobuf's limit of 2 GiB");
     Message message;
     const auto outline = with_ranges(input, {0, input.size()}, path);
-    if (!outline || !message.ParseFromString(*outline))
-        fail<FileError>(input.name(), ": not an ONNX file, or one that is damaged or cut short");
+    if (!outline || !parse_deep(*outline, message))
+        fail<FileError>(input.name(), ": not an ONNX file, or one that is damaged, cut short or nested far too deep");
     return message;
 }
 
@@ -79,22 +93,32 @@ public:
                      onnx::TensorProto::kRawDataFieldNumber});
         if (!model.has_graph() || model.ir_version() < 1)
             fail<FileError>(source_, ": not an ONNX model: it has no graph or no version");
-        const onnx::GraphProto& proto = model.graph();
-        if (proto.sparse_initializer_size() > 0) fail<FileError>(source_, ": sparse initializers are not supported");
-        OnnxGraph graph{.name = proto.name(),
-                        .opset = model.ir_version() < 3 ? 1 : 0,
-                        .ir_version = model.ir_version(),
-                        .producer = model.producer_name(),
-                        .producer_version = model.producer_version()};
-        for (const auto& set : model.opset_import()) {
-            (standard_as_empty(set.domain()).empty() ? graph.opset : graph.domains[set.domain()]) = set.version();
-        }
+        OnnxGraph graph = contents(model.graph(), true);
+        graph.opset = model.ir_version() < 3 ? 1 : 0;
+        graph.ir_version = model.ir_version();
+        graph.producer = model.producer_name();
+        graph.producer_version = model.producer_version();
+        read_opsets(model.opset_import(), graph);
         for (const auto& entry : model.metadata_props()) graph.metadata[entry.key()] = entry.value();
+        for (const auto& entry : model.functions()) graph.functions.push_back(function(entry));
+        check_wiring(source_, graph);
+        return graph;
+    }
 
+private:
+    static void read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& sets,
+                            OnnxGraph& graph) {
+        for (const auto& set : sets)
+            (standard_as_empty(set.domain()).empty() ? graph.opset : graph.domains[set.domain()]) = set.version();
+    }
+
+    [[nodiscard]] OnnxGraph contents(const onnx::GraphProto& proto, bool data_are_ranges) const {
+        if (proto.sparse_initializer_size() > 0) fail<FileError>(source_, ": sparse initializers are not supported");
+        OnnxGraph graph{.name = proto.name()};
         std::set<std::string_view> initialized;
         for (const auto& initializer : proto.initializer()) {
             graph.initializers.push_back(
-                {initializer.name(), tensor(initializer, true), initializer.doc_string() == buffer_note});
+                {initializer.name(), tensor(initializer, data_are_ranges), initializer.doc_string() == buffer_note});
             initialized.insert(initializer.name());
         }
         for (const auto& input : proto.input()) {
@@ -102,11 +126,9 @@ public:
         }
         for (const auto& output : proto.output()) graph.outputs.push_back(value(output));
         for (const auto& entry : proto.node()) graph.nodes.push_back(node(entry));
-        running_order(source_, graph);
         return graph;
     }
 
-private:
     static std::optional<std::string> external_entry(const onnx::TensorProto& proto, std::string_view key) {
         for (const auto& entry : proto.external_data()) {
             if (entry.key() == key) return entry.value();
@@ -162,8 +184,9 @@ private:
     }
 
     static OnnxValue value(const onnx::ValueInfoProto& proto) {
-        const auto& type = proto.type().tensor_type();
-        OnnxValue value{proto.name(), static_cast<OnnxType>(type.elem_type())};
+        const bool is_sequence = proto.type().has_sequence_type();
+        const auto& type = (is_sequence ? proto.type().sequence_type().elem_type() : proto.type()).tensor_type();
+        OnnxValue value{proto.name(), static_cast<OnnxType>(type.elem_type()), {}, is_sequence};
         if (!type.has_shape()) return value;
         value.shape.emplace();
         for (const auto& dim : type.shape().dim()) {
@@ -175,7 +198,10 @@ private:
 
     [[nodiscard]] OnnxAttribute attribute(const onnx::AttributeProto& proto) const {
         using Kind = onnx::AttributeProto;
+        if (!proto.ref_attr_name().empty()) return OnnxReference{proto.ref_attr_name(), proto.type()};
         switch (proto.type()) {
+            case Kind::GRAPH:
+                return OnnxSubgraph(contents(proto.g(), false));
             case Kind::INT:
                 return proto.i();
             case Kind::FLOAT:
@@ -208,7 +234,26 @@ private:
                       standard_as_empty(proto.domain()),
                       proto.name()};
         for (const auto& each : proto.attribute()) node.attributes[each.name()] = attribute(each);
+        if (!node.domain.empty()) node.overload = last_field(proto, node_overload_field);
         return node;
+    }
+
+    [[nodiscard]] OnnxLocalFunction function(const onnx::FunctionProto& proto) const {
+        OnnxGraph body{.opset = 0};
+        read_opsets(proto.opset_import(), body);
+        for (const std::string& name : proto.input()) body.inputs.push_back({name});
+        for (const std::string& name : proto.output()) body.outputs.push_back({name});
+        for (const auto& entry : proto.node()) body.nodes.push_back(node(entry));
+        OnnxAttributes attributes;
+        for (const std::string& name : proto.attribute()) attributes[name] = {};
+        for (const std::string& bytes : fields_in(proto.SerializeAsString(), function_defaults_field)) {
+            onnx::AttributeProto entry;
+            if (!entry.ParseFromString(bytes))
+                fail<FileError>(source_, ": the function ", in_quotes(proto.name()), " has a damaged attribute");
+            attributes[entry.name()] = attribute(entry);
+        }
+        return {standard_as_empty(proto.domain()), proto.name(), body, attributes,
+                last_field(proto, function_overload_field)};
     }
 
     Input input_;
@@ -230,6 +275,36 @@ Tensor io::load_onnx_tensor(const fs::path& path) {
     const OnnxTensor tensor = with_memory_errors(path, [&] { return Reader(Input(path), path).lone_tensor(); });
     if (!tensor.values.defined()) fail<FileError>(path.string(), ": no tensor holds the type ", tensor.type);
     return tensor.values;
+}
+
+bool detail::is_standard_operator(const std::string& name, std::int64_t opset) {
+    // What has come since opset 17, where the oldest library that Spool builds with ends.
+    static const std::map<std::string_view, std::int64_t> first_opsets{{"BitwiseAnd", 18},
+                                                                       {"BitwiseNot", 18},
+                                                                       {"BitwiseOr", 18},
+                                                                       {"BitwiseXor", 18},
+                                                                       {"CenterCropPad", 18},
+                                                                       {"Col2Im", 18},
+                                                                       {"GroupNormalization", 18},
+                                                                       {"Mish", 18},
+                                                                       {"DeformConv", 19},
+                                                                       {"AffineGrid", 20},
+                                                                       {"Gelu", 20},
+                                                                       {"ImageDecoder", 20},
+                                                                       {"RegexFullMatch", 20},
+                                                                       {"StringConcat", 20},
+                                                                       {"StringSplit", 20},
+                                                                       {"Attention", 23},
+                                                                       {"RMSNormalization", 23},
+                                                                       {"RotaryEmbedding", 23},
+                                                                       {"Swish", 24},
+                                                                       {"TensorScatter", 24},
+                                                                       {"BitCast", 26},
+                                                                       {"CumProd", 26},
+                                                                       {"CausalConvWithState", 27},
+                                                                       {"LinearAttention", 27}};
+    if (const auto found = first_opsets.find(name); found != first_opsets.end()) return found->second <= opset;
+    return onnx::OpSchemaRegistry::Schema(name, static_cast<int>(opset)) != nullptr;
 }
 
 void detail::run_onnx_checker(const fs::path& path, const OnnxGraph& graph, OnnxValidation& validation) {

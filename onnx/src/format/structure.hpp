@@ -1,20 +1,27 @@
 // What follows from a graph's wiring alone.
 #pragma once
 
+#include <functional>
 #include <spool/onnx/graph.hpp>
 #include <string>
 #include <vector>
 
 namespace spool::detail {
 
-/// The nodes' indices in an order that runs, which is their own if that does. Throws a `FileError` that starts with
-/// `source` for a cycle, a dangling input or a name that is given twice.
+/// Throws a `FileError` that starts with `source` for a cycle, a dangling input, a name that is given twice, or
+/// subgraphs that nest too deep.
+void check_wiring(const std::string& source, const io::OnnxGraph& graph);
+void check_nesting(const std::string& source, int depth);
+
+/// The nodes' indices in an order that runs, which is their own if that does. Of the above, it finds cycles and
+/// repeated names in this graph alone.
 std::vector<std::size_t> running_order(const std::string& source, const io::OnnxGraph& graph);
 
-enum class InitializerRole : std::uint8_t { constant, weight, buffer };
+/// The node's inputs, and what its subgraphs take from outside.
+std::vector<std::string> reads_of(const io::OnnxNode& node);
 
-/// One for each initializer. The nodes are in an order that runs.
-std::vector<InitializerRole> initializer_roles(const io::OnnxGraph& graph);
+/// Calls `visit` for the graph, and then for each subgraph at any depth.
+void for_each_graph(const io::OnnxGraph& graph, const std::function<void(const io::OnnxGraph&)>& visit);
 
 /// The node's name or, without one, that of its first output.
 std::string label_of(const io::OnnxNode& node);

@@ -1,6 +1,7 @@
 #include "format/wire.hpp"
 
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include <array>
 
@@ -18,6 +19,18 @@ std::string field_head(int number, std::size_t size) {
     std::array<std::uint8_t, longest_head> head{};
     return {head.data(),
             Stream::WriteVarint64ToArray(size, Stream::WriteTagToArray(number << 3 | with_length, head.data()))};
+}
+
+std::vector<std::string> fields_in(const std::string& message, int number) {
+    using Format = google::protobuf::internal::WireFormatLite;
+    google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(message.data()),
+                                                  static_cast<int>(message.size()));
+    std::vector<std::string> found;
+    while (const std::uint32_t tag = stream.ReadTag()) {
+        const bool is_wanted = static_cast<int>(tag / 8) == number && tag % 8 == with_length;
+        if (!(is_wanted ? Format::ReadBytes(&stream, &found.emplace_back()) : Format::SkipField(&stream, tag))) break;
+    }
+    return found;
 }
 
 std::optional<std::string> with_ranges(const Input& input, ByteRange range, std::span<const int> path) {

@@ -3,11 +3,15 @@
 
 #include <optional>
 #include <spool/detail/streams.hpp>
+#include <vector>
 
 namespace spool::detail {
 
 /// What comes before the `size` bytes of a string or a message.
 std::string field_head(int number, std::size_t size);
+
+/// Each string or message with this number in a sound message. It reads what is newer than the schema at hand.
+std::vector<std::string> fields_in(const std::string& message, int number);
 
 /// Where some bytes lie in an input.
 struct ByteRange {

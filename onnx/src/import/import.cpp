@@ -4,7 +4,6 @@
 #include <spool/factories.hpp>
 #include <spool/onnx/import.hpp>
 
-#include "format/structure.hpp"
 #include "import/operators/operator.hpp"
 #include "import/program.hpp"
 
@@ -28,39 +27,14 @@ void check_input(const OnnxValue& declared, const Tensor& given) {
     if (!fits) fail<ShapeError>("OnnxModel: the input ", declared, " cannot take ", given.dtype(), " ", given.shape());
 }
 
-/// Adds the node to the message of an error, and keeps its kind.
-std::vector<Tensor> run_step(const OnnxProgram::Step& step, const std::vector<Tensor>& inputs) {
-    const auto where = [&] {
-        return detail::text("OnnxModel: ", detail::printable(step.node.qualified_type()), " node ",
-                            in_quotes(detail::label_of(step.node)), ": ");
-    };
-    try {
-        std::vector<Tensor> outputs = step.run(step.node, inputs);
-        outputs.resize(step.outputs.size());
-        for (std::size_t i = 0; i < outputs.size(); ++i) {
-            if (step.outputs[i] != 0 && !outputs[i].defined()) fail<FileError>("it gives no output number ", i);
-        }
-        return outputs;
-    } catch (const MemoryError&) {
-        throw;
-    } catch (const ShapeError& error) {
-        fail<ShapeError>(where(), error.what());
-    } catch (const FileError& error) {
-        fail<FileError>(where(), error.what());
-    } catch (const Error& error) {
-        fail(where(), error.what());
-    }
-}
-
 }  // namespace
 
-OnnxModel::OnnxModel(OnnxGraph graph, const OnnxImportOptions& options)
-    : OnnxModel("OnnxModel", std::move(graph), options) {}
+OnnxModel::OnnxModel(OnnxGraph graph, const OnnxImportOptions& options) : OnnxModel("OnnxModel", graph, options) {}
 
-OnnxModel::OnnxModel(const std::string& source, OnnxGraph graph, const OnnxImportOptions& options) {
-    auto program = std::make_shared<OnnxProgram>(source, std::move(graph), options);
+OnnxModel::OnnxModel(const std::string& source, const OnnxGraph& graph, const OnnxImportOptions& options) {
+    auto program = std::make_shared<OnnxProgram>(source, graph, options);
     for (auto& slot : program->slots) {
-        const Tensor values = std::move(slot.first_values);  // Training would copy what the program kept.
+        const Tensor values = std::move(slot.first.values);  // Training would copy what the program kept.
         slots_.push_back(slot.is_buffer ? Parameter::buffer(values) : Parameter(values));
     }
     program_ = std::move(program);
@@ -76,24 +50,11 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& inputs) const {
     const OnnxProgram& program = *program_;
     if (inputs.size() != program.inputs.size())
         fail("OnnxModel: takes ", program.inputs.size(), " inputs, not ", inputs.size());
-    std::vector<Tensor> values = program.constants;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-        check_input(program.inputs[i], inputs[i]);
-        values[i + 1] = inputs[i];
-    }
-    for (std::size_t i = 0; i < slots_.size(); ++i) values[program.slots[i].value] = slots_[i];
-
-    const auto gathered = [&](const std::vector<std::size_t>& numbers) {
-        std::vector<Tensor> tensors;
-        for (const std::size_t number : numbers) tensors.push_back(number == 0 ? Tensor() : values[number]);
-        return tensors;
-    };
-    for (const OnnxProgram::Step& step : program.steps) {
-        std::vector<Tensor> outputs = run_step(step, gathered(step.inputs));
-        for (const std::size_t number : step.last_uses) values[number] = Tensor();
-        for (std::size_t i = 0; i < outputs.size(); ++i) values[step.outputs[i]] = std::move(outputs[i]);
-    }
-    return gathered(program.results);
+    for (std::size_t i = 0; i < inputs.size(); ++i) check_input(program.inputs[i], inputs[i]);
+    detail::onnx_operators::Values values = program.constants;
+    for (std::size_t i = 0; i < slots_.size(); ++i)
+        values[program.slots[i].value] = {slots_[i].value(), program.slots[i].first.type};
+    return program.run(std::move(values), inputs);
 }
 
 NamedTensors OnnxModel::run(const NamedTensors& inputs) const {

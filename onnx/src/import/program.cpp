@@ -7,19 +7,19 @@
 #include <unordered_map>
 
 #include "format/structure.hpp"
-#include "import/operators/operator.hpp"
+#include "import/expansion.hpp"
+#include "import/roles.hpp"
+#include "import/shortcuts.hpp"
 
 namespace spool::detail {
 namespace {
 
 using Change = io::OnnxChange::Kind;
+using Block = OnnxProgram::Block;
+using Step = OnnxProgram::Step;
 
-io::OnnxHandler own_operator(const io::OnnxNode& node, std::int64_t opset) {
-    const auto* const known = node.domain.empty() ? onnx_operators::find(node.op_type) : nullptr;
-    if (!known) return {};
-    return [known, opset](const io::OnnxNode& running, const std::vector<Tensor>& inputs) {
-        return known->run({running, opset, inputs});
-    };
+const onnx_operators::Operator* own_operator(const io::OnnxNode& node) {
+    return node.domain.empty() ? onnx_operators::find(node.op_type) : nullptr;
 }
 
 std::vector<Tensor> pass_through(const io::OnnxNode& node, const std::vector<Tensor>& inputs) {
@@ -27,90 +27,174 @@ std::vector<Tensor> pass_through(const io::OnnxNode& node, const std::vector<Ten
     return std::vector(node.outputs.size(), inputs[0]);
 }
 
-/// Pairs each node with what runs it, and drops from the graph those that are skipped.
-std::vector<OnnxProgram::Step> plan_steps(const std::string& source, io::OnnxGraph& graph,
-                                          const io::OnnxImportOptions& options, std::vector<io::OnnxChange>& changes) {
-    std::vector<OnnxProgram::Step> steps;
-    std::set<std::string> unsupported;
-    std::set<std::string> lost;
-    for (const std::size_t index : running_order(source, graph)) {
-        const io::OnnxNode& node = graph.nodes[index];
-        const auto note = [&](Change kind) { changes.push_back({kind, node.qualified_type(), label_of(node)}); };
-        if (node.domain.empty() && (graph.opset < 1 || graph.opset > io::max_import_opset)) {
-            fail<FileError>(source, ": the opset is ", graph.opset, ", and Spool reads 1 to ", io::max_import_opset);
+/// Does to the unsupported nodes of a graph what the options say.
+class Pruner {
+public:
+    Pruner(const std::string& source, io::OnnxGraph& graph, const io::OnnxImportOptions& options)
+        : source_(source), opset_(graph.opset), options_(options) {
+        prune(graph);
+        std::erase_if(graph.outputs, [&](const io::OnnxValue& output) { return is_lost(output.name); });
+        std::string list;
+        for (const std::string& name : unsupported_) list += (list.empty() ? "" : ", ") + printable(name);
+        if (!list.empty() && options.unsupported == io::OnUnsupported::error) {
+            fail<FileError>(source, ": unsupported operators: ", list,
+                            "; give each a handler, or set the option `unsupported`");
         }
+        if (!list.empty() && graph.outputs.empty()) fail<FileError>(source, ": no output is left without ", list);
+    }
+
+    std::vector<io::OnnxChange> changes;
+
+private:
+    [[nodiscard]] bool is_lost(const std::string& name) const { return !name.empty() && lost_.contains(name); }
+
+    void prune(io::OnnxGraph& graph) {
+        for (io::OnnxNode& node : std::exchange(graph.nodes, {})) {
+            const auto note = [&](Change kind) { changes.push_back({kind, node.qualified_type(), label_of(node)}); };
+            if (node.domain.empty() && (opset_ < 1 || opset_ > io::max_import_opset))
+                fail<FileError>(source_, ": the opset is ", opset_, ", and Spool reads 1 to ", io::max_import_opset);
+            const bool is_handled = options_.handlers.contains(node.qualified_type());
+            const bool runs = is_handled || own_operator(node);
+            if (!runs) unsupported_.insert(node.qualified_type());
+            if (runs && !is_handled) prune_subgraphs(node);
+
+            const auto needs_lost = [&](const std::string& name) { return is_lost(name); };
+            if ((!lost_.empty() && std::ranges::any_of(reads_of(node), needs_lost)) ||
+                (!runs && options_.unsupported == io::OnUnsupported::skip)) {
+                lost_.insert(node.outputs.begin(), node.outputs.end());
+                note(Change::skipped);
+                continue;
+            }
+            if (!runs || is_handled) note(runs ? Change::handled : Change::identity);
+            // The other inputs go unread, so an initializer among them is no weight.
+            if (!runs && node.inputs.size() > 1) node.inputs.resize(1);
+            graph.nodes.push_back(std::move(node));
+        }
+    }
+
+    void prune_subgraphs(io::OnnxNode& node) {
+        for (auto& [name, attribute] : node.attributes) {
+            if (!std::holds_alternative<io::OnnxSubgraph>(attribute)) continue;
+            io::OnnxGraph body = *std::get<io::OnnxSubgraph>(attribute);
+            prune(body);
+            attribute = body;
+        }
+    }
+
+    const std::string& source_;
+    std::int64_t opset_;
+    const io::OnnxImportOptions& options_;
+    std::set<std::string> unsupported_;
+    std::set<std::string> lost_;
+};
+
+/// Turns graphs into blocks.
+struct Numbering {
+    std::size_t number(const std::string& name) {
+        const std::size_t found = numbers.try_emplace(name, numbers.size()).first->second;
+        constants.resize(numbers.size());
+        return found;
+    }
+
+    Block block_of(const io::OnnxGraph& graph, const std::string& attribute = "") {
+        Block block{attribute};
+        for (const io::OnnxValue& input : graph.inputs) block.inputs.push_back(number(input.name));
+        for (const io::OnnxNode& node : graph.nodes) {
+            Step step = step_of(node);
+            if (!store_constant(step)) block.steps.push_back(std::move(step));
+        }
+        for (const io::OnnxValue& output : graph.outputs) block.results.push_back(number(output.name));
+        return block;
+    }
+
+    Step step_of(const io::OnnxNode& node) {
+        Step step{node};
+        for (const std::string& name : node.inputs) step.inputs.push_back(number(name));
+        for (const std::string& name : node.outputs) step.outputs.push_back(number(name));
         const auto handler = options.handlers.find(node.qualified_type());
-        io::OnnxHandler run = handler != options.handlers.end() ? handler->second : own_operator(node, graph.opset);
-        if (!run) unsupported.insert(node.qualified_type());
-
-        const auto is_lost = [&](const std::string& input) { return !input.empty() && lost.contains(input); };
-        if (std::ranges::any_of(node.inputs, is_lost) || (!run && options.unsupported == io::OnUnsupported::skip)) {
-            lost.insert(node.outputs.begin(), node.outputs.end());
-            note(Change::skipped);
-            continue;
+        step.known = handler == options.handlers.end() ? own_operator(node) : nullptr;
+        if (!step.known) step.handler = handler != options.handlers.end() ? handler->second : pass_through;
+        for (const auto& [name, attribute] : node.attributes) {
+            const auto* const subgraph = std::get_if<io::OnnxSubgraph>(&attribute);
+            if (subgraph && step.known) step.blocks.push_back(block_of(**subgraph, name));
         }
-        if (!run || handler != options.handlers.end()) note(run ? Change::handled : Change::identity);
-        steps.push_back({node, run ? run : pass_through});
-        // The other inputs go unread, so an initializer among them is no weight.
-        if (!run && node.inputs.size() > 1) steps.back().node.inputs.resize(1);
+        return step;
     }
-    std::erase_if(graph.outputs, [&](const io::OnnxValue& output) { return lost.contains(output.name); });
 
-    std::string list;
-    for (const std::string& name : unsupported) list += (list.empty() ? "" : ", ") + printable(name);
-    if (!list.empty() && options.unsupported == io::OnUnsupported::error) {
-        fail<FileError>(source, ": unsupported operators: ", list,
-                        "; give each a handler, or set the option `unsupported`");
+    /// The usual `Constant` needs no step.
+    bool store_constant(const Step& step) {
+        if (!step.known || step.known->name != "Constant" || step.outputs.size() != 1 || step.outputs[0] == 0 ||
+            !step.inputs.empty() || step.node.attributes.size() != 1)
+            return false;
+        const auto& [name, attribute] = *step.node.attributes.begin();
+        const auto* const value = std::get_if<io::OnnxTensor>(&attribute);
+        if (name != "value" || !value || !value->values.defined()) return false;
+        constants[step.outputs[0]] = {value->values, value->type};
+        return true;
     }
-    if (!list.empty() && graph.outputs.empty()) fail<FileError>(source, ": no output is left without ", list);
-    graph.nodes.clear();
-    for (const auto& step : steps) graph.nodes.push_back(step.node);
-    return steps;
+
+    const io::OnnxImportOptions& options;
+    onnx_operators::Values& constants;
+    std::unordered_map<std::string, std::size_t> numbers{};
+};
+
+/// Returns the values that the block takes from outside.
+std::set<std::size_t> plan_releases(Block& block) {
+    std::set<std::size_t> own(block.inputs.begin(), block.inputs.end());
+    for (const Step& step : block.steps) own.insert(step.outputs.begin(), step.outputs.end());
+    own.erase(0);
+    std::set<std::size_t> needed(block.results.begin(), block.results.end());
+    std::ranges::set_intersection(own, needed, std::back_inserter(block.own_results));
+    for (Step& step : block.steps | std::views::reverse) {
+        std::multiset<std::size_t> reads(step.inputs.begin(), step.inputs.end());
+        for (Block& inner : step.blocks) reads.merge(plan_releases(inner));
+        for (const std::size_t input : step.inputs)
+            step.takes.push_back(own.contains(input) && !needed.contains(input) && reads.count(input) == 1);
+        reads.insert(step.outputs.begin(), step.outputs.end());
+        for (const std::size_t value : reads) {
+            if (needed.insert(value).second && own.contains(value)) step.last_uses.push_back(value);
+        }
+    }
+    std::erase_if(needed, [&](std::size_t value) { return own.contains(value); });
+    return needed;
 }
 
 }  // namespace
 
-OnnxProgram::OnnxProgram(const std::string& source, io::OnnxGraph graph, const io::OnnxImportOptions& options) {
-    steps = plan_steps(source, graph, options, changes);
+OnnxProgram::OnnxProgram(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options)
+    : max_loop_trips(options.max_loop_trips) {
+    io::OnnxGraph graph = expanded(source, model, options);
+    changes = Pruner(source, graph, options).changes;
     inputs = graph.inputs;
     outputs = graph.outputs;
     metadata = graph.metadata;
-
-    std::unordered_map<std::string, std::size_t> numbers{{"", 0}};
-    const auto number = [&](const std::string& name) {
-        return numbers.try_emplace(name, numbers.size()).first->second;
-    };
-    for (const io::OnnxValue& input : inputs) number(input.name);
-    for (Step& step : steps) {
-        for (const std::string& name : step.node.inputs) step.inputs.push_back(number(name));
-        for (const std::string& name : step.node.outputs) step.outputs.push_back(number(name));
+    opset = graph.opset;
+    for (const auto* values : {&inputs, &outputs}) {
+        if (const auto list = std::ranges::find(*values, true, &io::OnnxValue::is_sequence); list != values->end())
+            fail<FileError>(source, ": a model takes and gives only tensors, not ", *list);
     }
-    for (const io::OnnxValue& output : outputs) results.push_back(number(output.name));
 
+    Numbering numbering{options, constants};
+    numbering.number("");
+    main = numbering.block_of(graph);
     const auto roles = initializer_roles(graph);
     for (std::size_t i = 0; i < roles.size(); ++i) {
         const auto& [name, tensor, is_buffer] = graph.initializers[i];
-        if (!tensor.values.defined() && numbers.contains(name)) {
+        if (!tensor.values.defined() && numbering.numbers.contains(name)) {
             fail<FileError>(source, ": no tensor holds the type ", tensor.type, " of the initializer ",
                             in_quotes(name));
         }
-        const std::size_t value = number(name);
-        constants.resize(numbers.size());
+        const std::size_t value = numbering.number(name);
         if (roles[i] == InitializerRole::constant) {
-            constants[value] = tensor.values;
+            constants[value] = {tensor.values, tensor.type};
         } else {
-            slots.push_back({name, value, tensor.values, roles[i] == InitializerRole::buffer});
+            slots.push_back({name, value, tensor, roles[i] == InitializerRole::buffer});
         }
     }
-    constants.resize(numbers.size());
-
-    std::vector<bool> needed_later(numbers.size());
-    for (const std::size_t result : results) needed_later[result] = true;
-    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-        for (const std::size_t input : step->inputs) {
-            if (!needed_later[input]) step->last_uses.push_back(input);
-            needed_later[input] = true;
-        }
+    add_shortcuts(*this);
+    const std::set<std::size_t> used = plan_releases(main);
+    for (std::size_t value = 0; value < constants.size(); ++value) {
+        if (!used.contains(value)) constants[value] = {};
     }
 }
 

@@ -3,35 +3,60 @@
 
 #include <spool/onnx/import.hpp>
 
+#include "import/operators/operator.hpp"
+
 namespace spool::detail {
 
 struct OnnxProgram {
-    /// Values are numbered from 1, with the inputs first. Number 0 stands for an absent one.
+    /// Values are numbered from 1 across all subgraphs. Number 0 stands for an absent one.
+    using Numbers = std::vector<std::size_t>;
+    struct Block;
+
+    /// It is run by the first that it has of `shortcut`, `known` and `handler`.
     struct Step {
         io::OnnxNode node;
-        io::OnnxHandler run;
-        std::vector<std::size_t> inputs{};
-        std::vector<std::size_t> outputs{};
-        std::vector<std::size_t> last_uses{};
+        /// Does the work of several steps, which are the only block. Where it gives nothing, they run instead.
+        std::function<onnx_operators::Value(const onnx_operators::Values& all)> shortcut{};
+        const onnx_operators::Operator* known = nullptr;
+        io::OnnxHandler handler{};
+        Numbers inputs{};
+        Numbers outputs{};
+        std::vector<Block> blocks{};
+        /// For each input, whether nothing else needs it. The operator may then reuse its buffer.
+        std::vector<bool> takes{};
+        /// What is not needed after this step.
+        Numbers last_uses{};
+    };
+    /// The graph, or a subgraph.
+    struct Block {
+        std::string attribute{};
+        Numbers inputs{};
+        std::vector<Step> steps{};
+        Numbers results{};
+        Numbers own_results{};  ///< Those that it does not take from outside.
     };
     struct Initializer {
         std::string name;
         std::size_t value;
-        Tensor first_values;
+        io::OnnxTensor first;
         bool is_buffer;
     };
 
-    OnnxProgram(const std::string& source, io::OnnxGraph graph, const io::OnnxImportOptions& options);
+    OnnxProgram(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options);
+
+    /// `values` are the constants, with the slots filled in.
+    [[nodiscard]] std::vector<Tensor> run(onnx_operators::Values values, const std::vector<Tensor>& given) const;
 
     std::vector<io::OnnxValue> inputs;
     std::vector<io::OnnxValue> outputs;
     io::Metadata metadata;
     std::vector<io::OnnxChange> changes;
+    std::int64_t opset;
+    std::int64_t max_loop_trips;
 
-    std::vector<Tensor> constants;  ///< One for each value, undefined unless it is a constant initializer.
+    onnx_operators::Values constants;  ///< One for each value, undefined unless it is a constant.
     std::vector<Initializer> slots;
-    std::vector<Step> steps;
-    std::vector<std::size_t> results;
+    Block main;
 };
 
 }  // namespace spool::detail

@@ -20,6 +20,7 @@
 #include <spool/ops/compare.hpp>
 #include <spool/ops/convolution.hpp>
 #include <spool/ops/einsum.hpp>
+#include <spool/ops/grids.hpp>
 #include <spool/ops/indexing.hpp>
 #include <spool/ops/interpolate.hpp>
 #include <spool/ops/linalg.hpp>

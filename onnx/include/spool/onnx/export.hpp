@@ -13,6 +13,8 @@
 
 namespace spool::io {
 
+inline constexpr std::int64_t max_export_opset = 23;
+
 /// One call of a custom op, as its form sees it.
 class OnnxCall {
 public:
@@ -62,7 +64,7 @@ struct OnnxExample {
 using FreeAxes = std::map<std::int64_t, std::string>;
 
 struct OnnxExportOptions {
-    std::int64_t opset = 17;  ///< From 11 to 17.
+    std::int64_t opset = 17;  ///< From 11 to `max_export_opset`.
     /// By default "input" and "output", numbered if there are several.
     std::vector<std::string> input_names{};
     std::vector<std::string> output_names{};
@@ -74,6 +76,8 @@ struct OnnxExportOptions {
     Metadata metadata{};
     /// By the name of a free axis: further sizes at which the model must run, and the graph must agree with it.
     std::map<std::string, std::vector<std::int64_t>> check_sizes{};
+    /// Keeps the weights in a second file, `PATH.data`. A model past 2 GiB does so anyway.
+    bool external_data = false;
 };
 
 using OnnxFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>& inputs)>;

@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <iosfwd>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <spool/io/files.hpp>
@@ -57,10 +58,33 @@ struct OnnxTensor {
     OnnxType type = OnnxType::undefined;
 };
 
-/// `monostate` stands for a kind that Spool does not read, such as a subgraph. Floats are stored as `f32`.
+struct OnnxGraph;
+
+/// How deep subgraphs and calls of local functions may nest.
+inline constexpr int max_onnx_nesting = 30;
+
+/// A branch, or the body of a loop or a function. A node's subgraph may read the values of the graphs around it.
+class OnnxSubgraph {
+public:
+    OnnxSubgraph(const OnnxGraph& graph);
+
+    const OnnxGraph& operator*() const { return *graph_; }
+    const OnnxGraph* operator->() const { return graph_.get(); }
+
+private:
+    std::shared_ptr<const OnnxGraph> graph_;
+};
+
+/// In a local function, stands for an attribute of the node that calls it.
+struct OnnxReference {
+    std::string attribute;
+    std::int32_t kind;  ///< ONNX's number for its type: 1 for a float, 2 for an integer, and so on.
+};
+
+/// `monostate` stands for a kind that Spool does not read, such as a sparse tensor. Floats are stored as `f32`.
 using OnnxAttribute =
     std::variant<std::monostate, std::int64_t, double, std::string, OnnxTensor, std::vector<std::int64_t>,
-                 std::vector<double>, std::vector<std::string>, std::vector<OnnxTensor>>;
+                 std::vector<double>, std::vector<std::string>, std::vector<OnnxTensor>, OnnxSubgraph, OnnxReference>;
 using OnnxAttributes = std::map<std::string, OnnxAttribute, std::less<>>;
 
 struct OnnxNode {
@@ -70,6 +94,7 @@ struct OnnxNode {
     OnnxAttributes attributes{};
     std::string domain{};  ///< Empty for the standard operators.
     std::string name{};
+    std::string overload{};  ///< Tells local functions of one name apart.
 
     /// Throws `FileError` if the attribute is absent, or is no `T`.
     template <class T>
@@ -104,6 +129,7 @@ struct OnnxValue {
     std::string name{};
     OnnxType type = OnnxType::undefined;
     std::optional<std::vector<OnnxDim>> shape{};  ///< Nothing if even the rank is unknown.
+    bool is_sequence = false;                     ///< A list of such tensors.
 };
 
 /// Prints `x: f32 [batch, 3]`.
@@ -113,6 +139,15 @@ struct OnnxInitializer {
     std::string name{};
     OnnxTensor tensor{};
     bool is_buffer = false;  ///< A note for Spool's importer, which then never trains it.
+};
+
+/// An operator that the model itself defines. A node with its domain and name calls it.
+struct OnnxLocalFunction {
+    std::string domain;
+    std::string name;
+    OnnxSubgraph body;            ///< Its inputs and outputs need only names, and it has no initializers.
+    OnnxAttributes attributes{};  ///< With their defaults, or `monostate` for none.
+    std::string overload{};
 };
 
 struct OnnxGraph {
@@ -129,6 +164,10 @@ struct OnnxGraph {
     std::vector<OnnxValue> outputs{};
     std::vector<OnnxInitializer> initializers{};
     std::vector<OnnxNode> nodes{};
+    std::vector<OnnxLocalFunction> functions{};
+
+    /// Makes `save` put each tensor of 1 KiB or more into a second file, `PATH.data`. Past 2 GiB it does so anyway.
+    bool external_data = false;
 
     void add_input(std::string value, DType dtype, std::vector<OnnxDim> shape) {
         inputs.push_back({std::move(value), onnx_type(dtype), std::move(shape)});

@@ -29,8 +29,10 @@ enum class OnUnsupported : std::uint8_t {
 
 struct OnnxImportOptions {
     OnUnsupported unsupported = OnUnsupported::error;
-    /// By `OnnxNode::qualified_type`. A handler goes before Spool's own operator.
+    /// By `OnnxNode::qualified_type`. A handler goes before Spool's own operator, and before a local function.
     std::map<std::string, OnnxHandler> handlers{};
+    /// A `Loop` or a `Scan` throws past this many trips, with those of the loops inside it.
+    std::int64_t max_loop_trips = 1'000'000;
 };
 
 /// A node that does not run as the file has it.
@@ -67,7 +69,7 @@ public:
 private:
     friend class nn::Module;
     friend OnnxModel import_onnx(const std::filesystem::path& path, const OnnxImportOptions& options);
-    OnnxModel(const std::string& source, OnnxGraph graph, const OnnxImportOptions& options);
+    OnnxModel(const std::string& source, const OnnxGraph& graph, const OnnxImportOptions& options);
     /// A blank for `deep_copy`.
     explicit OnnxModel(std::shared_ptr<const detail::OnnxProgram> program);
 

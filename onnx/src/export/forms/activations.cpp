@@ -1,8 +1,7 @@
-// Activation functions, softmax, dropout and losses.
+// Activation functions, softmax and dropout.
 #include <cmath>
 #include <numbers>
 #include <spool/ops/activations.hpp>
-#include <spool/ops/losses.hpp>
 
 #include "export/forms/form.hpp"
 
@@ -18,8 +17,10 @@ Name where_above(Call& c, const Name& x, double limit, const Name& above, const 
 }
 
 Name gelu(Call& c) {
+    const bool uses_tanh = c.integer("approximate") == static_cast<std::int64_t>(GeluApproximation::tanh);
+    if (c.opset() >= 20) return c.write("Gelu", {c[0]}, {{"approximate", std::string(uses_tanh ? "tanh" : "none")}});
     Name curve;
-    if (c.integer("approximate") == static_cast<std::int64_t>(GeluApproximation::tanh)) {
+    if (uses_tanh) {
         const Name cubic = c.write("Add", {c[0], times(c, c.write("Pow", {c[0], c.number(3)}), 0.044715)});
         curve = c.write("Tanh", {times(c, cubic, std::sqrt(2 / std::numbers::pi))});
     } else {
@@ -52,30 +53,6 @@ Name hardsigmoid(Call& c) { return c.write("HardSigmoid", {c[0]}, {{"alpha", 1.0
 Name dropout(Call& c) {
     if (c.flag("training") && c.real("p") > 0) c.refuse("it draws random numbers; pass is_training() to it");
     return c.input(0);
-}
-
-Name distance_loss(Call& c) {
-    const Name error = c.write("Sub", {c[0], c[1]});
-    const Name losses = c.op() == "l1_loss" ? c.write("Abs", {error}) : c.write("Mul", {error, error});
-    const auto reduction = static_cast<Reduction>(c.integer("reduction"));
-    if (reduction == Reduction::batchmean) c.refuse("ONNX has no batchmean");
-    if (reduction == Reduction::none) return losses;
-    return c.write.reduce(reduction == Reduction::sum ? "ReduceSum" : "ReduceMean", losses, {}, false);
-}
-
-Name class_loss(Call& c, const char* op_type) {
-    c.need_opset(12);
-    if (is_floating(c.dtype(1)) || c.rank() < 2) c.refuse("ONNX has it only for a batch with class indices");
-    const auto reduction = static_cast<Reduction>(c.integer("reduction"));
-    if (reduction == Reduction::batchmean) c.refuse("ONNX has no batchmean");
-    const char* const word = reduction == Reduction::none ? "none" : reduction == Reduction::sum ? "sum" : "mean";
-    return c.write(op_type, {c[0], c.input_as(1, DType::i64), c[2]},
-                   {{"ignore_index", c.integer("ignore_index")}, {"reduction", std::string(word)}});
-}
-
-Name cross_entropy(Call& c) {
-    if (c.real("label_smoothing") != 0) c.refuse("ONNX has no label smoothing");
-    return class_loss(c, "SoftmaxCrossEntropyLoss");
 }
 
 }  // namespace
@@ -115,10 +92,6 @@ Family activation_forms() {
         {"softmax", [](Call& c) { return softmax_along(c, "Softmax", c[0], c.rank(), c.axis()); }},
         {"log_softmax", [](Call& c) { return softmax_along(c, "LogSoftmax", c[0], c.rank(), c.axis()); }},
         {"dropout", dropout},
-        {"mse_loss", distance_loss},
-        {"l1_loss", distance_loss},
-        {"cross_entropy", cross_entropy},
-        {"nll_loss", [](Call& c) { return class_loss(c, "NegativeLogLikelihoodLoss"); }},
     };
 }
 

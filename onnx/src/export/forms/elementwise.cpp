@@ -116,6 +116,13 @@ Name normal_distribution(Call& c) {
     return c.write("Mul", {c.write("Add", {erf, c.number(1)}), c.number(0.5)});
 }
 
+/// From an imported model with values in f16 or bf16.
+Name through_half(Call& c) {
+    const auto type = static_cast<io::OnnxType>(c.integer("type"));
+    if (type == io::OnnxType::bf16) c.need_opset(13);
+    return c.write.cast(c.write.cast(c.input(0), type), io::OnnxType::f32);
+}
+
 Name x_log_y(Call& c) {
     const Name product = c.write("Mul", {c[0], c.write("Log", {c[1]})});
     return c.write("Where", {c.write("Equal", {c[0], c.number(0)}), c.number(0), product});
@@ -140,6 +147,7 @@ Family elementwise_forms() {
         {"hypot", hypotenuse},
         {"mul_div", [](Call& c) { return c.write("Mul", {c[0], c.write("Div", {c[1], c[2]})}); }},
         {"remainder", remainder},
+        {"round_to_half", through_half},
         {"cast", [](Call& c) { return c.input_as(0, c.result_type()); }},
 
         extreme("maximum", true),

@@ -1,17 +1,10 @@
 // Normalization.
 #include <limits>
-#include <numeric>
 
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {
-
-Ints axes_from(std::int64_t first, std::int64_t end) {
-    Ints axes(end - first);
-    std::iota(axes.begin(), axes.end(), first);
-    return axes;
-}
 
 Name over_root_mean_square(Call& c, const Name& x, const Ints& axes, double eps) {
     const Name mean_square = c.write.reduce("ReduceMean", c.write("Mul", {x, x}), axes, true);

@@ -1,5 +1,6 @@
 // Reductions, sorting and products.
 #include <cmath>
+#include <sstream>
 
 #include "export/forms/form.hpp"
 
@@ -68,11 +69,61 @@ Name linear(Call& c) {
     return c.has(2) ? c.write("Add", {product, c[2]}) : product;
 }
 
+/// Runtimes differ on capitals, on the order of an implicit output and on ellipses of several lengths. So each axis
+/// gets a small letter, and the output is spelled out.
+std::string plain_equation(const Call& c) {
+    std::string given = c.get<std::string>("equation");
+    std::erase(given, ' ');
+    const std::size_t arrow = given.find("->");
+    // The axes of an ellipsis are numbered from its right end, with codes that no letter has.
+    std::string broadcast;
+    const auto spelled = [&](std::string term, std::size_t count) {
+        while (broadcast.size() < count) broadcast.insert(0, 1, static_cast<char>(-1 - std::ssize(broadcast)));
+        const std::size_t dots = term.find("...");
+        return dots == std::string::npos ? term : term.replace(dots, 3, broadcast, broadcast.size() - count);
+    };
+    std::string left;
+    std::istringstream terms(given.substr(0, arrow) + ',');
+    std::size_t input = 0;
+    for (std::string term; std::getline(terms, term, ','); ++input) {
+        const auto named = std::ranges::count_if(term, [](char symbol) { return symbol != '.'; });
+        left += (input == 0 ? "" : ",") + spelled(term, c.rank(input) - named);
+    }
+    std::string right = arrow == std::string::npos ? "..." : given.substr(arrow + 2);
+    for (char letter = 'A'; letter <= 'z' && arrow == std::string::npos; ++letter) {
+        if (std::ranges::count(left, letter) == 1) right += letter;
+    }
+    std::string equation = left + "->" + spelled(right, broadcast.size());
+    std::string seen;
+    for (char& symbol : equation) {
+        if (symbol == ',' || symbol == '-' || symbol == '>') continue;
+        if (seen.find(symbol) == std::string::npos) seen += symbol;
+        if (seen.size() > 26) c.refuse("ONNX has only 26 letters for its axes");
+        symbol = static_cast<char>('a' + seen.find(symbol));
+    }
+    return equation;
+}
+
 Name einsum(Call& c) {
     c.need_opset(12);
     Names operands;
     for (std::size_t i = 0; i < c.input_count(); ++i) operands.push_back(c[i]);
-    return c.write("Einsum", operands, {{"equation", c.get<std::string>("equation")}});
+    return c.write("Einsum", operands, {{"equation", plain_equation(c)}});
+}
+
+/// `CumProd` is newer than the opsets here, and a sum of logarithms would lose signs, zeros and digits.
+Name running_product(Call& c) {
+    if (c.rank() == 0) return c[0];
+    const io::OnnxType type = io::onnx_type(c.write.stored(c.working_type()));
+    const auto value = [&](const char* stem) { return io::OnnxValue{c.write.new_name(stem), type}; };
+    io::OnnxGraph body{
+        .name = "cumprod", .inputs = {value("before"), value("factor")}, .outputs = {value("after"), value("product")}};
+    body.add_node({"Mul", {body.inputs[0].name, body.inputs[1].name}, {body.outputs[0].name}});
+    body.add_node({"Identity", {body.outputs[0].name}, {body.outputs[1].name}});
+    const Name x = c.write.swap_axes(c[0], c.rank(), 0, c.axis());
+    const Name first = c.write("Expand", {c.number(1), c.write("Shape", {c.write.reduce("ReduceSum", x, {0}, false)})});
+    const Name products = c.add({"Scan", {first, x}, {}, {{"body", body}, {"num_scan_inputs", 1}}}, 2)[1];
+    return c.write.swap_axes(products, c.rank(), 0, c.axis());
 }
 
 }  // namespace
@@ -95,6 +146,7 @@ Family reduction_forms() {
         {"std", [](Call& c) { return c.write("Sqrt", {variance(c)}); }},
         {"vector_norm", norm},
         {"cumsum", [](Call& c) { return c.write("CumSum", {c[0], c.write.number(c.axis(), DType::i64)}); }},
+        {"cumprod", running_product},
 
         {"sort", [](Call& c) { return sorted(c, c[0]); }},
         {"argsort", [](Call& c) { return sorted(c, comparable(c))[1]; }},

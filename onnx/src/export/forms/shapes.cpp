@@ -158,9 +158,7 @@ Name replaced(Call& c, const Name& places, const Name& part) {
     const std::int64_t axis = c.axis();
     const Name old = c.write("Gather", {c[0], places}, {{"axis", axis}});
     const Name shape = c.write("Shape", {old});
-    Ints along(c.rank(), 1);
-    along[axis] = -1;
-    const Name indices = c.write("Expand", {c.write("Reshape", {places, c.write.ints(along)}), shape});
+    const Name indices = c.write("Expand", {c.write.along(places, axis, c.rank()), shape});
     return c.write("ScatterElements", {c[0], indices, c.write("Expand", {part, shape})}, {{"axis", axis}});
 }
 

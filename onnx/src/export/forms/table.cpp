@@ -9,7 +9,7 @@ const std::map<std::string_view, Form>& own_forms() {
     static const auto forms = [] {
         std::map<std::string_view, Form> all;
         for (const auto family : {elementwise_forms, activation_forms, reduction_forms, shape_forms, indexing_forms,
-                                  window_forms, normalization_forms, sequence_forms}) {
+                                  window_forms, normalization_forms, sequence_forms, loss_forms, resampling_forms}) {
             for (NamedForm& named : family()) all.emplace(named.op, std::move(named.form));
         }
         return all;
@@ -18,8 +18,8 @@ const std::map<std::string_view, Form>& own_forms() {
 }
 
 bool calls_public_ops_only(std::string_view op) {
-    static const std::set<std::string_view> names{"masked_fill", "glu",          "softmin", "normalize",
-                                                  "outer",       "split_evenly", "chunk",   "rotary_embedding"};
+    static const std::set<std::string_view> names{"masked_fill",  "glu",   "softmin",          "normalize",    "outer",
+                                                  "split_evenly", "chunk", "rotary_embedding", "embedding_bag"};
     return names.contains(op);
 }
 

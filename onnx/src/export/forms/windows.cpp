@@ -1,7 +1,6 @@
-// Convolution, pooling and resizing.
-#include <cmath>
+// Convolution and pooling.
+#include <limits>
 #include <numeric>
-#include <spool/ops/interpolate.hpp>
 
 #include "export/forms/form.hpp"
 
@@ -47,34 +46,47 @@ Name convolution(Call& c, const Name& x, std::int64_t axes) {
     return c.write("Conv", {x, c[1], c[2]}, convolution_attributes(c, axes));
 }
 
-Name transposed_convolution(Call& c, const Name& x, std::int64_t axes) {
-    io::OnnxAttributes attributes = convolution_attributes(c, axes);
-    attributes["output_padding"] = c.ints("output_padding");
-    return c.write("ConvTranspose", {x, c[1], c[2]}, attributes);
+/// `Pad` over the spatial axes of a batch. It adds no node if all amounts are 0.
+Name with_margins(Call& c, const Name& x, const Ints& before, const Ints& after, double value = 0) {
+    const Ints amounts = both_sides(both_sides({0, 0}, before), both_sides({0, 0}, after));
+    return amounts == Ints(amounts.size()) ? x : c.write("Pad", {x, c.write.ints(amounts), c.number(value)});
 }
 
-/// Runtimes disagree on the last window of `ceil_mode`. At fixed sizes, padding at the end says the same exactly.
-Ints end_padding(Call& c, std::int64_t axes, const Ints& dilation, io::OnnxAttributes& attributes) {
-    Ints after = c.ints("padding");
-    if (!c.flag("ceil_mode")) return after;
-    const Shape result = c.output_shapes()[0];
-    for (std::int64_t a = 0; a < axes; ++a) {
-        const std::optional<std::int64_t> size = c.fixed_size(0, a - axes);
-        if (!size) {
-            attributes["ceil_mode"] = 1;
-            return c.ints("padding");
-        }
-        const std::int64_t last_start = (result[result.rank() - axes + a] - 1) * c.ints("stride")[a] - after[a];
-        after[a] = std::max<std::int64_t>(last_start + (c.ints("kernel_size")[a] - 1) * dilation[a] + 1 - *size, 0);
+Name transposed_convolution(Call& c, const Name& x, std::int64_t axes) {
+    io::OnnxAttributes attributes = convolution_attributes(c, axes);
+    Ints extra = c.ints("output_padding");
+    if (std::ranges::equal(extra, c.ints("stride"), std::less())) {
+        attributes["output_padding"] = extra;
+        return c.write("ConvTranspose", {x, c[1], c[2]}, attributes);
     }
+    // ONNX Runtime takes no `output_padding` as long as the stride. So the whole result is cut and padded afterwards.
+    attributes.erase("pads");
+    Ints cuts = c.ints("padding");
+    for (std::int64_t a = 0; a < axes; ++a) extra[a] += cuts[a] = -cuts[a];
+    const Name y = with_margins(c, c.write("ConvTranspose", {x, c[1]}, attributes), cuts, extra);
+    return c.has(2) ? c.write("Add", {y, c.write.along(c[2], 1, axes + 2)}) : y;
+}
+
+/// Runtimes disagree on the last window of `ceil_mode`. This much padding at the end says the same at every size: it
+/// is less than a stride more, and no window starts in it.
+Ints end_padding(Call& c, const Ints& dilation) {
+    Ints after = c.ints("padding");
+    for (std::size_t a = 0; a < after.size() && c.flag("ceil_mode"); ++a)
+        after[a] = std::min(after[a] + c.ints("stride")[a] - 1, (c.ints("kernel_size")[a] - 1) * dilation[a]);
     return after;
 }
 
-Name max_pool(Call& c, const Name& x, std::int64_t axes) {
+Name max_pool(Call& c, const Name& x, std::int64_t /*axes*/) {
+    const Ints kernel = c.ints("kernel_size");
     io::OnnxAttributes attributes{
-        {"kernel_shape", c.ints("kernel_size")}, {"strides", c.ints("stride")}, {"dilations", c.ints("dilation")}};
-    const Ints after = end_padding(c, axes, c.ints("dilation"), attributes);
-    attributes["pads"] = both_sides(c.ints("padding"), after);
+        {"kernel_shape", kernel}, {"strides", c.ints("stride")}, {"dilations", c.ints("dilation")}};
+    const Ints before = c.ints("padding");
+    const Ints after = end_padding(c, c.ints("dilation"));
+    // ONNX Runtime takes no padding as long as the kernel, however dilated that is.
+    if (!std::ranges::equal(both_sides(before, after), both_sides(kernel, kernel), std::less()))
+        return c.write("MaxPool", {with_margins(c, x, before, after, -std::numeric_limits<double>::infinity())},
+                       attributes);
+    attributes["pads"] = both_sides(before, after);
     return c.write("MaxPool", {x}, attributes);
 }
 
@@ -82,23 +94,17 @@ Name avg_pool(Call& c, const Name& x, std::int64_t axes) {
     const Ints kernel = c.ints("kernel_size");
     io::OnnxAttributes attributes{{"kernel_shape", kernel}, {"strides", c.ints("stride")}};
     Ints before = c.ints("padding");
-    Ints after = end_padding(c, axes, Ints(axes, 1), attributes);
+    Ints after = end_padding(c, Ints(axes, 1));
     const bool has_divisor = c.is_set("divisor_override");
     const bool counts_padding = c.flag("count_include_pad") && before != Ints(axes);
-    if ((has_divisor || counts_padding) && attributes.contains("ceil_mode"))
-        c.refuse("with a divisor or with padding that counts, ceil_mode needs fixed spatial sizes");
 
     Name padded = x;
-    if (has_divisor || (counts_padding && !c.flag("ceil_mode"))) {
+    if (has_divisor || (counts_padding && before == after)) {
         attributes["count_include_pad"] = 1;
     } else if (counts_padding) {
         // The op's own padding counts, and what hangs over it does not.
-        Ints zeros(2 * (axes + 2));
-        for (std::int64_t a = 0; a < axes; ++a) {
-            after[a] -= zeros[axes + 4 + a] = std::min(before[a], after[a]);
-            zeros[2 + a] = std::exchange(before[a], 0);
-        }
-        padded = c.write("Pad", {x, c.write.ints(zeros)});
+        padded = with_margins(c, x, before, before);
+        for (std::int64_t a = 0; a < axes; ++a) after[a] -= std::exchange(before[a], 0);
     }
     attributes["pads"] = both_sides(before, after);
     const Name means = c.write("AveragePool", {padded}, attributes);
@@ -106,6 +112,8 @@ Name avg_pool(Call& c, const Name& x, std::int64_t axes) {
     const double count = std::reduce(kernel.begin(), kernel.end(), 1.0, std::multiplies());
     return c.write("Mul", {means, c.number(count / c.real("divisor_override"))});
 }
+
+}  // namespace
 
 /// Pools one axis after another, each window by itself unless they are all alike.
 Name adaptive_pool(Call& c, Name x, std::int64_t axes, bool takes_means) {
@@ -141,47 +149,8 @@ Name adaptive_pool(Call& c, Name x, std::int64_t axes, bool takes_means) {
     return x;
 }
 
-Name resized(Call& c) {
-    const auto mode = static_cast<InterpolateMode>(c.integer("mode"));
-    const std::int64_t axes = c.rank() - 2;
-    if (c.flag("antialias")) c.refuse("ONNX has no antialiasing before opset 18");
-    if (!is_floating(c.result_type())) c.refuse("it is exported only for floats");
-    if (mode == InterpolateMode::area) return adaptive_pool(c, c[0], axes, true);
-
-    const bool is_nearest = mode <= InterpolateMode::nearest_exact;
-    const bool rounds_down = mode == InterpolateMode::nearest;
-    const char* const positions = rounds_down ? "asymmetric" : c.flag("align_corners") ? "align_corners" : "half_pixel";
-    const io::OnnxAttributes attributes{{"mode", std::string(is_nearest                         ? "nearest"
-                                                             : mode == InterpolateMode::bicubic ? "cubic"
-                                                                                                : "linear")},
-                                        {"nearest_mode", std::string(rounds_down ? "floor" : "round_prefer_ceil")},
-                                        {"coordinate_transformation_mode", std::string(positions)}};
-    const Name nothing = c.opset() < 13 ? c.constant(zeros({0})) : "";
-    const Name shape = c.write("Shape", {c[0]});
-    if (!c.is_set("scales_w")) {
-        PerRun<Shape> sizes;
-        for (const Shape& result : c.output_shapes()) sizes.emplace_back(result.begin() + 2, result.end());
-        const Name leading = c.write("Slice", {shape, c.write.ints({0}), c.write.ints({2})});
-        return c.write("Resize", {c[0], nothing, nothing, c.write.concat({leading, c.list(sizes)}, 0)}, attributes);
-    }
-    std::vector<double> factors{1, 1};
-    for (const char* name : std::array{"scales_d", "scales_h", "scales_w"} | std::views::drop(3 - axes))
-        factors.push_back(c.real(name));
-    // An f32 just below the factor would round a whole size down.
-    const Name scales = c.constant(tensor(factors | std::views::transform([](double factor) {
-                                              const auto near = static_cast<float>(factor);
-                                              return near < factor ? std::nextafter(near, 2 * near) : near;
-                                          })));
-    if (!c.flag("recompute_scale_factor") && !c.flag("align_corners"))
-        return c.write("Resize", {c[0], nothing, scales}, attributes);
-    const Name sizes = c.write("Mul", {c.write.cast(shape, DType::i64, DType::f32), scales});
-    return c.write("Resize", {c[0], nothing, nothing, c.write.cast(sizes, DType::f32, DType::i64)}, attributes);
-}
-
-}  // namespace
-
 Family window_forms() {
-    Family family{{"interpolate", resized}};
+    Family family;
     add_each_rank(family, {"conv1d", "conv2d", "conv3d"}, convolution);
     add_each_rank(family, {"conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}, transposed_convolution);
     add_each_rank(family, {"max_pool1d", "max_pool2d", "max_pool3d"}, max_pool);

@@ -30,8 +30,36 @@ void require_integers(const Call& call, std::size_t input) {
 }  // namespace
 
 const Tensor& Call::operator[](std::size_t input) const {
-    if (!has(input)) fail<FileError>("input ", input, " is missing");
-    return inputs[input];
+    if (has(input)) return inputs[input];
+    fail<FileError>("input ", input, input < rest.size() && rest[input].sequence ? " is a sequence" : " is missing");
+}
+
+Tensor Call::take(std::size_t input) const {
+    (*this)[input];
+    return std::move(inputs[input]);
+}
+
+Value Call::take_value(std::size_t input) const {
+    if (input < rest.size() && rest[input].sequence) return std::move(rest[input]);
+    const io::OnnxType stored = type(input);
+    return {take(input), stored};
+}
+
+Values Call::take_values(std::size_t first, std::size_t end) const {
+    Values values;
+    while (first < end) values.push_back(take_value(first++));
+    return values;
+}
+
+io::OnnxType Call::type(std::size_t input) const {
+    if (input >= rest.size() || rest[input].type == io::OnnxType::undefined)
+        fail<FileError>("input ", input, " is missing");
+    return rest[input].type;
+}
+
+const Sequence& Call::sequence(std::size_t input) const {
+    if (input >= rest.size() || !rest[input].sequence) fail<FileError>("input ", input, " must be a sequence");
+    return *rest[input].sequence;
 }
 
 const Tensors& Call::variadic() const {
@@ -65,6 +93,9 @@ std::int64_t Call::integer(std::string_view name, std::int64_t otherwise) const 
 }
 bool Call::flag(std::string_view name, bool otherwise) const { return has(name) ? integer(name) != 0 : otherwise; }
 double Call::real(std::string_view name, double otherwise) const { return node.attribute<double>(name, otherwise); }
+io::OnnxType Call::type(std::string_view name, io::OnnxType otherwise) const {
+    return integer(name, 0) != 0 ? numbered_type(integer(name)) : otherwise;
+}
 Dims Call::integers(std::string_view name) const { return node.attribute<std::vector<std::int64_t>>(name); }
 Dims Call::integers(std::string_view name, const Dims& otherwise) const {
     return has(name) ? integers(name) : otherwise;

@@ -7,19 +7,40 @@
 #include <string_view>
 #include <vector>
 
+#include "import/value.hpp"
+
 namespace spool::detail::onnx_operators {
 
-using Tensors = std::vector<Tensor>;
+/// The graphs among the attributes of the node that is running.
+class Subgraphs {
+public:
+    /// Each value that it gives is defined.
+    virtual Values run(std::string_view attribute, Values given) = 0;
+    /// Throws if so many more trips pass the cap.
+    virtual void count_trips(std::int64_t count) = 0;
+
+protected:
+    ~Subgraphs() = default;
+};
 
 struct Call {
     const io::OnnxNode& node;
     std::int64_t opset;
-    const Tensors& inputs;  ///< An absent one is undefined.
+    Tensors& inputs;  ///< An absent one is undefined, and so is a sequence.
+    Values& rest;     ///< Their types, and the sequences.
+    Subgraphs& subgraphs;
 
     /// Throws if the input is absent.
     const Tensor& operator[](std::size_t input) const;
     [[nodiscard]] bool has(std::size_t input) const { return input < inputs.size() && inputs[input].defined(); }
     [[nodiscard]] Tensor optional(std::size_t input) const { return has(input) ? inputs[input] : Tensor(); }
+    /// Moves an input out, so that an op may reuse its buffer.
+    [[nodiscard]] Tensor take(std::size_t input) const;
+    /// The same with its type, and for a sequence too.
+    [[nodiscard]] Value take_value(std::size_t input) const;
+    [[nodiscard]] Values take_values(std::size_t first, std::size_t end) const;
+    [[nodiscard]] io::OnnxType type(std::size_t input) const;
+    [[nodiscard]] const Sequence& sequence(std::size_t input) const;
     /// The inputs of an operator that takes one or more.
     [[nodiscard]] const Tensors& variadic() const;
     [[nodiscard]] bool wants(std::size_t output) const {
@@ -39,6 +60,8 @@ struct Call {
     [[nodiscard]] std::int64_t integer(std::string_view name, std::int64_t otherwise) const;
     [[nodiscard]] bool flag(std::string_view name, bool otherwise = false) const;
     [[nodiscard]] double real(std::string_view name, double otherwise) const;
+    /// The attribute that names an element type.
+    [[nodiscard]] io::OnnxType type(std::string_view name, io::OnnxType otherwise) const;
     [[nodiscard]] Dims integers(std::string_view name) const;
     [[nodiscard]] Dims integers(std::string_view name, const Dims& otherwise) const;
     /// A string attribute, as its place among `words`. The first is the default.
@@ -66,11 +89,17 @@ Shape sizes_of(const Tensor& x, std::int64_t first, std::int64_t end);
 
 /// `x` with `count` more axes of size 1 at the end.
 Tensor with_trailing_axes(Tensor x, std::int64_t count);
+/// The vector `x`, shaped to lie along one axis of a tensor of that rank.
+inline Tensor along_axis(Tensor x, std::int64_t axis, std::int64_t rank) {
+    return with_trailing_axes(std::move(x), rank - 1 - axis);
+}
 /// `part` itself. Throws unless it broadcasts to `shape`, and so cannot enlarge it.
 const Tensor& fitting(std::string_view role, const Tensor& part, const Shape& shape);
 void require_shape(std::string_view role, const Tensor& x, const Shape& shape);
 void require_least_rank(const Tensor& x, std::int64_t rank);
 
+/// What `Conv` gives.
+Tensor convolution(const Call& call);
 /// True division for floats. Integers divide exactly, rounding towards zero.
 Tensor quotient(const Tensor& a, const Tensor& b);
 

@@ -12,12 +12,12 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 template <Tensor (*Function)(Tensor)>
 Tensor unary(const Call& call) {
-    return Function(call[0]);
+    return Function(call.take(0));
 }
 
 /// Before opset 7, the attribute `axis` says where the second operand lines up with the first.
 Tensor second_operand(const Call& call) {
-    if (call.opset >= 7) return call[1];
+    if (call.opset >= 7) return call.take(1);
     const Shape& shape = call[0].shape();
     if (!call.flag("broadcast")) require_shape("without the attribute broadcast, B", call[1], shape);
     if (!call.flag("broadcast") || !call.has("axis") || call[1].numel() == 1) return fitting("B", call[1], shape);
@@ -28,7 +28,8 @@ Tensor second_operand(const Call& call) {
 
 template <Tensor (*Function)(Operand, Operand)>
 Tensor binary(const Call& call) {
-    return Function(call[0], second_operand(call));
+    Tensor second = second_operand(call);
+    return Function(call.take(0), std::move(second));
 }
 
 template <Tensor (*Function)(Operand, Operand)>
@@ -86,6 +87,14 @@ Tensor scaled_elu(const Call& call) {
            call.real("gamma", is_rounded ? 1.0507F : 1.05070099F);
 }
 
+Tensor shrink(const Call& call) {
+    const Tensor x = is_floating(call[0].dtype()) ? call[0] : call[0].to(DType::f64);
+    const double limit = call.real("lambd", 0.5);
+    const double bias = call.real("bias", 0);
+    const Tensor y = where(x < -limit, x + bias, where(x > limit, x - bias, 0));
+    return is_floating(call[0].dtype()) ? y : y.to(call[0].dtype());
+}
+
 Tensor swish(const Call& call) {
     const double alpha = call.real("alpha", 1);
     return alpha == 1 ? silu(call[0]) : call[0] * sigmoid(call[0] * alpha);
@@ -128,7 +137,7 @@ Family elementwise_family() {
         {"Not", "-", [](const Call& c) { return logical_not(c[0]); }},
         {"IsInf", "-", is_infinite},
         {"IsNaN", "-", [](const Call& c) { return isnan(c[0]); }},
-        {"Where", "-dd", [](const Call& c) { return where(c[0], c[1], c[2]); }},
+        {"Where", "-dd", [](const Call& c) { return where(c[0], c[1], c[2]); }, "=1"},
 
         {"Abs", "d", unary<abs>},
         {"Neg", "d", unary<neg>},
@@ -155,9 +164,10 @@ Family elementwise_family() {
         {"Atanh", "d", unary<atanh>},
 
         {"Relu", "d", unary<relu>},
-        {"LeakyRelu", "d", [](const Call& c) { return leaky_relu(c[0], c.real("alpha", 0.01F)); }},
+        {"LeakyRelu", "d", [](const Call& c) { return leaky_relu(c.take(0), c.real("alpha", 0.01F)); }},
         {"PRelu", "dd", parametric_relu},
         {"ThresholdedRelu", "d", [](const Call& c) { return threshold(c[0], c.real("alpha", 1), 0); }},
+        {"Shrink", "d", shrink},
         {"Elu", "d", [](const Call& c) { return elu(c[0], c.real("alpha", 1)); }},
         {"Celu", "d", [](const Call& c) { return celu(c[0], c.real("alpha", 1)); }},
         {"Selu", "d", scaled_elu},

@@ -1,4 +1,6 @@
 // Operators that read or write at indices, or that find them.
+#include <algorithm>
+#include <compare>
 #include <spool/detail/fail.hpp>
 #include <spool/ops.hpp>
 
@@ -87,6 +89,78 @@ Tensor scatter_tuples(const Call& call) {
     return reshape(scatter_along(call, flat.flattened(x), 0, places, updates), x.shape());
 }
 
+/// Writes each sample's updates into its cache, from that sample's index on.
+Tensor update_cache(const Call& call) {
+    const Tensor& cache = call[0];
+    const std::int64_t axis = wrap_axis(call.integer("axis", -2), cache.dim());
+    if (axis == 0) fail<ShapeError>("axis 0 is the batch, and cannot be written along");
+    Shape shape = cache.shape();
+    shape[axis] = std::min(call[1].size(axis), shape[axis]);
+    require_shape("the update", call[1], shape);
+    Tensor places = along_axis(arange(shape[axis]), axis, cache.dim());
+    if (call.has(2)) {
+        require_shape("write_indices", call[2], {shape[0]});
+        places = places + along_axis(call[2], 0, cache.dim());
+    }
+    const bool is_circular = call.choice<bool>("mode", {"linear", "circular"});
+    if (is_circular && !cache.empty()) places = remainder(places, cache.size(axis));
+    return scatter(call.take(0), axis, broadcast_to(places, shape), call[1]);
+}
+
+Tensor compress(const Call& call) {
+    if (call[1].dim() != 1) fail<ShapeError>("the condition must be a vector, not ", call[1].shape());
+    const Tensor kept = flatten(nonzero(call[1]));
+    return call.has("axis") ? index_select(call[0], axis_of(call), kept) : index_select(flatten(call[0]), 0, kept);
+}
+
+Tensor reverse_sequences(const Call& call) {
+    const Tensor& x = call[0];
+    const Dims axes = wrap_axes({call.integer("batch_axis", 1), call.integer("time_axis", 0)}, x.dim());
+    require_shape("sequence_lens", call[1], {x.size(axes[0])});
+    const Tensor lengths = along_axis(call[1], axes[0], x.dim());
+    const Tensor steps = along_axis(arange(x.size(axes[1])), axes[1], x.dim());
+    return gather(x, axes[1], broadcast_to(where(steps < lengths, lengths - 1 - steps, steps), x.shape()));
+}
+
+/// The entries along the first axis in groups of equal ones. The groups ascend, and so do the numbers in each.
+template <class T>
+std::vector<std::vector<std::int64_t>> equal_entries(const Tensor& x) {
+    const std::vector<T> values = x.to_vector<T>();
+    const std::int64_t width = sizes_of(x, 1, x.dim()).numel();
+    const auto precedes = [&](std::int64_t a, std::int64_t b) {
+        const auto row = [&](std::int64_t number) { return values.begin() + number * width; };
+        return std::lexicographical_compare_three_way(row(a), row(a + 1), row(b), row(b + 1), std::weak_order) < 0;
+    };
+    std::vector<std::int64_t> order = arange(x.size(0)).to_vector<std::int64_t>();
+    std::stable_sort(order.begin(), order.end(), precedes);
+    std::vector<std::vector<std::int64_t>> groups;
+    for (const std::int64_t entry : order) {
+        if (groups.empty() || precedes(groups.back()[0], entry)) groups.emplace_back();
+        groups.back().push_back(entry);
+    }
+    return groups;
+}
+
+Tensors distinct_entries(const Call& call) {
+    const Tensor x = call.has("axis") ? call[0] : flatten(call[0]);
+    const std::int64_t axis = wrap_axis(call.integer("axis", 0), x.dim());
+    Dims order = axis_range(0, x.dim());
+    order.erase(axis);
+    order.insert(0, axis);
+    const Tensor rows = permute(x, order);
+    auto groups = is_floating(x.dtype()) ? equal_entries<double>(rows) : equal_entries<std::int64_t>(rows);
+    if (!call.flag("sorted", true)) std::ranges::sort(groups);
+    std::vector<std::int64_t> firsts;
+    std::vector<std::int64_t> inverse(x.size(axis));
+    std::vector<std::int64_t> counts;
+    for (const auto& group : groups) {
+        for (const std::int64_t entry : group) inverse[entry] = std::ssize(firsts);
+        firsts.push_back(group[0]);
+        counts.push_back(std::ssize(group));
+    }
+    return {index_select(x, axis, tensor(firsts)), tensor(firsts), tensor(inverse), tensor(counts)};
+}
+
 Tensor one_hot_values(const Call& call) {
     const auto depth = call.number_in(1).as<std::int64_t>();
     if (depth < 1) fail<ShapeError>("the depth must be positive, not ", depth);
@@ -117,16 +191,21 @@ Tensor located(const Call& call) {
 
 Family indexing_family() {
     return {
-        {"Gather", "d-", [](const Call& c) { return take(c[0], axis_of(c), c[1]); }},
-        {"GatherElements", "d-", [](const Call& c) { return gather(c[0], axis_of(c), c[1]); }},
-        {"GatherND", "d-", gather_tuples},
+        {"Gather", "d-", [](const Call& c) { return take(c[0], axis_of(c), c[1]); }, "=0"},
+        {"GatherElements", "d-", [](const Call& c) { return gather(c[0], axis_of(c), c[1]); }, "=0"},
+        {"GatherND", "d-", gather_tuples, "=0"},
+        {"Compress", "d-", compress, "=0"},
+        {"ReverseSequence", "d-", reverse_sequences, "=0"},
+        {"Scatter", "d-d", scatter_elements},
         {"ScatterElements", "d-d", scatter_elements},
         {"ScatterND", "d-d", scatter_tuples},
-        {"OneHot", "---", one_hot_values},
-        {"NonZero", "-", [](const Call& c) { return transpose(nonzero(c[0])); }},
-        {"TopK", "d-", top_k},
-        {"ArgMax", "-", located<argmax>},
-        {"ArgMin", "-", located<argmin>},
+        {"TensorScatter", "dd-", update_cache},
+        {"OneHot", "---", one_hot_values, "=2"},
+        {"NonZero", "-", [](const Call& c) { return transpose(nonzero(c[0])); }, "-"},
+        {"TopK", "d-", top_k, "=0-"},
+        {"Unique", "d", distinct_entries, "=0-"},
+        {"ArgMax", "-", located<argmax>, "-"},
+        {"ArgMin", "-", located<argmin>, "-"},
     };
 }
 

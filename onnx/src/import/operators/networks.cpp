@@ -20,6 +20,12 @@ Tensor along_classes(const Call& call) {
     return unflatten(Function(flatten(x, axis), axis), axis, sizes_of(x, axis, x.dim()));
 }
 
+/// 1 for the first of the greatest elements, and 0 for the others.
+Tensor hardmax(Tensor x, std::int64_t axis) {
+    if (x.empty()) return x;
+    return (argmax(x, axis, keepdim) == along_axis(arange(x.size(axis)), axis, x.dim())).to(x.dtype());
+}
+
 bool uses_batch_statistics(const Call& call) {
     if (call.opset >= 14) return call.flag("training_mode");
     return call.opset < 7 ? !call.flag("is_test") : call.wants(1) || call.wants(2) || call.wants(3) || call.wants(4);
@@ -107,6 +113,20 @@ Tensor lp_normalization(const Call& call) {
     return call[0] / where(norms == 0, 1, norms);
 }
 
+Tensor response_normalization(const Call& call) {
+    const std::int64_t size = call.integer("size");
+    const LocalResponseNormOptions options{call.real("alpha", 1e-4F), call.real("beta", 0.75), call.real("bias", 1)};
+    // An even window reaches further up the channels here, and further down in PyTorch.
+    if (size % 2 != 0) return local_response_norm(call[0], size, options);
+    return flip(local_response_norm(flip(call[0], 1), size, options), 1);
+}
+
+Tensor mean_variance_normalization(const Call& call) {
+    const Tensor& x = call[0];
+    const Dims axes = wrap_axes(call.integers("axes", {0, 2, 3}), x.dim());
+    return (x - mean(x, axes, keepdim)) / (stddev(x, axes, {.correction = 0, .keepdim = true}) + 1e-9);
+}
+
 Tensors drop_out(const Call& call) {
     const Tensor& x = call[0];
     const DType mask_type = call.opset < 10 ? x.dtype() : DType::boolean;
@@ -143,12 +163,15 @@ Family network_family() {
     return {
         {"Softmax", "d", along_classes<softmax>},
         {"LogSoftmax", "d", along_classes<log_softmax>},
-        {"BatchNormalization", "ddd--", batch_normalization},
+        {"Hardmax", "-", along_classes<hardmax>},
+        {"BatchNormalization", "ddd--", batch_normalization, "03"},
         {"InstanceNormalization", "ddd", instance_normalization},
         {"GroupNormalization", "ddd", group_normalization},
-        {"LayerNormalization", "ddd", layer_normalization},
-        {"RMSNormalization", "dd", rms_normalization},
+        {"LayerNormalization", "ddd", layer_normalization, "0-"},
+        {"RMSNormalization", "dd", rms_normalization, "1"},
         {"LpNormalization", "d", lp_normalization},
+        {"LRN", "d", response_normalization},
+        {"MeanVarianceNormalization", "d", mean_variance_normalization},
         {"Dropout", "d--", drop_out},
         {"NegativeLogLikelihoodLoss", "d--", [](const Call& c) { return nll_loss(c[0], c[1], loss_options(c)); }},
         {"SoftmaxCrossEntropyLoss", "d--", softmax_cross_entropy},

@@ -12,14 +12,18 @@ namespace spool::detail::onnx_operators {
 
 struct Operator {
     std::string_view name;
-    /// A mark for each input: `d` if it is differentiable, and otherwise `-`. A lone `*` is any number of `d`.
+    /// A mark for each input: `d` if it is differentiable, and otherwise `-`. A last `*` is any number of `d`.
     std::string_view inputs;
-    std::variant<Tensor (*)(const Call&), Tensors (*)(const Call&)> compute;
+    /// One that gives `Values` says their types itself, and gets its inputs as they are.
+    std::variant<Tensor (*)(const Call&), Tensors (*)(const Call&), Values (*)(const Call&)> compute;
+    /// A mark for each output, of which the last repeats: the number of the input whose type it has, or `-` for that
+    /// of its tensor. After `=`, it only moves that input's values, so it need not round them and they stay quantized.
+    std::string_view outputs = "0";
 
     /// Gives the outputs that the node names. It throws `spool::Error` for whatever a file gets wrong.
-    [[nodiscard]] Tensors run(const Call& call) const;
+    [[nodiscard]] Values run(const io::OnnxNode& node, std::int64_t opset, Values given, Subgraphs& subgraphs) const;
     [[nodiscard]] bool is_differentiable(std::size_t input) const {
-        return inputs == "*" || (input < inputs.size() && inputs[input] == 'd');
+        return input < inputs.size() ? inputs[input] != '-' : inputs.ends_with('*');
     }
 };
 
@@ -34,6 +38,13 @@ Family network_family();
 Family window_family();
 Family resize_family();
 Family recurrent_family();
+Family attention_family();
+Family bit_family();
+Family control_family();
+Family quantization_family();
+Family random_family();
+Family sequence_family();
+Family vision_family();
 
 /// Sorted by name.
 const std::vector<Operator>& all();

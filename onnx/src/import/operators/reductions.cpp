@@ -1,4 +1,4 @@
-// Reductions, running sums, and products of matrices.
+// Reductions, running sums and products, and products of matrices.
 #include <limits>
 #include <spool/detail/fail.hpp>
 #include <spool/ops.hpp>
@@ -50,7 +50,8 @@ Tensor extreme(const Tensor& x, const Dims& axes, bool keep) {
     return Greatest ? amax(x, axes, keep) : amin(x, axes, keep);
 }
 
-Tensor running_sum(const Call& call) {
+template <Tensor (*Accumulate)(const Tensor&, std::int64_t), int Neutral>
+Tensor running(const Call& call) {
     const std::int64_t axis = wrap_axis(call.integer_in(1), call[0].dim());
     const bool reverse = call.flag("reverse");
     Tensor x = reverse ? flip(call[0], axis) : call[0];
@@ -58,9 +59,9 @@ Tensor running_sum(const Call& call) {
         Dims shift = Shape::filled(2 * (x.dim() - axis), 0);
         shift[shift.rank() - 2] = 1;
         shift.back() = -1;
-        x = pad(x, shift);
+        x = pad(x, shift, {.value = Neutral});
     }
-    x = cumsum(x, axis).to(x.dtype());
+    x = Accumulate(x, axis).to(x.dtype());
     return reverse ? flip(x, axis) : x;
 }
 
@@ -97,7 +98,8 @@ Family reduction_family() {
         {"ReduceSumSquare", "d-", reduction<sum_of_squares>},
         {"ReduceLogSum", "d-", reduction<log_of_sum>},
         {"ReduceLogSumExp", "d-", reduction<log_of_exponentials>},
-        {"CumSum", "d-", running_sum},
+        {"CumSum", "d-", running<cumsum, 0>},
+        {"CumProd", "d-", running<cumprod, 1>},
 
         {"MatMul", "dd", [](const Call& c) { return matmul(c[0], c[1]); }},
         {"Gemm", "ddd", general_product},

@@ -1,7 +1,7 @@
 // Resize. Each axis in turn takes a few of its entries for each place of the output, and weighs them.
 #include <algorithm>
 #include <cmath>
-#include <spool/detail/fail.hpp>
+#include <spool/detail/op.hpp>
 #include <spool/ops.hpp>
 
 #include "import/operators/operator.hpp"
@@ -14,20 +14,25 @@ enum class Rounding : std::uint8_t { half_down, half_up, down, up };
 enum class Aspect : std::uint8_t { stretch, not_larger, not_smaller };
 enum class Transform : std::uint8_t { half_pixel, symmetric, pytorch, align_corners, asymmetric, shifted, crop };
 
+const std::initializer_list<std::string_view> rounding_names{"round_prefer_floor", "round_prefer_ceil", "floor",
+                                                             "ceil"};
+const std::initializer_list<std::string_view> transform_names{
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+    "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"};
+
+bool is_upsample(const Call& call) { return call.node.op_type == "Upsample"; }
+
 struct Settings {
     explicit Settings(const Call& call)
-        : filter(call.choice<Filter>("mode", {"nearest", "linear", "cubic"})),
-          transform(call.opset < 11 ? Transform::asymmetric
-                                    : call.choice<Transform>(
-                                          "coordinate_transformation_mode",
-                                          {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                           "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+        : filter(call.choice<Filter>("mode", {"nearest", call.opset < 7 ? "bilinear" : "linear", "cubic"})),
+          transform(call.opset < 11 || is_upsample(call)
+                        ? Transform::asymmetric
+                        : call.choice<Transform>("coordinate_transformation_mode", transform_names)),
           antialias(call.flag("antialias")),
           exclude_outside(call.flag("exclude_outside")),
           cubic_a(call.real("cubic_coeff_a", -0.75)),
           extrapolation(call.real("extrapolation_value", 0)) {
-        if (call.opset < 11) return;
-        rounding = call.choice<Rounding>("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+        if (call.opset >= 11 && !is_upsample(call)) rounding = call.choice<Rounding>("nearest_mode", rounding_names);
     }
 
     /// The filter's response at a distance from its centre.
@@ -54,6 +59,8 @@ struct Axis {
     double length = 0;  ///< The output's size before it is rounded.
     double crop_start = 0;
     double crop_end = 1;
+    float factor = 1;        ///< The scale, as the file has it or as the sizes give it.
+    bool is_scaled = false;  ///< Whether the file has it.
 
     [[nodiscard]] double scale() const { return length / static_cast<double>(input); }
     [[nodiscard]] bool is_whole() const { return length == static_cast<double>(output); }
@@ -103,6 +110,8 @@ void apply_scales(std::vector<Axis>& axes, const std::vector<double>& scales) {
         if (!(scales[i] > 0 && scales[i] <= max_elements)) fail<ShapeError>("a scale cannot be ", scales[i]);
         Axis& axis = axes[i];
         axis.length = scales[i] * static_cast<double>(axis.input);
+        axis.factor = static_cast<float>(scales[i]);
+        axis.is_scaled = true;
         // A scale has only the digits of an f32, and 10 entries by 0.7 are meant to be 7.
         const double nearest = std::round(axis.length);
         axis.output =
@@ -114,6 +123,7 @@ void apply_sizes(std::vector<Axis>& axes, const Dims& sizes, Aspect aspect) {
     for (std::int64_t i = 0; i < sizes.rank(); ++i) {
         axes[i].length = static_cast<double>(sizes[i]);
         axes[i].output = checked_size(axes[i].length);
+        axes[i].factor = static_cast<float>(axes[i].scale());
     }
     if (aspect == Aspect::stretch) return;
     if (std::ranges::count(axes, 0, &Axis::input) > 0) fail<ShapeError>("an empty axis has no aspect ratio to keep");
@@ -122,6 +132,7 @@ void apply_sizes(std::vector<Axis>& axes, const Dims& sizes, Aspect aspect) {
     for (Axis& axis : axes) {
         axis.length = leader.length * static_cast<double>(axis.input) / static_cast<double>(leader.input);
         axis.output = checked_size(std::round(axis.length));
+        axis.factor = leader.factor;
     }
 }
 
@@ -135,6 +146,12 @@ void apply_crop(std::vector<Axis>& axes, const std::vector<double>& region) {
     }
 }
 
+std::vector<double> scales_of(const Call& call) {
+    if (!is_upsample(call)) return call.reals_in(call.opset < 11 ? 1 : 2);
+    if (call.opset < 7) return {1, 1, call.real("height_scale", 1), call.real("width_scale", 1)};
+    return call.opset < 9 ? call.node.attribute<std::vector<double>>("scales") : call.reals_in(1);
+}
+
 /// The axes that change.
 std::vector<Axis> plan_axes(const Call& call, const Settings& settings) {
     const Tensor& x = call[0];
@@ -142,7 +159,7 @@ std::vector<Axis> plan_axes(const Call& call, const Settings& settings) {
     for (const std::int64_t number : wrap_axes(call.integers("axes", axis_range(0, x.dim())), x.dim())) {
         axes.push_back({number, x.size(number)});
     }
-    const std::vector<double> scales = call.reals_in(call.opset < 11 ? 1 : 2);
+    const std::vector<double> scales = scales_of(call);
     const Dims sizes = call.has(3) ? call.integers_in(3) : Dims();
     if (scales.empty() == sizes.empty() || scales.size() + sizes.size() != axes.size()) {
         fail<ShapeError>("needs either scales or sizes for ", axes.size(), " axes, not ", scales.size(), " and ",
@@ -159,20 +176,40 @@ std::vector<Axis> plan_axes(const Call& call, const Settings& settings) {
     return axes;
 }
 
-double rounded(double position, Rounding rounding) {
-    if (rounding == Rounding::half_down) return std::ceil(position - 0.5);
-    if (rounding == Rounding::half_up) return std::floor(position + 0.5);
-    return rounding == Rounding::down ? std::floor(position) : std::ceil(position);
+/// Where in the input each place of the output lies. The steps are ONNX Runtime's, in `f32`, so that a place on the
+/// boundary between two entries falls on the same side.
+Tensor nearest_positions(const Axis& axis, Transform transform) {
+    const Tensor places = arange(axis.output, DType::f32);
+    if (transform == Transform::asymmetric) return places / axis.factor;
+    if (transform == Transform::shifted) return (places + 0.5) / axis.factor;
+    if (transform == Transform::half_pixel || (transform == Transform::pytorch && axis.output > 1))
+        return (places + 0.5) / axis.factor - 0.5;
+    if (transform == Transform::symmetric) {
+        const auto size = static_cast<float>(axis.input);
+        const float offset = size / 2 * (1 - static_cast<float>(axis.output) / (axis.factor * size));
+        return ((places.to(DType::f64) + 0.5) / axis.factor + offset - 0.5).to(DType::f32);
+    }
+    Tensor positions = zeros({axis.output});
+    std::int64_t place = 0;
+    for (float& position : positions.mutable_data<float>())
+        position = static_cast<float>(axis.source(place++, transform));
+    return positions;
 }
 
 Tensor take_nearest(const Tensor& x, const Axis& axis, const Settings& settings) {
     const Rounding rounding = settings.rounding.value_or(axis.scale() < 1 ? Rounding::up : Rounding::down);
-    Tensor indices = zeros({axis.output}, DType::i64);
-    std::int64_t place = 0;
-    for (std::int64_t& index : indices.mutable_data<std::int64_t>()) {
-        index = axis.entry(rounded(axis.source(place++, settings.transform), rounding));
-    }
-    return index_select(x, axis.number, indices);
+    // The scope lets the exporter write this as a `Resize` again, for any size.
+    Op op("resize_nearest", x, attribute("dim", axis.number), attribute("size", axis.output),
+          attribute("scale", axis.is_scaled ? std::optional<double>(axis.factor) : std::nullopt),
+          attribute("transform", transform_names.begin()[static_cast<int>(settings.transform)]),
+          attribute("rounding", rounding_names.begin()[static_cast<int>(rounding)]));
+    const Tensor positions = nearest_positions(axis, settings.transform);
+    const Tensor below = floor(positions);
+    const Tensor rest = positions - below;
+    const Tensor goes_up = rounding == Rounding::half_down ? rest > 0.5
+                           : rounding == Rounding::half_up ? rest >= 0.5
+                                                           : rest > (rounding == Rounding::up ? 0 : 1);
+    return op.result(index_select(x, axis.number, clamp(below.to(DType::i64) + goes_up, 0, axis.input - 1)));
 }
 
 Tensor take_weighted(const Tensor& x, const Axis& axis, const Settings& settings) {
@@ -214,6 +251,8 @@ std::optional<InterpolateOptions> as_interpolation(const Tensor& x, const std::v
     std::vector<double> factors(x.dim() - 2, 1);
     for (const Axis& axis : axes) {
         if (axis.number < 2 || !axis.is_whole() || axis.output % axis.input != 0) return std::nullopt;
+        // From a factor of 41 on, PyTorch's step in `f32` may fall short.
+        if (settings.filter == Filter::nearest && axis.scale() > 40) return std::nullopt;
         factors[axis.number - 2] = axis.scale();
     }
     const Transform transform = settings.transform;
@@ -249,6 +288,6 @@ Tensor resize(const Call& call) {
 
 }  // namespace
 
-Family resize_family() { return {{"Resize", "d---", resize}}; }
+Family resize_family() { return {{"Resize", "d---", resize}, {"Upsample", "d-", resize}}; }
 
 }  // namespace spool::detail::onnx_operators

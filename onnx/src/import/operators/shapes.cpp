@@ -129,6 +129,23 @@ Tensor padded(const Call& call) {
     return pad(crops == Shape::filled(crops.rank(), 0) ? x : pad(x, crops), pairs, {.mode = mode});
 }
 
+/// Of an odd difference, the end gains or loses the greater part.
+Tensor centred(const Call& call) {
+    const Tensor& x = call[0];
+    const Dims axes = wrap_axes(call.integers("axes", axis_range(0, x.dim())), x.dim());
+    const Dims sizes = call.integers_in(1);
+    if (sizes.rank() != axes.rank()) fail<ShapeError>("needs a size for each of the axes ", axes, ", not ", sizes);
+    static_cast<void>(sizes.numel());  // Refuses a negative one.
+    Dims pairs = Shape::filled(2 * x.dim(), 0);
+    for (std::int64_t i = 0; i < axes.rank(); ++i) {
+        const std::int64_t pair = 2 * (x.dim() - 1 - axes[i]);
+        const std::int64_t growth = sizes[i] - x.size(axes[i]);
+        pairs[pair] = growth / 2;
+        pairs[pair + 1] = growth - growth / 2;
+    }
+    return pad(x, pairs);
+}
+
 std::int64_t block_size(const Call& call) {
     if (call[0].dim() != 4) fail<ShapeError>("needs [batch, channels, height, width], not ", call[0].shape());
     const std::int64_t size = call.integer("blocksize");
@@ -164,7 +181,7 @@ Tensor triangle(const Call& call) {
 }  // namespace
 
 Family shape_family() {
-    return {
+    Family family{
         {"Reshape", "d-", reshaped},
         {"Flatten", "d", flattened},
         {"Squeeze", "d-", squeezed},
@@ -176,10 +193,13 @@ Family shape_family() {
         {"Split", "d-", split_up},
         {"Slice", "d----", sliced},
         {"Pad", "d---", padded},
+        {"CenterCropPad", "d-", centred},
         {"DepthToSpace", "d", depth_to_space},
         {"SpaceToDepth", "d", space_to_depth},
         {"Trilu", "d-", triangle},
     };
+    for (Operator& each : family) each.outputs = "=0";
+    return family;
 }
 
 }  // namespace spool::detail::onnx_operators

@@ -5,11 +5,30 @@
 
 namespace spool::detail::onnx_operators {
 
-Tensors Operator::run(const Call& call) const {
-    if (inputs != "*" && call.inputs.size() > inputs.size()) {
-        fail<FileError>("takes at most ", inputs.size(), " inputs, not ", call.inputs.size());
+Values Operator::run(const io::OnnxNode& node, std::int64_t opset, Values given, Subgraphs& subgraphs) const {
+    if (!inputs.ends_with('*') && given.size() > inputs.size()) {
+        fail<FileError>("takes at most ", inputs.size(), " inputs, not ", given.size());
     }
-    return std::visit([&](auto function) { return Tensors{function(call)}; }, compute);
+    const auto* const typed = std::get_if<2>(&compute);
+    const bool moves = outputs.starts_with('=');
+    Tensors tensors;
+    tensors.reserve(given.size());
+    for (std::size_t i = 0; i < given.size(); ++i) {
+        const bool stays = is_differentiable(i) && (typed || (moves && !given[i].sequence));
+        tensors.push_back(stays ? std::move(given[i].tensor) : std::move(given[i]).plain());
+    }
+    const Call call{node, opset, tensors, given, subgraphs};
+    if (typed) return (*typed)(call);
+
+    Tensors results = compute.index() == 1 ? std::get<1>(compute)(call) : Tensors{std::get<0>(compute)(call)};
+    const std::string_view marks = outputs.substr(moves ? 1 : 0);
+    Values values;
+    for (Tensor& result : results) {
+        const char mark = marks[std::min(values.size(), marks.size() - 1)];
+        const io::OnnxType type = mark == '-' ? io::OnnxType::undefined : call.type(mark - '0');
+        values.push_back((moves ? moved_as : computed_as)(std::move(result), type));
+    }
+    return values;
 }
 
 const std::vector<Operator>& all() {
@@ -17,7 +36,8 @@ const std::vector<Operator>& all() {
         std::vector<Operator> joined;
         for (const Family& family :
              {elementwise_family(), value_family(), shape_family(), indexing_family(), reduction_family(),
-              network_family(), window_family(), resize_family(), recurrent_family()}) {
+              network_family(), window_family(), resize_family(), recurrent_family(), attention_family(), bit_family(),
+              control_family(), quantization_family(), random_family(), sequence_family(), vision_family()}) {
             joined.insert(joined.end(), family.begin(), family.end());
         }
         std::ranges::sort(joined, {}, &Operator::name);

@@ -127,16 +127,6 @@ Dims kernel_of_weight(const Call& call) {
     return kernel;
 }
 
-Tensor convolution(const Call& call) {
-    const Window window(call, kernel_of_weight(call));
-    const bool is_even = window.pads.is_even();
-    return convolutions[window.rank - 1](is_even ? call[0] : window.pads.around(call[0]), call[1], call.optional(2),
-                                         {.stride = window.stride,
-                                          .padding = is_even ? window.pads.before : Dims(0),
-                                          .dilation = window.dilation,
-                                          .groups = call.integer("group", 1)});
-}
-
 Tensor transposed_convolution(const Call& call) {
     Window window(call, kernel_of_weight(call));
     const std::int64_t rank = window.rank;
@@ -202,6 +192,14 @@ Tensors max_pooling(const Call& call) {
     return {values.to(dtype), channels * window.input.numel() + found};
 }
 
+Tensor window_sums(const Window& window, const Tensor& extended) {
+    Shape shape = window.kernel;
+    shape.insert(0, 1);
+    shape.insert(0, extended.size(1));
+    return convolutions[window.rank - 1](extended, ones(shape, extended.dtype()), {},
+                                         {.stride = window.stride, .dilation = window.dilation, .groups = shape[0]});
+}
+
 Tensor average_pooling(const Call& call) {
     const Window window(call, call.integers("kernel_shape"));
     const Tensor& x = call[0];
@@ -211,16 +209,78 @@ Tensor average_pooling(const Call& call) {
         return average_pools[window.rank - 1](x, window.kernel,
                                               {window.stride, window.pads.before, window.ceil_mode, counts_pads});
     }
-    const auto window_sums = [&](const Tensor& extended) {
-        Shape shape = window.kernel;
-        shape.insert(0, 1);
-        shape.insert(0, extended.size(1));
-        return convolutions[window.rank - 1](
-            extended, ones(shape, x.dtype()), {},
-            {.stride = window.stride, .dilation = window.dilation, .groups = shape[0]});
-    };
     const Tensor counted = unsqueeze(unsqueeze(ones(window.input, x.dtype()), 0), 0);
-    return window_sums(window.extend(x, {}, {})) / window_sums(window.extend(counted, {.value = counts_pads}, {}));
+    return window_sums(window, window.extend(x, {}, {})) /
+           window_sums(window, window.extend(counted, {.value = counts_pads}, {}));
+}
+
+double norm_order(const Call& call) {
+    const double order = call.opset < 2 ? call.real("p", 2) : static_cast<double>(call.integer("p", 2));
+    if (!(order > 0)) fail<FileError>("p must be positive, not ", order);
+    return order;
+}
+
+Tensor norm_pooling(const Call& call) {
+    const Window window(call, call.integers("kernel_shape"));
+    const double order = norm_order(call);
+    const Tensor sums = window_sums(window, window.extend(pow(abs(call[0]), order), {}, {}));
+    // At 0 the root has an infinite slope, and the norm a gradient of 0.
+    const Tensor is_zero = sums <= 0;
+    return where(is_zero, 0, pow(where(is_zero, 1, sums), 1 / order));
+}
+
+Tensor global_norm_pooling(const Call& call) {
+    require_least_rank(call[0], 3);
+    return vector_norm(call[0], norm_order(call), axis_range(2, call[0].dim()), keepdim);
+}
+
+/// The indices count places in the least tensor that pools to the input. An `output_shape` only adds zeros to that.
+Tensor max_unpooling(const Call& call) {
+    const Tensor& x = call[0];
+    const Window window(call, call.integers("kernel_shape"));
+    require_shape("the indices", call[1], x.shape());
+    Shape shape = x.shape();
+    for (std::int64_t a = 0; a < window.rank; ++a) {
+        shape[a + 2] =
+            (window.input[a] - 1) * window.stride[a] + window.span(a) - window.pads.before[a] - window.pads.after[a];
+    }
+    const Tensor y = reshape(scatter(zeros({shape.numel()}, x.dtype()), 0, flatten(call[1]), flatten(x)), shape);
+    if (!call.has(2)) return y;
+    const Dims asked = checked("output_shape", call.integers_in(2), x.dim(), 0);
+    Margins growth{Shape::filled(x.dim(), 0), asked};
+    for (std::int64_t axis = 0; axis < x.dim(); ++axis) growth.after[axis] -= shape[axis];
+    return growth.around(y);
+}
+
+/// Adds each element of each block to its place in the padded image, and cuts the padding off.
+Tensor blocks_to_image(const Call& call) {
+    const Tensor& x = call[0];
+    const std::int64_t rank = call[1].numel();
+    const Dims image = checked("image_shape", call.integers_in(1), rank, 1);
+    const Dims block = checked("block_shape", call.integers_in(2), rank, 1);
+    const Dims stride = setting(call, "strides", rank, 1);
+    const Dims dilation = setting(call, "dilations", rank, 1);
+    const Dims pads = setting(call, "pads", 2 * rank, 0);
+    Margins crop;
+    Shape padded;
+    Shape counts;
+    for (std::int64_t a = 0; a < rank; ++a) {
+        crop.before.push_back(-pads[a]);
+        crop.after.push_back(-pads[rank + a]);
+        padded.push_back(pads[a] + image[a] + pads[rank + a]);
+        const std::int64_t room = padded[a] - (block[a] - 1) * dilation[a] - 1;
+        counts.push_back(room < 0 ? 0 : room / stride[a] + 1);
+    }
+    if (x.dim() != 3 || counts.numel() == 0 || x.size(1) % block.numel() != 0 || x.size(2) != counts.numel())
+        fail<ShapeError>(x.shape(), " does not hold ", counts, " blocks of ", block, " for each channel");
+    const Tensor columns = flatten(unflatten(x, 1, {x.size(1) / block.numel(), block.numel()}), 2);
+    const Tensor blank = zeros({x.size(0), columns.size(1), padded.numel()}, x.dtype());
+    Tensor places = scalar(0);
+    for (std::int64_t a = 0; a < rank; ++a) {
+        places = places * padded[a] + along_axis(arange(block[a]) * dilation[a], a, 2 * rank) +
+                 along_axis(arange(counts[a]) * stride[a], rank + a, 2 * rank);
+    }
+    return crop.around(unflatten(index_add(blank, 2, flatten(places), columns), 2, padded));
 }
 
 template <Tensor (*Reduce)(const Tensor&, const Dims&, bool)>
@@ -231,11 +291,25 @@ Tensor global_pooling(const Call& call) {
 
 }  // namespace
 
+Tensor convolution(const Call& call) {
+    const Window window(call, kernel_of_weight(call));
+    const bool is_even = window.pads.is_even();
+    return convolutions[window.rank - 1](is_even ? call[0] : window.pads.around(call[0]), call[1], call.optional(2),
+                                         {.stride = window.stride,
+                                          .padding = is_even ? window.pads.before : Dims(0),
+                                          .dilation = window.dilation,
+                                          .groups = call.integer("group", 1)});
+}
+
 Family window_family() {
     return {
         {"Conv", "ddd", convolution},
         {"ConvTranspose", "ddd", transposed_convolution},
-        {"MaxPool", "d", max_pooling},
+        {"MaxPool", "d", max_pooling, "=0-"},
+        {"MaxUnpool", "d--", max_unpooling, "=0"},
+        {"LpPool", "d", norm_pooling},
+        {"GlobalLpPool", "d", global_norm_pooling},
+        {"Col2Im", "d--", blocks_to_image},
         {"AveragePool", "d", average_pooling},
         {"GlobalMaxPool", "d", global_pooling<amax>},
         {"GlobalAveragePool", "d", global_pooling<mean>},

@@ -40,6 +40,16 @@ struct InstanceNormOptions {
 Tensor instance_norm(const Tensor& x, const Parameter& running_mean = {}, const Parameter& running_var = {},
                      const Tensor& weight = {}, const Tensor& bias = {}, const InstanceNormOptions& options = {});
 
+struct LocalResponseNormOptions {
+    double alpha = 1e-4;
+    double beta = 0.75;
+    double k = 1;
+};
+
+/// Divides each element of [batch, channels, ...] by `(k + alpha * m)^beta`, where `m` is the mean square of the `size`
+/// channels around it. Past the first and the last channel lie zeros.
+Tensor local_response_norm(const Tensor& x, std::int64_t size, const LocalResponseNormOptions& options = {});
+
 struct NormalizeOptions {
     double p = 2;
     Dims dim = 1;

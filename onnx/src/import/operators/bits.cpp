@@ -1,0 +1,48 @@
+// Operators on the bits of integers.
+#include <spool/detail/layout.hpp>
+#include <spool/detail/map.hpp>
+#include <spool/detail/op.hpp>
+#include <spool/ops.hpp>
+
+#include "import/operators/operator.hpp"
+
+namespace spool::detail::onnx_operators {
+namespace {
+
+Tensor combine_bits(const Call& call, OpName name, std::uint64_t (*function)(std::uint64_t, std::uint64_t)) {
+    Op op(name, call[0], call[1]);
+    if (is_floating(call[0].dtype()) || is_floating(call[1].dtype())) op.fail<Error>("needs integers");
+    broadcast_shapes(op.name(), call[0].shape(), call[1].shape());
+    const Tensor a = call[0].to(DType::i64);
+    const Tensor b = call[1].to(DType::i64);
+    return op.result(map_as<std::int64_t, std::int64_t, std::int64_t>(function, {a, b}).to(call[0].dtype()));
+}
+
+Tensor shift_bits(const Call& call) {
+    if (!call.has("direction")) fail<FileError>("the attribute direction is missing");
+    if (call.choice<bool>("direction", {"LEFT", "RIGHT"}))
+        return combine_bits(call, "shift_right", [](auto a, auto b) { return b < 64 ? a >> b : 0; });
+    return combine_bits(call, "shift_left", [](auto a, auto b) { return b < 64 ? a << b : 0; });
+}
+
+Tensor invert_bits(const Call& call) {
+    if (is_floating(call[0].dtype())) fail("needs integers");
+    return (-1 - call[0].to(DType::i64)).to(call[0].dtype());
+}
+
+}  // namespace
+
+Family bit_family() {
+    return {
+        {"BitwiseAnd", "--",
+         [](const Call& c) { return combine_bits(c, "and_bits", [](auto a, auto b) { return a & b; }); }},
+        {"BitwiseOr", "--",
+         [](const Call& c) { return combine_bits(c, "or_bits", [](auto a, auto b) { return a | b; }); }},
+        {"BitwiseXor", "--",
+         [](const Call& c) { return combine_bits(c, "xor_bits", [](auto a, auto b) { return a ^ b; }); }},
+        {"BitwiseNot", "-", invert_bits},
+        {"BitShift", "--", shift_bits},
+    };
+}
+
+}  // namespace spool::detail::onnx_operators
