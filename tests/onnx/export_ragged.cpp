@@ -15,10 +15,10 @@ TEST_CASE("lengths, subscripts and distributions export, and run on other values
         const Tensor x = words(in[0]);
         const auto [output, h, c] = lstm.run(x, {}, {}, {.lengths = in[1]});
         return Tensors{output[{Ellipsis, None, Slice(None, None, -2)}],
-                       output[{arange(2), in[1] - 1}],
+                       output[{arange(x.size(0)), in[1] - 1}],
                        c[-1],
                        gru.run(x, {}, {.lengths = in[1]}).h,
-                       pad_sequence({x[0][Slice(2)], x[1]}),
+                       pad_sequence({x[0][Slice(2)], x[-1]}),
                        distributions::Categorical::from_logits(h).entropy()};
     };
     const io::OnnxModel exported(io::trace_onnx(model, {randint(0, 7, {2, 4}), tensor({4, 2})}));

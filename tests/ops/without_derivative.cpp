@@ -8,7 +8,7 @@ namespace {
 
 OpRow scaling_row(const std::string& name, const TensorFunction& op) {
     return {name, {sample({3, 4}), sample({3, 4})}, [op](In in) {
-                const Tensor found = op(in).to(in[0].dtype());
+                const Tensor found = op(in).to(in[0].dtype() == DType::f64 ? DType::f64 : DType::f32);
                 return sum(square(in[0])) * (found + 1);
             }};
 }

@@ -1,6 +1,7 @@
 #include "evaluation.hpp"
 
 #include <spool/detail/op.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/replay.hpp>
 #include <spool/detail/tangents.hpp>
 #include <spool/detail/visit.hpp>
@@ -20,7 +21,8 @@ Tensor call_nested(const TensorFunction& function, const Tensors& inputs) {
 Evaluation::Evaluation(std::string_view name, const TensorFunction& function, const Tensors& inputs,
                        const DerivativeOptions& options)
     : name_(name), has_history_(keeps_history(options)) {
-    for (const Tensor& input : inputs) {
+    for (const Tensor& given : inputs) {
+        const Tensor input = widen(given);
         require_floating(name, input);
         // A node of its own tells an input from another use of the same tensor.
         variables_.push_back(has_history_ && input.requires_grad() ? alias(input) : variable(input));
@@ -55,7 +57,7 @@ std::optional<ValueAndTangent> try_forward(const TensorFunction& function, const
     const SideEffects effects;
     const GradMode recording(true);
     const Replace<bool> taping(nesting.keeps_tape, nesting.keeps_tape && has_history);
-    const auto given = [has_history](const Tensor& x) { return has_history ? x : x.detach(); };
+    const auto given = [has_history](const Tensor& x) { return widen(has_history ? x : x.detach()); };
     TangentLevel level;
     try {
         Tensors seeded;

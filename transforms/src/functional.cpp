@@ -1,3 +1,4 @@
+#include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/functional.hpp>
 
@@ -14,7 +15,7 @@ void check_directions(std::string_view name, const Tensors& inputs, const Tensor
         fail<ShapeError>(name, ": ", directions.size(), " directions for ", inputs.size(), " inputs");
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-        require_floating(name, inputs[i]);
+        if (!is_bf16(inputs[i])) require_floating(name, inputs[i]);
         if (directions[i].shape() == inputs[i].shape()) continue;
         fail<ShapeError>(name, ": direction ", i, " is ", directions[i].shape(), " but its input is ",
                          inputs[i].shape());

@@ -5,6 +5,7 @@
 #include <spool/detail/replay.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/tangents.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
@@ -157,7 +158,8 @@ Tensors from_tape(const Evaluation& call, const Tensor& output, const Derivative
     }
 }
 
-Tensors in_forward_mode(const TensorFunction& function, const Tensors& inputs, const DerivativeOptions& options) {
+Tensors in_forward_mode(const TensorFunction& function, Tensors inputs, const DerivativeOptions& options) {
+    for (Tensor& input : inputs) require_floating("jacobian", input = widen(input));
     // Every call starts from the same random numbers and buffers, so they move on as for one call.
     SideEffects effects;
     const auto push = [&](std::size_t i, const Tensor& direction) {
@@ -169,7 +171,6 @@ Tensors in_forward_mode(const TensorFunction& function, const Tensors& inputs, c
         };
         return jvp(of_one, inputs[i], direction, options);
     };
-    for (const Tensor& input : inputs) require_floating("jacobian", input);
     return by_columns(push, inputs, options, keeps_history(options));
 }
 

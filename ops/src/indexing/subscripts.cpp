@@ -249,6 +249,7 @@ Tensor Tensor::operator[](const indexing::Subscript& subscript) && {
 
 void set_at(Tensor& x, const indexing::Subscript& subscript, Operand value) {
     const CheckedSubscript checked("set_at", x.shape(), subscript);
+    if (is_bf16(x)) x = widen(x);
     Tensor part = as_tensor(std::move(value), x.dtype());
     while (part.dim() > 0 && part.size(0) == 1) part = squeeze(std::move(part), 0);
     if (checked.is_whole() && x.dim() > 0) return set_slice(x, 0, 0, x.size(0), std::move(part));

@@ -48,7 +48,7 @@ TEST_CASE("each mode and padding of grid_sample has the values worked out on pap
 }
 
 TEST_CASE("a grid's first coordinate runs along the last axis") {
-    const Tensor images = counting({2, 3, 4, 4});
+    const Tensor images = counting({2, 3, 4, 4}).to(DType::f64);
     const Tensor theta = tensor({1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0}, {2, 2, 3});
     for (const bool aligns : {false, true}) {
         const Tensor moved = grid_sample(images, affine_grid(theta, images.shape(), aligns), {.align_corners = aligns});

@@ -116,6 +116,12 @@ Name normal_distribution(Call& c) {
     return c.write("Mul", {c.write("Add", {erf, c.number(1)}), c.number(0.5)});
 }
 
+/// In f64, which a rotary embedding's angles have, ONNX Runtime has only the sine.
+Name cosine(Call& c) {
+    if (c.write.stored(c.working_type()) != DType::f64) return c.write("Cos", {c[0]});
+    return c.write("Sin", {c.write("Add", {c[0], c.number(std::numbers::pi / 2)})});
+}
+
 /// From an imported model with values in f16 or bf16.
 Name through_half(Call& c) {
     const auto type = static_cast<io::OnnxType>(c.integer("type"));
@@ -191,7 +197,7 @@ Family elementwise_forms() {
         renamed("relu", "Relu"),
 
         renamed("sin", "Sin"),
-        renamed("cos", "Cos"),
+        {"cos", cosine},
         renamed("tan", "Tan"),
         renamed("asin", "Asin"),
         renamed("acos", "Acos"),

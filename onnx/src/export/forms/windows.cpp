@@ -99,12 +99,13 @@ Name avg_pool(Call& c, const Name& x, std::int64_t axes) {
     const bool counts_padding = c.flag("count_include_pad") && before != Ints(axes);
 
     Name padded = x;
-    if (has_divisor || (counts_padding && before == after)) {
+    if ((has_divisor || counts_padding) && before == after) {
         attributes["count_include_pad"] = 1;
-    } else if (counts_padding) {
-        // The op's own padding counts, and what hangs over it does not.
-        padded = with_margins(c, x, before, before);
-        for (std::int64_t a = 0; a < axes; ++a) after[a] -= std::exchange(before[a], 0);
+    } else if (has_divisor || counts_padding) {
+        // ONNX Runtime miscounts uneven padding. What hangs over the op's own padding counts only with a divisor.
+        const Ints counted = has_divisor ? after : before;
+        padded = with_margins(c, x, std::exchange(before, Ints(axes)), counted);
+        for (std::int64_t a = 0; a < axes; ++a) after[a] -= counted[a];
     }
     attributes["pads"] = both_sides(before, after);
     const Name means = c.write("AveragePool", {padded}, attributes);
