@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times a training step on a sparse table of 1,000,000 x 32 against PyTorch's SparseAdam, on one thread.
 
-Run it with a Python that has torch. The sides take turns on the same numbers, and must reach the same losses.
+The sides take turns on the same numbers, and must reach the same losses.
 """
 
 import argparse
@@ -12,6 +12,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+from peers import installed
 
 ROWS, COLUMNS, BATCH, BATCHES = 1_000_000, 32, 1024, 1024
 SECONDS = 1.0
@@ -71,7 +73,7 @@ def main() -> int:
     ours, theirs = [], []
     for _ in range(args.rounds):
         ours.append(measure([str(args.program.resolve()), "embedding", "1", str(SECONDS)]))
-        theirs.append(measure([sys.executable, __file__, str(args.program), "--pytorch-only"]))
+        theirs.append(measure([str(installed("python") / "bin/python"), "-B", __file__, str(args.program), "--pytorch-only"]))
         print(f"Spool {ours[-1][0]:.1f} us, PyTorch {theirs[-1][0]:.1f} us", flush=True)
     mine, peer = min(ours), min(theirs)
     if not all(math.isclose(a, b, rel_tol=1e-5) for a, b in zip(mine[1:], peer[1:], strict=True)):

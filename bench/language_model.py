@@ -11,7 +11,6 @@ import json
 import math
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from compare import CACHE
+from peers import installed
 
 PROMPTS = [
     "The history of automatic differentiation begins",
@@ -81,13 +80,8 @@ def peer(task: str, folder: Path, scratch: Path) -> Any:
 
 
 def ask_peer(task: str, folder: Path, scratch: Path) -> Any:
-    prefix = CACHE / "transformers"
-    if not (prefix / "bin/python").exists():
-        if not shutil.which("micromamba"):
-            sys.exit(f"language_model.py: micromamba is not on the PATH, and is needed to install PyTorch in {prefix}")
-        packages = ["python=3.12", "pytorch=*=cpu_mkl*", "transformers", "peft"]
-        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages], check=True)
-    command = [str(word) for word in (prefix / "bin/python", "-B", __file__, scratch, folder, "--peer", task)]
+    python = installed("transformers") / "bin/python"
+    command = [str(word) for word in (python, "-B", __file__, scratch, folder, "--peer", task)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 

@@ -15,6 +15,7 @@ PACKAGES = {
     "adept": ["adept", "tbb-devel"],
     "stan": ["--no-deps", "cmdstan"],
     "python": ["python=3.12", "pytorch=*=cpu_mkl*", "jax", "jaxlib=*=cpu*"],
+    "transformers": ["python=3.12", "pytorch=*=cpu_mkl*", "transformers", "peft"],
 }
 LIBTORCH_BUILDS = ["mkl", "openblas"]
 

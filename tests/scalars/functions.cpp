@@ -40,7 +40,7 @@ struct Forms {
     }
 };
 
-#define OF(T, expression) +[]([[maybe_unused]] T x, [[maybe_unused]] T y) -> T { return expression; }
+#define OF(T, expression) (+[]([[maybe_unused]] T x, [[maybe_unused]] T y) -> T { return expression; })
 #define LIKE(on_numbers, on_tensors)                                                                                   \
     Forms {                                                                                                            \
         #on_numbers, OF(double, on_numbers), OF(Real, on_numbers), OF(Dual<>, on_numbers), OF(Dual<Real>, on_numbers), \

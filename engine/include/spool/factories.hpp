@@ -47,9 +47,6 @@ Tensor tensor(std::initializer_list<T> values) {
 
 namespace detail {
 
-template <class T>
-using Braces = std::initializer_list<T>;
-
 /// Appends the numbers of a nested list. The first list at each depth sets that size of `shape`.
 template <class List, class T>
 void read_literal(const List& list, std::int64_t depth, Shape& shape, std::vector<T>& values) {
@@ -65,8 +62,8 @@ void read_literal(const List& list, std::int64_t depth, Shape& shape, std::vecto
     }
 }
 
-template <class T, class Entry>
-Tensor literal(std::span<const Entry> entries) {
+template <class T, class List>
+Tensor literal(const List& entries) {
     Shape shape;
     std::vector<T> values;
     read_literal(entries, 0, shape, values);
@@ -78,17 +75,17 @@ Tensor literal(std::span<const Entry> entries) {
 /// Nested braces, up to four deep: `tensor({{1.f, 2.f}, {3.f, 4.f}})`. Throws if neighbouring lists differ in length.
 template <Number T, std::size_t count>
 Tensor tensor(const std::initializer_list<T> (&rows)[count]) {
-    return detail::literal<T, detail::Braces<T>>(rows);
+    return detail::literal<T>(std::span(rows));
 }
 
 template <Number T, std::size_t count>
-Tensor tensor(const detail::Braces<detail::Braces<T>> (&matrices)[count]) {
-    return detail::literal<T, detail::Braces<detail::Braces<T>>>(matrices);
+Tensor tensor(const std::initializer_list<std::initializer_list<T>> (&matrices)[count]) {
+    return detail::literal<T>(std::span(matrices));
 }
 
 template <Number T, std::size_t count>
-Tensor tensor(const detail::Braces<detail::Braces<detail::Braces<T>>> (&blocks)[count]) {
-    return detail::literal<T, detail::Braces<detail::Braces<detail::Braces<T>>>>(blocks);
+Tensor tensor(const std::initializer_list<std::initializer_list<std::initializer_list<T>>> (&blocks)[count]) {
+    return detail::literal<T>(std::span(blocks));
 }
 
 /// Takes over a vector's storage without a copy. If the shape does not fit, the vector stays as it was.

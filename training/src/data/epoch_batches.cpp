@@ -4,6 +4,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <mutex>
 #include <spool/detail/nesting.hpp>
 #include <spool/grad_mode.hpp>
 #include <spool/ops/slices.hpp>

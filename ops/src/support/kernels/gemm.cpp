@@ -216,10 +216,12 @@ template <class T, class B>
 void multiply_by_dots(const Gemm<T, B>& p) {
     constexpr int group = 4;
     const std::int64_t work = group * p.k * std::max<std::int64_t>(p.m, 4) / products_per_element;
+    // A group takes a column from each quarter. The prefetcher follows four long streams, but not short neighbours.
     parallel_for(p.n / group, grain_for(work), [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
-        for (std::int64_t g = begin; g < end; ++g) multiply_dot_columns<T, group>(p, g * group);
+        for (std::int64_t column = begin; column < end; ++column)
+            multiply_dot_columns<T, group>(p, column, p.n / group);
     });
-    for (std::int64_t column = p.n / group * group; column < p.n; ++column) multiply_dot_columns<T, 1>(p, column);
+    for (std::int64_t column = p.n / group * group; column < p.n; ++column) multiply_dot_columns<T, 1>(p, column, 1);
 }
 
 template <class T>

@@ -38,12 +38,10 @@ HWY_INLINE void store_elements(const Gemm<T, B>& p, std::int64_t row, std::int64
     }
 }
 
-/// How many bytes ahead of its use a stream from memory is asked for.
-inline constexpr std::uintptr_t stream_distance = 8192;
-
-/// Dot products of contiguous rows of `a` with contiguous columns of `b`, which need no packing.
+/// Dot products of contiguous rows of `a` with contiguous columns of `b`, which need no packing. The columns lie
+/// `step` apart.
 template <class T, int rows, int columns, class B>
-HWY_INLINE void multiply_dots(const Gemm<T, B>& p, std::int64_t row, std::int64_t column) {
+HWY_INLINE void multiply_dots(const Gemm<T, B>& p, std::int64_t row, std::int64_t column, std::int64_t step) {
     const Tag<T> d;
     // Narrower targets keep the widest one's order of addition. A single row reads `b` once and from afar, so it takes
     // whole cache lines. More rows have no registers for that, and take the parts of the lines in several passes.
@@ -51,7 +49,7 @@ HWY_INLINE void multiply_dots(const Gemm<T, B>& p, std::int64_t row, std::int64_
     constexpr int together = rows == 1 && parts == 2 ? 2 : 1;
     constexpr int count = rows * columns;
     const MatrixView<T> a = p.a.from(row, 0);
-    const MatrixView<B> b = p.b.from(0, column);
+    const MatrixView<B> b{p.b.from(0, column).data, 1, step * p.b.column_stride};
     Vec<T> sums[parts][count];
     for (int first = 0; first < parts; first += together) {
         Vec<T> partial[together][count];
@@ -67,14 +65,6 @@ HWY_INLINE void multiply_dots(const Gemm<T, B>& p, std::int64_t row, std::int64_
         };
         std::int64_t at = first * lanes<T>;
         for (const std::int64_t depth = p.k; at + together * lanes<T> <= depth; at += widest_lanes<T>) {
-            // Weights in bf16 come from memory, and short columns side by side hide from the processor that they do so
-            // in order.
-            if constexpr (!std::is_same_v<T, B>) {
-                const auto ahead =
-                    reinterpret_cast<std::uintptr_t>(b.data) + stream_distance + at * columns * sizeof(B);
-                for (int line = 0; line < columns / 2; ++line)
-                    __builtin_prefetch(reinterpret_cast<const void*>(ahead + 64 * line));
-            }
 #pragma GCC unroll 2
             for (int part = 0; part < together; ++part) add_terms(part, WholeVector<T>{at + part * lanes<T>});
         }
@@ -98,15 +88,16 @@ HWY_INLINE void multiply_dots(const Gemm<T, B>& p, std::int64_t row, std::int64_
         }
         totals[i] = fold_lanes(d, sums[0][i]);
     }
-    store_elements(p, row, rows, column, columns, totals, columns);
+#pragma GCC unroll 4
+    for (int j = 0; j < columns; ++j) store_elements(p, row, rows, column + j * step, 1, totals + j, columns);
 }
 
 template <class T, int columns, class B>
-HWY_NOINLINE void multiply_dot_columns(const Gemm<T, B>& p, std::int64_t column) {
+HWY_NOINLINE void multiply_dot_columns(const Gemm<T, B>& p, std::int64_t column, std::int64_t step) {
     constexpr int rows = lanes<T> == widest_lanes<T> ? 4 : 2;
     std::int64_t row = 0;
-    for (; row + rows <= p.m; row += rows) multiply_dots<T, rows, columns>(p, row, column);
-    for (; row < p.m; ++row) multiply_dots<T, 1, columns>(p, row, column);
+    for (; row + rows <= p.m; row += rows) multiply_dots<T, rows, columns>(p, row, column, step);
+    for (; row < p.m; ++row) multiply_dots<T, 1, columns>(p, row, column, step);
 }
 
 /// A column times a contiguous row. Writing is all the work, so it goes in the order of memory.
