@@ -62,15 +62,15 @@ void repeat(const void* element, std::size_t bytes, std::int64_t count, void* to
                                : bytes == 8 ? spread(std::uint64_t{})
                                : bytes == 2 ? spread(std::uint16_t{})
                                             : spread(std::uint8_t{});
-    const auto words = hn::Set(Tag<std::uint64_t>(), word);
-    const std::size_t total = static_cast<std::size_t>(count) * bytes;
+    const Tag<std::uint64_t> d;
+    const std::int64_t words = (count * static_cast<std::int64_t>(bytes) + 7) / 8;
 #pragma GCC unroll 4
-    for (std::size_t at = 0; at < total; at += sizeof words)
-        std::memcpy(static_cast<std::byte*>(to) + at, &words, sizeof words);
+    for (std::int64_t at = 0; at < words; at += lanes<std::uint64_t>)
+        hn::StoreU(hn::Set(d, word), d, static_cast<std::uint64_t*>(to) + at);
 }
 
 /// In the widest blocks that fit a row. The last one may overlap the one before it.
-template <std::int64_t block = 64>
+template <std::int64_t block = std::max<std::int64_t>(lanes<std::uint8_t>, 16)>
 void copy_rows(std::byte* to, std::int64_t to_step, const std::byte* from, std::int64_t from_step, std::int64_t rows,
                std::int64_t bytes) {
     if constexpr (block > 16) {
