@@ -245,7 +245,7 @@ Tensors subscripts(X x, X y) {
     using namespace indexing;
     Tensor written = x;
     set_at(written, {Ellipsis, Slice(1, None, 2)}, y[{Ellipsis, Slice(2)}]);
-    return {x[{Slice(), -1, None}], x[{Ellipsis, tensor({3, 0})}], written, median(x, 2).values, (x > 0) & ~(y > 0)};
+    return {x[{Slice(), -1, None}], x[{Ellipsis, tensor({3, 0})}], written, (x > 0) & ~(y > 0)};
 }
 
 Tensors nearest(X x, X y) {

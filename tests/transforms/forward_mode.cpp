@@ -128,6 +128,9 @@ TEST_CASE("forward mode leaves nothing behind, also after a throw, and stays on 
     const auto energy = [](const Tensor& v) { return sum(exp(tanh(v))); };
     (void)jvp([&](const Tensor& v) { return value_and_grad(energy, v).grad; }, x, x);
     (void)jvp(energy, variable(x), x, {.create_graph = true});
+    const auto by_transposing = [](const Tensor& v) { return softmax(v, 0); };
+    (void)jacobian(by_transposing, x, {.mode = JacobianMode::forward});
+    (void)jvp([&](const Tensor& v) { return jvp(by_transposing, v, x); }, x, x);
     CHECK_THROWS_AS(jvp([](const Tensor& v) { return matmul(exp(v), ones({2})); }, x, x), ShapeError);
     CHECK(memory_stats().live_bytes == before);
 

@@ -55,7 +55,11 @@ Tensor TangentLevel::tangent_at(const Edge& edge) const {
 void TangentLevel::set_tangent(Node& node, std::uint32_t output, Tensor tangent) {
     if (!node.extras) node.extras = std::make_shared<NodeExtras>();
     node.extras->tangents.push_back({id_, output, stretched(std::move(tangent), node.outputs()[output])});
-    if (nesting.keeps_tape) on_tape_.push_back(Ref<Node>::share(&node));
+    // A transposed rule leaves a history even where no tape is kept.
+    const Edge& source = TensorAccess::edge(node.extras->tangents.back().value);
+    const auto is_linked = [](const Edge& edge) { return static_cast<bool>(edge); };
+    if (nesting.keeps_tape || (source && std::ranges::any_of(source.node->inputs(), is_linked)))
+        on_tape_.push_back(Ref<Node>::share(&node));
 }
 
 void TangentLevel::on_tape_use(TapeUse use) {

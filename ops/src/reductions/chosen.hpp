@@ -21,4 +21,7 @@ inline constexpr Rules choosing_op{Form::general, [](const OpEvent& op) {
                                        return std::vector{std::move(values), std::move(indices)};
                                    }};
 
+/// Where the lower middle element along `dim` is, or else a NaN. That dimension is not empty, and stays with size 1.
+Tensor middle_indices(const Tensor& x, std::int64_t dim);
+
 }  // namespace spool::detail

@@ -16,13 +16,6 @@ using namespace detail;
 
 namespace {
 
-/// Where the lower middle element along `dim` is, or else a NaN, which sorts last.
-Tensor middle_indices(const Tensor& x, std::int64_t dim) {
-    const Tensor order = argsort(x, dim);
-    const Tensor last = narrow(order, dim, -1, 1);
-    return where(isnan(gather(x.detach(), dim, last)), last, narrow(order, dim, (x.size(dim) - 1) / 2, 1));
-}
-
 /// The order that sorts a vector, and whether each element in that order differs from the one before.
 struct EqualRuns {
     explicit EqualRuns(const Tensor& values) : order(argsort(values)) {

@@ -50,13 +50,17 @@ void rank_sort(const Keyed* items, Keyed* sorted, std::int64_t size) {
     }
 }
 
+std::uint64_t differing_bits(const Keyed* items, std::int64_t size) {
+    std::uint64_t differing = 0;
+    for (std::int64_t i = 0; i < size; ++i) differing |= items[i].key ^ items[0].key;
+    return differing;
+}
+
 /// Sorts stably into `sorted`, and spoils `items`. Three passes order the highest 24 bits in which the keys differ,
 /// which seldom leaves more than a few items to be ordered by the rest.
 void radix_sort(Keyed* items, Keyed* sorted, std::int64_t size) {
     if (size < 32) return rank_sort(items, sorted, size);
-    std::uint64_t differing = 0;
-    for (std::int64_t i = 0; i < size; ++i) differing |= items[i].key ^ items[0].key;
-    const int low = std::max(static_cast<int>(std::bit_width(differing)) - 24, 0);
+    const int low = std::max(static_cast<int>(std::bit_width(differing_bits(items, size))) - 24, 0);
     std::array<std::array<std::int64_t, 256>, 3> next{};
     for (std::int64_t i = 0; i < size; ++i) {
         const std::uint64_t digits = items[i].key >> low;
@@ -102,9 +106,26 @@ void order_line(const T* line, std::int64_t step, std::int64_t size, std::int64_
     std::sort_heap(items, items + count);
 }
 
-/// The first `count` indices of the order along `dim`.
-Tensor leading_indices(const Tensor& x, std::int64_t dim, std::int64_t count, bool descending) {
-    if (is_bf16(x)) return leading_indices(widen(x), dim, count, descending);
+/// Moves the item of that rank to the front. Each pass keeps those that share its next eight differing bits.
+void select_rank(Keyed* items, std::int64_t size, std::int64_t rank) {
+    while (const std::uint64_t differing = differing_bits(items, size)) {
+        const int low = std::max(static_cast<int>(std::bit_width(differing)) - 8, 0);
+        std::array<std::int64_t, 256> counts{};
+        for (std::int64_t i = 0; i < size; ++i) ++counts[items[i].key >> low & 255];
+        std::size_t digit = 0;
+        while (rank >= counts[digit]) rank -= counts[digit++];
+        for (std::int64_t i = 0, end = std::exchange(size, 0); i < end; ++i) {
+            items[size] = items[i];
+            size += (items[i].key >> low & 255) == digit ? 1 : 0;
+        }
+    }
+    items[0] = items[rank];
+}
+
+/// The first `count` indices that `order(line, step, size, items)` leaves for each line along `dim`.
+template <class Order>
+Tensor indices_along(const Tensor& x, std::int64_t dim, std::int64_t count, const Order& order) {
+    if (is_bf16(x)) return indices_along(widen(x), dim, count, order);
     Shape shape = x.shape();
     if (!shape.empty()) shape[dim] = count;
     Tensor indices = allocate(shape, DType::i64);
@@ -118,8 +139,7 @@ Tensor leading_indices(const Tensor& x, std::int64_t dim, std::int64_t count, bo
         for (std::int64_t line = begin; line < end; ++line) {
             const std::int64_t column = line % inner;
             visit(x.dtype(), [&]<class T>(T) {
-                order_line(raw<T>(source) + (line - column) * size + column, inner, size, count, descending,
-                           items.data());
+                order(raw<T>(source) + (line - column) * size + column, inner, size, items.data());
             });
             std::int64_t* const out = raw_mut<std::int64_t>(indices) + (line - column) * count + column;
             for (std::int64_t i = 0; i < count; ++i) out[i * inner] = items[i].index;
@@ -128,12 +148,30 @@ Tensor leading_indices(const Tensor& x, std::int64_t dim, std::int64_t count, bo
     return indices;
 }
 
+/// The first `count` indices of the order along `dim`.
+Tensor leading_indices(const Tensor& x, std::int64_t dim, std::int64_t count, bool descending) {
+    return indices_along(x, dim, count, [=](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
+        order_line(line, step, size, count, descending, items);
+    });
+}
+
 Tensor order_along(const Op& op, const Tensor& x, std::int64_t dim, bool descending) {
     dim = wrap_dim(op.name(), dim, x.shape());
     return leading_indices(x, dim, Around(x.shape(), dim).size, descending);
 }
 
 }  // namespace
+
+Tensor detail::middle_indices(const Tensor& x, std::int64_t dim) {
+    return indices_along(x, dim, 1, [](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
+        bool has_nan = false;
+        for (std::int64_t i = 0; i < size; ++i) {
+            items[i] = {key_of(line[i * step]), i};
+            has_nan |= std::isnan(line[i * step]);
+        }
+        select_rank(items, size, has_nan ? size - 1 : (size - 1) / 2);
+    });
+}
 
 ValuesAndIndices sort(const Tensor& x, std::int64_t dim, bool descending) {
     Op op("sort", x, attribute("dim", dim), attribute("descending", descending), choosing_op<sort>);

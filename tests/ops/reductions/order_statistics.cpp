@@ -28,6 +28,12 @@ TEST_CASE("the median is the lower middle element, or NaN") {
     CHECK(max(x).item() - min(x).item() == 9);
 }
 
+TEST_CASE("the median is where a sort puts it, among equal elements too") {
+    manual_seed(3);
+    for (const Tensor& x : {randn({600, 3}), randn({2, 3}, DType::f64), randint(-4, 4, {77, 3})})
+        CHECK(equal(median(x, 0).indices, argsort(x, 0)[(x.size(0) - 1) / 2]));
+}
+
 TEST_CASE("unique finds each value, with where and how often it occurs") {
     const auto [values, indices, inverse, counts] = unique_all(tensor({{7, 2, 7}, {-1, 2, 7}}));
     CHECK(equal(values, tensor({-1, 2, 7})));
