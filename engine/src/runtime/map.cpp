@@ -257,12 +257,18 @@ bool is_transposed(const Tensor& x) {
 [[gnu::always_inline]] inline bool map_at_once(MapKernel kernel, DType result, MapInputs inputs, MapOutputs outputs,
                                                const void* context) {
     const Array* shaped = &TensorAccess::array(*inputs[0].tensor);
-    MapChunk chunk{shaped->dtype, 0, {}, {}, context};
-    if (shaped->shape.empty() && inputs.back().tensor) shaped = &TensorAccess::array(*inputs.back().tensor);
+    MapChunk chunk;  // Clearing all of it would take longer than a small kernel does.
+    chunk.dtype = shaped->dtype;
+    chunk.context = context;
+    std::ranges::fill(chunk.out, nullptr);
+    for (const MapInput& input : inputs.subspan(1)) {
+        if (input.tensor && shaped->shape.empty()) shaped = &TensorAccess::array(*input.tensor);
+    }
     chunk.count = shaped->numel;
     if (chunk.count >= 2 * parallel_grain) return false;
     alignas(block_alignment) std::byte repeated[piece_size * sizeof(double)];
     bool repeats = false;
+#pragma GCC unroll 3
     for (std::size_t k = 0; k < inputs.size(); ++k) {
         const Array* const input = inputs[k].tensor ? &TensorAccess::array(*inputs[k].tensor) : nullptr;
         if (!input) {
@@ -297,6 +303,12 @@ bool is_transposed(const Tensor& x) {
 }
 
 [[gnu::noinline]] void map(MapKernel kernel, DType result, MapInputs inputs, MapOutputs outputs, const void* context) {
+    // The value and the gradient of an op of one input get loops of a known length.
+    const bool is_unary = outputs.size() == 1 && !outputs[0].summed_to;
+    if (is_unary && inputs.size() == 1 && map_at_once(kernel, result, inputs.first(1), outputs.first(1), context))
+        return;
+    if (is_unary && inputs.size() == 3 && map_at_once(kernel, result, inputs.first(3), outputs.first(1), context))
+        return;
     if (!map_at_once(kernel, result, inputs, outputs, context)) map_in_tiles(kernel, result, inputs, outputs, context);
     for (auto& [wanted, summed_to, value] : outputs) {
         if (wanted && summed_to && value.shape() != *summed_to) value = sum_values(value, *summed_to);

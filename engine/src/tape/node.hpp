@@ -62,10 +62,10 @@ struct Node : Counted {
     std::unique_ptr<BackwardOp> op;
     std::shared_ptr<NodeExtras> extras;
 
-    [[nodiscard]] std::span<Edge> inputs() const;
-    [[nodiscard]] std::span<Output> outputs() const {
-        return {reinterpret_cast<Output*>(inputs().data() + input_count), output_count};
+    [[nodiscard]] std::span<Edge> inputs() const {
+        return {reinterpret_cast<Edge*>(const_cast<Node*>(this) + 1), input_count};
     }
+    [[nodiscard]] std::span<Output> outputs() const;
 
     void free_saved() {
         op.reset();
@@ -85,9 +85,9 @@ struct Cell : Node {
     GradientSum gradient;  ///< Under `lock_for` the cell.
 };
 
-inline std::span<Edge> Node::inputs() const {
-    auto* const block = reinterpret_cast<std::byte*>(const_cast<Node*>(this));
-    return {reinterpret_cast<Edge*>(block + (is_cell ? sizeof(Cell) : sizeof(Node))), input_count};
+inline std::span<Node::Output> Node::outputs() const {
+    const std::size_t offset = is_cell ? sizeof(Cell) : sizeof(Node) + input_count * sizeof(Edge);
+    return {reinterpret_cast<Output*>(reinterpret_cast<std::byte*>(const_cast<Node*>(this)) + offset), output_count};
 }
 
 /// A number that no node has had, greater than `after` and than each that this thread was given before.

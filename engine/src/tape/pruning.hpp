@@ -13,6 +13,7 @@ public:
     /// With no targets, everything that has a cell is one. With `stop_at_targets`, nothing behind a target matters.
     Pruning(std::span<const Tensor> outputs, std::span<const Tensor> targets, bool stop_at_targets);
 
+    [[nodiscard]] bool may_be_target(const Node& node) const { return prunes_ || node.is_cell || node.extras; }
     /// Whether the pass returns the gradient of this output.
     [[nodiscard]] bool is_target(Node& node, std::uint32_t output) const {
         return prunes_ ? is_listed(node, output) : node.cell_for(output) != nullptr;

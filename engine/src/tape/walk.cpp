@@ -23,7 +23,7 @@ namespace spool::detail {
         const bool goes_on = pruning_.leads_to_target(node);
 
         if (node.extras && (goes_on || !options_.stop_at_targets)) call_hooks(node, gradients);
-        collect(node, gradients);
+        if (pruning_.may_be_target(node)) collect(node, gradients);
         if (!goes_on) continue;
 
         const Inputs inputs = ask_for_inputs(node);
@@ -66,8 +66,9 @@ Walk::Inputs Walk::ask_for_inputs(const Node& node) {
                          " had saved; compute it again for each pass, or give the earlier one retain_graph");
     }
     if (inputs_.size() < node.input_count) inputs_.resize(node.input_count);
-    for (std::size_t i = 0; i < node.input_count; ++i) inputs_[i].needed = pruning_.needs(node.inputs()[i]);
-    return {inputs_.data(), node.input_count};
+    const Inputs inputs(inputs_.data(), node.input_count);
+    for (auto input = inputs.begin(); const Edge& edge : node.inputs()) input++->needed = pruning_.needs(edge);
+    return inputs;
 }
 
 void Walk::call_op(Node& node, Gradients gradients, Inputs inputs) {

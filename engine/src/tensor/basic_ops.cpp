@@ -55,8 +55,9 @@ struct ProductBackward final : ElementwiseOp {
     ProductBackward(Tensor& x, Tensor& y)
         : factors{y.requires_grad() ? take_value(x) : Tensor(), x.requires_grad() ? take_value(y) : Tensor()} {}
 
-    void backward(BackwardContext& context) override {
+    [[gnu::flatten]] void backward(BackwardContext& context) override {
         if (context.output_grad(0).numel() >= parallel_grain && !grad_enabled()) return in_one_sweep(context);
+#pragma GCC unroll 2
         for (std::size_t input = 0; input < 2; ++input) {
             if (!context.needs_grad(input)) continue;
             Tensor g = input == 0 && context.needs_grad(1) ? context.output_grad(0) : context.take_output_grad(0);

@@ -12,11 +12,15 @@ namespace {
 
 constexpr bool has_bit(unsigned bits, std::size_t index) { return (bits >> index & 1) != 0; }
 
-struct FormulaDerivative : ElementwiseOp {
-    FormulaDerivative(Formula which, std::size_t inputs, const Constants& numbers)
-        : formula(which), count(inputs), constants(numbers) {}
+// On a few elements, the loops over the inputs would cost more than the formula. So their count is fixed in the type.
 
-    void backward(BackwardContext& context) override { differentiate(context, context.take_output_grad(0)); }
+template <std::size_t count>
+struct FormulaDerivative : ElementwiseOp {
+    FormulaDerivative(Formula which, const Constants& numbers) : formula(which), constants(numbers) {}
+
+    [[gnu::flatten]] void backward(BackwardContext& context) override {
+        differentiate(context, context.take_output_grad(0));
+    }
 
     void differentiate(BackwardContext& context, Tensor g) const {
         unsigned reads = 0;
@@ -39,100 +43,122 @@ struct FormulaDerivative : ElementwiseOp {
 
     void in_one_sweep(BackwardContext& context, Tensor& g, const Tensor& output, unsigned reads) const {
         const DType dtype = g.dtype();
-        MapInput operands[max_map_inputs] = {reuse(g)};
+        MapInput operands[count + 2] = {reuse(g)};
         for (std::size_t k = 0; k <= count; ++k) {
             if (has_bit(reads, k)) operands[k + 1] = k < count ? saved[k] : output;
         }
-        MapOutput gradients[max_map_outputs];
-        std::optional<Shape> shapes[max_map_outputs];
+        MapOutput gradients[count];
+        std::optional<Shape> shapes[count];
         for (std::size_t i = 0; i < count; ++i) {
             gradients[i].wanted = context.needs_grad(i);
-            if (broadcasts && gradients[i].wanted) gradients[i].summed_to = &shapes[i].emplace(context.input_shape(i));
+            if (count > 1 && broadcasts && gradients[i].wanted)
+                gradients[i].summed_to = &shapes[i].emplace(context.input_shape(i));
         }
-        map(formula.best->gradients, dtype, {operands, count + 2}, {gradients, count}, &constants);
+        map(formula.best->gradients, dtype, operands, gradients, &constants);
         for (std::size_t i = 0; i < count; ++i) {
             if (gradients[i].wanted) context.set_input_grad(i, std::move(gradients[i].value));
         }
     }
 
     Formula formula;
-    std::size_t count;
     Constants constants;
     bool broadcasts = false;
-    Tensor saved[max_map_outputs];
+    Tensor saved[count];
 };
 
-struct SummedFormulaDerivative final : FormulaDerivative {
-    using FormulaDerivative::FormulaDerivative;
+template <std::size_t count>
+struct SummedFormulaDerivative final : FormulaDerivative<count> {
+    using FormulaDerivative<count>::FormulaDerivative;
 
     void backward(BackwardContext& context) override {
-        differentiate(context, broadcast_to(context.take_output_grad(0) / divisor, terms));
+        Tensor g = context.take_output_grad(0) / divisor;
+        // `map` spreads one number by itself, to the shape of an operand that is read.
+        const auto has_all_terms = [this](const Tensor& x) { return x.defined() && x.shape() == terms; };
+        const bool spreads = !grad_enabled() && std::ranges::all_of(this->saved, has_all_terms) &&
+                             std::count(this->formula.best->reads, this->formula.best->reads + count, 0) == 0;
+        this->differentiate(context, spreads ? std::move(g) : broadcast_to(g, terms));
     }
 
     Shape terms;
     double divisor = 1;
 };
 
-using Inputs = std::initializer_list<Tensor*>;
+template <std::size_t count>
+using Inputs = std::span<Tensor* const, count>;
+
+/// Calls `function` with the inputs as a span of a fixed size.
+template <std::size_t count = 1, class Function>
+Tensor with_fixed_count(std::initializer_list<Tensor*> inputs, const Function& function) {
+    if constexpr (count < max_map_outputs) {
+        if (inputs.size() > count) return with_fixed_count<count + 1>(inputs, function);
+    }
+    return function(Inputs<count>(inputs.begin(), count));
+}
 
 /// A bit for each operand that a gradient will read, and a further one if there will be any.
-unsigned operands_to_save(Formula formula, Inputs inputs) {
+template <std::size_t count>
+unsigned operands_to_save(Formula formula, Inputs<count> inputs) {
     unsigned reads = 0;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (needs_grad(*inputs.begin()[i])) reads |= formula.best->reads[i] | 1U << max_map_inputs;
+    for (std::size_t i = 0; i < count; ++i) {
+        if (needs_grad(*inputs[i])) reads |= formula.best->reads[i] | 1U << max_map_inputs;
     }
     return reads;
 }
 
 /// The inputs that are not `kept` may give their buffers to the result.
-Tensor evaluate(Formula formula, Inputs inputs, const Constants& constants, unsigned kept,
+template <std::size_t count>
+Tensor evaluate(Formula formula, Inputs<count> inputs, const Constants& constants, unsigned kept,
                 const Shape* summed_to = nullptr) {
-    MapInput operands[max_map_outputs];
-    for (std::size_t i = 0; i < inputs.size(); ++i) operands[i] = reuse(*inputs.begin()[i], !has_bit(kept, i));
+    MapInput operands[count];
+    for (std::size_t i = 0; i < count; ++i) operands[i] = reuse(*inputs[i], !has_bit(kept, i));
     MapOutput output{.summed_to = summed_to};
-    map(formula.best->value, operands[0].tensor->dtype(), {operands, inputs.size()}, {&output, 1}, &constants);
+    map(formula.best->value, inputs[0]->dtype(), operands, {&output, 1}, &constants);
     return std::move(output.value);
 }
 
-Tensor record_formula(Op& op, Tensor value, Inputs inputs, unsigned reads,
-                      std::unique_ptr<FormulaDerivative> derivative) {
-    Tensor spent[max_map_outputs];
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-        spent[i] = std::move(*inputs.begin()[i]);
+template <std::size_t count>
+Tensor record_formula(Op& op, Tensor value, Inputs<count> inputs, unsigned reads,
+                      std::unique_ptr<FormulaDerivative<count>> derivative) {
+    Tensor spent[count];
+    for (std::size_t i = 0; i < count; ++i) {
+        spent[i] = std::move(*inputs[i]);
         if (has_bit(reads, i)) derivative->saved[i] = take_value(spent[i]);
     }
-    attach(has_bit(reads, inputs.size()) ? op.saving_outputs() : op, {&value, 1}, {spent, inputs.size()},
-           std::move(derivative));
+    attach(has_bit(reads, count) ? op.saving_outputs() : op, {&value, 1}, spent, std::move(derivative));
     return value;
 }
 
 }  // namespace
 
-Tensor pointwise(Op& op, Formula formula, Inputs inputs, Constants constants) {
-    const unsigned reads = operands_to_save(formula, inputs);
-    if (reads == 0) return op.result(evaluate(formula, inputs, constants, 0));
-    auto derivative = std::make_unique<FormulaDerivative>(formula, inputs.size(), constants);
-    derivative->broadcasts = std::any_of(inputs.begin() + 1, inputs.end(),
-                                         [&](const Tensor* x) { return x->shape() != (*inputs.begin())->shape(); });
-    return record_formula(op, evaluate(formula, inputs, constants, reads), inputs, reads, std::move(derivative));
+[[gnu::flatten]] Tensor pointwise(Op& op, Formula formula, std::initializer_list<Tensor*> given, Constants constants) {
+    return with_fixed_count(given, [&]<std::size_t count>(Inputs<count> inputs) {
+        const unsigned reads = operands_to_save(formula, inputs);
+        if (reads == 0) return op.result(evaluate(formula, inputs, constants, 0));
+        auto derivative = std::make_unique<FormulaDerivative<count>>(formula, constants);
+        for (const Tensor* x : inputs.subspan(1)) derivative->broadcasts |= x->shape() != inputs[0]->shape();
+        return record_formula(op, evaluate(formula, inputs, constants, reads), inputs, reads, std::move(derivative));
+    });
 }
 
-Tensor pointwise_sum(Op& op, Formula formula, Inputs inputs, Constants constants, double divisor) {
-    const Shape one;
-    Tensor value = evaluate(formula, inputs, constants, ~0U, &one);
-    if (std::isinf(value.item()) && divisor > 1) {  // The sum may have left a range that the mean is within.
-        const auto share = [divisor](auto term) { return term / divisor; };
-        value = sum_values(map_floats(share, evaluate(formula, inputs, constants, ~0U)), one);
-    } else {
-        value = scalar(value.item() / divisor, value.dtype());
-    }
-    const unsigned reads = operands_to_save(formula, inputs);
-    if (reads == 0) return op.result(std::move(value));
-    auto derivative = std::make_unique<SummedFormulaDerivative>(formula, inputs.size(), constants);
-    derivative->broadcasts = true;
-    derivative->divisor = divisor;
-    for (const Tensor* x : inputs) derivative->terms = broadcast_shapes(op.name(), derivative->terms, x->shape());
-    return record_formula(op, std::move(value), inputs, reads, std::move(derivative));
+Tensor pointwise_sum(Op& op, Formula formula, std::initializer_list<Tensor*> given, Constants constants,
+                     double divisor) {
+    return with_fixed_count(given, [&]<std::size_t count>(Inputs<count> inputs) {
+        const Shape one;
+        Tensor value = evaluate(formula, inputs, constants, ~0U, &one);
+        if (std::isinf(value.item()) && divisor > 1) {  // The sum may have left a range that the mean is within.
+            const auto share = [divisor](auto term) { return term / divisor; };
+            value = sum_values(map_floats(share, evaluate(formula, inputs, constants, ~0U)), one);
+        } else {
+            value = scalar(value.item() / divisor, value.dtype());
+        }
+        const unsigned reads = operands_to_save(formula, inputs);
+        if (reads == 0) return op.result(std::move(value));
+        auto derivative = std::make_unique<SummedFormulaDerivative<count>>(formula, constants);
+        derivative->broadcasts = true;
+        derivative->divisor = divisor;
+        for (const Tensor* x : inputs) derivative->terms = broadcast_shapes(op.name(), derivative->terms, x->shape());
+        return record_formula<count>(op, std::move(value), inputs, reads, std::move(derivative));
+    });
 }
 
 }  // namespace spool::detail

@@ -51,16 +51,17 @@ auto by_input(const F& f, const V&... v) -> decltype(f.by_z(v...)) {
 }
 
 /// Runs `loop`, which takes whole vectors only, over any count. So no formula is compiled again for a ragged end.
-template <class T>
-HWY_NOINLINE void run_padded(MapKernel loop, const MapChunk& chunk, std::size_t inputs) {
+template <class T, std::size_t inputs, std::size_t outputs>
+HWY_NOINLINE void run_padded(MapKernel loop, const MapChunk& chunk) {
     const Tag<T> d;
     const std::int64_t rest = chunk.count % lanes<T>;
     const std::int64_t whole = chunk.count - rest;
     if (whole > 0) loop(chunk);
     if (rest == 0) return;
 
-    HWY_ALIGN T buffers[max_map_inputs][lanes<T>];
+    HWY_ALIGN T buffers[inputs][lanes<T>];
     MapChunk end{chunk.dtype, lanes<T>, {}, {}, chunk.context};
+#pragma GCC unroll 5
     for (std::size_t k = 0; k < inputs; ++k) {
         // Spare lanes repeat an element, since a zero might take a slow path.
         const T* const from = static_cast<const T*>(chunk.in[k]) + whole;
@@ -69,9 +70,9 @@ HWY_NOINLINE void run_padded(MapKernel loop, const MapChunk& chunk, std::size_t 
         hn::Store(rest == 1 ? first : hn::IfThenElse(used, load_first(from, rest), first), d, buffers[k]);
         end.in[k] = buffers[k];
     }
-    for (std::size_t k = 0; k < max_map_outputs; ++k) end.out[k] = chunk.out[k] ? buffers[k] : nullptr;
+    for (std::size_t k = 0; k < outputs; ++k) end.out[k] = chunk.out[k] ? buffers[k] : nullptr;
     loop(end);
-    for (std::size_t k = 0; k < max_map_outputs; ++k) {
+    for (std::size_t k = 0; k < outputs; ++k) {
         if (!chunk.out[k]) continue;
         T* const to = static_cast<T*>(chunk.out[k]) + whole;
         rest == 1 ? void(*to = buffers[k][0]) : store_first(hn::Load(d, buffers[k]), to, rest);
@@ -140,13 +141,13 @@ struct FormulaCompiler<F, std::index_sequence<k...>> {
     }
 
     static void value(const MapChunk& chunk) {
-        if (chunk.dtype == DType::f32) return run_padded<float>(value_loop<float>, chunk, count);
-        run_padded<double>(value_loop<double>, chunk, count);
+        if (chunk.dtype == DType::f32) return run_padded<float, count, 1>(value_loop<float>, chunk);
+        run_padded<double, count, 1>(value_loop<double>, chunk);
     }
 
     static void gradients(const MapChunk& chunk) {
-        if (chunk.dtype == DType::f32) return run_padded<float>(gradient_loop<float>, chunk, count + 2);
-        run_padded<double>(gradient_loop<double>, chunk, count + 2);
+        if (chunk.dtype == DType::f32) return run_padded<float, count + 2, count>(gradient_loop<float>, chunk);
+        run_padded<double, count + 2, count>(gradient_loop<double>, chunk);
     }
 
     [[gnu::cold]] static Tensor on_tensors(std::size_t input, const Tensor& g, const Tensor* operands,
