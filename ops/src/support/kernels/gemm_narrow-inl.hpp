@@ -51,34 +51,43 @@ HWY_INLINE void multiply_dots(const Gemm<T, B>& p, std::int64_t row, std::int64_
     const MatrixView<T> a = p.a.from(row, 0);
     const MatrixView<B> b{p.b.from(0, column).data, 1, step * p.b.column_stride};
     Vec<T> sums[parts][count];
-    for (int first = 0; first < parts; first += together) {
-        Vec<T> partial[together][count];
+    // Several passes take a stretch at a time, so that the later ones find it in the first-level cache.
+    const std::int64_t stretch = together == parts ? p.k : 1024 / std::int64_t{sizeof(T)};
+    std::int64_t end = 0;
+    do {
+        const std::int64_t begin = std::exchange(end, std::min(end + stretch, p.k));
+        for (int first = 0; first < parts; first += together) {
+            Vec<T> partial[together][count];
 #pragma GCC unroll 16
-        for (int i = 0; i < together * count; ++i) partial[i / count][i % count] = hn::Zero(d);
-        const auto add_terms = [&](int part, auto terms) HWY_ATTR {
+            for (int i = 0; i < together * count; ++i)
+                partial[i / count][i % count] =
+                    together == parts || begin == 0 ? hn::Zero(d) : sums[first + i / count][i % count];
+            const auto add_terms = [&](int part, auto terms) HWY_ATTR {
 #pragma GCC unroll 16
-            for (int i = 0; i < count; ++i) {
-                partial[part][i] =
-                    hn::MulAdd(terms.load(a.data + i / columns * a.row_stride),
-                               load_wide(terms, b.data + i % columns * b.column_stride), partial[part][i]);
-            }
-        };
-        std::int64_t at = first * lanes<T>;
-        for (const std::int64_t depth = p.k; at + together * lanes<T> <= depth; at += widest_lanes<T>) {
+                for (int i = 0; i < count; ++i) {
+                    partial[part][i] =
+                        hn::MulAdd(terms.load(a.data + i / columns * a.row_stride),
+                                   load_wide(terms, b.data + i % columns * b.column_stride), partial[part][i]);
+                }
+            };
+            std::int64_t at = begin + first * lanes<T>;
+            for (; at + together * lanes<T> <= end; at += widest_lanes<T>) {
 #pragma GCC unroll 2
-            for (int part = 0; part < together; ++part) add_terms(part, WholeVector<T>{at + part * lanes<T>});
-        }
+                for (int part = 0; part < together; ++part) add_terms(part, WholeVector<T>{at + part * lanes<T>});
+            }
 #pragma GCC unroll 16
-        for (int i = 0; i < together * count; ++i) sums[first + i / count][i % count] = partial[i / count][i % count];
-        for (int part = first; part < first + together && at < p.k; ++part, at += lanes<T>) {
-            const PartVector<T> rest{at, std::min(lanes<T>, p.k - at)};
+            for (int i = 0; i < together * count; ++i)
+                sums[first + i / count][i % count] = partial[i / count][i % count];
+            for (int part = first; part < first + together && at < end; ++part, at += lanes<T>) {
+                const PartVector<T> rest{at, std::min(lanes<T>, end - at)};
 #pragma GCC unroll 1
-            for (int i = 0; i < count; ++i) {
-                sums[part][i] = hn::MulAdd(rest.load(a.from(i / columns, 0).data),
-                                           load_wide(rest, b.from(0, i % columns).data), sums[part][i]);
+                for (int i = 0; i < count; ++i) {
+                    sums[part][i] = hn::MulAdd(rest.load(a.from(i / columns, 0).data),
+                                               load_wide(rest, b.from(0, i % columns).data), sums[part][i]);
+                }
             }
         }
-    }
+    } while (end < p.k);
     T totals[count];
 #pragma GCC unroll 16
     for (int i = 0; i < count; ++i) {
