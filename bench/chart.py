@@ -13,7 +13,7 @@ ROWS = [
     ("# models --mean", "More training steps", "libtorch"),
     ("# ops --mean", "Single ops", "libtorch"),
     ("# derivatives --peer torch", "Jacobians and vmap", "torch.func"),
-    ("# derivatives --mean", "Jacobians and vmap", "compiled JAX"),
+    ("# derivatives --mean", "Jacobians and vmap", "JAX or torch.func"),
     ("# scalars", "Plain C++", "Stan Math or Adept"),
 ]
 TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100]

@@ -73,7 +73,9 @@ def main() -> int:
     ours, theirs = [], []
     for _ in range(args.rounds):
         ours.append(measure([str(args.program.resolve()), "embedding", "1", str(SECONDS)]))
-        theirs.append(measure([str(installed("python") / "bin/python"), "-B", __file__, str(args.program), "--pytorch-only"]))
+        theirs.append(
+            measure([str(installed("python") / "bin/python"), "-B", __file__, str(args.program), "--pytorch-only"])
+        )
         print(f"Spool {ours[-1][0]:.1f} us, PyTorch {theirs[-1][0]:.1f} us", flush=True)
     mine, peer = min(ours), min(theirs)
     if not all(math.isclose(a, b, rel_tol=1e-5) for a, b in zip(mine[1:], peer[1:], strict=True)):

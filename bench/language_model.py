@@ -46,7 +46,9 @@ def peer(task: str, folder: Path, scratch: Path) -> Any:
         all_ids = writer.generate(
             input_ids=ids, attention_mask=torch.ones_like(ids), max_new_tokens=TOKENS, do_sample=False
         )
-        return tokenizer.decode(all_ids[0, ids.shape[1] :], skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return tokenizer.decode(
+            all_ids[0, ids.shape[1] :], skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
 
     if task == "texts":
         plain = [continuation(model, prompt) for prompt in PROMPTS]

@@ -133,7 +133,9 @@ def decode(module, tgt, memory, padding):
 
 sequences = [(5, 2, 4), (3, 2, 4), (2, 3)]
 layer("decoder", nn.TransformerDecoderLayer(4, 2, 6, 0.0), sequences, decode)
-layer("pre_norm_decoder", nn.TransformerDecoderLayer(4, 2, 6, 0.0, "gelu", norm_first=True, bias=False), sequences, decode)
+layer(
+    "pre_norm_decoder", nn.TransformerDecoderLayer(4, 2, 6, 0.0, "gelu", norm_first=True, bias=False), sequences, decode
+)
 
 save_file(
     {key: value.detach().contiguous() for key, value in values.items()},

@@ -5,11 +5,12 @@ and `quantum` qiskit.
 """
 
 import numpy as np
-import onnx
 import safetensors.numpy
 import safetensors.torch
 import torch
 from common import gap, main, run, runtime, sentences
+
+import onnx
 
 
 def weights(folder):

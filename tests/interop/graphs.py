@@ -4,9 +4,10 @@ import itertools
 import subprocess
 
 import numpy as np
-import onnx
 import safetensors.numpy
 from common import BIN, main, run, runtime
+
+import onnx
 from onnx import helper, numpy_helper
 
 
