@@ -1,11 +1,12 @@
 // A Jacobian is a linear map applied to each vector of a basis: the backward pass gives rows, and forward mode columns.
 // The map is traced once, and runs on many vectors at a time.
+#include <spool/basic_ops.hpp>
 #include <spool/detail/column_sweep.hpp>
 #include <spool/detail/layout.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/replay.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/tangents.hpp>
-#include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
