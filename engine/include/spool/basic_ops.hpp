@@ -6,14 +6,17 @@
 
 namespace spool {
 
+/// `a + b`. The operands broadcast and promote.
 Tensor add(Operand a, Operand b);
+/// `a * b`, element by element.
 Tensor mul(Operand a, Operand b);
 
-inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }
-inline Tensor operator*(Operand a, Operand b) { return mul(std::move(a), std::move(b)); }
+inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }  ///< The same as `add`.
+inline Tensor operator*(Operand a, Operand b) { return mul(std::move(a), std::move(b)); }  ///< The same as `mul`.
 
 /// `x += y` means `x = x + y`. Under `NoGrad` a leaf stays that leaf, and may change neither shape nor type.
 Tensor& operator+=(Tensor& x, Operand y);
+/// `x = x * y`, on the same terms.
 Tensor& operator*=(Tensor& x, Operand y);
 
 /// The same values in another type. Floats become integers by dropping the fraction.

@@ -10,8 +10,8 @@
 
 namespace spool {
 
-/// Only `f32` and `f64` are differentiable. `bf16` is a way to store: views and `clone` keep it, and other ops read it
-/// as `f32`.
+/// The element types. Only `f32` and `f64` are differentiable. `bf16` is a way to store: views and `clone` keep it, and
+/// other ops read it as `f32`.
 enum class DType : std::uint8_t { boolean, u8, i64, f32, f64, bf16 };
 
 namespace detail {
@@ -46,8 +46,10 @@ constexpr bool is_floating(DType dtype) { return detail::traits_of(dtype).floati
 /// Bytes in one element.
 constexpr std::size_t size_of(DType dtype) { return detail::traits_of(dtype).bytes; }
 
+/// Prints the type's name, such as `f32`.
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
+/// Any of C++'s built-in number types, `bool` included.
 template <class T>
 concept Number = std::is_arithmetic_v<T>;
 
@@ -60,6 +62,7 @@ concept Element = std::same_as<T, bool> || std::same_as<T, std::uint8_t> || std:
 template <Number T>
 using StoredAs = std::conditional_t<Element<T>, T, std::conditional_t<std::integral<T>, std::int64_t, double>>;
 
+/// The element type of a tensor that is made from values of `T`.
 template <Number T>
 inline constexpr DType dtype_of = std::same_as<T, bool>           ? DType::boolean
                                   : std::same_as<T, std::uint8_t> ? DType::u8
@@ -97,8 +100,10 @@ public:
         }
     }
 
+    /// The type that a tensor of this number would have.
     [[nodiscard]] constexpr DType dtype() const { return dtype_; }
 
+    /// The number, converted to `T`.
     template <Number T>
     [[nodiscard]] constexpr T as() const {
         return is_floating(dtype_) ? detail::convert<T>(real_) : detail::convert<T>(integer_);

@@ -29,17 +29,20 @@ Tensor tensor(const Values& values, const Shape& shape) {
     return result;
 }
 
+/// The same as a vector.
 template <std::ranges::sized_range Values>
     requires Number<std::ranges::range_value_t<Values>>
 Tensor tensor(const Values& values) {
     return tensor(values, Shape{std::ranges::size(values)});
 }
 
+/// From a braced list, in a shape: `tensor({1.f, 2.f, 3.f, 4.f}, {2, 2})`.
 template <Number T>
 Tensor tensor(std::initializer_list<T> values, const Shape& shape) {
     return tensor(std::span<const T>(values), shape);
 }
 
+/// A vector from a braced list: `tensor({1.0, 2.0})` is `f64`, and `tensor({1.f, 2.f})` is `f32`.
 template <Number T>
 Tensor tensor(std::initializer_list<T> values) {
     return tensor(std::span<const T>(values));
@@ -72,17 +75,19 @@ Tensor literal(const List& entries) {
 
 }  // namespace detail
 
-/// Nested braces, up to four deep: `tensor({{1.f, 2.f}, {3.f, 4.f}})`. Throws if neighbouring lists differ in length.
+/// A matrix from nested braces: `tensor({{1.f, 2.f}, {3.f, 4.f}})`. Throws if neighbouring lists differ in length.
 template <Number T, std::size_t count>
 Tensor tensor(const std::initializer_list<T> (&rows)[count]) {
     return detail::literal<T>(std::span(rows));
 }
 
+/// The same, three deep.
 template <Number T, std::size_t count>
 Tensor tensor(const std::initializer_list<std::initializer_list<T>> (&matrices)[count]) {
     return detail::literal<T>(std::span(matrices));
 }
 
+/// The same, four deep.
 template <Number T, std::size_t count>
 Tensor tensor(const std::initializer_list<std::initializer_list<std::initializer_list<T>>> (&blocks)[count]) {
     return detail::literal<T>(std::span(blocks));
@@ -108,11 +113,17 @@ Tensor from_buffer(T* data, const Shape& shape, std::function<void()> release) {
 Tensor scalar(Scalar value);
 Tensor scalar(Scalar value, DType dtype);
 
+/// Each element is `value`.
 Tensor full(const Shape& shape, Scalar value, DType dtype = DType::f32);
+/// Each element is 0.
 Tensor zeros(const Shape& shape, DType dtype = DType::f32);
+/// Each element is 1.
 Tensor ones(const Shape& shape, DType dtype = DType::f32);
+/// `full`, with the shape and the type of `x`.
 Tensor full_like(const Tensor& x, Scalar value);
+/// `zeros`, with the shape and the type of `x`.
 Tensor zeros_like(const Tensor& x);
+/// `ones`, with the shape and the type of `x`.
 Tensor ones_like(const Tensor& x);
 
 /// From `start` up to but not including `end`. As in PyTorch, integer arguments give `i64`, and others `f32`.
@@ -124,6 +135,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, DType dtype);
 /// `steps` evenly spaced values, with both ends.
 Tensor linspace(double start, double end, std::int64_t steps, DType dtype = DType::f32);
 
+/// A matrix with ones on its main diagonal, and zeros elsewhere.
 Tensor eye(std::int64_t size, DType dtype = DType::f32);
 Tensor eye(std::int64_t rows, std::int64_t columns, DType dtype = DType::f32);
 

@@ -11,6 +11,7 @@
 
 namespace spool {
 
+/// The options of `grad`.
 struct GradOptions {
     /// The outputs' own gradients, one for each. An output with one element needs none.
     std::vector<Tensor> seeds{};
@@ -24,6 +25,7 @@ struct GradOptions {
     bool materialize_grads = false;
 };
 
+/// The gradient of `output` with respect to each input, in that input's shape.
 Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options = {});
 std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> inputs, const GradOptions& options = {});
 std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs, const GradOptions& options = {});

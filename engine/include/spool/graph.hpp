@@ -24,20 +24,23 @@ public:
         Tensor values;  ///< An entry for each id, or the whole of a dense gradient.
     };
 
+    /// Whether a gradient has arrived since the cell was last emptied.
     [[nodiscard]] bool has_grad() const;
-    /// Always dense. Throws `GraphError` if the cell is empty.
+    /// The gradient, always dense. Throws `GraphError` if the cell is empty.
     [[nodiscard]] Tensor grad() const;
     /// The same as the cell holds it. Each id comes once, in no particular order.
     [[nodiscard]] Rows rows() const;
     /// The reverse, which casts to the leaf's type. The values of an id that repeats add up.
     void set_rows(const Rows& gradient) const;
-    /// These two cast to the leaf's type, and throw `ShapeError` for another shape.
+    /// Replaces the gradient. It casts to the leaf's type, and throws `ShapeError` for another shape.
     void set(const Tensor& gradient) const;
+    /// Adds to what the cell holds, on the terms of `set`.
     void accumulate(const Tensor& gradient) const;
-    /// In place, unless something shares the gradient. The factor must be finite. An empty cell stays empty.
+    /// Multiplies the gradient by a finite factor, in place unless something shares it. An empty cell stays empty.
     void scale(double factor) const;
     /// Empties the cell, and returns what it held: undefined if nothing.
     [[nodiscard]] Tensor take() const;
+    /// Empties the cell.
     void zero() const;
 
     friend bool operator==(const GradCell&, const GradCell&) = default;
@@ -56,16 +59,19 @@ class GraphNode {
 public:
     GraphNode() = default;
 
+    /// False for an empty handle.
     explicit operator bool() const { return static_cast<bool>(node_); }
     /// The op's name, or "leaf".
     [[nodiscard]] std::string_view name() const;
-    /// Unique, and greater than that of each input.
+    /// A number that is unique, and greater than that of each input.
     [[nodiscard]] std::uint64_t number() const;
+    /// Whether this is a leaf, and no op.
     [[nodiscard]] bool is_leaf() const;
     /// The cell of a leaf.
     [[nodiscard]] GradCell cell() const;
     /// One for each input: empty where that input needs no gradient.
     [[nodiscard]] std::vector<GraphNode> inputs() const;
+    /// One for each output of the op.
     [[nodiscard]] std::vector<Shape> output_shapes() const;
 
     friend bool operator==(const GraphNode&, const GraphNode&) = default;
@@ -84,6 +90,7 @@ public:
     HookHandle() = default;
     explicit HookHandle(std::function<void()> remover) : remover_(std::move(remover)) {}
 
+    /// Takes the hook away. A second call does nothing.
     void remove() {
         if (remover_) std::exchange(remover_, nullptr)();
     }

@@ -14,6 +14,7 @@ struct MemoryStats {
     std::int64_t copies_on_write = 0;     ///< Writes that first had to copy their tensor.
 };
 
+/// The totals at this moment.
 MemoryStats memory_stats();
 
 /// Returns the calling thread's cached blocks to the system.

@@ -26,6 +26,7 @@ public:
     OpName(const std::string& text);
 
     operator std::string_view() const { return text_; }
+    /// Prints the name.
     friend std::ostream& operator<<(std::ostream& out, OpName name);
 
 private:
@@ -35,7 +36,8 @@ private:
 /// An argument of an op that is not a tensor. An absent optional is `monostate`; an enum other than `DType` is its
 /// number.
 struct OpAttribute {
-    std::string_view name;
+    std::string_view name;  ///< As in the op's signature.
+    /// What the caller passed.
     std::variant<std::monostate, bool, std::int64_t, double, DType, Shape, std::string> value;
 };
 
@@ -72,17 +74,18 @@ struct EventDetails {
 
 }  // namespace detail
 
+/// One call of an op, or of its derivative, as an `Observer` sees it.
 struct OpEvent {
-    std::string_view name;
+    std::string_view name;  ///< The op's name, such as "matmul".
     /// Whether this is the op's derivative. Its inputs and outputs are then gradients.
     bool backward = false;
     /// How many ops enclose this one: a composed op, or a derivative, calls others.
     int depth = 0;
-    std::vector<OpAttribute> attributes;
-    std::vector<Tensor> inputs;  ///< An absent one is undefined.
-    std::vector<Tensor> outputs;
-    std::chrono::steady_clock::time_point start;
-    std::chrono::steady_clock::duration duration{};
+    std::vector<OpAttribute> attributes;             ///< The arguments that are not tensors.
+    std::vector<Tensor> inputs;                      ///< An absent one is undefined.
+    std::vector<Tensor> outputs;                     ///< Empty until the op ends.
+    std::chrono::steady_clock::time_point start;     ///< When the op began.
+    std::chrono::steady_clock::duration duration{};  ///< Zero until the op ends.
     /// Whether this is the op's forward rule. Its inputs and outputs are then tangents.
     bool tangent = false;
     detail::EventDetails details{};
@@ -96,6 +99,7 @@ public:
     Observer& operator=(const Observer&) = delete;
     virtual ~Observer();
 
+    /// Called before an op computes anything.
     virtual void on_begin(const OpEvent& /*op*/) {}
     /// Not called for an op that threw. It may throw, and the op then does.
     virtual void on_end(const OpEvent& /*op*/) {}
@@ -185,6 +189,7 @@ public:
         }
     }
 
+    /// The name that the scope was opened with.
     [[nodiscard]] OpName name() const { return name_; }
 
     /// Ends the op. An output that is one of its inputs, unchanged, becomes a result of its own here.
@@ -192,6 +197,7 @@ public:
         if (event_ || output.requires_grad()) finish({&output, 1});
         return output;
     }
+    /// The same for several outputs.
     std::vector<Tensor> results(std::vector<Tensor> outputs) {
         finish(outputs);
         return outputs;

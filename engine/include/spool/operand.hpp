@@ -13,7 +13,8 @@ namespace detail {
 struct OperandAccess;
 }
 
-/// A number takes the type of the tensor beside it, unless it is of a higher kind: `ints * 0.5` is `f32`.
+/// A tensor, a parameter or a number. A number takes the type of the tensor beside it, unless it is of a higher kind:
+/// `ints * 0.5` is `f32`.
 class Operand {
 public:
     Operand(const Tensor& tensor) : tensor_(tensor) {}

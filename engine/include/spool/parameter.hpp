@@ -39,6 +39,7 @@ struct ParameterAccess;
 
 }  // namespace detail
 
+/// A handle to a slot that holds a tensor. Copies share the slot, and an op takes one wherever it takes a tensor.
 class Parameter {
 public:
     /// An empty handle, such as the bias of a layer that has none. It converts to an undefined tensor.
@@ -56,21 +57,30 @@ public:
     Parameter& operator=(Parameter other) &;
     ~Parameter() = default;
 
+    /// False for an empty handle.
     [[nodiscard]] bool defined() const { return slot_ != nullptr; }
-    /// Throws for a parameter that was made under `nn::SkipInit` and has had no value since.
+    /// The tensor in the slot. Throws for a parameter that was made under `nn::SkipInit` and has had no value since.
     [[nodiscard]] const Tensor& value() const;
+    /// The same as `value()`.
     operator const Tensor&() const { return value(); }
+    /// The value's shape, which never changes.
     [[nodiscard]] const Shape& shape() const { return held().defined() ? slot_->shape : held().shape(); }
+    /// The value's element type.
     [[nodiscard]] DType dtype() const { return held().dtype(); }
+    /// The number of elements.
     [[nodiscard]] std::int64_t numel() const { return held().numel(); }
+    /// The only element, converted to `T`.
     template <Number T = double>
     [[nodiscard]] T item() const {
         return value().item<T>();
     }
+    /// The number of dimensions.
     [[nodiscard]] std::int64_t dim() const { return shape().rank(); }
     /// The size of one dimension. A negative one counts from the end.
     [[nodiscard]] std::int64_t size(std::int64_t dim) const { return slot().value.size(dim); }
+    /// A part of the value, as for a tensor.
     [[nodiscard]] Tensor operator[](const indexing::Subscript& subscript) const { return value()[subscript]; }
+    /// Whether both handles hold one slot.
     [[nodiscard]] bool is_tied_to(const Parameter& other) const { return slot_ && slot_ == other.slot_; }
 
     // The rest acts on the slot, which handles share, so it is const.
@@ -89,18 +99,26 @@ public:
     /// a parameter, and passes over a buffer.
     void convert_to(DType dtype) const;
 
+    /// Whether `buffer` made the slot.
     [[nodiscard]] bool is_buffer() const { return slot_ && slot_->kind == detail::SlotKind::buffer; }
+    /// Whether the slot has a gradient cell.
     [[nodiscard]] bool trainable() const { return held().requires_grad(); }
     /// Drops the cell and its gradient, so that ops record nothing for it and optimizers skip it. Hooks stay.
     void freeze() const;
-    /// Has no effect on a buffer, a fixed parameter or one of `bf16`.
+    /// Makes it trainable again. It has no effect on a buffer, a fixed parameter or one of `bf16`.
     void unfreeze() const;
 
+    /// Whether its cell holds a gradient.
     [[nodiscard]] bool has_grad() const { return held().has_grad(); }
+    /// The gradient, as for a tensor.
     [[nodiscard]] Tensor grad() const { return value().grad(); }
+    /// Replaces the gradient.
     void set_grad(const Tensor& gradient) const { value().set_grad(gradient); }
+    /// Adds to the gradient.
     void accumulate_grad(const Tensor& gradient) const { value().accumulate_grad(gradient); }
+    /// Multiplies the gradient, if there is one.
     void scale_grad(double factor) const { value().scale_grad(factor); }
+    /// Empties the cell, if there is one.
     void zero_grad() const { held().zero_grad(); }
 
 private:

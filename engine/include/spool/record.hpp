@@ -30,9 +30,10 @@ class Walk;
 /// that were saved with their history.
 enum class Order : std::uint8_t { first, any };
 
+/// What `record` needs to know of an op.
 struct OpInfo {
-    OpName name = "custom";
-    Order order = Order::first;
+    OpName name = "custom";      ///< For messages, the profiler and export.
+    Order order = Order::first;  ///< Whether the derivative can itself be differentiated.
     /// Lets a `BackwardOp` read `context.output`. A lambda with two arguments sets it by itself.
     bool save_outputs = false;
     /// Sums a gradient over leading axes that no input or output has, which is otherwise taken for a mistake.
@@ -53,6 +54,7 @@ public:
         taken_ = true;
         return std::move(output_grads_[output]);
     }
+    /// Whether anything that has a gradient used this output.
     [[nodiscard]] bool has_output_grad(std::size_t output) const {
         return output_grads_[checked_output(output)].defined();
     }

@@ -40,6 +40,7 @@ struct TensorAccess;
 
 }  // namespace detail
 
+/// An array of any rank. A copy costs O(1), and shares the elements until one of the two is written.
 class Tensor {
 public:
     /// An undefined tensor, which stands for "none". Reading it throws.
@@ -50,18 +51,27 @@ public:
     Tensor& operator=(Tensor&&) & noexcept = default;
     ~Tensor() = default;
 
+    /// False for a tensor that stands for "none".
     [[nodiscard]] bool defined() const { return static_cast<bool>(array_); }
+    /// The element type.
     [[nodiscard]] DType dtype() const { return array().dtype; }
+    /// The size of each dimension.
     [[nodiscard]] const Shape& shape() const { return array().shape; }
+    /// The steps between neighbours along each dimension, in elements.
     [[nodiscard]] const Strides& strides() const { return array().strides; }
+    /// The number of dimensions.
     [[nodiscard]] std::int64_t dim() const { return shape().rank(); }
     /// The size of one dimension. A negative one counts from the end.
     [[nodiscard]] std::int64_t size(std::int64_t dim) const;
+    /// The number of elements.
     [[nodiscard]] std::int64_t numel() const { return array().numel; }
+    /// The bytes that its elements take when they are contiguous.
     [[nodiscard]] std::int64_t nbytes() const { return numel() * static_cast<std::int64_t>(size_of(dtype())); }
+    /// Whether it has no element.
     [[nodiscard]] bool empty() const { return numel() == 0; }
     /// Whether the elements lie side by side in row-major order.
     [[nodiscard]] bool is_contiguous() const { return array().contiguous; }
+    /// Whether both lie in one block of memory, as copies and views do.
     [[nodiscard]] bool shares_storage_with(const Tensor& other) const {
         return &array().owner() == &other.array().owner();
     }
@@ -108,6 +118,7 @@ public:
     /// The same values with no cell and no history.
     [[nodiscard]] Tensor detach() const { return Tensor(array_); }
 
+    /// Whether it has a gradient cell or a history.
     [[nodiscard]] bool requires_grad() const { return static_cast<bool>(edge_); }
     /// Gives a tensor without history a new cell, or drops its cell. Earlier copies stay as they were.
     Tensor& set_requires_grad(bool required = true) &;
@@ -123,10 +134,15 @@ public:
     void retain_grad() const;
 
     // These act on the cell, which copies share, so they are const.
+    /// Whether its cell holds a gradient.
     [[nodiscard]] bool has_grad() const;
+    /// What `backward` has put into the cell. Throws a `GraphError` that says why if there is nothing.
     [[nodiscard]] Tensor grad() const;
+    /// Replaces the gradient with one of the same shape.
     void set_grad(const Tensor& gradient) const;
+    /// Adds to the gradient.
     void accumulate_grad(const Tensor& gradient) const;
+    /// Multiplies the gradient, if there is one.
     void scale_grad(double factor) const;
     /// Empties the cell, if there is one.
     void zero_grad() const;
@@ -154,6 +170,7 @@ private:
     detail::Edge edge_;
 };
 
+/// The options of `Tensor::backward`.
 struct BackwardOptions {
     Tensor seed{};                 ///< The output's own gradient. Needed unless it has one element.
     bool retain_graph = false;     ///< Keeps what the ops saved, for another pass.

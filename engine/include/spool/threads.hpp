@@ -10,6 +10,7 @@ namespace spool {
 /// Sets the threads for large kernels, for the whole process. The default is what the affinity mask, the CPU quota
 /// and `OMP_NUM_THREADS` allow. A build without OpenMP runs every kernel on its caller.
 void set_num_threads(int count);
+/// The threads that a large kernel may use.
 int num_threads();
 
 /// While one lives, the kernels that this thread calls run on this thread alone.

@@ -15,19 +15,28 @@
 
 namespace spool::distributions {
 
+/// The Gaussian with mean `loc`.
 class Normal {
 public:
     /// `scale` is the standard deviation, and is positive.
     Normal(Operand loc, Operand scale);
 
+    /// The shape of the batch.
     [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
+    /// The expected value of a draw.
     [[nodiscard]] Tensor mean() const;
+    /// The standard deviation, in the batch's shape.
     [[nodiscard]] Tensor stddev() const;
+    /// The variance of each element of a draw.
     [[nodiscard]] Tensor variance() const;
 
+    /// Draws, without history.
     [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    /// Draws, differentiably in the parameters.
     [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    /// The logarithm of the density, or of the probability, at `value`.
     [[nodiscard]] Tensor log_prob(Operand value) const;
+    /// In nats, for each of the batch.
     [[nodiscard]] Tensor entropy() const;
 
 private:
@@ -36,7 +45,7 @@ private:
     Shape batch_shape_;
 };
 
-/// An event is a vector, along the last dimension of `loc`.
+/// A Gaussian with a full covariance. An event is a vector, along the last dimension of `loc`.
 class MultivariateNormal {
 public:
     /// The matrices are symmetric and positive definite.
@@ -46,17 +55,26 @@ public:
     /// From the covariance's Cholesky factor, of which only the lower triangle is read. Its diagonal is positive.
     static MultivariateNormal from_scale_tril(const Tensor& loc, const Tensor& scale_tril);
 
+    /// The shape of the batch.
     [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
+    /// The shape of one draw from one distribution.
     [[nodiscard]] Shape event_shape() const { return {loc_.size(-1)}; }
+    /// The expected value of a draw.
     [[nodiscard]] Tensor mean() const;
+    /// The variance of each element of a draw.
     [[nodiscard]] Tensor variance() const;
-    /// These two have the batch dimensions that the matrix was given with.
+    /// The covariance's Cholesky factor, with the batch dimensions that the matrix was given with.
     [[nodiscard]] const Tensor& scale_tril() const { return factor_; }
+    /// The covariance, with the same batch dimensions.
     [[nodiscard]] Tensor covariance_matrix() const;
 
+    /// Draws, without history.
     [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    /// Draws, differentiably in the parameters.
     [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    /// The logarithm of the density, or of the probability, at `value`.
     [[nodiscard]] Tensor log_prob(const Tensor& value) const;
+    /// In nats, for each of the batch.
     [[nodiscard]] Tensor entropy() const;
 
 private:
@@ -68,21 +86,29 @@ private:
     Shape batch_shape_;
 };
 
-/// On [low, high).
+/// The even distribution on [low, high).
 class Uniform {
 public:
     Uniform(Operand low, Operand high);
 
+    /// The shape of the batch.
     [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
+    /// The least value that can be drawn.
     [[nodiscard]] const Tensor& low() const { return low_; }
+    /// The bound that no draw reaches.
     [[nodiscard]] const Tensor& high() const { return high_; }
+    /// The expected value of a draw.
     [[nodiscard]] Tensor mean() const;
+    /// The variance of each element of a draw.
     [[nodiscard]] Tensor variance() const;
 
+    /// Draws, without history.
     [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    /// Draws, differentiably in the parameters.
     [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
-    /// `-inf` outside the range.
+    /// The logarithm of the density, which is `-inf` outside the range.
     [[nodiscard]] Tensor log_prob(Operand value) const;
+    /// In nats, for each of the batch.
     [[nodiscard]] Tensor entropy() const;
 
 private:
@@ -94,18 +120,27 @@ private:
 /// Draws are 1 or 0, in the type of the parameter. Probabilities of 0 and 1, and infinite logits, are exact.
 class Bernoulli {
 public:
+    /// From the probability of a 1.
     static Bernoulli from_probs(const Tensor& probs);
+    /// From the log-odds of a 1.
     static Bernoulli from_logits(const Tensor& logits);
 
+    /// The shape of the batch.
     [[nodiscard]] const Shape& batch_shape() const { return one_.shape(); }
+    /// The probability of a 1.
     [[nodiscard]] const Tensor& probs() const { return one_; }
+    /// The log-odds of a 1.
     [[nodiscard]] Tensor logits() const;
+    /// The expected value of a draw.
     [[nodiscard]] Tensor mean() const { return one_; }
+    /// The variance of each element of a draw.
     [[nodiscard]] Tensor variance() const;
 
+    /// Draws, without history.
     [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
-    /// A value between 0 and 1 mixes the two logarithms, as a cross-entropy does.
+    /// The logarithm of the probability. A value between 0 and 1 mixes the two logarithms, as a cross-entropy does.
     [[nodiscard]] Tensor log_prob(Operand value) const;
+    /// In nats, for each of the batch.
     [[nodiscard]] Tensor entropy() const;
 
 private:
@@ -120,17 +155,23 @@ private:
 /// class: that is never drawn, and adds nothing to an entropy, a divergence or their gradients.
 class Categorical {
 public:
-    /// Each row is divided by its sum.
+    /// From weights. Each row is divided by its sum.
     static Categorical from_probs(const Tensor& probs);
+    /// From scores that need not be normalized.
     static Categorical from_logits(const Tensor& logits);
 
+    /// The shape of the batch.
     [[nodiscard]] Shape batch_shape() const;
+    /// The probability of each class.
     [[nodiscard]] Tensor probs() const;
     /// Normalized, so these are the logarithms of `probs`.
     [[nodiscard]] const Tensor& logits() const { return logits_; }
 
+    /// Draws, without history.
     [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
+    /// The logarithm of the density, or of the probability, at `value`.
     [[nodiscard]] Tensor log_prob(Operand value) const;
+    /// In nats, for each of the batch.
     [[nodiscard]] Tensor entropy() const;
 
 private:

@@ -1,5 +1,5 @@
-// Tensors as Eigen matrices and back, and matrices of `scalars::Real`. It is all inline, so your Eigen may be built
-// with any flags.
+// Tensors as Eigen matrices and back, and matrices of differentiable numbers. It is all inline, so your Eigen may be
+// built with any flags.
 //
 //     const Tensor a = from_eigen(Eigen::Matrix2d{{4, 1}, {2, 3}});
 //     const double determinant = as_eigen<double>(a).determinant();
@@ -14,6 +14,7 @@
 
 namespace spool {
 
+/// An Eigen matrix of any size, in a tensor's row-major order.
 template <Element T>
 using EigenMatrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 

@@ -16,12 +16,15 @@
 
 namespace spool {
 
+/// A function of one tensor.
 using UnaryFunction = std::function<Tensor(const Tensor&)>;
+/// A function of several tensors.
 using TensorFunction = std::function<Tensor(const std::vector<Tensor>&)>;
 
 /// Whether a Jacobian is found by columns, with one pass for each input element, or by rows.
 enum class JacobianMode : std::uint8_t { automatic, forward, reverse };
 
+/// The options of all functions in this header.
 struct DerivativeOptions {
     /// Keeps the result's history, so that it can be differentiated again. Otherwise it is a constant, except to a
     /// transform around this one.
@@ -32,32 +35,36 @@ struct DerivativeOptions {
     std::optional<std::int64_t> chunk_size{};
 };
 
+/// What `value_and_jvp` gives.
 struct ValueAndTangent {
-    Tensor value;
-    Tensor tangent;
+    Tensor value;    ///< The function's output.
+    Tensor tangent;  ///< The output's derivative along the direction.
 };
 
+/// What `value_and_grad` gives for one input.
 struct ValueAndGrad {
-    Tensor value;
-    Tensor grad;
+    Tensor value;  ///< The function's output.
+    Tensor grad;   ///< In the input's shape.
 };
 
+/// What `value_and_grad` gives for several inputs.
 struct ValueAndGrads {
-    Tensor value;
-    std::vector<Tensor> grads;
+    Tensor value;               ///< The function's output.
+    std::vector<Tensor> grads;  ///< One for each input.
 };
 
-/// For a function with one output element.
+/// The output and its gradient, for a function with one output element.
 ValueAndGrad value_and_grad(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options = {});
 ValueAndGrads value_and_grad(const TensorFunction& function, const std::vector<Tensor>& inputs,
                              const DerivativeOptions& options = {});
 
-/// Has the output's dimensions, then the input's.
+/// The derivative of each output element by each input element. It has the output's dimensions, then the input's.
 Tensor jacobian(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options = {});
 std::vector<Tensor> jacobian(const TensorFunction& function, const std::vector<Tensor>& inputs,
                              const DerivativeOptions& options = {});
 
-/// For a function with one output element. Block `[i][j]` has the dimensions of input `i`, then those of input `j`.
+/// The second derivatives of a function with one output element. Block `[i][j]` has the dimensions of input `i`, then
+/// those of input `j`.
 Tensor hessian(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options = {});
 std::vector<std::vector<Tensor>> hessian(const TensorFunction& function, const std::vector<Tensor>& inputs,
                                          const DerivativeOptions& options = {});

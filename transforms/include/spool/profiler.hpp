@@ -15,6 +15,7 @@
 
 namespace spool {
 
+/// The options of `Profiler`.
 struct ProfilerOptions {
     /// The calls that a trace keeps. The table counts later ones too.
     std::size_t max_trace_events = 1'000'000;
@@ -22,10 +23,10 @@ struct ProfilerOptions {
 
 /// All calls of one op, or of its derivative.
 struct ProfileRow {
-    std::string name;
-    bool backward = false;
-    std::int64_t calls = 0;
-    double seconds = 0;
+    std::string name;         ///< The op's name.
+    bool backward = false;    ///< Whether these are calls of its derivative.
+    std::int64_t calls = 0;   ///< How many there were.
+    double seconds = 0;       ///< With the ops that it called.
     double self_seconds = 0;  ///< Without the ops that it called.
     std::int64_t bytes = 0;   ///< The size of its results.
 };

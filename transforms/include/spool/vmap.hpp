@@ -16,6 +16,7 @@
 
 namespace spool {
 
+/// The options of `vmap`.
 struct VmapOptions {
     /// For each input the dimension to map over, or `std::nullopt` to give it whole to each sample. By default 0.
     std::vector<std::optional<std::int64_t>> in_dims{};
@@ -25,8 +26,10 @@ struct VmapOptions {
     std::optional<std::int64_t> chunk_size{};
 };
 
+/// A function from several tensors to several.
 using TensorsFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
+/// Applies `function` to each sample of the inputs, and stacks the results.
 Tensor vmap(const UnaryFunction& function, const Tensor& input, const VmapOptions& options = {});
 Tensor vmap(const TensorFunction& function, const std::vector<Tensor>& inputs, const VmapOptions& options = {});
 /// For a function with several results.

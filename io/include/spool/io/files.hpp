@@ -11,10 +11,12 @@
 
 namespace spool::io {
 
+/// The contents of a file.
 using Bytes = std::vector<std::byte>;
 /// A user's own notes inside a file, in UTF-8.
 using Metadata = std::map<std::string, std::string>;
 
+/// Reads all of a file.
 Bytes read_file(const std::filesystem::path& path);
 
 /// Writes a temporary file beside `path`, syncs it, and renames it. A full disk or a kill leaves the old file whole.

@@ -13,7 +13,8 @@
 
 namespace spool::nn {
 
-/// As in PyTorch's layers, `true` in a boolean mask hides a key. A floating mask is added to the scores.
+/// Which keys a query may see. As in PyTorch's layers, `true` in a boolean mask hides a key. A floating mask is added
+/// to the scores.
 struct AttentionMaskOptions {
     Tensor key_padding_mask{};  ///< [batch, keys]
     Tensor attn_mask{};         ///< [queries, keys] or [batch * heads, queries, keys]
@@ -22,14 +23,16 @@ struct AttentionMaskOptions {
     bool causal_lower_right = false;
 };
 
+/// The options of `MultiheadAttention`.
 struct MultiheadAttentionOptions {
-    double dropout = 0;
-    bool bias = true;
-    std::optional<std::int64_t> kdim{};  ///< The widths of keys and values, if they are not the queries'.
-    std::optional<std::int64_t> vdim{};
-    bool batch_first = false;
+    double dropout = 0;                  ///< On the attention weights, in training mode.
+    bool bias = true;                    ///< Whether the projections have one.
+    std::optional<std::int64_t> kdim{};  ///< The width of the keys, if it is not the queries'.
+    std::optional<std::int64_t> vdim{};  ///< The same for values.
+    bool batch_first = false;            ///< Whether a sequence is [batch, steps, width].
 };
 
+/// Projects queries, keys and values, attends in `num_heads` heads, and projects the result back to `embed_dim`.
 class MultiheadAttention : public Layer {
 public:
     MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads, const MultiheadAttentionOptions& options = {});
@@ -38,16 +41,18 @@ public:
     /// Self-attention.
     Tensor forward(const Tensor& x) override { return attend(x, nullptr, nullptr, {}); }
     using Layer::operator();
+    /// Self-attention with masks.
     Tensor operator()(const Tensor& x, const AttentionMaskOptions& masks);
+    /// Attention from one sequence to another. Unlike PyTorch's, it returns no attention weights.
     Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                       const AttentionMaskOptions& masks = {});
 
     Parameter in_proj_weight;  ///< The three projections stacked, where all widths are equal.
-    Parameter q_proj_weight;
-    Parameter k_proj_weight;
-    Parameter v_proj_weight;
-    Parameter in_proj_bias;
-    Linear out_proj;
+    Parameter q_proj_weight;   ///< For queries, where the widths differ.
+    Parameter k_proj_weight;   ///< For keys, where the widths differ.
+    Parameter v_proj_weight;   ///< For values, where the widths differ.
+    Parameter in_proj_bias;    ///< The three biases stacked.
+    Linear out_proj;           ///< Mixes the heads' results.
 
 private:
     Tensor attend(const Tensor& query, const Tensor* key, const Tensor* value, const AttentionMaskOptions& masks);
@@ -56,16 +61,18 @@ private:
     MultiheadAttentionOptions options_;
 };
 
+/// The options of `TransformerEncoderLayer`.
 struct TransformerEncoderLayerOptions {
-    std::int64_t dim_feedforward = 2048;
-    double dropout = 0.1;
-    std::string activation = "relu";  ///< Or "gelu".
-    double layer_norm_eps = 1e-5;
-    bool batch_first = false;
-    bool norm_first = false;
-    bool bias = true;
+    std::int64_t dim_feedforward = 2048;  ///< The width inside the feed-forward network.
+    double dropout = 0.1;                 ///< The probability in each of the layer's dropouts.
+    std::string activation = "relu";      ///< Or "gelu".
+    double layer_norm_eps = 1e-5;         ///< The `eps` of each `LayerNorm`.
+    bool batch_first = false;             ///< Whether a sequence is [batch, steps, width].
+    bool norm_first = false;              ///< Normalizes the input of each branch, not the sum after it.
+    bool bias = true;                     ///< Whether the linear layers and the norms have one.
 };
 
+/// Self-attention and a feed-forward network, each with a residual connection and a norm.
 class TransformerEncoderLayer : public Layer {
 public:
     TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
@@ -74,16 +81,17 @@ public:
 
     Tensor forward(const Tensor& x) override { return encode(x, {}); }
     using Layer::operator();
+    /// A call with masks.
     Tensor operator()(const Tensor& x, const AttentionMaskOptions& masks) { return run_hooks(x, encode(x, masks)); }
 
-    MultiheadAttention self_attn;
-    Linear linear1;
-    Dropout dropout;
-    Linear linear2;
-    LayerNorm norm1;
-    LayerNorm norm2;
-    Dropout dropout1;
-    Dropout dropout2;
+    MultiheadAttention self_attn;  ///< Attends within the sequence.
+    Linear linear1;                ///< Into the feed-forward network.
+    Dropout dropout;               ///< Inside the feed-forward network.
+    Linear linear2;                ///< Out of the feed-forward network.
+    LayerNorm norm1;               ///< Of the self-attention branch.
+    LayerNorm norm2;               ///< Of the feed-forward branch.
+    Dropout dropout1;              ///< Ends the self-attention branch.
+    Dropout dropout2;              ///< Ends the feed-forward branch.
 
 private:
     Tensor encode(const Tensor& x, const AttentionMaskOptions& masks);
@@ -106,17 +114,17 @@ public:
     Tensor operator()(const Tensor& tgt, const Tensor& memory, const AttentionMaskOptions& tgt_masks = {},
                       const AttentionMaskOptions& memory_masks = {});
 
-    MultiheadAttention self_attn;
-    MultiheadAttention multihead_attn;
-    Linear linear1;
-    Dropout dropout;
-    Linear linear2;
-    LayerNorm norm1;
-    LayerNorm norm2;
-    LayerNorm norm3;
-    Dropout dropout1;
-    Dropout dropout2;
-    Dropout dropout3;
+    MultiheadAttention self_attn;       ///< Attends within the sequence.
+    MultiheadAttention multihead_attn;  ///< Attends to `memory`.
+    Linear linear1;                     ///< Into the feed-forward network.
+    Dropout dropout;                    ///< Inside the feed-forward network.
+    Linear linear2;                     ///< Out of the feed-forward network.
+    LayerNorm norm1;                    ///< Of the self-attention branch.
+    LayerNorm norm2;                    ///< Of the branch that attends to `memory`.
+    LayerNorm norm3;                    ///< Of the feed-forward branch.
+    Dropout dropout1;                   ///< Ends the self-attention branch.
+    Dropout dropout2;                   ///< Ends the branch that attends to `memory`.
+    Dropout dropout3;                   ///< Ends the feed-forward branch.
 
 private:
     bool uses_gelu_;

@@ -12,6 +12,7 @@
 
 namespace spool::nn {
 
+/// What `audit` found.
 struct AuditReport {
     /// Describes each parameter, buffer or sublayer that the pass used and the tree does not list. A sublayer counts
     /// once for all that it holds, and not at all if it has neither state nor a mode.
@@ -19,9 +20,11 @@ struct AuditReport {
     /// The paths of trainable parameters that the loss does not depend on.
     std::vector<std::string> unused;
 
+    /// Whether it found nothing.
     [[nodiscard]] bool clean() const { return unlisted.empty() && unused.empty(); }
 };
 
+/// Prints the findings.
 std::ostream& operator<<(std::ostream& out, const AuditReport& report);
 
 /// Runs `pass`, which returns a loss, once. Gradients, buffers and the thread's generator stay as they were.

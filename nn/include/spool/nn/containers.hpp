@@ -36,7 +36,9 @@ public:
     /// Takes the last layer out, say to put a new head in its place.
     std::unique_ptr<Layer> pop_back();
 
+    /// The number of layers.
     [[nodiscard]] std::size_t size() const { return layers_.size(); }
+    /// A layer. A negative position counts from the end.
     Layer& operator[](std::int64_t position);
 
     void members(Members& add) override;
@@ -57,10 +59,15 @@ public:
         for (std::int64_t i = 0; i < count; ++i) modules_.emplace_back(arguments...);
     }
 
+    /// Returns the module in its new place, where it stays.
     Kind& push_back(Kind module) { return modules_.emplace_back(std::move(module)); }
+    /// The number of modules.
     [[nodiscard]] std::size_t size() const { return modules_.size(); }
+    /// A module. A negative position counts from the end.
     Kind& operator[](std::int64_t position) { return modules_[detail::checked_position(*this, position, size())]; }
+    /// The first module.
     auto begin() { return modules_.begin(); }
+    /// One past the last module.
     auto end() { return modules_.end(); }
 
     [[nodiscard]] std::string kind() const override { return "ModuleList"; }

@@ -9,17 +9,17 @@
 
 namespace spool::nn {
 
-/// Each list has one number for every spatial axis, or one for all.
+/// The options of `Conv`. Each list has one number for every spatial axis, or one for all.
 struct ConvOptions {
-    Dims stride = 1;
-    ConvPadding padding{};
-    Dims dilation = 1;
-    std::int64_t groups = 1;
-    bool bias = true;
-    PadMode padding_mode = PadMode::constant;
+    Dims stride = 1;                           ///< The step from one window to the next.
+    ConvPadding padding{};                     ///< Added on both sides of the input.
+    Dims dilation = 1;                         ///< The step between the kernel's taps.
+    std::int64_t groups = 1;                   ///< Splits the channels into groups that do not mix.
+    bool bias = true;                          ///< Whether the layer has one.
+    PadMode padding_mode = PadMode::constant;  ///< What the padding holds. PyTorch's "zeros" is `constant`.
 };
 
-/// The weight is [out_channels, in_channels / groups, kernel...].
+/// A convolution with its `bias`, and a `weight` of [out_channels, in_channels / groups, kernel...].
 template <int axes>
 class Conv : public detail::Affine {
 public:
@@ -31,20 +31,21 @@ private:
     ConvOptions options_;
 };
 
-using Conv1d = Conv<1>;
-using Conv2d = Conv<2>;
-using Conv3d = Conv<3>;
+using Conv1d = Conv<1>;  ///< Over sequences: [batch, channels, length].
+using Conv2d = Conv<2>;  ///< Over images: [batch, channels, rows, columns].
+using Conv3d = Conv<3>;  ///< Over volumes.
 
+/// The options of `ConvTranspose`. Each list has one number for every spatial axis, or one for all.
 struct ConvTransposeOptions {
-    Dims stride = 1;
-    Dims padding = 0;
-    Dims output_padding = 0;
-    std::int64_t groups = 1;
-    bool bias = true;
-    Dims dilation = 1;
+    Dims stride = 1;          ///< The factor by which the output grows.
+    Dims padding = 0;         ///< Cut from both sides of the output.
+    Dims output_padding = 0;  ///< Added to its end. Less than the stride or the dilation.
+    std::int64_t groups = 1;  ///< Splits the channels into groups that do not mix.
+    bool bias = true;         ///< Whether the layer has one.
+    Dims dilation = 1;        ///< The step between the kernel's taps.
 };
 
-/// The weight is [in_channels, out_channels / groups, kernel...].
+/// A transposed convolution with its `bias`, and a `weight` of [in_channels, out_channels / groups, kernel...].
 template <int axes>
 class ConvTranspose : public detail::Affine {
 public:
@@ -57,8 +58,8 @@ private:
     ConvTransposeOptions options_;
 };
 
-using ConvTranspose1d = ConvTranspose<1>;
-using ConvTranspose2d = ConvTranspose<2>;
-using ConvTranspose3d = ConvTranspose<3>;
+using ConvTranspose1d = ConvTranspose<1>;  ///< Over sequences.
+using ConvTranspose2d = ConvTranspose<2>;  ///< Over images.
+using ConvTranspose3d = ConvTranspose<3>;  ///< Over volumes.
 
 }  // namespace spool::nn

@@ -6,19 +6,20 @@
 
 namespace spool::nn {
 
+/// The options of `Linear`.
 struct LinearOptions {
-    bool bias = true;
+    bool bias = true;  ///< Whether the layer has one.
 };
 
 /// What `add_lora` gives a `Linear`, which then computes as if its weight were `weight + scale * b · a`.
 struct LoraAdapter {
-    Parameter a{};  ///< [rank, in_features]
-    Parameter b{};  ///< [out_features, rank]
-    double scale = 1;
-    double dropout = 0;
+    Parameter a{};       ///< [rank, in_features]
+    Parameter b{};       ///< [out_features, rank]
+    double scale = 1;    ///< `alpha / rank`
+    double dropout = 0;  ///< On the adapter's input, in training mode.
 };
 
-/// The weight is [out_features, in_features].
+/// `x · weightᵀ + bias` over the last dimension, with a `weight` of [out_features, in_features].
 class Linear : public detail::Affine {
 public:
     Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
@@ -28,11 +29,13 @@ public:
     LoraAdapter lora;  ///< Its parameters are empty unless the layer is adapted.
 };
 
+/// The options of `Embedding`.
 struct EmbeddingOptions {
     std::optional<std::int64_t> padding_idx{};  ///< This row starts as zeros, and gets no gradient.
     bool sparse = false;  ///< Whether the weight's cell holds only the rows that were used. See `optim::SparseAdam`.
 };
 
+/// A table with a learned row for each index. It adds a last dimension of `embedding_dim` to its input.
 class Embedding : public Layer {
 public:
     Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options = {});
@@ -45,7 +48,7 @@ private:
     EmbeddingOptions options_;
 };
 
-/// Does nothing in eval mode.
+/// `dropout` as a layer. It does nothing in eval mode.
 class Dropout : public Layer {
 public:
     explicit Dropout(double p = 0.5);
@@ -55,14 +58,17 @@ private:
     double p_;
 };
 
+/// Gives its input back.
 struct Identity : Lambda {
     Identity();
 };
 
+/// `flatten` as a layer. By default it keeps the first dimension, which is the batch.
 struct Flatten : Lambda {
     explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1);
 };
 
+/// `unflatten` as a layer.
 struct Unflatten : Lambda {
     Unflatten(std::int64_t dim, const Shape& sizes);
 };

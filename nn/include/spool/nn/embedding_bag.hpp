@@ -9,14 +9,15 @@
 
 namespace spool::nn {
 
-/// As for `embedding_bag`.
+/// The options of `EmbeddingBag`.
 struct EmbeddingBagOptions {
-    BagMode mode = BagMode::mean;
-    bool sparse = false;
-    bool include_last_offset = false;
+    BagMode mode = BagMode::mean;               ///< How a bag's rows are combined.
+    bool sparse = false;                        ///< Whether the weight's cell holds only the rows that were used.
+    bool include_last_offset = false;           ///< Whether the last offset ends the last bag, and starts none.
     std::optional<std::int64_t> padding_idx{};  ///< This row starts as zeros, and is left out of its bag.
 };
 
+/// `embedding_bag` with a learned table.
 class EmbeddingBag : public Layer {
 public:
     EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingBagOptions& options = {});

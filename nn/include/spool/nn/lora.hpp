@@ -11,12 +11,13 @@
 
 namespace spool::nn {
 
+/// The options of `add_lora`.
 struct LoraOptions {
     /// Paths, or patterns such as `*.q_proj`. Each `Linear` at or under one is adapted; with none, every `Linear` is.
     std::vector<std::string> paths{};
-    std::int64_t rank = 8;
-    double alpha = 8;    ///< The adapter's output is scaled by `alpha / rank`.
-    double dropout = 0;  ///< On the adapter's input, in training mode.
+    std::int64_t rank = 8;  ///< The inner size of the two matrices.
+    double alpha = 8;       ///< The adapter's output is scaled by `alpha / rank`.
+    double dropout = 0;     ///< On the adapter's input, in training mode.
 };
 
 /// Gives the chosen layers `lora_A.weight` and `lora_B.weight`, and freezes every parameter that is no adapter. The

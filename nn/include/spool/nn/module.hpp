@@ -57,6 +57,7 @@ private:
     std::vector<Member> listed_;
 };
 
+/// The options of `Module::load_state`.
 struct LoadOptions {
     /// Off, missing and unexpected entries are only reported. A misshapen one is always an error.
     bool strict = true;
@@ -70,9 +71,10 @@ struct LoadOptions {
     bool keep_bf16 = false;
 };
 
+/// Where the names of a state and a module did not match.
 struct LoadReport {
-    std::vector<std::string> missing;
-    std::vector<std::string> unexpected;
+    std::vector<std::string> missing;     ///< The module has these, and the state lacks them.
+    std::vector<std::string> unexpected;  ///< The state has these, and the module lacks them.
 };
 
 /// Sees a layer's input and output. It returns an output to use instead, or an undefined tensor.
@@ -96,9 +98,9 @@ public:
     void walk(const std::function<void(const LayerPath&, const Module&)>& visit) const;
     /// The paths of all modules below this one.
     [[nodiscard]] std::vector<LayerPath> layer_paths() const;
-    /// Null if there is no module at that path.
+    /// The module at that path, or null if there is none.
     [[nodiscard]] Module* find(const LayerPath& path);
-    /// Throws if there is no `Kind` at that path.
+    /// The module at that path. Throws if it is absent, or is no `Kind`.
     template <std::derived_from<Module> Kind = Module>
     [[nodiscard]] Kind& at(const LayerPath& path) {
         if (auto* found = dynamic_cast<Kind*>(find(path))) return *found;
@@ -111,16 +113,19 @@ public:
 
     /// Trainable, frozen and fixed parameters, under their paths.
     [[nodiscard]] ParameterRegistry parameters() const;
+    /// State that is saved but never trained, under its paths.
     [[nodiscard]] ParameterRegistry buffers() const;
 
     /// A detached snapshot of parameters and buffers, which copies nothing. A tied one is there under each name.
     [[nodiscard]] NamedTensors state() const;
-    /// All or nothing. Values take their slots' types, and one name is enough for tied parameters.
+    /// Loads all of `state`, or nothing. Values take their slots' types, and one name is enough for tied parameters.
     LoadReport load_state(const NamedTensors& state, const LoadOptions& options = {});
 
     /// Sets the mode of the whole subtree. A new module is in training mode.
     void train(bool training = true);
+    /// Puts the whole subtree in eval mode, in which dropout does nothing and running statistics stay.
     void eval() { train(false); }
+    /// Whether this module is in training mode, for the calling thread.
     [[nodiscard]] bool is_training() const;
     /// Converts floating parameters and buffers.
     void to(DType dtype);
@@ -158,7 +163,9 @@ private:
 /// A module from one tensor to another. Call it, rather than its `forward`, so that hooks and audits see the call.
 class Layer : public Module {
 public:
+    /// Computes the layer's output.
     virtual Tensor forward(const Tensor& x) = 0;
+    /// Calls `forward`, and then the hooks.
     Tensor operator()(const Tensor& x);
 
 protected:
@@ -192,6 +199,7 @@ private:
 
 /// A table of the layers with their kinds, shapes and counts, and the totals.
 std::string summary(const Module& module);
+/// Prints the `summary`.
 std::ostream& operator<<(std::ostream& out, const Module& module);
 
 }  // namespace spool::nn

@@ -6,13 +6,15 @@
 
 namespace spool::nn {
 
+/// The options of `BatchNorm`.
 struct BatchNormOptions {
-    double eps = 1e-5;
+    double eps = 1e-5;                     ///< Added to the variance.
     std::optional<double> momentum = 0.1;  ///< With none, the running statistics are the mean over all batches.
-    bool affine = true;
-    bool track_running_stats = true;  ///< Off, eval mode uses the batch's statistics too.
+    bool affine = true;                    ///< Whether the layer has a weight and a bias.
+    bool track_running_stats = true;       ///< Off, eval mode uses the batch's statistics too.
 };
 
+/// `batch_norm` with its weight, bias and running statistics. Training mode moves them, and eval mode uses them.
 template <int axes>
 class BatchNorm : public detail::Affine {
 public:
@@ -21,29 +23,31 @@ public:
     void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
 
-    Parameter running_mean;
-    Parameter running_var;
-    Parameter num_batches_tracked;
+    Parameter running_mean;         ///< A buffer of [num_features].
+    Parameter running_var;          ///< A buffer of [num_features].
+    Parameter num_batches_tracked;  ///< A buffer that counts the calls in training mode.
 
 private:
     BatchNormOptions options_;
 };
 
-/// Takes [batch, features] too.
+/// `BatchNorm` over one, two or three spatial axes. The first takes [batch, features] too.
 using BatchNorm1d = BatchNorm<1>;
 using BatchNorm2d = BatchNorm<2>;
 using BatchNorm3d = BatchNorm<3>;
 
+/// The options of `LayerNorm`.
 struct LayerNormOptions {
-    double eps = 1e-5;
-    bool elementwise_affine = true;
-    bool bias = true;
+    double eps = 1e-5;               ///< Added to the variance.
+    bool elementwise_affine = true;  ///< Whether the layer has a weight and a bias.
+    bool bias = true;                ///< Off, it has only the weight.
 };
 
+/// `layer_norm` with its `weight` and `bias`.
 class LayerNorm : public detail::Affine {
 public:
     explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
-    /// `LayerNorm({4})` could otherwise be a move as well.
+    /// For `LayerNorm({4})`, which could otherwise be a move as well.
     template <detail::Integer Size>
     explicit LayerNorm(const Size (&shape)[1]) : LayerNorm(Dims(shape[0])) {}
     Tensor forward(const Tensor& x) override;
@@ -53,11 +57,13 @@ private:
     double eps_;
 };
 
+/// The options of `GroupNorm`.
 struct GroupNormOptions {
-    double eps = 1e-5;
-    bool affine = true;
+    double eps = 1e-5;   ///< Added to the variance.
+    bool affine = true;  ///< Whether the layer has a weight and a bias.
 };
 
+/// `group_norm` with its `weight` and `bias`.
 class GroupNorm : public detail::Affine {
 public:
     GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions& options = {});
@@ -68,11 +74,13 @@ private:
     double eps_;
 };
 
+/// The options of `RMSNorm`.
 struct RMSNormOptions {
-    std::optional<double> eps{};  ///< By default the machine epsilon of the input's type.
-    bool elementwise_affine = true;
+    std::optional<double> eps{};     ///< By default the machine epsilon of the input's type.
+    bool elementwise_affine = true;  ///< Whether the layer has a weight.
 };
 
+/// `rms_norm` with its weight.
 class RMSNorm : public Layer {
 public:
     explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
@@ -81,7 +89,7 @@ public:
     void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
 
-    Parameter weight;
+    Parameter weight;  ///< Has the normalized shape, and starts as ones.
 
 private:
     Dims shape_;

@@ -15,40 +15,47 @@
 
 namespace spool::nn {
 
+/// The options of `LSTM`.
 struct LSTMOptions {
-    std::int64_t num_layers = 1;
-    bool bias = true;
-    bool batch_first = false;
-    double dropout = 0;  ///< Between layers.
-    bool bidirectional = false;
+    std::int64_t num_layers = 1;  ///< Each takes the output of the one below it.
+    bool bias = true;             ///< Whether the gates have biases.
+    bool batch_first = false;     ///< Whether a sequence is [batch, steps, inputs].
+    double dropout = 0;           ///< Between layers.
+    bool bidirectional = false;   ///< Also runs backward, which doubles the output's width.
 };
 
+/// A `GRU` takes the same options.
 using GRUOptions = LSTMOptions;
 
+/// The options of `RNN`.
 struct RNNOptions {
-    std::int64_t num_layers = 1;
+    std::int64_t num_layers = 1;        ///< Each takes the output of the one below it.
     std::string nonlinearity = "tanh";  ///< Or "relu".
-    bool bias = true;
-    bool batch_first = false;
-    double dropout = 0;
-    bool bidirectional = false;
+    bool bias = true;                   ///< Whether the gates have biases.
+    bool batch_first = false;           ///< Whether a sequence is [batch, steps, inputs].
+    double dropout = 0;                 ///< Between layers.
+    bool bidirectional = false;         ///< Also runs backward, which doubles the output's width.
 };
 
+/// The options of a recurrent layer's `run`.
 struct RecurrentRunOptions {
     /// The steps that each sample of a padded batch has, as `i64`. The padding's outputs are 0, and it changes no other
     /// result: the states are those after a sample's own last step, and the reverse direction starts there.
     Tensor lengths{};
 };
 
+/// The options of `LSTMCell`.
 struct LSTMCellOptions {
-    bool bias = true;
+    bool bias = true;  ///< Whether the gates have biases.
 };
 
+/// A `GRUCell` takes the same options.
 using GRUCellOptions = LSTMCellOptions;
 
+/// The options of `RNNCell`.
 struct RNNCellOptions {
-    bool bias = true;
-    std::string nonlinearity = "tanh";
+    bool bias = true;                   ///< Whether the gates have biases.
+    std::string nonlinearity = "tanh";  ///< Or "relu".
 };
 
 }  // namespace spool::nn
@@ -104,38 +111,51 @@ protected:
 
 namespace spool::nn {
 
+/// A stack of plain recurrent layers. A call gives the last layer's output at each step, from states of zeros.
 struct RNN : detail::RecurrentStack {
     RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options = {});
+    /// The outputs and the last states, from given first states and lengths.
     RecurrentResult run(const Tensor& x, const Tensor& h0 = {}, const RecurrentRunOptions& options = {});
 };
 
+/// A stack of gated recurrent units. A call gives the last layer's output at each step, from states of zeros.
 struct GRU : detail::RecurrentStack {
     GRU(std::int64_t input_size, std::int64_t hidden_size, const GRUOptions& options = {});
+    /// The outputs and the last states, from given first states and lengths.
     RecurrentResult run(const Tensor& x, const Tensor& h0 = {}, const RecurrentRunOptions& options = {});
 };
 
+/// A stack of LSTM layers. A call gives the last layer's output at each step, from states of zeros.
 struct LSTM : detail::RecurrentStack {
     LSTM(std::int64_t input_size, std::int64_t hidden_size, const LSTMOptions& options = {});
+    /// The outputs and the last states, from given first states and lengths.
     LstmResult run(const Tensor& x, const Tensor& h0 = {}, const Tensor& c0 = {},
                    const RecurrentRunOptions& options = {});
 };
 
+/// One step of an `RNN`, with the parameters `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`.
 struct RNNCell : detail::RecurrentCell {
     RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options = {});
+    /// The next state, for an `x` of [batch, inputs].
     Tensor operator()(const Tensor& x, const Tensor& h = {}) const { return step(x, h, {}).h; }
 };
 
+/// One step of a `GRU`, with the same four parameters.
 struct GRUCell : detail::RecurrentCell {
     GRUCell(std::int64_t input_size, std::int64_t hidden_size, const GRUCellOptions& options = {});
+    /// The next state, for an `x` of [batch, inputs].
     Tensor operator()(const Tensor& x, const Tensor& h = {}) const { return step(x, h, {}).h; }
 };
 
+/// One step of an `LSTM`, with the same four parameters.
 struct LSTMCell : detail::RecurrentCell {
+    /// What passes from one step to the next.
     struct State {
-        Tensor h;
-        Tensor c;
+        Tensor h;  ///< The hidden state, which is also the output.
+        Tensor c;  ///< The cell state.
     };
     LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const LSTMCellOptions& options = {});
+    /// The next state, for an `x` of [batch, inputs].
     State operator()(const Tensor& x, const State& state = {}) const;
 };
 

@@ -15,6 +15,7 @@ struct OnnxProgram;
 
 namespace spool::io {
 
+/// The newest opset that can be read.
 inline constexpr std::int64_t max_import_opset = 27;
 
 /// Computes a node's outputs. An absent input is undefined.
@@ -27,8 +28,9 @@ enum class OnUnsupported : std::uint8_t {
     identity,  ///< Each of its outputs is its first input.
 };
 
+/// The options of `import_onnx`.
 struct OnnxImportOptions {
-    OnUnsupported unsupported = OnUnsupported::error;
+    OnUnsupported unsupported = OnUnsupported::error;  ///< For a node that nothing can run.
     /// By `OnnxNode::qualified_type`. A handler goes before Spool's own operator, and before a local function.
     std::map<std::string, OnnxHandler> handlers{};
     /// A `Loop` or a `Scan` throws past this many trips, with those of the loops inside it.
@@ -37,8 +39,9 @@ struct OnnxImportOptions {
 
 /// A node that does not run as the file has it.
 struct OnnxChange {
+    /// It was left out, passes its input on, or runs through a handler.
     enum class Kind : std::uint8_t { skipped, identity, handled };
-    Kind kind;
+    Kind kind;            ///< What became of it.
     std::string op_type;  ///< With its domain.
     std::string node;     ///< Its name or, without one, that of its first output.
 };
@@ -49,17 +52,20 @@ class OnnxModel : public nn::Layer {
 public:
     explicit OnnxModel(OnnxGraph graph, const OnnxImportOptions& options = {});
 
-    /// Inputs and outputs by position.
+    /// Runs the model, with inputs and outputs by position.
     std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
     std::vector<Tensor> run(std::initializer_list<Tensor> inputs) const { return run(std::vector(inputs)); }
-    /// By name.
+    /// The same by name.
     NamedTensors run(const NamedTensors& inputs) const;
     NamedTensors run(std::initializer_list<NamedTensors::Entry> inputs) const { return run(NamedTensors(inputs)); }
     /// For a model with one input and one output.
     Tensor forward(const Tensor& x) override;
 
+    /// The names, types and shapes that `run` takes.
     [[nodiscard]] const std::vector<OnnxValue>& inputs() const;
+    /// Those that `run` gives.
     [[nodiscard]] const std::vector<OnnxValue>& outputs() const;
+    /// The notes that the file holds.
     [[nodiscard]] const Metadata& metadata() const;
     /// What was skipped or replaced.
     [[nodiscard]] const std::vector<OnnxChange>& changes() const;
@@ -77,6 +83,7 @@ private:
     std::vector<Parameter> slots_;
 };
 
+/// Reads a model from a file or from memory. A damaged one is a `FileError`.
 OnnxModel import_onnx(const std::filesystem::path& path, const OnnxImportOptions& options = {});
 OnnxModel import_onnx(std::span<const std::byte> bytes, const OnnxImportOptions& options = {});
 

@@ -5,6 +5,7 @@
 
 namespace spool {
 
+/// The exact `gelu`, or the formula in `tanh` that GPT-2 uses.
 enum class GeluApproximation : std::uint8_t { none, tanh };
 
 /// `x` times the standard normal distribution function of `x`.
@@ -28,12 +29,14 @@ Tensor selu(Tensor x);
 
 /// `log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` exceeds `threshold`.
 Tensor softplus(Tensor x, double beta = 1, double threshold = 20);
+/// `log(sigmoid(x))`, accurate for any `x`.
 Tensor log_sigmoid(Tensor x);
 /// `x / (1 + |x|)`.
 Tensor softsign(Tensor x);
 
 /// `x` held between two bounds. At a bound the derivative is 0.
 Tensor hardtanh(Tensor x, double min_val = -1, double max_val = 1);
+/// `x` held between 0 and 6.
 Tensor relu6(Tensor x);
 /// `x / 6 + 1 / 2`, held between 0 and 1.
 Tensor hardsigmoid(Tensor x);

@@ -8,6 +8,7 @@
 
 namespace spool {
 
+/// The options of `scaled_dot_product_attention`.
 struct AttentionOptions {
     /// Broadcasts to [..., queries, keys]. Booleans say which keys a query may see; floats are added to the scores.
     Tensor attn_mask{};
@@ -26,6 +27,7 @@ struct AttentionOptions {
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 
+/// The options of `rotary_embedding`.
 struct RotaryOptions {
     double base = 10000;       ///< Pair `i` turns by `base^(-2 i / width)` radians for each position.
     bool interleaved = false;  ///< Pairs neighbours, as GPT-J does, and not the two halves, as Llama does.

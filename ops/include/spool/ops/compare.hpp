@@ -7,37 +7,37 @@
 namespace spool {
 
 // Each of these gives a boolean tensor.
-Tensor eq(Operand a, Operand b);
-Tensor ne(Operand a, Operand b);
-Tensor lt(Operand a, Operand b);
-Tensor le(Operand a, Operand b);
-Tensor gt(Operand a, Operand b);
-Tensor ge(Operand a, Operand b);
-Tensor isnan(const Tensor& x);
-Tensor isinf(const Tensor& x);
-Tensor isfinite(const Tensor& x);
+Tensor eq(Operand a, Operand b);   ///< Where `a == b`.
+Tensor ne(Operand a, Operand b);   ///< Where `a != b`.
+Tensor lt(Operand a, Operand b);   ///< Where `a < b`.
+Tensor le(Operand a, Operand b);   ///< Where `a <= b`.
+Tensor gt(Operand a, Operand b);   ///< Where `a > b`.
+Tensor ge(Operand a, Operand b);   ///< Where `a >= b`.
+Tensor isnan(const Tensor& x);     ///< Where `x` is NaN.
+Tensor isinf(const Tensor& x);     ///< Where `x` is infinite, of either sign.
+Tensor isfinite(const Tensor& x);  ///< Where `x` is neither.
 
 // Any element that is not zero counts as true.
-Tensor logical_and(Operand a, Operand b);
-Tensor logical_or(Operand a, Operand b);
-Tensor logical_xor(Operand a, Operand b);
-Tensor logical_not(const Tensor& x);
+Tensor logical_and(Operand a, Operand b);  ///< Where both are true.
+Tensor logical_or(Operand a, Operand b);   ///< Where at least one is.
+Tensor logical_xor(Operand a, Operand b);  ///< Where exactly one is.
+Tensor logical_not(const Tensor& x);       ///< Where `x` is zero.
 
-inline Tensor operator==(Operand a, Operand b) { return eq(std::move(a), std::move(b)); }
-inline Tensor operator!=(Operand a, Operand b) { return ne(std::move(a), std::move(b)); }
-inline Tensor operator<(Operand a, Operand b) { return lt(std::move(a), std::move(b)); }
-inline Tensor operator<=(Operand a, Operand b) { return le(std::move(a), std::move(b)); }
-inline Tensor operator>(Operand a, Operand b) { return gt(std::move(a), std::move(b)); }
-inline Tensor operator>=(Operand a, Operand b) { return ge(std::move(a), std::move(b)); }
+inline Tensor operator==(Operand a, Operand b) { return eq(std::move(a), std::move(b)); }  ///< `eq`
+inline Tensor operator!=(Operand a, Operand b) { return ne(std::move(a), std::move(b)); }  ///< `ne`
+inline Tensor operator<(Operand a, Operand b) { return lt(std::move(a), std::move(b)); }   ///< `lt`
+inline Tensor operator<=(Operand a, Operand b) { return le(std::move(a), std::move(b)); }  ///< `le`
+inline Tensor operator>(Operand a, Operand b) { return gt(std::move(a), std::move(b)); }   ///< `gt`
+inline Tensor operator>=(Operand a, Operand b) { return ge(std::move(a), std::move(b)); }  ///< `ge`
 
-/// The logical ops as operators. They take boolean tensors only.
-Tensor operator&(const Tensor& a, const Tensor& b);
-Tensor operator|(const Tensor& a, const Tensor& b);
-Tensor operator^(const Tensor& a, const Tensor& b);
-Tensor operator~(const Tensor& x);
-inline Tensor& operator&=(Tensor& a, const Tensor& b) { return a = a & b; }
-inline Tensor& operator|=(Tensor& a, const Tensor& b) { return a = a | b; }
-inline Tensor& operator^=(Tensor& a, const Tensor& b) { return a = a ^ b; }
+// These operators take boolean tensors only.
+Tensor operator&(const Tensor& a, const Tensor& b);                          ///< `logical_and`
+Tensor operator|(const Tensor& a, const Tensor& b);                          ///< `logical_or`
+Tensor operator^(const Tensor& a, const Tensor& b);                          ///< `logical_xor`
+Tensor operator~(const Tensor& x);                                           ///< `logical_not`
+inline Tensor& operator&=(Tensor& a, const Tensor& b) { return a = a & b; }  ///< Assigns `a & b`.
+inline Tensor& operator|=(Tensor& a, const Tensor& b) { return a = a | b; }  ///< Assigns `a | b`.
+inline Tensor& operator^=(Tensor& a, const Tensor& b) { return a = a ^ b; }  ///< Assigns `a ^ b`.
 
 /// `a` where the boolean `condition` holds, and `b` elsewhere. All three broadcast.
 Tensor where(const Tensor& condition, Operand a, Operand b);
@@ -48,14 +48,16 @@ Tensor masked_fill(Tensor x, const Tensor& mask, Operand value);
 /// Whether the shapes and all values are the same. NaN equals nothing.
 bool equal(const Tensor& a, const Tensor& b);
 
+/// The tolerances of `isclose` and `allclose`.
 struct AllcloseOptions {
-    double rtol = 1e-5;
-    double atol = 1e-8;
-    bool equal_nan = false;
+    double rtol = 1e-5;      ///< Relative to `b`.
+    double atol = 1e-8;      ///< Absolute.
+    bool equal_nan = false;  ///< Whether two NaN count as close.
 };
 
 /// Where `|a - b| <= atol + rtol * |b|`, or both are the same infinity. The operands broadcast.
 Tensor isclose(Operand a, Operand b, const AllcloseOptions& options = {});
+/// Whether `isclose` holds everywhere.
 bool allclose(Operand a, Operand b, const AllcloseOptions& options = {});
 
 }  // namespace spool

@@ -24,8 +24,9 @@ public:
     ConvPadding(const char* name) : ConvPadding(std::string_view(name)) {}
     ConvPadding(const std::string& name) : ConvPadding(std::string_view(name)) {}
 
+    /// Whether it is "same".
     [[nodiscard]] bool is_same() const { return same_; }
-    /// Zero for "same", whose sizes depend on the kernel.
+    /// The zeros on each side. It is 0 for "same", whose sizes depend on the kernel.
     [[nodiscard]] const Dims& sizes() const { return sizes_; }
 
 private:
@@ -33,12 +34,12 @@ private:
     bool same_ = false;
 };
 
-/// Each list has one number for every spatial axis, or one for all.
+/// The options of `conv2d` and its kin. Each list has one number for every spatial axis, or one for all.
 struct ConvOptions {
-    Dims stride = 1;
-    ConvPadding padding{};
-    Dims dilation = 1;
-    std::int64_t groups = 1;
+    Dims stride = 1;          ///< The step from one window to the next.
+    ConvPadding padding{};    ///< Zeros on both sides of the input.
+    Dims dilation = 1;        ///< The step between the kernel's taps.
+    std::int64_t groups = 1;  ///< Splits the channels into groups that do not mix.
 };
 
 /// Cross-correlation with a `weight` of [out_channels, in_channels / groups, kernel...], plus a `bias` of
@@ -47,12 +48,13 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, co
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 
+/// The options of `conv_transpose2d` and its kin.
 struct ConvTransposeOptions {
-    Dims stride = 1;
+    Dims stride = 1;          ///< The factor by which the output grows.
     Dims padding = 0;         ///< Cut from both sides of the output.
     Dims output_padding = 0;  ///< Added to its end. Less than the stride or the dilation.
-    std::int64_t groups = 1;
-    Dims dilation = 1;
+    std::int64_t groups = 1;  ///< Splits the channels into groups that do not mix.
+    Dims dilation = 1;        ///< The step between the kernel's taps.
 };
 
 /// A convolution's gradient for its input, with a `weight` of [in_channels, out_channels / groups, kernel...].

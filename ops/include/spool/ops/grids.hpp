@@ -12,9 +12,10 @@ enum class GridSampleMode : std::uint8_t { bilinear, nearest, bicubic };
 /// What lies outside the input: zeros, its edge, or its mirror image.
 enum class GridPadding : std::uint8_t { zeros, border, reflection };
 
+/// The options of `grid_sample`.
 struct GridSampleOptions {
-    GridSampleMode mode = GridSampleMode::bilinear;
-    GridPadding padding_mode = GridPadding::zeros;
+    GridSampleMode mode = GridSampleMode::bilinear;  ///< How a point between elements is read.
+    GridPadding padding_mode = GridPadding::zeros;   ///< How a point outside is read.
     /// Puts -1 and 1 at the centres of the first and last elements, not at their outer edges.
     bool align_corners = false;
 };

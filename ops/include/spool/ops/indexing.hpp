@@ -27,11 +27,13 @@ void set_index(Tensor& x, std::int64_t dim, const Tensor& index, Operand value);
 Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::int64_t> padding_idx = std::nullopt,
                  bool sparse = false);
 
+/// How the rows of a bag are combined.
 enum class BagMode : std::uint8_t { sum, mean, max };
 
+/// The options of `embedding_bag`.
 struct BagOptions {
-    BagMode mode = BagMode::mean;
-    bool sparse = false;
+    BagMode mode = BagMode::mean;               ///< How a bag's rows are combined.
+    bool sparse = false;                        ///< As for `embedding`.
     Tensor per_sample_weights{};                ///< One for each index. They need the mode `sum`.
     bool include_last_offset = false;           ///< Whether the last offset ends the last bag, and starts none.
     std::optional<std::int64_t> padding_idx{};  ///< This index is left out of its bag.
@@ -51,12 +53,15 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
 /// The reverse: `x` with `x[i][index[i][j]] = src[i][j]`. `src` is a number, or no smaller than `index`. Where
 /// several go to one place, the last one wins and gets the gradient.
 Tensor scatter(Tensor x, std::int64_t dim, const Tensor& index, Operand src);
+/// The same, but each element of `src` is added to its place.
 Tensor scatter_add(Tensor x, std::int64_t dim, const Tensor& index, Operand src);
 
+/// How the elements that go to one place are combined.
 enum class ScatterReduction : std::uint8_t { sum, prod, mean, amax, amin };
 
+/// The options of `scatter_reduce`.
 struct ScatterReduceOptions {
-    ScatterReduction reduce = ScatterReduction::sum;
+    ScatterReduction reduce = ScatterReduction::sum;  ///< What combines the elements.
     bool include_self = true;  ///< Whether the element of `x` counts in a place that receives others.
 };
 

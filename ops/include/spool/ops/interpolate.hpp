@@ -22,17 +22,18 @@ public:
     ScaleFactors(std::initializer_list<double> factors) : values_(factors) {}
     ScaleFactors(const std::vector<double>& factors) : values_(factors.begin(), factors.end()) {}
 
+    /// The factors as they were given.
     [[nodiscard]] std::span<const double> values() const { return {values_.data(), values_.size()}; }
 
 private:
     boost::container::small_vector<double, 3> values_;
 };
 
-/// Give either `size` or `scale_factor`.
+/// The options of `interpolate`. Give either `size` or `scale_factor`.
 struct InterpolateOptions {
-    Dims size{};
-    ScaleFactors scale_factor{};  ///< The scaled sizes are rounded down.
-    InterpolateMode mode = InterpolateMode::nearest;
+    Dims size{};                                      ///< Of the result's spatial axes.
+    ScaleFactors scale_factor{};                      ///< The scaled sizes are rounded down.
+    InterpolateMode mode = InterpolateMode::nearest;  ///< How a point between elements is read.
     /// Matches the centres of the first and last elements, not their outer edges. For the linear and cubic modes.
     bool align_corners = false;
     /// Places the samples by the ratio of the rounded sizes, not by `scale_factor`.
@@ -41,6 +42,7 @@ struct InterpolateOptions {
     bool antialias = false;
 };
 
+/// Resizes the spatial axes of `x`.
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 }  // namespace spool

@@ -12,20 +12,22 @@
 
 namespace spool {
 
-/// Throws if a matrix is singular.
+/// The inverse. Throws if a matrix is singular.
 Tensor inv(const Tensor& a);
 
-/// Its derivatives are right at singular matrices too.
+/// The determinant. Its derivatives are right at singular matrices too.
 Tensor det(const Tensor& a);
 
+/// What `slogdet` gives.
 struct SlogdetResult {
-    Tensor sign;  ///< 0 for a singular matrix. It has no history.
-    Tensor logabsdet;
+    Tensor sign;       ///< 0 for a singular matrix. It has no history.
+    Tensor logabsdet;  ///< `-inf` for a singular matrix.
 };
 
 /// The determinant as `sign * exp(logabsdet)`, which neither overflows nor underflows.
 SlogdetResult slogdet(const Tensor& a);
 
+/// The options of `solve`.
 struct SolveOptions {
     bool left = true;  ///< If not, solves `x · a = b`.
 };
@@ -34,6 +36,7 @@ struct SolveOptions {
 /// matrix is singular.
 Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options = {});
 
+/// The options of `solve_triangular`.
 struct SolveTriangularOptions {
     bool upper = false;          ///< Which triangle of `a` is read.
     bool left = true;            ///< If not, solves `x · a = b`.
@@ -43,16 +46,19 @@ struct SolveTriangularOptions {
 /// The same for a triangular `a` and a matrix `b`. A zero on the diagonal gives infinities or NaN.
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularOptions& options = {});
 
+/// The options of `cholesky` and `cholesky_solve`.
 struct CholeskyOptions {
     bool upper = false;  ///< Whether the factor is `u` in `uᵀ · u`, and not `l` in `l · lᵀ`.
 };
 
-/// Reads the factor's triangle of `a`, and gives a symmetric gradient. Throws unless `a` is positive definite.
+/// The triangular factor of `a`. It reads that triangle of `a`, and gives a symmetric gradient. Throws unless `a` is
+/// positive definite.
 Tensor cholesky(const Tensor& a, const CholeskyOptions& options = {});
 
 /// The `x` of `a · x = b` for a matrix `b`, from the Cholesky factor of `a`.
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptions& options = {});
 
+/// The options of `pinv`.
 struct PinvOptions {
     /// Singular values up to this share of the largest count as zero. By default it is the type's epsilon times the
     /// longer side.
@@ -62,12 +68,14 @@ struct PinvOptions {
 /// The Moore-Penrose inverse. Derivatives are those along which the rank stays the same.
 Tensor pinv(const Tensor& a, const PinvOptions& options = {});
 
+/// The options of `lstsq`.
 struct LstsqOptions {
     std::optional<double> rcond{};  ///< As `PinvOptions::rtol`.
 };
 
+/// What `lstsq` gives.
 struct LstsqResult {
-    Tensor solution;
+    Tensor solution;   ///< The `x`.
     Tensor residuals;  ///< The sum of squares of `a · x - b`, for each column of `b`.
     Tensor rank;       ///< Of each matrix of `a`, in `i64`.
 };
@@ -75,50 +83,59 @@ struct LstsqResult {
 /// The shortest `x` that minimizes `|a · x - b|`, for an `a` of any shape and rank. `b` is as in `solve`.
 LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options = {});
 
+/// How much of `q` is computed.
 enum class QrMode : std::uint8_t {
     reduced,   ///< For `a` of [m, n] and k = min(m, n): `q` is [m, k] and `r` is [k, n].
     complete,  ///< `q` is [m, m] and `r` is [m, n]. The columns of `q` past k have no derivative.
 };
 
+/// The options of `qr`.
 struct QrOptions {
-    QrMode mode = QrMode::reduced;
+    QrMode mode = QrMode::reduced;  ///< Whether `q` is square.
 };
 
+/// What `qr` gives.
 struct QrResult {
-    Tensor q;
-    Tensor r;
+    Tensor q;  ///< Has orthonormal columns.
+    Tensor r;  ///< Upper triangular.
 };
 
 /// `a = q · r`. The derivative needs the first min(m, n) columns of `a` to be independent.
 QrResult qr(const Tensor& a, const QrOptions& options = {});
 
+/// The options of `svd`.
 struct SvdOptions {
     /// Makes `u` and `vh` square. Their vectors past min(m, n) have no derivative.
     bool full_matrices = true;
 };
 
+/// What `svd` gives.
 struct SvdResult {
-    Tensor u;
-    Tensor s;  ///< Descending.
-    Tensor vh;
+    Tensor u;   ///< The left singular vectors, in columns.
+    Tensor s;   ///< Descending.
+    Tensor vh;  ///< The right singular vectors, in rows.
 };
 
 /// `a = u · diag(s) · vh`. The vectors' derivatives need distinct singular values. Throws unless `a` is finite.
 SvdResult svd(const Tensor& a, const SvdOptions& options = {});
+/// The singular values alone, descending.
 Tensor svdvals(const Tensor& a);
 
+/// The options of `eigh` and `eigvalsh`.
 struct EighOptions {
     bool upper = false;  ///< Which triangle of `a` is read.
 };
 
+/// What `eigh` gives.
 struct EighResult {
     Tensor eigenvalues;   ///< Ascending.
     Tensor eigenvectors;  ///< In columns, each with its largest entry positive.
 };
 
-/// For a symmetric `a`, and with a symmetric gradient. The vectors' derivatives need distinct eigenvalues. Throws
-/// unless the triangle is finite.
+/// The eigenvalues and eigenvectors of a symmetric `a`, with a symmetric gradient. The vectors' derivatives need
+/// distinct eigenvalues. Throws unless the triangle is finite.
 EighResult eigh(const Tensor& a, const EighOptions& options = {});
+/// The eigenvalues alone, ascending.
 Tensor eigvalsh(const Tensor& a, const EighOptions& options = {});
 
 }  // namespace spool

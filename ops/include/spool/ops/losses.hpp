@@ -11,39 +11,45 @@ namespace spool {
 /// first dimension.
 enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
 
+/// The options of `mse_loss` and `l1_loss`.
 struct LossOptions {
-    Reduction reduction = Reduction::mean;
+    Reduction reduction = Reduction::mean;  ///< How the single losses are combined.
 };
 
+/// The options of `huber_loss`.
 struct HuberLossOptions {
-    Reduction reduction = Reduction::mean;
-    double delta = 1;
+    Reduction reduction = Reduction::mean;  ///< How the single losses are combined.
+    double delta = 1;                       ///< The error at which the loss turns linear.
 };
 
+/// The options of `smooth_l1_loss`.
 struct SmoothL1LossOptions {
-    Reduction reduction = Reduction::mean;
-    double beta = 1;
+    Reduction reduction = Reduction::mean;  ///< How the single losses are combined.
+    double beta = 1;                        ///< The error at which the loss turns linear.
 };
 
-// In these four, `x` and `target` broadcast together.
+/// The squared error. Here and in the next three, `x` and `target` broadcast together.
 Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& options = {});
+/// The absolute error.
 Tensor l1_loss(const Tensor& x, const Tensor& target, const LossOptions& options = {});
 /// Half the squared error up to `delta`, and linear beyond.
 Tensor huber_loss(const Tensor& x, const Tensor& target, const HuberLossOptions& options = {});
 /// The Huber loss divided by its threshold, `beta`. At 0 it is `l1_loss`.
 Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const SmoothL1LossOptions& options = {});
 
+/// The options of `cross_entropy`.
 struct CrossEntropyOptions {
-    Tensor weight{};                   ///< One for each class. A mean over indices divides by their total weight.
-    std::int64_t ignore_index = -100;  ///< Samples of this class do not count. If none counts, the loss is 0.
-    Reduction reduction = Reduction::mean;
-    double label_smoothing = 0;  ///< The share of each target that is spread evenly over the classes.
+    Tensor weight{};                        ///< One for each class. A mean over indices divides by their total weight.
+    std::int64_t ignore_index = -100;       ///< Samples of this class do not count. If none counts, the loss is 0.
+    Reduction reduction = Reduction::mean;  ///< How the single losses are combined.
+    double label_smoothing = 0;             ///< The share of each target that is spread evenly over the classes.
 };
 
+/// The options of `nll_loss`.
 struct NllLossOptions {
-    Tensor weight{};
-    std::int64_t ignore_index = -100;
-    Reduction reduction = Reduction::mean;
+    Tensor weight{};                        ///< One for each class. A mean divides by the samples' total weight.
+    std::int64_t ignore_index = -100;       ///< Samples of this class do not count.
+    Reduction reduction = Reduction::mean;  ///< How the single losses are combined.
 };
 
 /// `x` holds logits, as [classes] or [batch, classes, ...]. `target` holds class indices, in that shape without the
@@ -52,15 +58,17 @@ Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOp
 /// The same for log-probabilities and class indices.
 Tensor nll_loss(const Tensor& x, const Tensor& target, const NllLossOptions& options = {});
 
+/// The options of `binary_cross_entropy`.
 struct BinaryCrossEntropyOptions {
-    Tensor weight{};  ///< Broadcasts to the input.
-    Reduction reduction = Reduction::mean;
+    Tensor weight{};                        ///< Broadcasts to the input.
+    Reduction reduction = Reduction::mean;  ///< How the single losses are combined.
 };
 
+/// The options of `binary_cross_entropy_with_logits`.
 struct BinaryCrossEntropyWithLogitsOptions {
-    Tensor weight{};
-    Reduction reduction = Reduction::mean;
-    Tensor pos_weight{};  ///< Scales the term of the positive class. Broadcasts to the input.
+    Tensor weight{};                        ///< Broadcasts to the input.
+    Reduction reduction = Reduction::mean;  ///< How the single losses are combined.
+    Tensor pos_weight{};                    ///< Scales the term of the positive class. Broadcasts to the input.
 };
 
 /// `x` holds probabilities, and `target` has its shape. Logarithms stop at -100, so the loss stays finite.
@@ -69,16 +77,18 @@ Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, const BinaryC
 Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target,
                                         const BinaryCrossEntropyWithLogitsOptions& options = {});
 
+/// The options of `kl_div`.
 struct KlDivOptions {
     Reduction reduction = Reduction::mean;  ///< `batchmean` gives the divergence as mathematics defines it.
-    bool log_target = false;
+    bool log_target = false;                ///< Whether the target holds logarithms too.
 };
 
 /// `target * (log(target) - x)`, where `x` holds log-probabilities.
 Tensor kl_div(const Tensor& x, const Tensor& target, const KlDivOptions& options = {});
 
+/// The options of `ctc_loss`.
 struct CtcLossOptions {
-    std::int64_t blank = 0;
+    std::int64_t blank = 0;                 ///< The class that stands for no label.
     Reduction reduction = Reduction::mean;  ///< The mean first divides each loss by its target's length.
     bool zero_infinity = false;             ///< Makes the loss 0, not infinite, where too few frames fit the target.
 };

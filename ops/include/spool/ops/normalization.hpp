@@ -19,10 +19,11 @@ Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& wei
 Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight = {}, const Tensor& bias = {},
                   double eps = 1e-5);
 
+/// The options of `batch_norm`.
 struct BatchNormOptions {
     bool training = false;  ///< Uses the statistics of the batch, and moves the running ones towards them.
     double momentum = 0.1;  ///< How far they move.
-    double eps = 1e-5;
+    double eps = 1e-5;      ///< Added to the variance.
 };
 
 /// Normalizes each channel of [batch, channels, ...] over the whole batch. The other tensors are [channels]. In
@@ -30,30 +31,33 @@ struct BatchNormOptions {
 Tensor batch_norm(const Tensor& x, const Parameter& running_mean, const Parameter& running_var,
                   const Tensor& weight = {}, const Tensor& bias = {}, const BatchNormOptions& options = {});
 
+/// The options of `instance_norm`.
 struct InstanceNormOptions {
     bool use_input_stats = true;  ///< Otherwise it uses the running statistics, and leaves them as they are.
-    double momentum = 0.1;
-    double eps = 1e-5;
+    double momentum = 0.1;        ///< How far the running statistics move.
+    double eps = 1e-5;            ///< Added to the variance.
 };
 
 /// Normalizes each channel of each sample by itself. Running statistics, if given, move towards the samples' average.
 Tensor instance_norm(const Tensor& x, const Parameter& running_mean = {}, const Parameter& running_var = {},
                      const Tensor& weight = {}, const Tensor& bias = {}, const InstanceNormOptions& options = {});
 
+/// The options of `local_response_norm`.
 struct LocalResponseNormOptions {
-    double alpha = 1e-4;
-    double beta = 0.75;
-    double k = 1;
+    double alpha = 1e-4;  ///< Scales the mean square.
+    double beta = 0.75;   ///< The divisor's exponent.
+    double k = 1;         ///< Added to the scaled mean square.
 };
 
 /// Divides each element of [batch, channels, ...] by `(k + alpha * m)^beta`, where `m` is the mean square of the `size`
 /// channels around it. Past the first and the last channel lie zeros.
 Tensor local_response_norm(const Tensor& x, std::int64_t size, const LocalResponseNormOptions& options = {});
 
+/// The options of `normalize`.
 struct NormalizeOptions {
-    double p = 2;
-    Dims dim = 1;
-    double eps = 1e-12;
+    double p = 2;        ///< The order of the norm.
+    Dims dim = 1;        ///< The norm is taken over these.
+    double eps = 1e-12;  ///< The least divisor.
 };
 
 /// `x` divided by its `p`-norm along `dim`, or by `eps` if that is greater.

@@ -15,16 +15,18 @@ Tensor repeat(const Tensor& x, const Dims& repeats);
 /// What lies before `a b c`: the value, `c b`, `a a`, or `b c`.
 enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 
+/// The options of `pad`.
 struct PadOptions {
-    PadMode mode = PadMode::constant;
-    Scalar value = 0;
+    PadMode mode = PadMode::constant;  ///< What the padding holds.
+    Scalar value = 0;                  ///< For the mode `constant`.
 };
 
 /// `padding` holds pairs of (before, after), from the last dimension backward. A negative amount crops.
 Tensor pad(const Tensor& x, const Dims& padding, const PadOptions& options = {});
 
-/// Each matrix with zeros above, or below, a diagonal. Positive diagonals lie above the main one.
+/// Each matrix with zeros above a diagonal. Positive diagonals lie above the main one.
 Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
+/// Each matrix with zeros below a diagonal.
 Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
 
 /// A view in which a last dimension, along the diagonal, takes the place of `dim1` and `dim2`.

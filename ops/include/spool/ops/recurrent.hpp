@@ -19,6 +19,7 @@ struct RecurrentWeights {
     Tensor bias_hh{};    ///< [gates * hidden], or undefined.
 };
 
+/// The options of `lstm`, `gru`, `rnn_tanh` and `rnn_relu`.
 struct RecurrentOptions {
     /// Runs from the last step to the first. `output[t]` still belongs to `x[t]`.
     bool reverse = false;
@@ -26,26 +27,31 @@ struct RecurrentOptions {
     Tensor lengths{};
 };
 
+/// What a recurrent op with one state gives.
 struct RecurrentResult {
     Tensor output;  ///< The hidden state after each step: [steps, batch, hidden].
     Tensor h;       ///< The one after the step that ran last.
 };
 
+/// What `lstm` gives.
 struct LstmResult {
-    Tensor output;
-    Tensor h;
-    Tensor c;
+    Tensor output;  ///< The hidden state after each step: [steps, batch, hidden].
+    Tensor h;       ///< The one after the step that ran last.
+    Tensor c;       ///< The cell state after that step.
 };
 
+/// Long short-term memory, from the hidden state `h0` and the cell state `c0`.
 LstmResult lstm(const Tensor& x, const Tensor& h0, const Tensor& c0, const RecurrentWeights& weights,
                 const RecurrentOptions& options = {});
 
-/// As in PyTorch, the reset gate scales the hidden state's product, bias included.
+/// A gated recurrent unit. As in PyTorch, the reset gate scales the hidden state's product, bias included.
 RecurrentResult gru(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                     const RecurrentOptions& options = {});
 
+/// At each step, `h = tanh(linear(x, weight_ih, bias_ih) + linear(h, weight_hh, bias_hh))`.
 RecurrentResult rnn_tanh(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options = {});
+/// The same with `relu`.
 RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options = {});
 

@@ -11,36 +11,43 @@ namespace spool {
 
 /// Chosen elements, and where along the dimension each was found.
 struct ValuesAndIndices {
-    Tensor values;
-    Tensor indices;
+    Tensor values;   ///< Differentiable.
+    Tensor indices;  ///< In `i64`.
 };
 
-/// The greatest or least elements, or NaN where there is one. Ties share the gradient evenly.
+/// The greatest elements, or NaN where there is one. Ties share the gradient evenly.
 Tensor amax(const Tensor& x, const Dims& dims = {}, bool keep = false);
+/// The least elements, likewise.
 Tensor amin(const Tensor& x, const Dims& dims = {}, bool keep = false);
 
-/// Where the first greatest or least element is; NaN beats any number. With no `dim`, in the flattened tensor.
+/// Where the first greatest element is; NaN beats any number. With no `dim`, in the flattened tensor.
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim = std::nullopt, bool keep = false);
+/// Where the first least element is, likewise.
 Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim = std::nullopt, bool keep = false);
 
-/// The elements that `argmax` and `argmin` find. They alone get the gradient.
+/// The elements that `argmax` finds, and where. They alone get the gradient.
 ValuesAndIndices max(const Tensor& x, std::int64_t dim, bool keep = false);
+/// The elements that `argmin` finds, likewise.
 ValuesAndIndices min(const Tensor& x, std::int64_t dim, bool keep = false);
-/// Over all elements, these are `amax` and `amin`.
+/// The same as `amax` over all elements.
 inline Tensor max(const Tensor& x) { return amax(x); }
+/// The same as `amin` over all elements.
 inline Tensor min(const Tensor& x) { return amin(x); }
 
-/// Any element that is not zero counts as true.
+/// Whether any element is true, as each one that is not zero is.
 Tensor any(const Tensor& x, const Dims& dims = {}, bool keep = false);
+/// Whether every element is true.
 Tensor all(const Tensor& x, const Dims& dims = {}, bool keep = false);
 
+/// The options of `var` and `stddev`.
 struct VarOptions {
     double correction = 1;  ///< The divisor is the count less this: 1 for a sample, 0 for a whole population.
-    bool keepdim = false;
+    bool keepdim = false;   ///< Leaves the dimensions in place, with size 1.
 };
 
+/// The variance. By default it is that of a sample.
 Tensor var(const Tensor& x, const Dims& dims = {}, const VarOptions& options = {});
-/// PyTorch's `std`. Where it is 0, so is its gradient.
+/// The standard deviation, which is PyTorch's `std`. Where it is 0, so is its gradient.
 Tensor stddev(const Tensor& x, const Dims& dims = {}, const VarOptions& options = {});
 
 /// `log(sum(exp(x)))`, without overflow. Where all terms are `-inf`, the gradient is 0.
@@ -50,9 +57,11 @@ Tensor logsumexp(const Tensor& x, const Dims& dims = {}, bool keep = false);
 /// and an infinite one takes the greatest or least magnitude. Where the norm is 0, so is its gradient.
 Tensor vector_norm(const Tensor& x, double ord = 2, const Dims& dims = {}, bool keep = false);
 
-// These take booleans and bytes as `i64`. The products' derivatives never divide, so they are right at zeros.
+/// The product. Its derivatives never divide, so they are right at zeros. Booleans and bytes count as `i64`.
 Tensor prod(const Tensor& x, const Dims& dims = {}, bool keep = false);
+/// The running sums along `dim`. Booleans and bytes count as `i64`.
 Tensor cumsum(const Tensor& x, std::int64_t dim);
+/// The running products along `dim`, on the terms of `prod`.
 Tensor cumprod(const Tensor& x, std::int64_t dim);
 
 }  // namespace spool

@@ -14,6 +14,7 @@ Tensor uniform(const Shape& shape, double low, double high, DType dtype = DType:
                Generator& generator = default_generator());
 Tensor uniform(const Shape& shape, double low, double high, Generator& generator);
 
+/// Gaussian, with this mean and standard deviation.
 Tensor normal(const Shape& shape, double mean, double deviation, DType dtype = DType::f32,
               Generator& generator = default_generator());
 Tensor normal(const Shape& shape, double mean, double deviation, Generator& generator);

@@ -18,10 +18,12 @@ Tensor select(Tensor x, std::int64_t dim, std::int64_t index);
 /// `x` with that slice replaced by `value`, which broadcasts to it. With `std::move(x)` it can work in place.
 Tensor slice_scatter(Tensor x, Operand value, std::int64_t dim, std::optional<std::int64_t> start = std::nullopt,
                      std::optional<std::int64_t> end = std::nullopt, std::int64_t step = 1);
+/// The same for one entry.
 Tensor select_scatter(Tensor x, Operand value, std::int64_t dim, std::int64_t index);
 
-/// The same as assignments to `x`, by the rules of `+=`: they are recorded, and under `NoGrad` a leaf stays that leaf.
+/// The same as an assignment to `x`, by the rules of `+=`: it is recorded, and under `NoGrad` a leaf stays that leaf.
 void set_slice(Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end, Operand value);
+/// The same for one entry.
 void set_select(Tensor& x, std::int64_t dim, std::int64_t index, Operand value);
 
 /// Parts of `size` entries each. The last may be shorter.

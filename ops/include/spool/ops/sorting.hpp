@@ -5,7 +5,9 @@
 
 namespace spool {
 
+/// The elements in order, and where each came from.
 ValuesAndIndices sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
+/// The indices alone.
 Tensor argsort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
 
 /// The `k` largest or smallest elements, the most extreme first.
@@ -19,11 +21,12 @@ ValuesAndIndices median(const Tensor& x, std::int64_t dim, bool keep = false);
 /// The distinct elements as an ascending vector. Each NaN is distinct. The first of equal elements gets the gradient.
 Tensor unique(const Tensor& x);
 
+/// What `unique_all` gives.
 struct UniqueResult {
-    Tensor values;
+    Tensor values;           ///< The distinct elements, ascending.
     Tensor indices;          ///< Where each value first occurs in the flattened input.
     Tensor inverse_indices;  ///< In the shape of the input: the place of each element among the values.
-    Tensor counts;
+    Tensor counts;           ///< How often each value occurs.
 };
 
 /// `unique`, with where and how often each value occurs.

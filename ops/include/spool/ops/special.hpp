@@ -6,6 +6,7 @@
 
 namespace spool {
 
+/// The error function.
 Tensor erf(Tensor x);
 /// `1 - erf(x)`, accurate also where that is tiny.
 Tensor erfc(Tensor x);

@@ -20,9 +20,9 @@ struct Slice {
                    std::optional<std::int64_t> by = {})
         : start(from), stop(to), step(by.value_or(1)) {}
 
-    std::optional<std::int64_t> start;
-    std::optional<std::int64_t> stop;
-    std::int64_t step;
+    std::optional<std::int64_t> start;  ///< The first entry.
+    std::optional<std::int64_t> stop;   ///< The entry at which it stops, which is left out.
+    std::int64_t step;                  ///< A negative one goes backward.
 };
 
 #ifndef None  // X11 has such a macro. `std::nullopt` serves there.
@@ -30,9 +30,10 @@ struct Slice {
 inline constexpr std::nullopt_t None = std::nullopt;
 #endif
 
+/// The type of `Ellipsis`.
+struct EllipsisMark {};
 /// As many whole dimensions as the other indices leave.
-inline constexpr struct EllipsisMark {
-} Ellipsis;
+inline constexpr EllipsisMark Ellipsis;
 
 /// An integer, a slice, `None`, `Ellipsis`, a tensor of integers, or a boolean mask over as many dimensions as it has.
 struct Index {
@@ -44,7 +45,7 @@ struct Index {
     Index(const Tensor& tensor) : value(tensor) {}
     Index(const Parameter& buffer) : value(buffer.value()) {}
 
-    std::variant<std::int64_t, Slice, std::nullopt_t, EllipsisMark, Tensor> value;
+    std::variant<std::int64_t, Slice, std::nullopt_t, EllipsisMark, Tensor> value;  ///< Whichever was given.
 };
 
 /// What stands between the brackets: one index, several in braces, or a vector of them.
@@ -55,7 +56,7 @@ public:
     Subscript(std::initializer_list<Index> list) : indices(list) {}
     Subscript(std::vector<Index> list) : indices(std::move(list)) {}
 
-    std::vector<Index> indices;
+    std::vector<Index> indices;  ///< From the first dimension on.
 };
 
 }  // namespace spool::indexing

@@ -8,9 +8,9 @@ namespace spool {
 /// For a reduction's last argument: `sum(x, 1, keepdim)` leaves the dimension in place, with size 1.
 inline constexpr bool keepdim = true;
 
-/// With no `dims`, over all of them. Booleans and bytes sum as `i64`.
+/// The sum over `dims`, or with none over all dimensions. Booleans and bytes sum as `i64`.
 Tensor sum(const Tensor& x, const Dims& dims = {}, bool keep = false);
-/// The mean of no elements is NaN.
+/// The mean, likewise. That of no elements is NaN.
 Tensor mean(const Tensor& x, const Dims& dims = {}, bool keep = false);
 
 }  // namespace spool

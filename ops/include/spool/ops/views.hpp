@@ -5,12 +5,13 @@
 
 namespace spool {
 
-/// One size may be -1, for whatever is left.
+/// The same elements, in row-major order, in another shape. One size may be -1, for whatever is left.
 Tensor reshape(Tensor x, const Shape& shape);
 /// Merges the dimensions from `start_dim` to `end_dim`, both included.
 Tensor flatten(Tensor x, std::int64_t start_dim = 0, std::int64_t end_dim = -1);
 /// Splits one dimension into `sizes`, of which one may be -1.
 Tensor unflatten(Tensor x, std::int64_t dim, const Shape& sizes);
+/// Adds a dimension of size 1, which is `dim` in the result.
 Tensor unsqueeze(Tensor x, std::int64_t dim);
 /// Drops every dimension of size 1.
 Tensor squeeze(Tensor x);

@@ -17,11 +17,13 @@
 
 namespace spool::optim {
 
+/// The options of `GradientAccumulator`.
 struct AccumulatorOptions {
     std::int64_t steps = 1;  ///< Batches in a window.
     bool average = true;     ///< Off, the result is the weighted sum.
 };
 
+/// Collects the gradients of several batches, each with a weight, into those of one step.
 class GradientAccumulator {
 public:
     explicit GradientAccumulator(ParameterRegistry parameters, const AccumulatorOptions& options = {});
@@ -35,13 +37,18 @@ public:
     /// Drops the window.
     void reset();
 
+    /// Those that it was made with.
     [[nodiscard]] const AccumulatorOptions& options() const { return options_; }
+    /// The batches in the window so far.
     [[nodiscard]] std::int64_t count() const { return count_; }
+    /// Their total weight.
     [[nodiscard]] double weight() const { return weight_; }
     /// What `flush` would give now, for each trainable parameter that has had a gradient. Each is dense.
     [[nodiscard]] NamedTensors gradients() const;
 
+    /// The open window.
     [[nodiscard]] NamedTensors state() const;
+    /// Goes on from a saved `state()`.
     void load_state(const NamedTensors& state);
 
 private:

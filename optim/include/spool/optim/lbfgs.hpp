@@ -9,14 +9,15 @@
 
 namespace spool::optim {
 
+/// The options of `LBFGS`.
 struct LBFGSOptions {
-    double lr = 1;
+    double lr = 1;               ///< The length that a line search tries first.
     std::int64_t max_iter = 20;  ///< For each step.
     /// For each step, the first evaluation included. By default 1.25 times `max_iter`, or what one line search needs.
     std::optional<std::int64_t> max_eval{};
-    double tolerance_grad = 1e-7;
-    double tolerance_change = 1e-9;
-    std::int64_t history_size = 100;
+    double tolerance_grad = 1e-7;                 ///< A step ends when no element of the gradient exceeds this.
+    double tolerance_change = 1e-9;               ///< It also ends when the loss or the weights change by less.
+    std::int64_t history_size = 100;              ///< The latest moves from which the curvature is estimated.
     std::string line_search_fn = "strong_wolfe";  ///< Or empty, for steps of length `lr`.
 };
 

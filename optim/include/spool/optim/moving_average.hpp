@@ -11,6 +11,7 @@
 
 namespace spool::optim {
 
+/// Keeps an average for each parameter of a registry.
 class MovingAverage {
 public:
     /// Starts at the current values.
@@ -23,6 +24,7 @@ public:
 
     /// The averages under their parameters' names, so a module can load them.
     [[nodiscard]] NamedTensors state() const { return averages_; }
+    /// Goes on from a saved `state()`.
     void load_state(const NamedTensors& state);
 
 private:

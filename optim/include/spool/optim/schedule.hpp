@@ -13,21 +13,24 @@
 
 namespace spool::optim {
 
+/// The options of `plateau_schedule`.
 struct PlateauOptions {
-    bool maximize = false;  ///< Whether a higher metric is better.
-    double factor = 0.1;
+    bool maximize = false;       ///< Whether a higher metric is better.
+    double factor = 0.1;         ///< Multiplies the rate when patience runs out.
     std::int64_t patience = 10;  ///< Reports without progress that are let pass.
     double threshold = 1e-4;     ///< The relative change that counts as progress.
-    std::int64_t cooldown = 0;
-    double min_lr = 0;
+    std::int64_t cooldown = 0;   ///< Reports that are not counted after the rate has dropped.
+    double min_lr = 0;           ///< The rate never drops below this.
 };
 
+/// The options of `one_cycle_schedule`.
 struct OneCycleOptions {
-    double pct_start = 0.3;
-    double div_factor = 25;
-    double final_div_factor = 1e4;
+    double pct_start = 0.3;         ///< The share of the steps in which the rate rises.
+    double div_factor = 25;         ///< The highest rate over the first.
+    double final_div_factor = 1e4;  ///< The first rate over the last.
 };
 
+/// A rule that gives the learning rate at each step.
 class Schedule {
 public:
     /// A constant rate.
@@ -45,7 +48,9 @@ public:
     /// Whether it is a plateau schedule for which a higher metric is better.
     [[nodiscard]] bool maximizes() const { return plateau_ && plateau_->options.maximize; }
 
+    /// What a plateau schedule has seen. Functions are not saved.
     [[nodiscard]] NamedTensors state() const;
+    /// Goes on from a saved `state()`.
     void load_state(const NamedTensors& state);
 
 private:
@@ -67,6 +72,7 @@ private:
 
 /// Multiplies by `gamma` after every `step_size` steps.
 Schedule step_schedule(std::int64_t step_size, double gamma = 0.1);
+/// Multiplies by `gamma` after each step.
 Schedule exponential_schedule(double gamma);
 /// Goes from one factor to the other over `steps`, and stays there.
 Schedule linear_schedule(std::int64_t steps, double start_factor = 1.0 / 3, double end_factor = 1);

@@ -1,4 +1,4 @@
-// Gradients, Jacobians and Hessians of a function that takes a `std::vector` of numbers.
+// Gradients, Jacobians and Hessians of a function that takes a vector of numbers.
 //
 //     const auto polar = [](const auto& x) { return std::vector{x[0] * cos(x[1]), x[0] * sin(x[1])}; };
 //     scalars::jacobian(polar, {2.0, 0.0});  // [[1, 0], [0, 2]]
@@ -29,16 +29,18 @@ struct RealOutputs {
 
 namespace spool::scalars {
 
+/// A function of numbers that returns one number, or a vector, an array or an Eigen vector of them.
 using VectorFunction = std::function<detail::RealOutputs(std::vector<Real>&)>;
 /// A generic function with one output, as second derivatives call it.
 using SecondOrderFunction = std::function<Dual<Real>(std::vector<Dual<Real>>&)>;
 
+/// What `value_and_grad` gives.
 struct ValueAndGrad {
-    double value;
-    std::vector<double> grad;
+    double value;              ///< The function's result.
+    std::vector<double> grad;  ///< Its derivative by each input.
 };
 
-/// For a function with one output.
+/// The output and its gradient, for a function with one output.
 template <class Function>
 ValueAndGrad value_and_grad(Function&& function, const std::vector<double>& at) {
     Tape tape;
@@ -60,7 +62,7 @@ SparseMatrix sparse_jacobian(const VectorFunction& function, const std::vector<d
 std::vector<double> hvp(const SecondOrderFunction& function, const std::vector<double>& at,
                         const std::vector<double>& direction);
 
-/// An `f64` matrix, from one call for each input.
+/// The second derivatives as an `f64` matrix, from one call for each input.
 Tensor hessian(const SecondOrderFunction& function, const std::vector<double>& at);
 
 }  // namespace spool::scalars

@@ -33,7 +33,8 @@ constexpr bool vanishes(const T& x) {
 
 namespace spool::scalars {
 
-/// `T` is `double` or `float`, or for second derivatives `Real` or another `Dual`.
+/// A value and its tangent, with the operators and functions of `Real`. `T` is `double` or `float`, or for second
+/// derivatives `Real` or another `Dual`.
 template <class T = double>
 class Dual : public detail::calculus::Functions<Dual<T>, T, typename detail::PlainOf<T>::type> {
 public:
@@ -43,7 +44,9 @@ public:
         requires std::is_arithmetic_v<Number>
     constexpr Dual(Number value) : value_(static_cast<T>(value)) {}
 
+    /// The number without its derivative.
     [[nodiscard]] constexpr T value() const { return value_; }
+    /// Its derivative along the chosen direction.
     [[nodiscard]] constexpr T tangent() const { return tangent_; }
     /// Whether all its derivatives are zero.
     [[nodiscard]] constexpr bool is_constant() const {
@@ -63,6 +66,7 @@ public:
     static Dual chain(const T& value, const Dual& a, const ByA& by_a, const Dual& b, const ByB& by_b) {
         return {value, a.share(by_a) + b.share(by_b)};
     }
+    /// `a * b`.
     static Dual product(const Dual& a, const Dual& b) { return chain(a.value_ * b.value_, a, b.value_, b, a.value_); }
 
 private:

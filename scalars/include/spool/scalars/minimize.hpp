@@ -13,19 +13,20 @@ namespace spool::scalars {
 
 /// As for `optim::LBFGS`, but with defaults for a whole search rather than for one step of many.
 struct MinimizeOptions {
-    std::int64_t max_iter = 1000;
-    double tolerance_grad = 1e-8;
-    double tolerance_change = 1e-15;
-    std::int64_t history_size = 20;
+    std::int64_t max_iter = 1000;     ///< The most line searches.
+    double tolerance_grad = 1e-8;     ///< It ends when no element of the gradient exceeds this.
+    double tolerance_change = 1e-15;  ///< It also ends when the value or the point changes by less.
+    std::int64_t history_size = 20;   ///< The latest moves from which the curvature is estimated.
 };
 
 /// Where the search ended. The gradient tells whether that is a minimum.
 struct Minimum {
-    std::vector<double> at;
-    double value;
-    std::vector<double> grad;
+    std::vector<double> at;    ///< The point.
+    double value;              ///< The function there.
+    std::vector<double> grad;  ///< Its gradient there.
 };
 
+/// Walks downhill from `start`.
 Minimum minimize(const std::function<Real(std::vector<Real>&)>& function, const std::vector<double>& start,
                  const MinimizeOptions& options = {});
 

@@ -18,12 +18,14 @@ class Recording;
 
 namespace spool::scalars {
 
+/// Has the arithmetic, the comparisons and the functions of `<cmath>`. Call those without `std::`, as in `sin(x)`.
 class Real : public detail::calculus::Functions<Real, double, double> {
 public:
     constexpr Real() = default;
     /// A constant, which needs no tape and outlives any.
     constexpr Real(double value) : value_(value) {}
 
+    /// The plain number. What is computed from it has no derivative.
     [[nodiscard]] constexpr double value() const { return value_; }
     /// Whether it was computed from no variable.
     [[nodiscard]] constexpr bool is_constant() const { return place_ == 0; }
@@ -77,8 +79,8 @@ private:
 
 /// A function's derivative by one of its arguments.
 struct Partial {
-    Real input;
-    double derivative;
+    Real input;         ///< The argument.
+    double derivative;  ///< The function's derivative by it.
 };
 
 /// The result of a function that was computed elsewhere: `record(a * b, {{x, b}, {y, a}})`.

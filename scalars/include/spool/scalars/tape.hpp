@@ -22,7 +22,9 @@ public:
     Tape& operator=(const Tape&) = delete;
     ~Tape();
 
+    /// A new input, by which results can be differentiated.
     Real variable(double value);
+    /// One for each of `values`.
     std::vector<Real> variables(std::span<const double> values);
 
     /// Finds the gradient of `output`, in place of the last one. The tape stays, for another output or more operations.
@@ -49,6 +51,7 @@ private:
 /// The most entries, and the most variables, of each tape that is opened from now on. It is 2^28 at first, and can be
 /// up to 2^31 - 1. Past it, an operation throws a `MemoryError`.
 void set_tape_limit(std::int64_t entries);
+/// The limit in force.
 std::int64_t tape_limit();
 
 /// A thread keeps the memory of its ended tapes for its next ones. This returns it to the system.

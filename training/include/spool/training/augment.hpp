@@ -9,10 +9,11 @@
 
 namespace spool::training {
 
+/// The options of `random_crop`.
 struct RandomCropOptions {
-    std::int64_t padding = 0;  ///< Added on all four sides first.
-    PadMode padding_mode = PadMode::constant;
-    double fill = 0;  ///< The value of constant padding.
+    std::int64_t padding = 0;                  ///< Added on all four sides first.
+    PadMode padding_mode = PadMode::constant;  ///< What the padding holds.
+    double fill = 0;                           ///< The value of constant padding.
     /// The places in the batch of the tensors to crop. They are cropped alike, as an image and its mask must be.
     std::vector<std::size_t> tensors{0};
 };
@@ -20,8 +21,9 @@ struct RandomCropOptions {
 /// Cuts a window out of images of [batch, ..., rows, columns], of any element type.
 BatchTransform random_crop(std::int64_t height, std::int64_t width, const RandomCropOptions& options = {});
 
+/// The options of `random_flip`.
 struct RandomFlipOptions {
-    double p = 0.5;
+    double p = 0.5;         ///< The probability for each sample.
     std::int64_t dim = -1;  ///< By default the columns, so left and right change places. With -2, top and bottom do.
     std::vector<std::size_t> tensors{0};  ///< As for `random_crop`.
 };

@@ -18,28 +18,33 @@
 
 namespace spool::training {
 
+/// The format that is written. Each earlier one is read too.
 inline constexpr int checkpoint_version = 2;
 
 /// The parts of a run. A null one is neither saved nor loaded.
 struct RunState {
-    nn::Module* model = nullptr;
-    optim::Optimizer* optimizer = nullptr;  ///< With its schedule and groups.
-    optim::Clipper* clipper = nullptr;
-    optim::GradientAccumulator* accumulator = nullptr;
-    DataLoader* loader = nullptr;
+    nn::Module* model = nullptr;                        ///< Its parameters and buffers.
+    optim::Optimizer* optimizer = nullptr;              ///< With its schedule and groups.
+    optim::Clipper* clipper = nullptr;                  ///< Its limits.
+    optim::GradientAccumulator* accumulator = nullptr;  ///< Its open window.
+    DataLoader* loader = nullptr;                       ///< Its seed, and its place in the epoch.
+    /// By default the calling thread's.
     Generator* generator = &default_generator();
-    History* history = nullptr;
+    History* history = nullptr;     ///< The epochs so far.
     NamedTensors* extra = nullptr;  ///< Anything else. Loading replaces it whole.
     /// Loading puts a sentence here for each option that differs from the saved run's, with the value in use.
     std::vector<std::string>* changed_options = nullptr;
 };
 
+/// Writes the file, whole or not at all.
 void save_checkpoint(const std::filesystem::path& path, const RunState& run);
-/// All or nothing. A checkpoint of another model, of a newer version, or without one of the parts is a `FileError`.
+/// Restores all parts of the run, or none. A checkpoint of another model, of a newer version, or without one of the
+/// parts is a `FileError`.
 void load_checkpoint(const std::filesystem::path& path, const RunState& run);
 
-// The same in memory.
+/// The bytes that `save_checkpoint` would write.
 io::Bytes to_checkpoint(const RunState& run);
+/// `load_checkpoint` from bytes in memory.
 void from_checkpoint(std::span<const std::byte> bytes, const RunState& run);
 
 }  // namespace spool::training

@@ -26,7 +26,7 @@ public:
     using vector::vector;
     Batch(std::vector<Tensor> tensors) : vector(std::move(tensors)) {}
 
-    /// Unlike a vector's, these check.
+    /// One of the tensors. Unlike a vector's, it throws past the end.
     const Tensor& operator[](std::size_t index) const { return at(checked(index)); }
     Tensor& operator[](std::size_t index) { return at(checked(index)); }
 
@@ -37,6 +37,7 @@ private:
 /// Numbered samples. Copies and subsets share the data.
 class Dataset {
 public:
+    /// Makes the batch for a vector of `i64` indices.
     using Fetch = std::function<Batch(const Tensor& indices)>;
 
     /// The rows of tensors whose first sizes agree. A batch is one gather from each.
@@ -47,8 +48,11 @@ public:
     /// The same from a function that gives one sample's tensors, which are then stacked.
     static Dataset from_samples(std::int64_t size, std::function<std::vector<Tensor>(std::int64_t)> sample);
 
+    /// The number of samples.
     [[nodiscard]] std::int64_t size() const { return size_; }
+    /// The batch for a vector of indices.
     [[nodiscard]] Batch fetch(const Tensor& indices) const { return fetch_(indices); }
+    /// Only these samples, numbered from 0.
     [[nodiscard]] Dataset subset(const Tensor& indices) const;
     /// Random parts that share no sample. The fractions add up to 1.
     [[nodiscard]] std::vector<Dataset> split(const std::vector<double>& fractions,
@@ -62,10 +66,11 @@ private:
 /// Makes another batch of the same samples, such as one of shifted images.
 using BatchTransform = std::function<Batch(Batch batch, Generator& generator)>;
 
+/// The options of `DataLoader`.
 struct DataLoaderOptions {
-    std::int64_t batch_size = 1;
-    bool shuffle = false;    ///< Each epoch has an order of its own.
-    bool drop_last = false;  ///< Leaves out a last batch that is short.
+    std::int64_t batch_size = 1;  ///< Samples in a batch.
+    bool shuffle = false;         ///< Each epoch has an order of its own.
+    bool drop_last = false;       ///< Leaves out a last batch that is short.
     /// By default drawn from the thread's generator when the loader is made.
     std::optional<std::uint64_t> seed{};
     /// Its generator follows from the seed, the epoch and the batch's place, and is the thread's default one meanwhile.
@@ -77,8 +82,11 @@ struct DataLoaderOptions {
 /// Each loop over a loader is one epoch. After `load_state`, the next loop is the rest of the saved one.
 class DataLoader {
 public:
+    /// Hands out the batches of one epoch.
     class Iterator {
     public:
+        /// @{
+        /// The usual members of an input iterator.
         using value_type = Batch;
         using difference_type = std::ptrdiff_t;
 
@@ -86,6 +94,7 @@ public:
         Iterator& operator++();
         void operator++(int) { ++*this; }
         bool operator==(std::default_sentinel_t /*end*/) const { return loader_ == nullptr; }
+        /// @}
 
     private:
         friend class DataLoader;
@@ -96,14 +105,18 @@ public:
 
     explicit DataLoader(Dataset dataset, const DataLoaderOptions& options = {});
 
+    /// Starts an epoch, or goes on with a loaded one.
     Iterator begin();
+    /// Where the epoch ends.
     [[nodiscard]] std::default_sentinel_t end() const { return {}; }
 
+    /// The data that it draws from.
     [[nodiscard]] const Dataset& dataset() const { return dataset_; }
     /// Batches in an epoch.
     [[nodiscard]] std::int64_t size() const;
-    /// Epochs that have ended, and batches of this one that have been handed out.
+    /// The epochs that have ended.
     [[nodiscard]] std::int64_t epoch() const { return epoch_; }
+    /// The batches of this epoch that have been handed out.
     [[nodiscard]] std::int64_t position() const { return position_; }
     /// Samples in the latest batch.
     [[nodiscard]] std::int64_t batch_samples() const { return batch_samples_; }
@@ -114,6 +127,7 @@ public:
     /// one as evenly as they can, so a share may have no rows.
     void set_shard(std::int64_t index, std::int64_t count);
 
+    /// The seed, the epoch and the position.
     [[nodiscard]] NamedTensors state() const;
     /// The data's size and the options must be those that were saved.
     void load_state(const NamedTensors& state);

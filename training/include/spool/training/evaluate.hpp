@@ -19,26 +19,29 @@ using BatchFunction = std::function<Tensor(const Batch&)>;
 /// Gives what a batch's loss is the mean over, if not its samples: its tokens without padding, say. It may be 0.
 using BatchCount = std::function<double(const Batch&)>;
 
-/// Such as `{"accuracy", training::accuracy}`. It sees all predictions at once, and each batch's last tensor as
-/// targets.
+/// A named measure, such as `{"accuracy", training::accuracy}`. It sees all predictions at once, and each batch's last
+/// tensor as targets.
 struct Metric {
-    std::string name;
+    std::string name;  ///< Its key in results and histories.
+    /// Gives one number for all samples.
     std::function<double(const Tensor& predictions, const Tensor& targets)> measure;
 };
 
+/// The options of `evaluate`.
 struct EvaluateOptions {
-    std::vector<Metric> metrics{};
+    std::vector<Metric> metrics{};  ///< What to measure besides the loss.
     /// The predictions for the metrics. By default the model, if it is a layer, on the batch's first tensor.
     BatchFunction predict{};
     BatchCount count{};  ///< Weights each batch's loss. By default its samples.
 };
 
+/// What `evaluate` gives.
 struct Evaluation {
-    double loss = 0;  ///< The mean over samples, or over what `count` counts.
-    std::map<std::string, double> metrics;
+    double loss = 0;                        ///< The mean over samples, or over what `count` counts.
+    std::map<std::string, double> metrics;  ///< By name.
 };
 
-/// One pass over a copy of `loader`.
+/// The mean loss and the metrics, from one pass over a copy of `loader`.
 Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& loss,
                     const EvaluateOptions& options = {});
 

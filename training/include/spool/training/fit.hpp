@@ -16,6 +16,7 @@
 
 namespace spool::training {
 
+/// When `fit` ends a run that has stopped improving.
 struct EarlyStoppingOptions {
     std::int64_t patience = 5;       ///< The run ends after this many epochs in a row without progress.
     double min_delta = 0;            ///< Progress is a change of more than this.
@@ -24,23 +25,24 @@ struct EarlyStoppingOptions {
     bool restore_best = true;        ///< Unless it is interrupted, the run ends with the best epoch's weights.
 };
 
-/// Both counts start at 0.
+/// What `on_batch` is told. Both counts start at 0.
 struct BatchReport {
-    std::int64_t epoch;
-    std::int64_t batch;
-    double loss;
-    bool stepped;  ///< Whether the optimizer took a step after it.
+    std::int64_t epoch;  ///< In the run.
+    std::int64_t batch;  ///< In the epoch.
+    double loss;         ///< This batch's.
+    bool stepped;        ///< Whether the optimizer took a step after it.
 };
 
+/// The options of `fit`.
 struct FitOptions {
     std::int64_t epochs = 1;  ///< In all, with those of a resumed run.
     /// Evaluated after each epoch. A plateau schedule follows its loss or, without it, the training loss.
     const DataLoader* validation = nullptr;
-    std::vector<Metric> metrics{};
-    BatchFunction predict{};  ///< As in `EvaluateOptions`.
-    optim::Clipper* clipper = nullptr;
-    std::int64_t accumulate = 1;  ///< Batches in a step. An epoch's last step may have fewer.
-    std::optional<EarlyStoppingOptions> early_stopping{};
+    std::vector<Metric> metrics{};                         ///< Measured on the validation data.
+    BatchFunction predict{};                               ///< As in `EvaluateOptions`.
+    optim::Clipper* clipper = nullptr;                     ///< Applied before each step.
+    std::int64_t accumulate = 1;                           ///< Batches in a step. An epoch's last step may have fewer.
+    std::optional<EarlyStoppingOptions> early_stopping{};  ///< By default all epochs run.
 
     std::filesystem::path checkpoint{};  ///< Written after each epoch, and on a stop request.
     bool resume = false;                 ///< Goes on from the checkpoint, if that file exists.
@@ -48,9 +50,9 @@ struct FitOptions {
     /// Read after each batch. A signal handler or a callback may set it.
     const std::atomic<bool>* stop = nullptr;
 
-    std::function<void(const BatchReport&)> on_batch{};
-    std::function<void(const History&)> on_epoch{};
-    std::ostream* progress = nullptr;
+    std::function<void(const BatchReport&)> on_batch{};  ///< Called after each batch.
+    std::function<void(const History&)> on_epoch{};      ///< Called after each epoch.
+    std::ostream* progress = nullptr;                    ///< Gets a bar, and a line for each epoch.
 
     Replicas* replicas = nullptr;  ///< Callbacks run on every rank; only rank 0 validates, reports and saves.
     /// Throws if the first batch uses a parameter, a buffer or a sublayer that the model's tree does not list.
@@ -63,6 +65,8 @@ struct FitOptions {
     bool histograms = false;  ///< Whether it also gets a histogram of each trainable parameter after each epoch.
 };
 
+/// Trains `model` to minimize `loss` over the loader's batches.
+///
 /// A model in eval mode is switched to training for the run; in one that is training, parts in eval mode stay so.
 /// A step whose gradient is not finite is skipped, counted in the history and reported on the progress stream. It
 /// leaves the buffers as they were, and so does a batch that would make one infinite. An optimizer such as

@@ -7,15 +7,17 @@
 
 namespace spool::training {
 
+/// The share of samples whose class was predicted.
 double accuracy(const Tensor& predictions, const Tensor& labels);
 /// The share of samples whose label has one of the `k` highest scores.
 double top_k_accuracy(const Tensor& scores, const Tensor& labels, std::int64_t k);
 /// Counts in `i64`, with a row for each true class and a column for each predicted one.
 Tensor confusion_matrix(const Tensor& predictions, const Tensor& labels, std::optional<std::int64_t> classes = {});
 
-// These two need equal shapes, except that [samples, 1] may meet [samples].
+/// The mean of `|prediction - target|`. The shapes are equal, except that [samples, 1] may meet [samples].
 double mean_absolute_error(const Tensor& predictions, const Tensor& targets);
-/// The mean over the targets' columns. A constant column scores 1 if it is met exactly, and otherwise 0.
+/// The share of the variance that is explained, as the mean over the targets' columns. A constant column scores 1 if it
+/// is met exactly, and otherwise 0. The shapes are as for `mean_absolute_error`.
 double r2_score(const Tensor& predictions, const Tensor& targets);
 
 }  // namespace spool::training

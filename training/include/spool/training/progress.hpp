@@ -8,6 +8,7 @@
 
 namespace spool::training {
 
+/// The bar that `fit` shows, for a loop of your own.
 class ProgressBar {
 public:
     /// With a null stream it writes nothing. `done` is where a resumed run starts.

@@ -16,6 +16,7 @@
 
 namespace spool::training {
 
+/// The processes of a run. A transport, such as `mpi::World`, overrides the first four functions.
 class Replicas {
 public:
     Replicas() = default;
@@ -23,7 +24,9 @@ public:
     Replicas& operator=(const Replicas&) = delete;
     virtual ~Replicas() = default;
 
+    /// This process's number, from 0.
     [[nodiscard]] virtual int rank() const = 0;
+    /// The number of processes.
     [[nodiscard]] virtual int size() const = 0;
     /// The sum of an `f32` or `f64` tensor over the ranks, with the same bits on each.
     virtual Tensor sum(Tensor values) = 0;
@@ -40,6 +43,7 @@ public:
 
     /// Rank 0 writes and reads the file. It holds each rank's generator and accumulator, so it needs as many ranks.
     void save_checkpoint(const std::filesystem::path& path, const RunState& run);
+    /// Gives each rank its part of such a file.
     void load_checkpoint(const std::filesystem::path& path, const RunState& run);
 };
 

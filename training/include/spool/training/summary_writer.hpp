@@ -14,18 +14,18 @@
 
 namespace spool::training {
 
-/// Each event is in the file when its call returns. Any number of threads may add to one writer.
+/// Writes one event file. Each event is in it when its call returns. Any number of threads may add to one writer.
 class SummaryWriter {
 public:
     /// Makes the folder if need be, and a new file in it. TensorBoard shows all the files of a folder as one run.
     explicit SummaryWriter(const std::filesystem::path& folder);
 
-    /// The file holds the value as `f32`. A slash in a tag groups charts.
+    /// Adds a point to a chart. The file holds the value as `f32`. A slash in a tag groups charts.
     void add_scalar(std::string_view tag, double value, std::int64_t step);
     /// Counts the finite elements, in bins of one width from the least to the greatest.
     void add_histogram(std::string_view tag, const Tensor& values, std::int64_t step, std::int64_t bins = 30);
 
-    /// That of the file.
+    /// The event file.
     [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
 private:
