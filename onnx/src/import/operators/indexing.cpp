@@ -127,15 +127,18 @@ template <class T>
 std::vector<std::vector<std::int64_t>> equal_entries(const Tensor& x) {
     const std::vector<T> values = x.to_vector<T>();
     const std::int64_t width = sizes_of(x, 1, x.dim()).numel();
-    const auto precedes = [&](std::int64_t a, std::int64_t b) {
+    const auto compare = [&](std::int64_t a, std::int64_t b) {
         const auto row = [&](std::int64_t number) { return values.begin() + number * width; };
-        return std::lexicographical_compare_three_way(row(a), row(a + 1), row(b), row(b + 1), std::weak_order) < 0;
+        return std::lexicographical_compare_three_way(row(a), row(a + 1), row(b), row(b + 1), std::weak_order);
     };
     std::vector<std::int64_t> order = arange(x.size(0)).to_vector<std::int64_t>();
-    std::stable_sort(order.begin(), order.end(), precedes);
+    std::ranges::sort(order, [&](std::int64_t a, std::int64_t b) {
+        const std::weak_ordering by_values = compare(a, b);
+        return by_values == 0 ? a < b : by_values < 0;
+    });
     std::vector<std::vector<std::int64_t>> groups;
     for (const std::int64_t entry : order) {
-        if (groups.empty() || precedes(groups.back()[0], entry)) groups.emplace_back();
+        if (groups.empty() || compare(groups.back()[0], entry) < 0) groups.emplace_back();
         groups.back().push_back(entry);
     }
     return groups;

@@ -122,7 +122,7 @@ Tensor suppress_overlaps(const Call& call) {
         for (std::int64_t box = 0; box < count; ++box) {
             if (score(box) > least_score) order.push_back(box);
         }
-        std::ranges::stable_sort(order, std::greater(), score);
+        std::ranges::sort(order, {}, [&](std::int64_t box) { return std::pair(-score(box), box); });
         std::vector<Box> kept;
         for (auto next = order.begin(); next != order.end() && std::ssize(kept) < most; ++next) {
             const Box box(&numbers[4 * (image * count + *next)], is_centred);

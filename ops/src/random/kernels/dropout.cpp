@@ -31,6 +31,9 @@ HWY_INLINE Words widening_product(Words words, std::uint32_t factor) {
 
 /// `Generator::peek` for a block in each lane. A word lives in the low half of its lane, and the high half is ignored.
 struct PhiloxLanes {
+    // GCC builds a constructor of its own for the baseline, which on Arm cannot inline those of the vectors.
+    HWY_INLINE PhiloxLanes() {}  // NOLINT(modernize-use-equals-default)
+
     HWY_INLINE void start(std::uint64_t position, std::uint64_t stream) {
         const Tag<std::uint64_t> d;
         word0 = hn::Add(hn::Iota(d, 0), hn::Set(d, position));
