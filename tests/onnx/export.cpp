@@ -279,7 +279,7 @@ TEST_CASE("an exported atan2 keeps the signs of zeros and infinities") {
     }
 }
 
-TEST_CASE("a graph's weights are held once, on their way out and in" * doctest::skip(!can_cap_memory)) {
+TEST_CASE("a graph's weights are held once, on their way out and in" * doctest::skip(!can_cap_memory())) {
     const SingleThreaded alone;
     const Folder folder;
     io::OnnxGraph graph;

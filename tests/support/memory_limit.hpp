@@ -11,11 +11,21 @@
 
 namespace spool::testing {
 
+/// Sanitizers reserve terabytes of addresses, and QEMU accepts a limit without applying it.
+inline bool can_cap_memory() {
 #ifdef SPOOL_SANITIZED
-inline constexpr bool can_cap_memory = false;  // Sanitizers reserve terabytes of addresses.
+    return false;
 #else
-inline constexpr bool can_cap_memory = true;
+    rlimit usual{};
+    getrlimit(RLIMIT_AS, &usual);
+    const rlimit lower{usual.rlim_cur - 1, usual.rlim_max};
+    setrlimit(RLIMIT_AS, &lower);
+    rlimit applied{};
+    getrlimit(RLIMIT_AS, &applied);
+    setrlimit(RLIMIT_AS, &usual);
+    return applied.rlim_cur == lower.rlim_cur;
 #endif
+}
 
 /// Whether `action` throws `MemoryError` when the process may grow by only so many bytes.
 inline bool runs_out(std::size_t allowance, const std::function<void()>& action) {
@@ -29,7 +39,11 @@ inline bool runs_out(std::size_t allowance, const std::function<void()>& action)
     rlimit tight{pages * getpagesize(), usual.rlim_max};
     // What earlier tests have freed is still mapped, and would add to the allowance.
     setrlimit(RLIMIT_AS, &tight);
-    while (char* const block = new (std::nothrow) char[1 << 20]) ballast.emplace_back(block);
+    while (ballast.size() < ballast.capacity()) {
+        char* const block = new (std::nothrow) char[1 << 20];
+        if (block == nullptr) break;
+        ballast.emplace_back(block);
+    }
     tight.rlim_cur += allowance;
     setrlimit(RLIMIT_AS, &tight);
     const std::string error = error_of(action);

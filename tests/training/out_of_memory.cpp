@@ -7,7 +7,7 @@ using namespace spool;
 using namespace spool::testing;
 
 TEST_CASE("running out of memory throws, and leaves model and optimizer as they were" *
-          doctest::skip(!can_cap_memory)) {
+          doctest::skip(!can_cap_memory())) {
     const SingleThreaded alone;
     nn::Sequential net{nn::Linear(4, 4), nn::Linear(4, 9'000'000, {.bias = false})};  // The large weight has 144 MB.
     optim::Adam optimizer(net.parameters());
@@ -25,7 +25,7 @@ TEST_CASE("running out of memory throws, and leaves model and optimizer as they 
     CHECK_FALSE(equal(net.parameters().at("0.weight"), small));
 }
 
-TEST_CASE("saving takes next to no memory, and loading only that of the result" * doctest::skip(!can_cap_memory)) {
+TEST_CASE("saving takes next to no memory, and loading only that of the result" * doctest::skip(!can_cap_memory())) {
     constexpr std::size_t little = 8 << 20;
     constexpr std::size_t once = 96 << 20;  // Large enough that the allocator keeps no such block.
     const SingleThreaded alone;
