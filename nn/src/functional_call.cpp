@@ -2,6 +2,7 @@
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/nn/functional_call.hpp>
+#include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 #include <spool/vmap.hpp>
 
@@ -32,6 +33,20 @@ detail::SlotValues detail::stand_ins(const nn::Module& module, const NamedTensor
         slots.emplace_back(slot, as_type(value, is_bf16(value) ? slot.dtype() : wider(slot.dtype())));
     }
     return slots;
+}
+
+NamedTensors nn::split_flat(const ParameterRegistry& parameters, const Tensor& flat) {
+    const Shape wanted{parameters.statistics().total};
+    if (flat.shape() != wanted) {
+        detail::fail<ShapeError>("split_flat: the vector is ", flat.shape(), " but the parameters need ", wanted);
+    }
+    NamedTensors parts;
+    std::int64_t offset = 0;
+    for (const auto& [name, parameter] : parameters) {
+        parts.add(name, reshape(narrow(flat, 0, offset, parameter.numel()), parameter.shape()));
+        offset += parameter.numel();
+    }
+    return parts;
 }
 
 NamedTensors nn::per_sample_gradients(const Module& module, const TensorFunction& loss,

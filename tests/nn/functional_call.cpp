@@ -82,3 +82,17 @@ TEST_CASE("per-sample gradients are those of a loop") {
     const auto total = [&](In batch) { return sum(normed(batch[0])); };
     CHECK(fails_with([&] { nn::per_sample_gradients(normed, total, {randn({4, 3, 2})}); }, {"buffer", "eval()"}));
 }
+
+TEST_CASE("split_flat makes a module a function of one vector") {
+    nn::Sequential net = tied_net();
+    const ParameterRegistry parameters = net.parameters();
+    const Tensor x = sample({2, 3});
+    const auto loss = [&](const Tensor& flat) {
+        return nn::functional_call(net, nn::split_flat(parameters, flat), [&] { return sum(square(net(x))); });
+    };
+    sum(square(net(x))).backward();
+    CHECK(allclose(value_and_grad(loss, parameters.to_flat()).grad, parameters.flat_grad()));
+    CHECK(gradcheck([&](In in) { return loss(in[0]); }, {sample({15})}, {.order = 2}).passed);
+    CHECK_THROWS_WITH_AS(nn::split_flat(parameters, zeros({24})),
+                         "split_flat: the vector is [24] but the parameters need [15]", ShapeError);
+}

@@ -3,7 +3,7 @@
 //     const Tensor adapted = w - rate * grad(loss, w, {.create_graph = true});
 //     const Tensor y = nn::functional_call(net, {{"weight", adapted}}, [&] { return net(x); });
 //
-// Both put other tensors into the module's slots for a while, so no other thread may use the module meanwhile.
+// Other tensors stand in the module's slots for a while, so no other thread may use the module meanwhile.
 #pragma once
 
 #include <spool/detail/replay.hpp>
@@ -25,6 +25,10 @@ auto functional_call(const Module& module, const NamedTensors& values, Call&& ca
     const detail::Substitution substitution(detail::stand_ins(module, values));
     return std::forward<Call>(call)();
 }
+
+/// Cuts a vector like that of `to_flat` into the parameters' shapes, under their names and with its history. So a
+/// module becomes a function of one vector, as a Gauss-Newton step needs it.
+NamedTensors split_flat(const ParameterRegistry& parameters, const Tensor& flat);
 
 /// For each trainable parameter, the gradient of `loss` for each sample, along a new first dimension. `loss` gets
 /// `batch` cut down to one sample, still with its first dimension. It runs under `vmap`, and no cell is written.
