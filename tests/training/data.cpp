@@ -77,3 +77,18 @@ TEST_CASE("metrics have their closed forms") {
     CHECK_THROWS_AS(accuracy(scores, tensor({0, 1})), ShapeError);
     CHECK_THROWS_AS(mean_absolute_error(ones({3, 2}), ones({2})), ShapeError);
 }
+
+TEST_CASE("batches that are padded to different lengths cannot be joined, and the error says what to do") {
+    nn::Identity model;
+    const training::DataLoader loader(training::Dataset(2, [](const Tensor& indices) {
+        return training::Batch{zeros({1, 2 + indices.item<int>(), 3}), zeros({1}, DType::i64)};
+    }));
+    const auto loss = [](const training::Batch& batch) { return sum(batch[0]); };
+    CHECK(training::evaluate(model, loader, loss).loss == 0);
+    CHECK_THROWS_WITH_AS(training::evaluate(model, loader, loss, {.metrics = {{"accuracy", training::accuracy}}}),
+                         "evaluate: the predictions of two batches are [1, 2, 3] and [1, 3, 3], but must be rows of "
+                         "one shape; give padded sequences a row for each step",
+                         ShapeError);
+    CHECK_THROWS_WITH_AS(training::predict(model, loader, loss),
+                         doctest::Contains("predict: the outputs of two batches are [] and []"), ShapeError);
+}

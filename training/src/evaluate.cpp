@@ -7,6 +7,22 @@
 #include "batch_weight.hpp"
 
 namespace spool::training {
+namespace {
+
+/// The rows of all batches. Batches that are padded to lengths of their own cannot be joined like that.
+Tensor join_rows(std::string_view what, const std::vector<Tensor>& batches) {
+    const Shape& first = batches.front().shape();
+    for (const Tensor& batch : batches) {
+        const Shape& shape = batch.shape();
+        if (shape.empty() || !std::equal(first.begin() + 1, first.end(), shape.begin() + 1, shape.end())) {
+            detail::fail<ShapeError>(what, " of two batches are ", first, " and ", shape,
+                                     ", but must be rows of one shape; give padded sequences a row for each step");
+        }
+    }
+    return cat(batches);
+}
+
+}  // namespace
 
 Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& loss, const EvaluateOptions& options) {
     auto* const layer = dynamic_cast<nn::Layer*>(&model);
@@ -33,8 +49,11 @@ Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& l
     if (samples == 0) detail::fail("evaluate: the loader has no batches", options.count ? " with a count above 0" : "");
 
     Evaluation result{.loss = total / samples, .metrics = {}};
+    if (options.metrics.empty()) return result;
+    const Tensor all_predictions = join_rows("evaluate: the predictions", predictions);
+    const Tensor all_targets = join_rows("evaluate: the targets", targets);
     for (const auto& [name, measure] : options.metrics) {
-        const bool is_new = result.metrics.emplace(name, measure(cat(predictions), cat(targets))).second;
+        const bool is_new = result.metrics.emplace(name, measure(all_predictions, all_targets)).second;
         if (!is_new) detail::fail("evaluate: two metrics are named \"", name, "\"");
     }
     return result;
@@ -56,7 +75,7 @@ Tensor predict(nn::Module& model, DataLoader loader, const BatchFunction& output
         if (loader.batch_samples() > 0) outputs.push_back(output(batch));
     }
     if (outputs.empty()) detail::fail("predict: the loader has no batches");
-    return cat(outputs);
+    return join_rows("predict: the outputs", outputs);
 }
 
 }  // namespace spool::training
