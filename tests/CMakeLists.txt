@@ -61,6 +61,11 @@ OMPI_MCA_mpi_yield_when_idle=1;ASAN_OPTIONS=detect_leaks=0")
   endforeach()
 endif()
 
+# tests/package/run builds these outside the checkout. This target only shows them to clang-tidy.
+file(GLOB sources CONFIGURE_DEPENDS package/train.cpp package/programs/*.cpp)
+add_library(spool_package_programs OBJECT EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(spool_package_programs PRIVATE spool::spool)
+
 file(GLOB sources CONFIGURE_DEPENDS conformance/*.cpp)
 spool_add_program(spool_conformance ${sources})
 target_link_libraries(spool_conformance PRIVATE nlohmann_json::nlohmann_json)

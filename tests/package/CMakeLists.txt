@@ -20,6 +20,13 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/contract)
   target_link_libraries(contract PRIVATE spool::onnx)
 endif()
 
+if(WHOLE_PROGRAMS)
+  foreach(program vae neural_ode tagger)
+    add_executable(${program} programs/${program}.cpp)
+    target_link_libraries(${program} PRIVATE spool::spool)
+  endforeach()
+endif()
+
 if(NATIVE_EIGEN)
   find_package(Eigen3 CONFIG REQUIRED)
   add_executable(native_eigen native_eigen.cpp)
