@@ -3,7 +3,7 @@
 //     const Tensor x = solve(a, b);
 //     const auto [values, vectors] = eigh(covariance);
 //
-// Each function takes `f32` or `f64`, factorizes in `f64`, and is differentiable to any order.
+// Each function takes `f32` or `f64`, and is differentiable to any order.
 #pragma once
 
 #include <cstdint>
