@@ -38,13 +38,13 @@ int main() {
                        integrate(pendulum, starts));
     };
 
-    const Tensor starts = uniform({16, 2}, -1.5, 1.5, DType::f64);
+    const Tensor starts = uniform({32, 2}, -1.5, 1.5, DType::f64);
     const auto residuals = [&](const Tensor& weights) {
         return nn::functional_call(net, nn::split_flat(parameters, weights), [&] { return errors_from(starts); });
     };
     Tensor weights = parameters.to_flat();
     double damping = 1;
-    for (int iteration = 0; iteration < 60; ++iteration) {
+    for (int iteration = 0; iteration < 200; ++iteration) {
         const Tensor r = residuals(weights), j = jacobian(residuals, weights);
         const Tensor normal_matrix = matmul(transpose(j), j) + damping * eye(weights.numel());
         const Tensor tried = weights - solve(normal_matrix, matmul(r, j));

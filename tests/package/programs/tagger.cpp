@@ -49,7 +49,7 @@ training::Dataset sentences(std::int64_t count) {
 
 int main() {
     manual_seed(0);
-    training::DataLoader batches(sentences(512), {.batch_size = 32, .shuffle = true});
+    training::DataLoader batches(sentences(2048), {.batch_size = 32, .shuffle = true});
     const training::DataLoader held_out(sentences(128), {.batch_size = 5});
     Tagger tagger;
     optim::Adam optimizer(tagger.parameters(), {.lr = 0.02});
