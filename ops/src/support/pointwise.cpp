@@ -130,34 +130,35 @@ Tensor record_formula(Op& op, Tensor value, Inputs<count> inputs, unsigned reads
 
 }  // namespace
 
-[[gnu::flatten]] Tensor pointwise(Op& op, Formula formula, std::initializer_list<Tensor*> given, Constants constants) {
-    return with_fixed_count(given, [&]<std::size_t count>(Inputs<count> inputs) {
-        const unsigned reads = operands_to_save(formula, inputs);
-        if (reads == 0) return op.result(evaluate(formula, inputs, constants, 0));
+[[gnu::flatten]] Tensor pointwise(Op& op, Formula formula, std::initializer_list<Tensor*> inputs, Constants constants) {
+    return with_fixed_count(inputs, [&]<std::size_t count>(Inputs<count> operands) {
+        const unsigned reads = operands_to_save(formula, operands);
+        if (reads == 0) return op.result(evaluate(formula, operands, constants, 0));
         auto derivative = std::make_unique<FormulaDerivative<count>>(formula, constants);
-        for (const Tensor* x : inputs.subspan(1)) derivative->broadcasts |= x->shape() != inputs[0]->shape();
-        return record_formula(op, evaluate(formula, inputs, constants, reads), inputs, reads, std::move(derivative));
+        for (const Tensor* x : operands.subspan(1)) derivative->broadcasts |= x->shape() != operands[0]->shape();
+        return record_formula(op, evaluate(formula, operands, constants, reads), operands, reads,
+                              std::move(derivative));
     });
 }
 
-Tensor pointwise_sum(Op& op, Formula formula, std::initializer_list<Tensor*> given, Constants constants,
+Tensor pointwise_sum(Op& op, Formula formula, std::initializer_list<Tensor*> inputs, Constants constants,
                      double divisor) {
-    return with_fixed_count(given, [&]<std::size_t count>(Inputs<count> inputs) {
+    return with_fixed_count(inputs, [&]<std::size_t count>(Inputs<count> operands) {
         const Shape one;
-        Tensor value = evaluate(formula, inputs, constants, ~0U, &one);
+        Tensor value = evaluate(formula, operands, constants, ~0U, &one);
         if (std::isinf(value.item()) && divisor > 1) {  // The sum may have left a range that the mean is within.
             const auto share = [divisor](auto term) { return term / divisor; };
-            value = sum_values(map_floats(share, evaluate(formula, inputs, constants, ~0U)), one);
+            value = sum_values(map_floats(share, evaluate(formula, operands, constants, ~0U)), one);
         } else {
             value = scalar(value.item() / divisor, value.dtype());
         }
-        const unsigned reads = operands_to_save(formula, inputs);
+        const unsigned reads = operands_to_save(formula, operands);
         if (reads == 0) return op.result(std::move(value));
         auto derivative = std::make_unique<SummedFormulaDerivative<count>>(formula, constants);
         derivative->broadcasts = true;
         derivative->divisor = divisor;
-        for (const Tensor* x : inputs) derivative->terms = broadcast_shapes(op.name(), derivative->terms, x->shape());
-        return record_formula<count>(op, std::move(value), inputs, reads, std::move(derivative));
+        for (const Tensor* x : operands) derivative->terms = broadcast_shapes(op.name(), derivative->terms, x->shape());
+        return record_formula<count>(op, std::move(value), operands, reads, std::move(derivative));
     });
 }
 
