@@ -2,7 +2,7 @@
 # files that have a private name in common never share a batch, so each may name its helpers as if it stood alone.
 
 # Sets `out` to the lines that declare something in a file's unnamed namespaces, or as static, each as NAME:HASH. The
-# hash tells equal aliases, which may repeat, from all else.
+# hash tells equal aliases and using-declarations, which may repeat, from all else.
 function(spool_private_names file out)
   # As the sources are formatted, a declaration at namespace scope starts in the first column.
   file(STRINGS ${file} lines REGEX "^([A-Za-z_[]|}  // namespace$)")
@@ -15,9 +15,9 @@ function(spool_private_names file out)
     elseif(line STREQUAL "}  // namespace")
       set(inside FALSE)
     elseif((inside OR line MATCHES "^ *static ") AND NOT line MATCHES "^(template |using namespace |TEST_CASE)")
-      if(line MATCHES "^using ([A-Za-z0-9_]+) =")
+      if(line MATCHES "^using ([A-Za-z0-9_]+::)*([A-Za-z0-9_]+)( =| *$)")
         string(MD5 hash "${line}")
-        list(APPEND names ${CMAKE_MATCH_1}:${hash})
+        list(APPEND names ${CMAKE_MATCH_2}:${hash})
       elseif(line MATCHES "^(struct|class|enum class|enum|union) ([A-Za-z0-9_]+)")
         list(APPEND names ${CMAKE_MATCH_2}:${file})
       elseif(line MATCHES "([A-Za-z0-9_]+) *([0-9]* *=|[({]|$)")
