@@ -138,6 +138,27 @@ TEST_CASE("derivatives of distributions") {
     CHECK(gradcheck(draws, inputs, {.order = 2}).passed);
 }
 
+TEST_CASE("the lowest finite logit masks a class in the derivatives of entropies and divergences") {
+    const Tensor narrow = tensor({0.F, 1.F, std::numeric_limits<float>::lowest()});
+    const Tensor wide = tensor({0.0, 1.0, std::numeric_limits<double>::lowest()});
+    const Tensor mild = tensor({0.0, 1.0, -1e4});
+    const UnaryFunction measures[] = {
+        [](const Tensor& x) { return Categorical::from_logits(x).entropy(); },
+        [](const Tensor& x) { return kl_divergence(Categorical::from_logits(x), Categorical::from_logits(x / 2)); },
+        [](const Tensor& x) { return Bernoulli::from_logits(stack({x, -x})).entropy(); },
+        [](const Tensor& x) { return kl_divergence(Bernoulli::from_logits(x), Bernoulli::from_logits(x / 2)); }};
+    for (const UnaryFunction& measure : measures) {
+        const auto bonus = [&](const Tensor& x) { return 4 * sum(measure(x)); };
+        const Tensor direction = tensor({1.0, -2.0, 3.0});
+        for (const Tensor& logits : {narrow, wide}) {
+            CHECK(close(value_and_grad(bonus, logits).grad, value_and_grad(bonus, mild).grad, 1e-5));
+            CHECK(close(hvp(bonus, logits, direction.to(logits.dtype())), hvp(bonus, mild, direction), 1e-5));
+        }
+    }
+    const double p = 1 / (1 + std::exp(1.0));
+    CHECK(close(value_and_grad(measures[0], narrow).grad, tensor({1.0, -1.0, 0.0}) * p * (1 - p), 1e-5));
+}
+
 TEST_CASE("a distribution refuses what it cannot be made from") {
     CHECK(fails_with([] { return Normal(0, tensor({1.0, 0.0})); }, {"Normal", "positive"}));
     CHECK(fails_with([] { return Normal(zeros({2}), ones({3})); }, {"Normal", "[2]", "[3]"}));

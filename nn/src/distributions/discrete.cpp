@@ -19,8 +19,14 @@ Tensor weighted_log(const Tensor& weight, const Tensor& logarithm) {
     return where(impossible & (weight > 0), -unbounded, weight * where(impossible, 0, logarithm));
 }
 
+/// One outcome's share in the mean of a logarithm. Where its chance is 0, a finite mask such as the lowest number goes
+/// too, since the chance's gradient would overflow.
+Tensor expected_log(const Tensor& chance, const Tensor& logarithm) {
+    return weighted_log(chance, where(chance == 0, 0, logarithm));
+}
+
 Tensor divergence_term(const Tensor& p, const Tensor& log_p, const Tensor& log_q) {
-    return weighted_log(p, log_p) - weighted_log(p, log_q);
+    return expected_log(p, log_p) - expected_log(p, log_q);
 }
 
 Tensor with_classes(const Tensor& parameter) {
@@ -65,7 +71,7 @@ Tensor Bernoulli::log_prob(Operand value) const {
     return weighted_log(outcome, log_one_) + weighted_log(1 - outcome, log_zero_);
 }
 
-Tensor Bernoulli::entropy() const { return 0 - weighted_log(one_, log_one_) - weighted_log(zero_, log_zero_); }
+Tensor Bernoulli::entropy() const { return 0 - expected_log(one_, log_one_) - expected_log(zero_, log_zero_); }
 
 Tensor kl_divergence(const Bernoulli& p, const Bernoulli& q) {
     return divergence_term(p.one_, p.log_one_, q.log_one_) + divergence_term(p.zero_, p.log_zero_, q.log_zero_);
@@ -114,7 +120,7 @@ Tensor Categorical::log_prob(Operand value) const {
     return reshape(index_select(flatten(logits_), 0, flatten(places)), places.shape());
 }
 
-Tensor Categorical::entropy() const { return 0 - sum(weighted_log(probs(), logits_), -1); }
+Tensor Categorical::entropy() const { return 0 - sum(expected_log(probs(), logits_), -1); }
 
 Tensor kl_divergence(const Categorical& p, const Categorical& q) {
     if (p.logits().size(-1) != q.logits().size(-1))

@@ -19,11 +19,17 @@ namespace {
 /// the first dimension of the losses, unless `batch` has a shape for it.
 Tensor record_losses(Op& op, LossName name, std::initializer_list<Tensor*> inputs, Reduction reduction,
                      Constants constants = {.c = 1}, const Shape* batch = nullptr) {
+    const Tensor& x = *inputs.begin()[0];
+    const Tensor& target = *inputs.begin()[1];
+    const Shape shape = broadcast_shapes(op.name(), x.shape(), target.shape());
+    if (shape.numel() > std::max(x.numel(), target.numel())) {
+        op.fail("an input of ", x.shape(), " and a target of ", target.shape(), " would be compared in all pairs, as ",
+                shape, "; give them one shape");
+    }
     if (reduction == Reduction::none) return pointwise(op, loss_formula(name), inputs, constants);
-    const Shape shape = broadcast_shapes(op.name(), inputs.begin()[0]->shape(), inputs.begin()[1]->shape());
     const double divisor = loss_divisor(reduction, batch ? *batch : shape, shape.numel());
     if (divisor == 0) {
-        Tensor none = zeros(shape, inputs.begin()[0]->dtype());
+        Tensor none = zeros(shape, x.dtype());
         for (const Tensor* input : inputs) none *= *input;
         return op.result(reduce_losses(none, Reduction::mean));
     }

@@ -60,6 +60,41 @@ TEST_CASE("elementwise losses have their values") {
     CHECK(binary_cross_entropy_with_logits(tensor({-1e4F}), ones({1})).item() == 1e4);
 }
 
+TEST_CASE("a loss refuses a column against a row, which would compare all pairs") {
+    const Tensor column = zeros({5, 1});
+    const Tensor row = zeros({5});
+    for (const Reduction r : {Reduction::none, Reduction::mean, Reduction::sum, Reduction::batchmean}) {
+        CHECK_THROWS_AS(mse_loss(column, row, {r}), ShapeError);
+        CHECK(fails_with([&] { l1_loss(row, column, {r}); }, {"l1_loss", "[5]", "[5, 1]", "all pairs"}));
+        CHECK_THROWS_AS(huber_loss(column, row, {r}), ShapeError);
+        CHECK_THROWS_AS(smooth_l1_loss(zeros({2, 5, 1}), zeros({2, 1, 5}), {r}), ShapeError);
+        CHECK_THROWS_AS(kl_div(column, row, {r}), ShapeError);
+        CHECK_THROWS_AS(binary_cross_entropy(column, row, {.reduction = r}), ShapeError);
+        CHECK_THROWS_AS(binary_cross_entropy_with_logits(column, row, {.reduction = r}), ShapeError);
+    }
+    CHECK(mse_loss(zeros({5, 2}), ones({2})).item() == 1);
+    CHECK(mse_loss(ones({2}), zeros({5, 2})).item() == 1);
+}
+
+TEST_CASE("the lowest finite logit masks a class as -inf does, also in a target") {
+    const std::function<Tensor(const Tensor&)> losses[] = {
+        [](const Tensor& x) { return cross_entropy(x, softmax(x, 0)); },
+        [](const Tensor& x) { return kl_div(log_softmax(x, 0), softmax(2 * x, 0)); },
+        [](const Tensor& x) { return kl_div(log_softmax(x / 2, 0), log_softmax(x, 0), {.log_target = true}); },
+        [](const Tensor& x) { return binary_cross_entropy_with_logits(x, sigmoid(x)); },
+        [](const Tensor& x) { return ctc_loss(log_softmax(stack({x, x, x}), 1), tensor({1}), scalar(3), scalar(1)); }};
+    for (const auto& loss : losses) {
+        const auto scaled = [&](const Tensor& x) { return 16 * loss(x); };
+        for (const bool create_graph : {false, true}) {
+            const Tensor expected = gradient(scaled, tensor({0.0, 1.0, -1e4}), create_graph);
+            CHECK(close(gradient(scaled, tensor({0.F, 1.F, std::numeric_limits<float>::lowest()}), create_graph),
+                        expected, 1e-5));
+            CHECK(close(gradient(scaled, tensor({0.0, 1.0, std::numeric_limits<double>::lowest()}), create_graph),
+                        expected));
+        }
+    }
+}
+
 TEST_CASE("mse_loss is one node") {
     const Tensor x = exp(variable(ones({3})));
     CHECK((mse_loss(x, zeros({3})).grad_fn().inputs()[0] == x.grad_fn()));

@@ -28,7 +28,8 @@ struct SmoothL1LossOptions {
     double beta = 1;                        ///< The error at which the loss turns linear.
 };
 
-/// The squared error. Here and in the next three, `x` and `target` broadcast together.
+/// The squared error. Here, in the next three and in `kl_div`, either of `x` and `target` may broadcast to the other.
+/// Shapes that would both grow, such as [n, 1] and [n], are an error.
 Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& options = {});
 /// The absolute error.
 Tensor l1_loss(const Tensor& x, const Tensor& target, const LossOptions& options = {});

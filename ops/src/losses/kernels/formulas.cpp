@@ -25,10 +25,11 @@ Pack<T> weigh(Pack<T> weight, Pack<T> term) {
     return where(weight == 0, 0, weight * term);
 }
 
-/// The derivative of `weigh` by the weight: the term, unless a weight of 0 hides one that is not finite.
+/// The derivative of `weigh` by the weight: the term, unless a weight of 0 hides one that is not finite, or that
+/// is a mask such as the lowest finite number, whose product with a gradient would overflow.
 template <Floats V>
 V unless_hidden(V weight, V term) {
-    return where(logical_and(weight == 0, logical_not(abs(term) < HUGE_VAL)), 0, term);
+    return where(logical_and(weight == 0, logical_not(abs(term) < 1e30)), 0, term);
 }
 
 struct Weigh : Constants {
