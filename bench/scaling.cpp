@@ -1,8 +1,10 @@
 // Shows in Markdown tables, on one thread, that the pools stay bounded when shapes change at every step, and that ten
-// times the problem costs about ten times the time and memory. It fails if either is not so.
+// times the problem costs about ten times the time and memory. It fails if either is not so, or if the values of a
+// matrix make `svd` three times as slow.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <functional>
 #include <limits>
 #include <memory>
@@ -21,6 +23,7 @@ constexpr double most_time_ratio = 15;
 constexpr double most_memory_ratio = 12;
 /// A step's own blocks, and a cache of twice as many.
 constexpr double most_pool_ratio = 3;
+constexpr double most_spectrum_ratio = 3;
 
 template <class... Layers>
 std::shared_ptr<nn::Sequential> chain_of(Layers... layers) {
@@ -226,6 +229,35 @@ bool print_sums() {
     return lean;
 }
 
+/// The time of `svd` for matrices whose values span many powers of ten, over that for a random one.
+bool print_spectra() {
+    constexpr std::int64_t size = 1000;
+    const Tensor places = arange(size, DType::f64);
+    const Tensor random = randn({size, size}, DType::f64);
+    const Tensor basis = qr(random).q;
+    const auto with_values = [&](const Tensor& values) { return matmul(basis * values, basis); };
+    const auto seconds = [](const Tensor& a) {
+        const std::clock_t start = std::clock();
+        svd(a);
+        return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+    };
+    const std::pair<const char*, Tensor> matrices[] = {
+        {"random", random},
+        {"graded over 3 powers of ten", with_values(pow(10.0, -3 * places / size))},
+        {"graded over 16", with_values(pow(10.0, -16 * places / size))},
+        {"of half the rank", with_values(places < size / 2)},
+        {"Hilbert", 1 / (unsqueeze(places, 1) + places + 1)}};
+    std::puts("| `svd` of 1,000 rows | Seconds, `f32` | Seconds, `f64` |\n|---|--:|--:|");
+    bool even = true;
+    const double usual[] = {seconds(random.to(DType::f32)), seconds(random)};
+    for (const auto& [name, a] : matrices) {
+        const double taken[] = {seconds(a.to(DType::f32)), seconds(a)};
+        std::printf("| %s | %.2f | %.2f |\n", name, taken[0], taken[1]);
+        even &= taken[0] < most_spectrum_ratio * usual[0] && taken[1] < most_spectrum_ratio * usual[1];
+    }
+    return even;
+}
+
 bool print_long_run() {
     const Step step = training(chain_of(nn::Linear(2, 8), nn::Tanh(), nn::Dropout(0.1), nn::Linear(8, 2)), {4, 2});
     const auto resident_after = [&](int steps) {
@@ -276,7 +308,9 @@ int main() try {
     const bool linear = print_tenfold();
     std::puts("");
     const bool lean = print_sums();
-    return steady && bounded && linear && lean ? 0 : 1;
+    std::puts("");
+    const bool even = print_spectra();
+    return steady && bounded && linear && lean && even ? 0 : 1;
 } catch (const Error& error) {
     std::fprintf(stderr, "spool_scaling: %s\n", error.what());
     return 2;

@@ -1,6 +1,7 @@
 // The factorizations at sizes around their blocks, and at the ends of the number range.
 #include <Eigen/Eigenvalues>
 #include <Eigen/LU>
+#include <Eigen/SVD>
 #include <cmath>
 
 #include "support/checks.hpp"
@@ -120,6 +121,33 @@ TEST_CASE("factorizations: spectra agree with Eigen, and large factors multiply 
             CHECK(close(matmul(transpose(vectors), vectors), eye(lower.size(0)), 1e-13));
         });
     }
+}
+
+TEST_CASE("factorizations: singular values that span many powers of ten agree with Eigen") {
+    manual_seed(7);
+    const Tensor beside = diag_embed(ones({29}, DType::f64), 1);
+    const Tensor gaps = diag_embed(remainder(arange(30, DType::f64), 3) * spread(30, 2));
+    for (const Tensor& a : {hilbert(70), flip(hilbert(33), {0, 1}), sample({150, 20}) * spread(20, 8), gaps + beside,
+                            gaps, sample({20, 45}) * spread(45, 140), matmul(sample({40, 9}), sample({9, 50}))}) {
+        INFO(a.shape());
+        const Eigen::VectorXd expected = Eigen::JacobiSVD<RowMajorMatrix>(in_eigen(a)).singularValues();
+        const Tensor values = tensor(std::span(expected.data(), expected.size()), {expected.size()});
+        on_each_instruction_set([&] {
+            const auto [u, s, vh] = svd(a, {.full_matrices = false});
+            CHECK(close(s, values, 1e-13));
+            CHECK(close(svdvals(a), values, 1e-13));
+            CHECK(close(matmul(u * s, vh), a, 1e-13));
+            CHECK(close(matmul(transpose(u), u), eye(s.size(0)), 1e-13));
+            CHECK(close(matmul(vh, transpose(vh)), eye(s.size(0)), 1e-13));
+        });
+        const Tensor narrow = (a / values[0]).to(DType::f32);
+        const auto [u, s, vh] = svd(narrow, {.full_matrices = false});
+        CHECK(close(s, values / values[0], 2e-7));
+        CHECK(close(matmul(u.to(DType::f64) * s, vh), narrow, 2e-7));
+        CHECK(close(matmul(transpose(u), u), eye(s.size(0)), 1e-6));
+        CHECK(close(matmul(vh, transpose(vh)), eye(s.size(0)), 1e-6));
+    }
+    check_reproducible([] { return svd(hilbert(150)).u; });
 }
 
 TEST_CASE("factorizations: large matrices have the same bits on any thread count") {

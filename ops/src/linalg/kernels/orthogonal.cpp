@@ -1,5 +1,6 @@
 #include "linalg/kernels/orthogonal.hpp"
 
+#include "linalg/kernels/bidiagonal.hpp"
 #include "linalg/kernels/reflectors.hpp"
 #include "linalg/kernels/tridiagonal.hpp"
 
@@ -86,11 +87,14 @@ void orthogonalize_rows(Rows<double> x, Index count, Index length, Index columns
     const RowKernels<double>& kernels = row_kernels(0.0);
     for (Index i = 0; i < count; ++i) lengths[i] = length_of(x[i], length);
     const double negligible = epsilon * epsilon * *std::max_element(lengths, lengths + count);
+    const Scratch<int> last_rotated(count);
+    std::fill_n(last_rotated.data(), count, 0);
     bool rotated = true;
     for (int sweep = 0; rotated && sweep < 60; ++sweep) {
         rotated = false;
         for (Index i = 0; i < count; ++i) {
             for (Index j = i + 1; j < count; ++j) {
+                if (std::max(last_rotated[i], last_rotated[j]) < sweep - 1) continue;
                 const double both = lengths[i] * lengths[j];
                 if (both > apart || std::min(lengths[i], lengths[j]) <= negligible) continue;
                 const double overlap = kernels.dot(x[i], x[j], length);
@@ -102,10 +106,21 @@ void orthogonalize_rows(Rows<double> x, Index count, Index length, Index columns
                 rotate_rows(&turn, 1, {x[i], (j - i) * x.stride}, columns);
                 lengths[i] = length_of(x[i], length);
                 lengths[j] = length_of(x[j], length);
+                last_rotated[i] = last_rotated[j] = sweep;
                 rotated = true;
             }
         }
     }
+}
+
+/// Whether so many rows are so far below the square `resolved` that rotating them would take many sweeps. `squares`
+/// holds their squared lengths, negated. For a random square matrix the work comes to about `count / 4`.
+bool needs_many_sweeps(const double* squares, Index count, double resolved) {
+    double work = 0;
+    for (Index i = 0; i < count; ++i) {
+        if (-squares[i] < resolved) work += 1 - std::log(std::max(-squares[i] / resolved, epsilon));
+    }
+    return work > 12 + static_cast<double>(count) / 3;
 }
 
 /// Completes `count` orthogonal rows, of which the last may be zero, to an orthonormal basis of `rows` rows.
@@ -186,6 +201,7 @@ bool singular_values(MatrixView<double> a, Index m, Index n, const SvdRequest& r
     const Scratch<double> lengths(count);
     const double tolerance = std::max(8 * std::sqrt(length) * epsilon, request.epsilon / 16);
     double apart = std::numeric_limits<double>::infinity();
+    bool is_graded = false;
     if (count > 12) {
         // Jacobi's method is accurate but takes many sweeps. Mixed by the eigenvectors of their products, the rows are
         // nearly orthogonal already: all but the short ones are so within rounding.
@@ -194,16 +210,24 @@ bool singular_values(MatrixView<double> a, Index m, Index n, const SvdRequest& r
         mirror_upper_triangle(products, count);
         const double again = scale_up(products, count, count);
         find_spectrum(products, count, lengths.data(), mixes);
-        gemm(Gemm<double>{count, split, count, mixes.view(), given.view(), pairs.data, pairs.stride});
-        const double largest = -*std::min_element(lengths.data(), lengths.data() + count) / again;
-        apart = largest * static_cast<double>(length) * epsilon / tolerance;
+        const double largest = -*std::min_element(lengths.data(), lengths.data() + count);
+        is_graded = needs_many_sweeps(lengths.data(), count, largest * std::min(1.0 / 256, epsilon / tolerance));
+        apart = is_graded ? -1 : largest / again * static_cast<double>(length) * epsilon / tolerance;
     } else {
         kernels.copy(given.view(), count, length, pairs);
         for (Index i = 0; i < count; ++i) mixes[i][i] = 1;
     }
-    if (count > 0)
+    // The mixed rows of a graded matrix are right to the root of epsilon. That is enough for `f32`, whose rows are
+    // not rotated at all, and only made orthogonal below. For `f64` the work starts anew.
+    const bool starts_anew = is_graded && request.epsilon < std::sqrt(epsilon);
+    if (starts_anew) {
+        std::fill_n(pairs.data, count * pairs.stride, 0.0);
+        decompose_by_bidiagonal(given, count, length, lengths.data(), request.u.data ? mixes : Rows<double>{}, pairs);
+    } else if (count > 0) {
+        if (count > 12) gemm(Gemm<double>{count, split, count, mixes.view(), given.view(), pairs.data, pairs.stride});
         orthogonalize_rows(pairs, count, length, request.u.data ? split + count : length, tolerance, apart,
                            lengths.data());
+    }
 
     const PoolVector<Index> order = sorted_order(lengths.data(), count, -1);
     std::ranges::transform(order, request.s, [&](Index i) { return lengths[i] / factor; });
@@ -212,13 +236,14 @@ bool singular_values(MatrixView<double> a, Index m, Index n, const SvdRequest& r
     const Index long_count = request.full ? length : count;
     const Workspace<double> long_vectors(long_count, length);
     const Workspace<double> short_vectors(count, count);
-    bool is_complete = long_count == count;
+    bool is_complete = long_count == count && (starts_anew || !is_graded);
     for (Index i = 0; const Index from : order) {
-        const bool counts = lengths[from] > 2 * epsilon * epsilon * count * lengths[order[0]];
+        const double norm = starts_anew ? 1 : lengths[from];
+        const bool counts = starts_anew || norm > 2 * epsilon * epsilon * count * lengths[order[0]];
         const double sign = direction_of(mixes[from], count);
         std::copy_n(pairs[from], length, long_vectors[i]);
         std::copy_n(mixes[from], count, short_vectors[i]);
-        kernels.scale(long_vectors[i], counts ? sign / lengths[from] : 0, length);
+        kernels.scale(long_vectors[i], counts ? sign / norm : 0, length);
         kernels.scale(short_vectors[i++], sign, count);
         is_complete &= counts;
     }

@@ -71,6 +71,13 @@ void scale(T* x, T factor, Index count) {
 }
 
 template <class T>
+void add_multiple(T* y, T factor, const T* x, Index count) {
+    const Tag<T> d;
+    for (Index at = 0; at < count; at += lanes<T>)
+        hn::Store(hn::MulAdd(hn::Set(d, factor), hn::Load(d, x + at), hn::Load(d, y + at)), d, y + at);
+}
+
+template <class T>
 void substitute(MatrixView<T> lower, Index size, bool unit_diagonal, Rows<T> x, Index columns) {
     const Tag<T> d;
     for_strips<T>(columns, [=](auto vectors, Index at) HWY_ATTR {
@@ -200,7 +207,8 @@ PoleSums pole_sums(const double* poles, const double* weights, Index count, doub
 }
 
 template <class T>
-constexpr RowKernels<T> kernels{copy<T>, largest<T>, dot<T>, scale<T>, substitute<T>, eliminate<T>, reflect<T>};
+constexpr RowKernels<T> kernels{copy<T>,         largest<T>,    dot<T>,       scale<T>,
+                                add_multiple<T>, substitute<T>, eliminate<T>, reflect<T>};
 
 const RowKernels<float>* rows_f32() { return &kernels<float>; }
 const RowKernels<double>* rows_f64() { return &kernels<double>; }

@@ -28,6 +28,8 @@ struct RowKernels {
     T (*largest)(const T* x, Index count);
     T (*dot)(const T* x, const T* y, Index count);
     void (*scale)(T* x, T factor, Index count);
+    /// `y += factor · x`.
+    void (*add_multiple)(T* y, T factor, const T* x, Index count);
     /// Solves a lower triangular system of a few rows in place.
     void (*substitute)(MatrixView<T> lower, Index size, bool unit_diagonal, Rows<T> x, Index columns);
     /// Takes multiples of row 0 from the others, within one line, to clear `column`, and leaves the multipliers there.
