@@ -11,6 +11,7 @@
 
 #include "linalg/each_matrix.hpp"
 #include "linalg/kernels/orthogonal.hpp"
+#include "linalg/spectral_grad.hpp"
 
 namespace spool {
 
@@ -18,23 +19,16 @@ using namespace detail;
 
 namespace {
 
-Tensor as_row(const Tensor& vectors) { return unsqueeze(vectors, -2); }
-Tensor as_column(const Tensor& vectors) { return unsqueeze(vectors, -1); }
-Tensor minus_transpose(const Tensor& x) { return x - transpose(x); }
-
-/// Entry (i, j) of `x` over `values[j] - values[i]`. The diagonal of `x` is zero and stays so.
-Tensor over_gaps(const Tensor& x, const Tensor& values) {
-    if (x.empty()) return x;
-    return x / (as_row(values) - as_column(values) + eye(values.size(-1), values.dtype()));
-}
-
 /// The gradient of the first `count` columns of a basis. The others only complete it, in one of many ways.
-Tensor leading_columns_grad(std::string_view op, const Tensor& g, std::int64_t count) {
-    if (count < g.size(-1) && sum(slice(g, -1, count) != 0).item<bool>()) {
-        fail<GraphError>(op, ": only the first ", count, " vectors of a basis of ", g.shape(),
+Tensor leading_columns_grad(const std::string& owner, const Tensor& g, std::int64_t count) {
+    if (count == g.size(-1)) return g;
+    Op op("leading_columns_grad", g, attribute("owner", owner), attribute("count", count),
+          general_op<leading_columns_grad>);
+    if (*raw<std::int64_t>(sum(slice(g, -1, count) != 0)) > 0) {
+        fail<GraphError>(owner, ": only the first ", count, " vectors of a basis of ", g.shape(),
                          " have a derivative, since the others are not unique");
     }
-    return narrow(g, -1, 0, count);
+    return op.result(narrow(g, -1, 0, count));
 }
 
 /// The symmetric matrix with this lower triangle.
@@ -69,54 +63,47 @@ public:
     }
 };
 
-/// The share of the left singular vectors' gradient `g` in that of the matrix, before the product with vᵀ.
-Tensor singular_vectors_share(const Tensor& u, const Tensor& s, const Tensor& g) {
-    const Tensor within = matmul(transpose(u), g);
-    // The gaps between squares come in two factors, since the squares themselves may not fit.
-    const Tensor sums = as_row(s) + as_column(s);
-    Tensor share = matmul(u, over_gaps(minus_transpose(within), s) * (as_row(s) / where(sums == 0, 1, sums)));
-    if (u.size(-2) == u.size(-1)) return share;
-    return std::move(share) + (g - matmul(u, within)) / as_row(s);
+Tensor grad_if_used(BackwardContext& context, std::size_t output) {
+    return context.has_output_grad(output) ? context.output_grad(output) : Tensor();
 }
 
-/// Outputs that nothing used add no term, so the values alone have a gradient even where they repeat.
 class SvdBackward final : public BackwardOp {
 public:
+    explicit SvdBackward(Tensor a) : a_(std::move(a)) {}
+
     void backward(BackwardContext& context) override {
-        const Tensor s = context.output(1);
-        const std::int64_t k = s.size(-1);
-        const Tensor u = narrow(context.output(0), -1, 0, k);
-        const Tensor vh = narrow(context.output(2), -2, 0, k);
-        Tensor left = u * as_row(context.output_grad(1));
-        if (context.has_output_grad(0)) {
-            left += singular_vectors_share(u, s, leading_columns_grad("svd", context.output_grad(0), k));
-        }
-        Tensor total = matmul(left, vh);
-        if (context.has_output_grad(2)) {
-            const Tensor v_grad = leading_columns_grad("svd", transpose(context.output_grad(2)), k);
-            total += matmul(u, transpose(singular_vectors_share(transpose(vh), s, v_grad)));
-        }
-        context.set_input_grad(0, std::move(total));
+        const std::int64_t k = context.output(1).size(-1);
+        const Spectrum factors{context.output(1), narrow(context.output(0), -1, 0, k),
+                               transpose(narrow(context.output(2), -2, 0, k))};
+        Spectrum grads{grad_if_used(context, 1), grad_if_used(context, 0), grad_if_used(context, 2)};
+        if (grads.u.defined()) grads.u = leading_columns_grad("svd", grads.u, k);
+        if (grads.v.defined()) grads.v = leading_columns_grad("svd", transpose(grads.v), k);
+        context.set_input_grad(0, spectral_grad(a_, factors, grads));
     }
+
+private:
+    Tensor a_;
 };
 
 class EighBackward final : public BackwardOp {
 public:
+    EighBackward(Tensor a, bool vectors_hidden) : a_(std::move(a)), vectors_hidden_(vectors_hidden) {}
+
     void backward(BackwardContext& context) override {
-        const Tensor vectors = context.output(1);
-        Tensor left = vectors * as_row(context.output_grad(0));
-        if (context.has_output_grad(1)) {
-            const Tensor turn = minus_transpose(matmul(transpose(vectors), context.output_grad(1))) * 0.5;
-            left += matmul(vectors, over_gaps(turn, context.output(0)));
-        }
-        context.set_input_grad(0, matmul(left, transpose(vectors)));
+        context.set_input_grad(
+            0, spectral_grad(a_, {context.output(0), {}, context.output(1)},
+                             {grad_if_used(context, 0), {}, grad_if_used(context, 1)}, vectors_hidden_));
     }
+
+private:
+    Tensor a_;
+    bool vectors_hidden_;
 };
 
-template <class Derivative>
-std::vector<Tensor> record_factors(const Op& op, const Tensor& a, std::vector<Tensor> factors) {
+std::vector<Tensor> record_factors(const Op& op, const Tensor& a, std::vector<Tensor> factors,
+                                   std::unique_ptr<BackwardOp> derivative) {
     for (Tensor& factor : factors) factor = as_type(std::move(factor), a.dtype());
-    return record(op.saving_outputs(), std::move(factors), {a}, std::make_unique<Derivative>());
+    return record(op.saving_outputs(), std::move(factors), {a}, std::move(derivative));
 }
 
 Tensor allocate_vectors(const Tensor& a, Index size) {
@@ -161,6 +148,14 @@ std::vector<Tensor> decompose_symmetric(const Op& op, const Tensor& a, bool uppe
     return {values, vectors};
 }
 
+std::vector<Tensor> record_eigh(const Tensor& a, bool upper, bool vectors_hidden) {
+    const Op op("eigh", a, attribute("upper", upper), attribute("vectors_hidden", vectors_hidden),
+                general_op<record_eigh>);
+    require_square(op, a);
+    return record_factors(op, a, decompose_symmetric(op, a, upper, true),
+                          std::make_unique<EighBackward>(a, vectors_hidden));
+}
+
 }  // namespace
 
 QrResult qr(const Tensor& a, const QrOptions& options) {
@@ -180,7 +175,7 @@ QrResult qr(const Tensor& a, const QrOptions& options) {
         for_each_matrix(
             a, [&](Index i) { householder_qr(matrix_of<T>(a, i), m, n, inner, rows_of<T>(q, i), rows_of<T>(r, i)); });
     });
-    const auto factors = record_factors<QrBackward>(op, a, {q, r});
+    const auto factors = record_factors(op, a, {q, r}, std::make_unique<QrBackward>());
     return {factors[0], factors[1]};
 }
 
@@ -192,7 +187,7 @@ SvdResult svd(const Tensor& a, const SvdOptions& options) {
                                                                                        return std::vector{u, s, vh};
                                                                                    }>});
     require_matrices(op, a);
-    const auto factors = record_factors<SvdBackward>(op, a, decompose_singular(op, a, &options));
+    const auto factors = record_factors(op, a, decompose_singular(op, a, &options), std::make_unique<SvdBackward>(a));
     return {factors[0], factors[1], factors[2]};
 }
 
@@ -206,13 +201,7 @@ Tensor svdvals(const Tensor& a) {
 
 EighResult eigh(const Tensor& a, const EighOptions& options) {
     if (is_bf16(a)) return eigh(widen(a), options);
-    const Op op("eigh", a, attribute("upper", options.upper), Rules{Form::general, again<[](Call c) {
-                                                                        const auto [values, vectors] =
-                                                                            eigh(c[0], {c["upper"]});
-                                                                        return std::vector{values, vectors};
-                                                                    }>});
-    require_square(op, a);
-    const auto factors = record_factors<EighBackward>(op, a, decompose_symmetric(op, a, options.upper, true));
+    const auto factors = record_eigh(a, options.upper, false);
     return {factors[0], factors[1]};
 }
 
@@ -221,7 +210,7 @@ Tensor eigvalsh(const Tensor& a, const EighOptions& options) {
     Op op("eigvalsh", a, attribute("upper", options.upper),
           Rules{Form::general, again<[](Call c) { return eigvalsh(c[0], {c["upper"]}); }>});
     require_square(op, a);
-    return op.result(needs_grad(a) ? eigh(a, options).eigenvalues
+    return op.result(needs_grad(a) ? record_eigh(a, options.upper, true)[0]
                                    : as_type(decompose_symmetric(op, a, options.upper, false)[0], a.dtype()));
 }
 

@@ -6,6 +6,7 @@
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
+#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/views.hpp>
 
 #include "linalg/kernels/small_matrices.hpp"
@@ -35,6 +36,10 @@ inline double epsilon_of(DType dtype) {
 
 /// One number for each matrix, shaped to broadcast over its entries.
 inline Tensor per_matrix(const Tensor& numbers) { return unsqueeze(unsqueeze(numbers, -1), -1); }
+
+inline Tensor as_row(const Tensor& vectors) { return unsqueeze(vectors, -2); }
+inline Tensor as_column(const Tensor& vectors) { return unsqueeze(vectors, -1); }
+inline Tensor symmetric_part(const Tensor& x) { return x / 2 + transpose(x) / 2; }
 
 /// The values of `x` in another type, without history.
 inline Tensor values_as(const Tensor& x, DType dtype) { return as_type(x.detach(), dtype); }

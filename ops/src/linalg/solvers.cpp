@@ -117,20 +117,25 @@ void require_right_side(const Op& op, const Tensor& a, const Tensor& b, std::int
     }
 }
 
+/// The pseudoinverse as `scaled_v · ut`, without history and in `f64`.
 struct Pseudoinverse {
-    Tensor matrix;
-    Tensor rank;
+    Tensor scaled_v, ut, rank;
 };
 
-/// Without history, and in `f64`.
-Pseudoinverse pseudoinverse_of(const Op& op, const Tensor& a, double rtol) {
+/// What rounding the entries can add to a singular value, as a share of the largest, and what the solver's sums can.
+double default_cutoff(const Tensor& a) {
+    const auto [shorter, longer] = std::minmax({a.size(-2), a.size(-1)});
+    return epsilon_of(a.dtype()) * std::sqrt(shorter) + 2 * epsilon_of(DType::f64) * std::sqrt(longer);
+}
+
+Pseudoinverse pseudoinverse_of(const Op& op, const Tensor& a, std::optional<double> rtol) {
+    if (rtol && !(*rtol >= 0)) op.fail<Error>("the tolerance must be at least 0, not ", *rtol);
     if (sum(isfinite(a)).item<std::int64_t>() != a.numel()) {
         op.fail<Error>("the matrices of ", a.shape(), " are not finite");
     }
-    const auto [u, s, vh] = svd(a.detach().to(DType::f64), {.full_matrices = false});
-    const Tensor kept = s > slice(s, -1, 0, 1) * rtol;
-    const Tensor inverse_s = where(kept, reciprocal(s), 0);
-    return {matmul(transpose(vh) * unsqueeze(inverse_s, -2), transpose(u)), sum(kept, -1)};
+    const auto [u, s, vh] = svd(values_as(a, DType::f64), {.full_matrices = false});
+    const Tensor kept = s > slice(s, -1, 0, 1) * rtol.value_or(default_cutoff(a));
+    return {transpose(vh) * as_row(where(kept, reciprocal(s), 0)), transpose(u), sum(kept, -1)};
 }
 
 /// Golub and Pereyra's derivative of p = pinv(a), with no product larger than `a`.
@@ -142,17 +147,13 @@ Tensor pseudoinverse_grad(const Tensor& a, const Tensor& p, const Tensor& g) {
     return (columns - matmul(a, matmul(p, columns))) + (rows - matmul(rows, matmul(p, a))) - matmul(pt, matmul(g, pt));
 }
 
-/// With history, and in `f64`.
-Pseudoinverse record_pseudoinverse(const Op& op, const Tensor& a, std::optional<double> rtol) {
-    if (rtol && !(*rtol >= 0)) op.fail<Error>("the tolerance must be at least 0, not ", *rtol);
-    const double epsilon = epsilon_of(a.dtype());
+/// As one matrix with history, in `f64`.
+Tensor record_pseudoinverse(const Tensor& a, const Pseudoinverse& factors) {
     const Tensor wide = as_type(a, DType::f64);
-    auto [matrix, rank] =
-        pseudoinverse_of(op, wide, rtol.value_or(epsilon * static_cast<double>(std::max(a.size(-2), a.size(-1)))));
-    Op inner("pseudoinverse", wide);
-    return {record(inner, std::move(matrix),
-                   wrt(wide, [wide](const Tensor& g, const Tensor& p) { return pseudoinverse_grad(wide, p, g); })),
-            rank};
+    Tensor matrix = matmul(factors.scaled_v, factors.ut);
+    const Op op("pseudoinverse", wide);
+    return record(op, std::move(matrix),
+                  wrt(wide, [wide](const Tensor& g, const Tensor& p) { return pseudoinverse_grad(wide, p, g); }));
 }
 
 }  // namespace
@@ -195,7 +196,7 @@ Tensor pinv(const Tensor& a, const PinvOptions& options) {
     if (is_bf16(a)) return pinv(widen(a), options);
     Op op("pinv", a, attribute("rtol", options.rtol));
     require_matrices(op, a);
-    return op.result(record_pseudoinverse(op, a, options.rtol).matrix.to(a.dtype()));
+    return op.result(record_pseudoinverse(a, pseudoinverse_of(op, a, options.rtol)).to(a.dtype()));
 }
 
 LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options) {
@@ -207,13 +208,18 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options)
     const Tensor columns = vectors ? unsqueeze(b, -1) : b;
     broadcast_shapes(op.name(), batch_of(a), batch_of(columns));
 
-    const auto [inverse, rank] = record_pseudoinverse(op, a, options.rcond);
-    const Tensor x = matmul(inverse, columns);
+    // Only one factor after the other leaves a residual of rounding size. Their product gives the derivatives.
+    const Pseudoinverse inverse = pseudoinverse_of(op, a, options.rcond);
+    Tensor x = matmul(inverse.scaled_v, matmul(inverse.ut, columns.detach()));
+    if (needs_grad(a, b)) {
+        const Tensor rough = matmul(record_pseudoinverse(a, inverse), columns);
+        x += rough - rough.detach();
+    }
     const Tensor residuals = sum(square(matmul(a, x) - columns), -2);
     const auto finish = [&](const Tensor& result) {
         return (vectors ? squeeze(result, -1) : result).to(wider(a.dtype(), b.dtype()));
     };
-    const auto outputs = op.results({finish(x), finish(residuals), rank});
+    const auto outputs = op.results({finish(x), finish(residuals), inverse.rank});
     return {outputs[0], outputs[1], outputs[2]};
 }
 

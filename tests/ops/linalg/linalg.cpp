@@ -93,14 +93,16 @@ TEST_CASE("linalg: derivatives of decompositions") {
                    {"svd, full", {conditioned(shape)}, [](In in) { return narrow(svd(in[0]).u, -1, 0, 2); }},
                    {"svdvals", {conditioned(shape)}, [](In in) { return svdvals(in[0]); }}});
     }
-    check_ops(
-        {{"eigh",
-          {conditioned({2, 3, 3})},
-          [](In in) {
-              const auto [values, vectors] = eigh(symmetrized(in[0]));
-              return joined({values, vectors});
-          }},
-         {"eigvalsh", {conditioned({3, 3})}, [](In in) { return eigvalsh(symmetrized(in[0]), {.upper = true}); }}});
+    check_ops({{"eigh",
+                {conditioned({2, 3, 3})},
+                [](In in) {
+                    const auto [values, vectors] = eigh(symmetrized(in[0]));
+                    return joined({values, vectors});
+                }},
+               {"eigvalsh", {conditioned({3, 3})}, [](In in) { return eigvalsh(symmetrized(in[0]), {.upper = true}); }},
+               {"symmetric_function", {conditioned({2, 3, 3})}, [](In in) {
+                    return symmetric_function(symmetrized(in[0]), [](const Tensor& x) { return log(x); });
+                }}});
 }
 
 TEST_CASE("linalg: three derivatives of the determinant, at every rank") {
@@ -164,6 +166,40 @@ TEST_CASE("linalg: least squares") {
     CHECK(shortest.rank.item() == 1);
     CHECK(lstsq(matrix({1, 0, 0, 1e-3}, 2), ones({2}), {.rcond = 1e-2}).rank.item() == 1);
     CHECK(equal(pinv(zeros({2, 3})), zeros({3, 2})));
+}
+
+TEST_CASE("linalg: more rows do not cost a least-squares fit its intercept") {
+    for (const std::int64_t rows : {4000, 400'000}) {
+        const Tensor day = arange(rows).to(DType::f32);  // Every number here is exact in f32.
+        const Tensor a = stack({ones({rows}), day}, 1);
+        const LstsqResult fit = lstsq(a, 500 + 2 * day);
+        CHECK(fit.rank.item() == 2);
+        CHECK(close(fit.solution, tensor({500.0, 2.0}), 1e-6));
+        CHECK(close(matmul(transpose(a), pinv(transpose(a)).to(DType::f64))[0][0], scalar(1.0), 1e-5));
+    }
+}
+
+TEST_CASE("linalg: rounding adds nothing to the rank") {
+    manual_seed(6);
+    for (const auto& [rows, columns] : {std::pair{2, 2}, {3, 3}, {5, 40}, {20'000, 3}, {60, 60}, {3000, 20}}) {
+        for (const DType dtype : {DType::f32, DType::f64}) {
+            for (const int rank : {1, std::min(rows, columns) - 1}) {
+                INFO(rows, " by ", columns, " in ", dtype);
+                const Tensor a = matmul(sample({4, rows, rank}).to(dtype), sample({4, rank, columns}).to(dtype));
+                CHECK(all(lstsq(a, ones({rows})).rank == rank).item<bool>());
+            }
+            CHECK(lstsq(full({rows, columns}, 0.1, dtype), ones({rows})).rank.item() == 1);
+        }
+    }
+}
+
+TEST_CASE("linalg: lstsq leaves a residual of rounding size") {
+    for (const auto& [rows, columns] : {std::pair{10, 10}, {40, 11}, {11, 40}, {50, 50}}) {
+        const Tensor a = 1 / (unsqueeze(arange(rows, DType::f64), 1) + arange(columns, DType::f64) + 1);
+        const Tensor b = sum(a, 1);
+        for (const Tensor& given : {a, variable(a)})
+            CHECK(amax(abs(matmul(a, lstsq(given, b).solution) - b)).item() < 1e-13);
+    }
 }
 
 TEST_CASE("linalg: factors multiply back to the matrix") {

@@ -3,10 +3,11 @@
 //     const Tensor x = solve(a, b);
 //     const auto [values, vectors] = eigh(covariance);
 //
-// Each function takes `f32` or `f64`, and is differentiable to any order.
+// Each function takes `f32` or `f64`, and is differentiable to any order unless it says otherwise.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <spool/tensor.hpp>
 
@@ -60,8 +61,8 @@ Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptio
 
 /// The options of `pinv`.
 struct PinvOptions {
-    /// Singular values up to this share of the largest count as zero. By default it is the type's epsilon times the
-    /// longer side.
+    /// Singular values up to this share of the largest count as zero. By default that is what rounding can explain:
+    /// about the type's epsilon times the root of the shorter side.
     std::optional<double> rtol{};
 };
 
@@ -116,12 +117,13 @@ struct SvdResult {
     Tensor vh;  ///< The right singular vectors, in rows.
 };
 
-/// `a = u · diag(s) · vh`. The vectors' derivatives need distinct singular values. Throws unless `a` is finite.
+/// `a = u · diag(s) · vh`. Throws unless `a` is finite. A derivative throws if it depends on the choice among the
+/// vectors of values that repeat or are zero.
 SvdResult svd(const Tensor& a, const SvdOptions& options = {});
 /// The singular values alone, descending.
 Tensor svdvals(const Tensor& a);
 
-/// The options of `eigh` and `eigvalsh`.
+/// The options of `eigh`, `eigvalsh` and `symmetric_function`.
 struct EighOptions {
     bool upper = false;  ///< Which triangle of `a` is read.
 };
@@ -132,10 +134,16 @@ struct EighResult {
     Tensor eigenvectors;  ///< In columns, each with its largest entry positive.
 };
 
-/// The eigenvalues and eigenvectors of a symmetric `a`, with a symmetric gradient. The vectors' derivatives need
-/// distinct eigenvalues. Throws unless the triangle is finite.
+/// The eigenvalues and eigenvectors of a symmetric `a`, with a symmetric gradient. Throws unless the triangle is
+/// finite. A derivative throws if it depends on the choice among the vectors of values that repeat.
 EighResult eigh(const Tensor& a, const EighOptions& options = {});
 /// The eigenvalues alone, ascending.
 Tensor eigvalsh(const Tensor& a, const EighOptions& options = {});
+
+/// The matrix with the eigenvectors of a symmetric `a` and the eigenvalues `function(values)`, such as its root or its
+/// logarithm. `function` gets them in `f64`, and treats each on its own, in ops with two derivatives. The result has
+/// two derivatives by `a`, which are right also where eigenvalues repeat.
+Tensor symmetric_function(const Tensor& a, const std::function<Tensor(const Tensor&)>& function,
+                          const EighOptions& options = {});
 
 }  // namespace spool
