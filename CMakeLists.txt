@@ -28,7 +28,7 @@ add_library(spool)
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
 target_link_libraries(spool PUBLIC Boost::headers PRIVATE hwy::hwy ZLIB::ZLIB ${SPOOL_CSV_LIBRARY} ${SPOOL_UTF8PROC_LIBRARY}
-                      ${SPOOL_MINIZIP_LIBRARY} Threads::Threads ${SPOOL_OPENMP_TARGET})
+                      ${SPOOL_ZIP_LIBRARY} Threads::Threads ${SPOOL_OPENMP_TARGET})
 set(SPOOL_LIBRARY_VERSIONS VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set_target_properties(spool PROPERTIES ${SPOOL_LIBRARY_VERSIONS})
 
@@ -48,7 +48,7 @@ spool_add_folder(optim)
 spool_add_folder(scalars _objects)  # spool_scalars is the benchmark.
 spool_add_folder(nn)
 spool_add_folder(io)
-target_include_directories(spool_io SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR} ${SPOOL_UTF8PROC_INCLUDE_DIR} ${SPOOL_MINIZIP_INCLUDE_DIR})
+target_include_directories(spool_io SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR} ${SPOOL_UTF8PROC_INCLUDE_DIR} ${SPOOL_ZIP_INCLUDE_DIR})
 spool_add_headers(onnx)
 if(SPOOL_HAS_ONNX)
   spool_add_component(onnx onnx/src ${SPOOL_ONNX_LIBRARY} ${SPOOL_ONNX_PROTO_LIBRARY} protobuf::libprotobuf)

@@ -1,5 +1,5 @@
 // An npz file is a zip archive with an npy file for each array.
-#include <minizip/unzip.h>
+#include <zip.h>
 
 #include <set>
 #include <spool/detail/utf8.hpp>
@@ -13,25 +13,26 @@ namespace {
 constexpr std::size_t best_deflate_ratio = 1032;
 
 struct ZipEntry {
-    std::shared_ptr<void> archive;
-    unz64_file_pos place;
+    std::shared_ptr<zip_t> archive;
+    zip_uint64_t number;
     std::string where;  ///< For messages.
     std::size_t size;
 
-    /// One entry of an archive is open at a time.
     [[nodiscard]] Source open() const {
-        check(unzGoToFilePos64(archive.get(), &place) == UNZ_OK && unzOpenCurrentFile(archive.get()) == UNZ_OK);
-        return [this](std::span<std::byte> out) {
-            check(unzReadCurrentFile(archive.get(), out.data(), static_cast<unsigned>(out.size())) == std::ssize(out));
+        zip_file_t* const opened = zip_fopen_index(archive.get(), number, 0);
+        check(opened != nullptr);
+        return [this, file = std::shared_ptr<zip_file_t>(opened, zip_fclose),
+                left = size](std::span<std::byte> out) mutable {
+            check(zip_fread(file.get(), out.data(), out.size()) == std::ssize(out));
+            // Only a read past the end compares the checksum.
+            if (char more = 0; (left -= out.size()) == 0) check(zip_fread(file.get(), &more, 1) == 0);
         };
     }
 
     [[nodiscard]] Tensor read() const {
         const Source bytes = open();
         const NpyHeader header = read_npy_header(where, bytes, size);
-        Tensor values = decode(where, bytes, header.type, header.shape, header.order, header.fortran_order);
-        check(unzCloseCurrentFile(archive.get()) == UNZ_OK);  // This compares the checksum.
-        return values;
+        return decode(where, bytes, header.type, header.shape, header.order, header.fortran_order);
     }
 
     void check(bool is_sound) const {
@@ -43,33 +44,28 @@ struct ZipEntry {
 
 std::vector<LazyTensor> list_npz(const std::filesystem::path& path) {
     const Input input(path);
-    void* const opened = unzOpen64(path.c_str());
+    zip_t* const opened = input.size() > 0 ? zip_open(path.c_str(), ZIP_RDONLY, nullptr) : nullptr;
     if (!opened) fail<FileError>(input.name(), ": not an npz file, or one that is cut short");
-    const std::shared_ptr<void> archive(opened, unzClose);
-    unz_global_info64 contents{};
-    unzGetGlobalInfo64(opened, &contents);
+    const std::shared_ptr<zip_t> archive(opened, zip_discard);
 
     std::vector<LazyTensor> tensors;
     std::set<std::string> names;
-    std::string buffer(1 << 16, '\0');  // The longest name that the format allows.
-    for (std::uint64_t number = 0; number < contents.number_entry; ++number) {
-        unz_file_info64 info{};
-        unz64_file_pos place{};
-        if ((number == 0 ? unzGoToFirstFile(opened) : unzGoToNextFile(opened)) != UNZ_OK ||
-            unzGetCurrentFileInfo64(opened, &info, buffer.data(), buffer.size(), nullptr, 0, nullptr, 0) != UNZ_OK ||
-            unzGetFilePos64(opened, &place) != UNZ_OK) {
+    const auto count = static_cast<zip_uint64_t>(zip_get_num_entries(opened, 0));
+    for (zip_uint64_t number = 0; number < count; ++number) {
+        zip_stat_t info{};
+        if (zip_stat_index(opened, number, ZIP_FL_ENC_RAW, &info) != 0)
             fail<FileError>(input.name(), ": the zip directory is damaged");
-        }
-        std::string name = buffer.substr(0, info.size_filename);
+        std::string name = info.name;
         if (name.ends_with(".npy")) name.resize(name.size() - 4);
-        const ZipEntry entry{archive, place, input.name() + ": " + in_quotes(name), info.uncompressed_size};
+        const ZipEntry entry{archive, number, input.name() + ": " + in_quotes(name), info.size};
         if (!names.insert(name).second) fail<FileError>(entry.where, " is there twice");
         try {
-            if ((info.flag & 1) != 0 || (info.compression_method != 0 && info.compression_method != Z_DEFLATED))
+            const bool is_stored = info.comp_method == ZIP_CM_STORE;
+            if (info.encryption_method != ZIP_EM_NONE || (!is_stored && info.comp_method != ZIP_CM_DEFLATE))
                 fail<FileError>(entry.where, " is encrypted, or compressed by another method than deflate");
             // A false size must not claim memory.
-            entry.check(info.compressed_size <= input.size() &&
-                        entry.size <= info.compressed_size * (info.compression_method == 0 ? 1 : best_deflate_ratio));
+            entry.check(info.comp_size <= input.size() &&
+                        entry.size <= info.comp_size * (is_stored ? 1 : best_deflate_ratio));
             const NpyHeader header = read_npy_header(entry.where, entry.open(), entry.size);
             tensors.push_back({name, header.shape, widened(header.type), [entry] { return entry.read(); }});
         } catch (const FileError& error) {

@@ -157,3 +157,15 @@ TEST_CASE("a damaged npz loads whole or not at all") {
     std::filesystem::resize_file(path, 300);
     CHECK(fails_with([&] { io::load_npz(path); }, {"damaged.npz", "cut short"}));
 }
+
+TEST_CASE("an npz without arrays is empty") {
+    const Folder folder;
+    io::write_file(folder / "none.npz", std::string("PK\5\6") + std::string(18, '\0'));
+    CHECK(io::load_npz(folder / "none.npz").empty());
+}
+
+TEST_CASE("an npz past 2 GiB loads" * doctest::skip()) {
+    nn::Linear layer(2, 1);
+    io::load_into(layer, SPOOL_REFERENCE_DIR "/large.npz", {.except = {"pad"}});
+    CHECK(layer(tensor({10.F, 100.F})).item() == 213);
+}
