@@ -124,3 +124,33 @@ TEST_CASE("classes that look alike are one, and doubtful ones are named") {
                                     "\"CAF\u00C9 noir\" and \"caf\u00E9 noir\" differ only in case"});
     CHECK(io::parse_csv("k\n\u00E9\n").classes("k", {"e", "e\u0301"}).codes.item() == 1);
 }
+
+TEST_CASE("dates and times say nothing about the decimal mark") {
+    for (const std::string date : {"01.2024", "12.2024", "2024.01", "3.2024", "24.12", "08.30", "1."})
+        CHECK_MESSAGE(refuses("when;a;b\n" + date + ";1.214;1\n", {"1.214", "decimal_mark"}), date);
+    CHECK(refuses("when\ta\tb\n01.2024\t1.214\t1\n", {"1.214", "decimal_mark"}));
+    CHECK(io::parse_csv("when;a;b\n01.2024;1.214;1.000,5\n").numbers({"a"}).item() == 1214);
+    CHECK(io::parse_csv("x;a\n0.5;1.250\n").numbers({"a"}).item() == 1.25);
+}
+
+TEST_CASE("a header without a cell for the row names, as R writes it, names the other columns") {
+    const io::Table words = io::parse_csv("\"a\"\t\"b\"\n\"x\"\t\"red\"\t\"big\"\n\"y\"\t\"blue\"\t\"small\"\n");
+    CHECK(words.text("b") == Names{"big", "small"});
+    CHECK(words.unnamed_columns() == std::vector<std::int64_t>{1});
+    CHECK(equal(io::parse_csv("\"a\"\n\"1\",5\n\"2\",6\n").numbers({"a"}), tensor({5.F, 6.F}, {2, 1})));
+
+    const std::string unquoted = "a\tb\nx\tred\tbig\ny\tblue\tsmall\n";
+    CHECK(refuses(unquoted, {"header_line"}));
+    CHECK(io::parse_csv(unquoted, {.header_line = 1}).text("a") == Names{"red", "blue"});
+    CHECK(io::parse_csv("\"Title\"\n\"a\",\"b\"\n\"1\",\"2\"\n").columns() == Names{"a", "b"});
+}
+
+TEST_CASE("with missing_as_nan, a row of only missing values keeps its place") {
+    const auto column = [](const char* text) {
+        return flatten(io::parse_csv(text, {.missing_as_nan = true}).numbers({"a"}));
+    };
+    for (const char* text : {"a,b\n1,2\n,\n3,4\n,\n", "a;b\r\n1;2\r\n;\r\n\r\n3;4\r\n", "a\n1\n\n3\n\n",
+                             "a\r\n1\r\n\r\n3", "Title,\n,\na,b\n1,2\n\"\",\"\"\n3,4\n"})
+        CHECK_MESSAGE(allclose(column(text), tensor({1.F, NAN, 3.F}), {.equal_nan = true}), text);
+    CHECK(equal(column("a\n\n1\n\n3\n"), tensor({1.F, 3.F})));
+}

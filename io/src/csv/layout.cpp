@@ -1,6 +1,7 @@
 #include "layout.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <set>
 #include <spool/detail/fail.hpp>
@@ -73,10 +74,38 @@ std::optional<std::size_t> unnamed_header(const CsvRecords& records, std::size_t
     // A title may hold separators. It then stands apart from the next row of names.
     if (!adjoins_next(first) && adjoins_next(first + 1))
         return has_numbers(first + 2) ? std::optional(first + 1) : std::nullopt;
-    // A header may leave its last column unnamed.
-    const bool follows_names = first > 0 && adjoins_next(first - 1) && records.filled_width(first - 1) > 1 &&
-                               records.width(first - 1) == records.width(first);
-    return follows_names ? std::nullopt : std::optional(first);
+    if (first == 0 || !adjoins_next(first - 1)) return first;
+    // The line above may be a header that leaves its first or its last column unnamed.
+    const std::size_t unnamed = records.width(first) - records.width(first - 1);
+    const bool are_names = records.filled_width(first - 1) > 1 ||
+                           (unnamed == 1 && records.starts_with_quote(first - 1) && records.starts_with_quote(first));
+    return are_names && unnamed <= 1 ? std::nullopt : std::optional(first);
+}
+
+/// R starts each row with its name, in quotes, and has no cell for those names in the header.
+bool lacks_cell_for_row_names(const CsvRecords& records, std::size_t header, char separator, bool is_known_header) {
+    bool are_quoted = records.starts_with_quote(header);
+    bool is_overfull = false;
+    for (std::size_t r = header + 1; r < std::min(records.size(), header + sampled_records); ++r) {
+        if (records.width(r) != records.width(header) + 1) return false;
+        are_quoted &= records.starts_with_quote(r);
+        is_overfull |= records.filled_width(r) > records.width(header);
+    }
+    if (!is_overfull) return false;
+    if (is_known_header) return are_quoted || separator != ',';  // A stray comma in each row would look the same.
+    const bool may_be_title = count_numbers(records, header + 1) == 0 &&
+                              (records.width(header) == 1 || count_numbers(records, records.size() > 2 ? 2 : 1) > 0);
+    return are_quoted && !may_be_title && records.line(header + 1) == records.line(header) + 1;
+}
+
+CsvRecords split(std::string_view text, char separator, const io::CsvOptions& options, std::size_t limit) {
+    CsvRecords records(text, separator, limit, options.missing_as_nan);
+    std::size_t header = 0;
+    while (options.header_line && header < records.size() && records.line(header) != options.header_line) ++header;
+    if (header < records.size() &&
+        lacks_cell_for_row_names(records, header, separator, options.header_line.has_value()))
+        records.indent(header);
+    return records;
 }
 
 std::optional<std::size_t> find_header(const CsvRecords& records, const io::CsvOptions& options) {
@@ -95,7 +124,7 @@ std::optional<std::size_t> find_header(const CsvRecords& records, const io::CsvO
 
 std::optional<Reading> read_with(std::string_view text, char separator, const io::CsvOptions& options) {
     const auto above_header = static_cast<std::size_t>(options.header_line.value_or(0));
-    const CsvRecords records(text, separator, sampled_records + above_header);
+    const CsvRecords records = split(text, separator, options, sampled_records + above_header);
     const bool has_header = options.header_line != 0;
     const auto header = has_header ? find_header(records, options) : std::nullopt;
     if (records.size() == 0 || (has_header && !header)) return std::nullopt;
@@ -170,8 +199,8 @@ CsvTable find_table(const std::string& source, std::string_view text, const io::
     if (trimmed(text).empty()) fail<FileError>(source, ": the file is empty");
 
     const Reading reading = choose_reading(source, text, options);
-    CsvTable table{source, CsvRecords(text, reading.separator), reading.header ? *reading.header + 1 : 0,
-                   reading.separator, options};
+    CsvTable table{source, split(text, reading.separator, options, std::numeric_limits<std::size_t>::max()),
+                   reading.header ? *reading.header + 1 : 0, reading.separator, options};
     const CsvRecords& records = table.records;
     if (const auto line = records.broken_quote_line())
         fail<FileError>(source, ": line ", line, ": a quote does not close properly");
@@ -185,6 +214,7 @@ CsvTable find_table(const std::string& source, std::string_view text, const io::
                         ": the row has ", records.width(r), " cells, but line ",
                         records.line(reading.header.value_or(0)), " has ", reading.width);
     }
+    table.records.fill_gaps(table.first_row, reading.width);
     return table;
 }
 

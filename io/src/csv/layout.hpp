@@ -16,6 +16,7 @@ struct DecimalMarks {
     bool point = false;
     bool comma = false;
     bool thousands = false;  ///< Whether one has the other mark between its thousands.
+    bool dates = false;      ///< Whether a column has dates such as 01.2024, from a land where a point is no fraction.
 };
 
 struct CsvTable {

@@ -36,7 +36,8 @@ std::size_t end_of_line(std::string_view text, std::size_t start) {
 
 }  // namespace
 
-CsvRecords::CsvRecords(std::string_view text, char separator, std::size_t limit) {
+CsvRecords::CsvRecords(std::string_view text, char separator, std::size_t limit, bool notes_gaps)
+    : notes_gaps_(notes_gaps) {
     const auto on_cell = [](void* cell, std::size_t size, void* self) {
         static_cast<CsvRecords*>(self)->add_cell({static_cast<const char*>(cell), size});
     };
@@ -50,6 +51,7 @@ CsvRecords::CsvRecords(std::string_view text, char separator, std::size_t limit)
         if (!is_open_) {
             record_start = start;
             open_.line = line;
+            open_.starts_with_quote = text[start] == '"';
         }
         is_open_ = true;
         const std::size_t end = end_of_line(text, start);
@@ -79,11 +81,37 @@ void CsvRecords::end_record() {
     const bool is_lone_cell = open_.width == 1 && is_just_quotes_ && !records_.empty() && records_.back().width == 1;
     if (bounds_[open_.first_cell] == text_.size() && !is_lone_cell) {
         bounds_.resize(open_.first_cell + 1);
+        if (notes_gaps_ && open_.line != last_line_) gaps_.push_back(open_);
+
     } else {
         records_.push_back(open_);
     }
+    last_line_ = open_.line;
     open_ = {open_.line, bounds_.size() - 1, 0};
     is_open_ = false;
+}
+
+void CsvRecords::indent(std::size_t record) {
+    ++records_[record].indent;
+    ++records_[record].width;
+}
+
+void CsvRecords::fill_gaps(std::size_t first, std::size_t table_width) {
+    if (gaps_.empty() || first >= size()) return;
+    const std::size_t top = first > 0 ? first - 1 : 0;
+    // A blank line is a row only in a table of one column, and not where one follows each line.
+    bool is_double_spaced = true;
+    for (std::size_t r = top + 1; r < size(); ++r) is_double_spaced &= line(r) > line(r - 1) + 1;
+    const bool keeps_blanks = table_width == 1 && !is_double_spaced;
+    const std::int64_t after = line(top), before = records_.back().line;
+    const auto filled = std::ssize(records_);
+    for (const Record& gap : gaps_) {
+        const bool is_row = gap.width > 1 ? gap.width >= table_width : keeps_blanks;
+        if (is_row && gap.line < before && (gap.line > after || (first == 0 && gap.width > 1)))
+            records_.push_back({gap.line, 0, table_width, false, static_cast<std::uint32_t>(table_width)});
+    }
+    std::ranges::inplace_merge(records_, records_.begin() + filled, {}, &Record::line);
+    gaps_ = {};
 }
 
 std::size_t CsvRecords::filled_width(std::size_t record) const {
@@ -93,8 +121,8 @@ std::size_t CsvRecords::filled_width(std::size_t record) const {
 }
 
 std::string_view CsvRecords::cell(std::size_t record, std::size_t column) const {
-    if (column >= width(record)) return {};
-    const std::size_t index = records_[record].first_cell + column;
+    if (column >= width(record) || column < records_[record].indent) return {};
+    const std::size_t index = records_[record].first_cell + column - records_[record].indent;
     return std::string_view(text_).substr(bounds_[index], bounds_[index + 1] - bounds_[index]);
 }
 

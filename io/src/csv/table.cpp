@@ -78,9 +78,36 @@ private:
     std::size_t index_ = 0;
 };
 
-/// Those of a column of numbers, from the cells that can be read in one way only. One with a word in it has none.
-DecimalMarks marks_of(const Column& column) {
+/// How much a number with a point looks like a date, a time of day or an ordinal.
+enum class DateLook : std::uint8_t { none, possible, clear };
+
+DateLook date_look(std::string_view cell) {
+    const std::size_t point = cell.find('.');
+    if (point > 4 || cell.size() > point + 5 || cell.find_first_not_of("0123456789.") != std::string_view::npos ||
+        point == 0)
+        return DateLook::none;
+    const std::string_view head = cell.substr(0, point), tail = cell.substr(point + 1);
+    const auto within = [](std::string_view digits, double least, double most) {
+        const double value = parse_number(digits, '.').value_or(-1);
+        return least <= value && value <= most;
+    };
+    const auto is_month_of_year = [&](std::string_view part, std::string_view year) {
+        return part.size() <= 2 && within(part, 1, 53) && within(year, 1900, 2100);  // Or a week, or a quarter.
+    };
+    if ((head.size() == 2 && head[0] == '0') || (head.size() == 2 && is_month_of_year(head, tail)))
+        return DateLook::clear;
+    const bool is_day_or_time = tail.size() == 2 && within(head, 0, 31) && within(tail, 0, 59);
+    const bool is_possible =
+        tail.empty() || is_day_or_time || is_month_of_year(head, tail) || is_month_of_year(tail, head);
+    return is_possible ? DateLook::possible : DateLook::none;
+}
+
+/// Those of a column of numbers, from the cells that can be read in one way only. One with a word in it has none, and
+/// nor has one that may hold dates.
+DecimalMarks marks_of(const Column& column, char separator) {
     DecimalMarks marks;
+    bool may_be_dates = true;
+
     for (std::size_t row = 0; row < column.size(); ++row) {
         const std::string_view cell = column.raw(row);
         const bool by_point = parse_number(cell, '.').has_value();
@@ -89,15 +116,20 @@ DecimalMarks marks_of(const Column& column) {
         if (by_point == by_comma) continue;
         (by_point ? marks.point : marks.comma) = true;
         marks.thousands |= cell.find(by_point ? ',' : '.') != std::string_view::npos;
+        const DateLook look = by_point && may_be_dates ? date_look(cell) : DateLook::none;
+        may_be_dates &= look != DateLook::none;
+        marks.dates |= look == DateLook::clear;
     }
+    if (may_be_dates && (marks.dates || separator == ';')) return {.dates = marks.dates};
+    marks.dates = false;
     return marks;
 }
 
 DecimalMarks marks_of(const CsvTable& table) {
     DecimalMarks all;
     for (std::size_t column = 0; column < table.names.size(); ++column) {
-        const DecimalMarks own = marks_of(Column(table, column));
-        all = {all.point || own.point, all.comma || own.comma, all.thousands || own.thousands};
+        const DecimalMarks own = marks_of(Column(table, column), table.separator);
+        all = {all.point || own.point, all.comma || own.comma, all.thousands || own.thousands, all.dates || own.dates};
     }
     return all;
 }
@@ -105,7 +137,9 @@ DecimalMarks marks_of(const CsvTable& table) {
 /// The decimal mark for a cell like 1,234 that its own column does not explain, or 0. The other columns may, or else
 /// the file's habits. A mark counts as thousands only where the file has such, or where it separates cells too.
 char mark_from_table(const CsvTable& table, char seen) {
-    const auto [point, comma, thousands] = table.marks.get();
+    const auto [point, comma, thousands, dates] = table.marks.get();
+    if (!point && !comma && dates && seen == '.' && table.separator != ',') return '\0';
+
     if (!point && !comma) return (seen == ',') == (table.separator == ';') ? seen : '\0';
     if (point && comma) return seen == '.' && table.separator == ',' ? seen : '\0';
     const char usual = point ? '.' : ',';

@@ -29,7 +29,8 @@ struct CsvOptions {
     std::optional<char> decimal_mark{};  ///< A point or a comma.
     /// The header's line, from 1. With 0 there is no header, and the columns are named "1", "2" and so on.
     std::optional<std::int64_t> header_line{};
-    /// Among numbers, a cell that is empty or says `NA`, `null`, `-` or the like is NaN, and no error.
+    /// Among numbers, a cell that is empty or says `NA`, `null`, `-` or the like is NaN, and no error. A row of
+    /// empty cells between others is then kept.
     bool missing_as_nan = false;
 };
 
