@@ -12,11 +12,12 @@ namespace spool::detail {
 
 Parameter in_new_slot(const Parameter& original) {
     const Replace<bool> keeps_values(skips_init, false);
-    const SlotKind kind = ParameterAccess::slot(original).kind;
-    if (kind == SlotKind::buffer) return Parameter::buffer(original);
-    if (kind == SlotKind::fixed) return Parameter::fixed(original);
-    Parameter copy(original.value());
+    const Slot& slot = ParameterAccess::slot(original);
+    Parameter copy = slot.kind == SlotKind::buffer  ? Parameter::buffer(original)
+                     : slot.kind == SlotKind::fixed ? Parameter::fixed(original)
+                                                    : Parameter(original.value());
     if (!original.trainable()) copy.freeze();
+    ParameterAccess::slot(copy).keeps_type = slot.keeps_type;
     return copy;
 }
 

@@ -103,13 +103,10 @@ void merge_lora(Module& model) {
         merged[layer] =
             matmul(lora.b.value().detach() * lora.scale, lora.a.value().detach()) + layer->weight.value().detach();
     }
-    std::map<const detail::Slot*, std::set<const Parameter*>> holders;
-    for (const auto& entry : detail::flatten_tree(model)) {
-        if (entry.parameter) holders[&detail::ParameterAccess::slot(*entry.parameter)].insert(entry.parameter);
-    }
     for (const auto& [layer, value] : merged) {
         Parameter& weight = layer->weight;
-        if (holders[&detail::ParameterAccess::slot(weight)].size() > 1) weight = detail::in_new_slot(weight);
+        // Whoever else holds the slot, in this module or outside it, has no adapter's product to add.
+        if (detail::ParameterAccess::slot(weight).claim.use_count() > 1) weight = detail::in_new_slot(weight);
         detail::replace_value(weight, value);
         layer->lora = {};
     }

@@ -16,7 +16,9 @@ namespace {
 ParameterRegistry slots_of(const Module& module, bool buffers) {
     ParameterRegistry registry;
     for (const auto& entry : flatten_tree(module)) {
-        if (entry.parameter && entry.parameter->is_buffer() == buffers) registry.add(entry.path, *entry.parameter);
+        if (!entry.parameter || entry.parameter->is_buffer() != buffers) continue;
+        registry.add(entry.path, *entry.parameter);
+        if (!entry.alias.empty()) registry.add(entry.alias, *entry.parameter);
     }
     return registry;
 }
@@ -66,9 +68,12 @@ ParameterRegistry Module::parameters() const { return slots_of(*this, false); }
 ParameterRegistry Module::buffers() const { return slots_of(*this, true); }
 
 void Module::to(DType dtype) {
+    std::vector<const Parameter*> changing;  // All are checked before the first changes.
     for (const auto& entry : flatten_tree(*this)) {
-        if (entry.parameter) entry.parameter->convert_to(dtype);
+        if (entry.parameter && detail::converts("to: " + entry.path, *entry.parameter, dtype))
+            changing.push_back(entry.parameter);
     }
+    for (const Parameter* parameter : changing) parameter->convert_to(dtype);
 }
 
 HookHandle Module::add_hook(std::string_view path, ForwardHook hook) {

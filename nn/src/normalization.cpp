@@ -93,6 +93,7 @@ Tensor RMSNorm::forward(const Tensor& x) { return rms_norm(x, shape_, weight, ep
 
 Standardize::Standardize(const Dims& features)
     : mean(Parameter::buffer(zeros(features, DType::f64))), scale(Parameter::buffer(ones(features))) {
+    detail::ParameterAccess::slot(mean).keeps_type = true;  // In f32, a timestamp's mean is off by a minute.
     built_from<Standardize>(features);
 }
 
@@ -114,7 +115,7 @@ void Standardize::fit(const Tensor& samples) {
              "; convert the layer with to(DType::f64)");
     }
     scale.set_value(scales);
-    mean.convert_to(DType::f64);
+
     mean.set_value(center);
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <set>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/lazy_state.hpp>
@@ -26,8 +27,8 @@ std::string renamed(const std::string& name, const LoadOptions& options) {
     return name;
 }
 
-bool is_chosen(const std::string& name, const LoadOptions& options) {
-    const auto covers = [&](const std::string& path) { return lies_under(name, path); };
+bool is_chosen(const std::string& name, const std::string& alias, const LoadOptions& options) {
+    const auto covers = [&](const std::string& path) { return lies_under(name, path) || lies_under(alias, path); };
     return (options.only.empty() || std::ranges::any_of(options.only, covers)) &&
            std::ranges::none_of(options.except, covers);
 }
@@ -38,21 +39,33 @@ std::string listed(std::string_view label, const Names& names) {
     return line;
 }
 
-/// The slots that the options choose, and all their names.
-std::pair<ParameterRegistry, Names> chosen_slots(std::string_view caller, const Module& module,
-                                                 const std::vector<LazyTensor>& state, const LoadOptions& options) {
+/// What the options choose of a module.
+struct Choice {
     ParameterRegistry slots;
-    Names wanted;
+    Names wanted;                  ///< The paths of those slots.
+    std::set<std::string> spared;  ///< The paths and aliases of the others.
+};
+
+Choice choose(std::string_view caller, const Module& module, const std::vector<LazyTensor>& state,
+              const LoadOptions& options) {
+    Choice choice;
+    Names chosen;
     Names known;
     for (const LazyTensor& given : state) known.push_back(renamed(given.name, options));
     for (const auto& entry : detail::flatten_tree(module)) {
-        known.push_back(entry.path);
-        if (!entry.parameter || !is_chosen(entry.path, options)) continue;
-        slots.add(entry.path, *entry.parameter);
-        wanted.push_back(entry.path);
+        known.insert(known.end(), {entry.path, entry.alias});
+        if (!entry.parameter) continue;
+        if (!is_chosen(entry.path, entry.alias, options)) {
+            choice.spared.insert({entry.path, entry.alias});
+            continue;
+        }
+        choice.slots.add(entry.path, *entry.parameter);
+        if (!entry.alias.empty()) choice.slots.add(entry.alias, *entry.parameter);
+        choice.wanted.push_back(entry.path);
+        chosen.insert(chosen.end(), {entry.path, entry.alias});
     }
     for (const std::string& path : options.only) {
-        if (std::ranges::none_of(wanted, [&](const std::string& name) { return lies_under(name, path); })) {
+        if (std::ranges::none_of(chosen, [&](const std::string& name) { return lies_under(name, path); })) {
             detail::fail(caller, ": nothing in this ", module.kind(), " lies under \"", path, "\"");
         }
     }
@@ -60,7 +73,7 @@ std::pair<ParameterRegistry, Names> chosen_slots(std::string_view caller, const 
         if (std::ranges::none_of(known, [&](const std::string& name) { return lies_under(name, path); }))
             detail::fail(caller, ": nothing in this ", module.kind(), " or in the state lies under \"", path, "\"");
     }
-    return {std::move(slots), std::move(wanted)};
+    return choice;
 }
 
 /// What one slot is to get.
@@ -78,7 +91,10 @@ struct Write {
 
     [[nodiscard]] Tensor fit(const LazyTensor& given) const {
         const bool keeps = keep_bf16 && source->dtype == DType::bf16 && !slot.is_buffer();
-        return detail::packed(cast(given.read(), keeps ? DType::bf16 : slot.dtype()));
+        const Tensor values = given.read();
+        const DType dtype = keeps ? DType::bf16 : slot.dtype();
+        detail::require_in_range("nothing was loaded, since " + given.name, values, dtype);
+        return detail::packed(cast(values, dtype));
     }
 
     bool agrees_with(const LazyTensor& given) {
@@ -123,16 +139,15 @@ LoadReport Module::load_state(const NamedTensors& state, const LoadOptions& opti
 spool::nn::LoadReport spool::detail::load_lazily(std::string_view caller, nn::Module& module,
                                                  const std::vector<LazyTensor>& state, const nn::LoadOptions& options) {
     using namespace nn;
-    const auto [slots, wanted] = chosen_slots(caller, module, state, options);
+    const auto [slots, wanted, spared] = choose(caller, module, state, options);
     std::map<std::size_t, Write> writes;  // By the slot's place, so that they are read in the module's order.
     LoadReport report;
     Names misshapen;
     Names conflicting;
     for (const LazyTensor& given : state) {
         const std::string name = renamed(given.name, options);
-        if (!is_chosen(name, options)) continue;
         if (!slots.contains(name)) {
-            report.unexpected.push_back(name);
+            if (!spared.contains(name) && is_chosen(name, "", options)) report.unexpected.push_back(name);
             continue;
         }
         if (!given.fault.empty()) fail<FileError>(given.fault, ", so nothing was loaded");

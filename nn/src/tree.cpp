@@ -19,7 +19,8 @@ void flatten_into(std::vector<detail::TreeEntry>& entries, const std::string& pa
         if (member.child) {
             flatten_into(entries, below, *member.child, depth + 1);
         } else {
-            entries.push_back({below, member.parameter, nullptr});
+            entries.push_back({below, member.parameter, nullptr,
+                               member.alias.empty() ? "" : detail::joined_path(path, member.alias)});
         }
     }
 }
@@ -36,9 +37,9 @@ void nn::Members::operator()(std::string name, Module& child) {
     listed_.push_back({std::move(name), nullptr, &child});
 }
 
-void nn::Members::verbatim(std::string name, Parameter& parameter) {
+void nn::Members::verbatim(std::string name, Parameter& parameter, std::string alias) {
     if (name.empty()) detail::fail("members: a name may not be empty");
-    if (parameter.defined()) listed_.push_back({std::move(name), &parameter, nullptr});
+    if (parameter.defined()) listed_.push_back({std::move(name), &parameter, nullptr, std::move(alias)});
 }
 
 auto detail::ModuleAccess::members(const nn::Module& module) -> std::vector<Member> {

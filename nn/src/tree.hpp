@@ -26,6 +26,7 @@ struct TreeEntry {
     std::string path;
     Parameter* parameter;
     nn::Module* module;
+    std::string alias{};  ///< A slot's second path, if it has one.
 };
 
 /// The root and all below it, in pre-order.

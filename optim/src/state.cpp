@@ -1,6 +1,7 @@
 #include <spool/detail/fail.hpp>
 #include <spool/detail/state.hpp>
 #include <spool/factories.hpp>
+#include <spool/parameter.hpp>
 
 namespace spool::detail {
 
@@ -28,6 +29,7 @@ Tensor StateReader::tensor_like(const std::string& name, const Tensor& like) con
     if (value.shape() != like.shape()) {
         fail<ShapeError>(owner_, ": the entry \"", name, "\" is ", value.shape(), " but must be ", like.shape());
     }
+    require_in_range(text(owner_, ": the entry \"", name, '"'), value, like.dtype());
     return value.detach().to(like.dtype());
 }
 

@@ -174,3 +174,34 @@ TEST_CASE("a scoped mode copes with a tree that changes") {
     }
     CHECK(net[2].is_training());
 }
+
+TEST_CASE("no load and no conversion makes a finite number infinite, or wraps an integer") {
+    nn::Sequential net{nn::Linear(1, 1), nn::Linear(1, 1)};
+    NamedTensors state = net.state();
+    state.set("1.bias", tensor({1e300}));
+    CHECK(fails_with([&] { net.load_state(state); }, {"1.bias", "1e+300", "f32"}));
+    optim::MovingAverage average(net.parameters());
+    CHECK(fails_with([&] { average.load_state(state); }, {"1.bias", "f32"}));
+
+    net.to(DType::f64);
+    net.load_state(state);
+    CHECK(fails_with([&] { net.to(DType::f32); }, {"1.bias", "f32"}));
+    CHECK(net.parameters().at("0.weight").dtype() == DType::f64);
+    state.set("1.bias", tensor({infinity}));
+    net.load_state(state);
+    CHECK_NOTHROW(net.to(DType::bf16));
+
+    struct Counter : nn::Module {
+        Parameter count = Parameter::buffer(zeros({1}, DType::u8));
+        void members(nn::Members& add) override { add("count", count); }
+    } counter;
+    CHECK(fails_with([&] { counter.load_state({{"count", tensor({256})}}); }, {"count", "256", "u8"}));
+}
+
+TEST_CASE("a copy of Standardize keeps its means in f64 too") {
+    nn::Standardize layer(1);
+    layer.fit(tensor({1.7e9, 1.7e9 + 2}, {2, 1}));
+    auto copy = nn::deep_copy(layer);
+    copy.to(DType::f32);
+    CHECK(copy(tensor({1.7e9 + 2}, {1, 1})).item() == 1);
+}

@@ -27,6 +27,8 @@ struct Slot {
     bool reassigned = false;
     /// The value only stands for a shape and a type, until the first write.
     bool awaits_value = false;
+    /// It needs the digits of its type, so a conversion passes over it.
+    bool keeps_type = false;
 };
 
 /// Whether an `nn::SkipInit` is alive on this thread.
@@ -96,7 +98,7 @@ public:
         return elements;
     }
     /// Changes a floating slot's type, and its gradient's. Hooks stay. Other slots stay as they are. `bf16` freezes
-    /// a parameter, and passes over a buffer.
+    /// a parameter, and passes over a buffer. Throws if a finite value would become infinite.
     void convert_to(DType dtype) const;
 
     /// Whether `buffer` made the slot.
@@ -152,6 +154,12 @@ struct ParameterAccess {
         return parameter.slot().reassigned && parameter.slot().claim.expired();
     }
 };
+
+/// Throws, naming `what`, if a finite element of `x` lies outside the range of `dtype`.
+void require_in_range(std::string_view what, const Tensor& x, DType dtype);
+
+/// Whether `convert_to` would change the slot. Throws if that would.
+bool converts(std::string_view name, const Parameter& parameter, DType dtype);
 
 /// Like `set_value`, but the slot takes the type of `value`, and its old values are not converted on the way.
 void replace_value(const Parameter& parameter, const Tensor& value);

@@ -1,8 +1,10 @@
+#include <cmath>
 #include <limits>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/detail/visit.hpp>
 #include <spool/detail/watcher.hpp>
 #include <spool/factories.hpp>
 #include <spool/parameter.hpp>
@@ -34,6 +36,35 @@ Tensor first_leaf(const Tensor& value) {
 Tensor detail::placeholder(const Shape& shape, DType dtype) {
     const Tensor nan = full({}, std::numeric_limits<float>::quiet_NaN(), dtype);
     return view(nan, shape, Strides::filled(shape.rank(), 0));
+}
+
+void detail::require_in_range(std::string_view what, const Tensor& x, DType dtype) {
+    const auto range_of = [](DType type) -> std::pair<double, double> {
+        constexpr double largest_bf16 = 0x1.fefffep127;  // Anything larger rounds to infinity.
+        if (type == DType::bf16) return {-largest_bf16, largest_bf16};
+        return visit(type, []<class T>(T) {
+            return std::pair<double, double>(std::numeric_limits<T>::lowest(), std::numeric_limits<T>::max());
+        });
+    };
+    const auto range = range_of(dtype), own = range_of(x.dtype());
+    if (range.first <= own.first && own.second <= range.second) return;
+    const Tensor values = packed(widen(x.detach()));
+    visit(values.dtype(), [&]<class T>(T) {
+        for (const T element : std::span(raw<T>(values), static_cast<std::size_t>(values.numel()))) {
+            const auto value = static_cast<double>(element);
+            if ((value < range.first || value > range.second) && std::isfinite(value))
+                fail(what, " holds ", value, ", which does not fit ", dtype);
+        }
+    });
+}
+
+bool detail::converts(std::string_view name, const Parameter& parameter, DType dtype) {
+    if (!is_floating(wider(dtype))) fail("a parameter converts to f32, f64 or bf16, not ", dtype);
+    const Slot& slot = ParameterAccess::slot(parameter);
+    if (!is_floating(wider(slot.value.dtype())) || slot.value.dtype() == dtype || slot.keeps_type) return false;
+    if (dtype == DType::bf16 && parameter.is_buffer()) return false;
+    if (!slot.awaits_value) require_in_range(name, slot.value, dtype);
+    return true;
 }
 
 void detail::replace_value(const Parameter& parameter, const Tensor& value) {
@@ -108,10 +139,8 @@ void Parameter::set_value(const Tensor& value) const {
 }
 
 void Parameter::convert_to(DType dtype) const {
-    if (!is_floating(detail::wider(dtype))) fail("a parameter converts to f32, f64 or bf16, not ", dtype);
+    if (!detail::converts("convert_to: the parameter", *this, dtype)) return;
     const Tensor& old = slot().value;
-    if (!is_floating(detail::wider(old.dtype())) || old.dtype() == dtype) return;
-    if (dtype == DType::bf16 && is_buffer()) return;
     Tensor converted = slot_->awaits_value ? detail::placeholder(old.shape(), dtype) : cast(old.detach(), dtype);
     if (dtype == DType::bf16) freeze();
     converted.set_requires_grad(old.requires_grad());

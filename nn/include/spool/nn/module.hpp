@@ -43,8 +43,9 @@ public:
     void operator()(std::string name, Holder& child) {
         if (child) (*this)(std::move(name), *child);
     }
-    /// A parameter under a name that a file has fixed. Its dots make a nested path.
-    void verbatim(std::string name, Parameter& parameter);
+    /// A parameter under a name that a file has fixed. Its dots make a nested path. An `alias` is a second path that
+    /// selects and loads it too, but under which it is not saved.
+    void verbatim(std::string name, Parameter& parameter, std::string alias = {});
 
 private:
     friend struct detail::ModuleAccess;
@@ -53,6 +54,7 @@ private:
         std::string name;
         Parameter* parameter;
         Module* child;
+        std::string alias{};
     };
     std::vector<Member> listed_;
 };
@@ -127,7 +129,7 @@ public:
     void eval() { train(false); }
     /// Whether this module is in training mode, for the calling thread.
     [[nodiscard]] bool is_training() const;
-    /// Converts floating parameters and buffers.
+    /// Converts floating parameters and buffers: all of them or, if a finite value would become infinite, none.
     void to(DType dtype);
 
     /// Calls `hook(input, output)` after each call of the layer at `path`. It returns nothing, or another output.

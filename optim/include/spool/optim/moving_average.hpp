@@ -21,6 +21,8 @@ public:
     void update();
     /// Exchanges the averages with the parameters' values.
     void swap();
+    /// The share of the old average that an update keeps.
+    [[nodiscard]] double decay() const { return decay_; }
 
     /// The averages under their parameters' names, so a module can load them.
     [[nodiscard]] NamedTensors state() const { return averages_; }
