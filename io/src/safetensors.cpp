@@ -1,9 +1,9 @@
 // The layout: the header's length in 8 bytes, the header, then the tensors' bytes with no gaps.
 #include <algorithm>
 #include <map>
+#include <spool/detail/safetensors.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/utf8.hpp>
-#include <spool/io/safetensors.hpp>
 
 #include "listings.hpp"
 #include "safetensors_header.hpp"
@@ -61,10 +61,6 @@ Contents open(const Input& input) {
     return contents;
 }
 
-Metadata read_metadata(const Input& input) {
-    return with_memory_errors(input.name(), [&] { return open(input).header.metadata; });
-}
-
 std::string fault_of(const std::string& source, const SafetensorsEntry& entry) {
     return source + ": " + detail::in_quotes(entry.name) + " has the unsupported type " +
            detail::in_quotes(entry.foreign_type);
@@ -98,36 +94,44 @@ detail::LazyTensor lazy_tensor(const std::shared_ptr<const Input>& input, std::s
     return {entry.name, entry.shape, dtype, read};
 }
 
-/// All tensors, unless there are `names`.
-NamedTensors read_safetensors(const Input& input, const std::vector<std::string>* names = nullptr) {
-    return with_memory_errors(input.name(), [&] {
-        auto [header, data_start] = open(input);
-        if (names) header.entries = entries_named(input.name(), header.entries, *names);
-        for (const SafetensorsEntry& entry : header.entries) {
-            if (!entry.foreign_type.empty())
-                throw FileError(fault_of(input.name(), entry) + "; load_into, or a list of names, reads the others");
-        }
-        NamedTensors tensors;
-        for (const SafetensorsEntry& entry : header.entries) {
-            const std::string where = input.name() + ": " + detail::in_quotes(entry.name);
-            tensors.add(entry.name,
-                        detail::decode(where, input.from(data_start + entry.begin), entry.type, entry.shape));
-        }
-        return tensors;
-    });
-}
-
 Stored type_for(DType dtype, Precision precision) {
     if (!is_floating(detail::wider(dtype)) || precision == Precision::same) return detail::stored_as(dtype);
     return precision == Precision::f32 ? Stored::f32 : precision == Precision::f16 ? Stored::f16 : Stored::bf16;
 }
 
-detail::Output safetensors_file(const std::string& target, const NamedTensors& tensors,
-                                const SafetensorsOptions& options) {
+}  // namespace
+}  // namespace spool::io
+
+namespace spool::detail {
+
+io::Metadata read_safetensors_metadata(const Input& input) {
+    return with_memory_errors(input.name(), [&] { return io::open(input).header.metadata; });
+}
+
+NamedTensors read_safetensors(const Input& input, const std::vector<std::string>* names) {
+    return with_memory_errors(input.name(), [&] {
+        auto [header, data_start] = io::open(input);
+        if (names) header.entries = io::entries_named(input.name(), header.entries, *names);
+        for (const SafetensorsEntry& entry : header.entries) {
+            if (!entry.foreign_type.empty())
+                throw FileError(io::fault_of(input.name(), entry) +
+                                "; load_into, or a list of names, reads the others");
+        }
+        NamedTensors tensors;
+        for (const SafetensorsEntry& entry : header.entries) {
+            const std::string where = input.name() + ": " + in_quotes(entry.name);
+            tensors.add(entry.name, decode(where, input.from(data_start + entry.begin), entry.type, entry.shape));
+        }
+        return tensors;
+    });
+}
+
+Output safetensors_file(const std::string& target, const NamedTensors& tensors, const io::SafetensorsOptions& options) {
+    using io::prefix;
     SafetensorsHeader header{.entries = {}, .metadata = options.metadata};
     for (const auto& [name, tensor] : tensors) {
-        if (!tensor.defined()) fail<FileError>(target, ": the tensor ", detail::in_quotes(name), " is undefined");
-        header.entries.push_back({name, type_for(tensor.dtype(), options.precision), tensor.shape()});
+        if (!tensor.defined()) fail<FileError>(target, ": the tensor ", in_quotes(name), " is undefined");
+        header.entries.push_back({name, io::type_for(tensor.dtype(), options.precision), tensor.shape()});
     }
     // The widest elements go first, so that each tensor is aligned for readers that map the file.
     std::size_t size = 0;
@@ -136,35 +140,36 @@ detail::Output safetensors_file(const std::string& target, const NamedTensors& t
         for (SafetensorsEntry& entry : header.entries) {
             if (size_of(entry.type) != width) continue;
             entry.begin = size;
-            entry.end = size += detail::stored_bytes(target, entry.shape, entry.type);
+            entry.end = size += stored_bytes(target, entry.shape, entry.type);
             laid_out.emplace_back(entry.name, entry.type);
         }
     }
-    std::string json = detail::format_safetensors_header(target, header);
+    std::string json = format_safetensors_header(target, header);
     json.append((prefix - json.size() % prefix) % prefix, ' ');
     const std::uint64_t length = json.size();
     if (length > max_safetensors_header)
         fail<FileError>(target, ": the header is past ", max_safetensors_header, " bytes");
 
-    const auto write = [=, &tensors](const detail::Sink& sink) {
+    const auto write = [=, &tensors](const Sink& sink) {
         sink(std::as_bytes(std::span(&length, 1)));
-        sink(detail::bytes_in(json));
-        for (const auto& [name, type] : laid_out)
-            detail::encode(target + ": " + detail::in_quotes(name), tensors.at(name), type, sink);
+        sink(bytes_in(json));
+        for (const auto& [name, type] : laid_out) encode(target + ": " + in_quotes(name), tensors.at(name), type, sink);
     };
     return {prefix + length + size, write};
 }
 
-}  // namespace
+}  // namespace spool::detail
+
+namespace spool::io {
 
 void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                       const SafetensorsOptions& options) {
-    with_memory_errors(path, [&] { safetensors_file(path, tensors, options).save(path); });
+    with_memory_errors(path, [&] { detail::safetensors_file(path, tensors, options).save(path); });
 }
 
 Bytes to_safetensors(const NamedTensors& tensors, const SafetensorsOptions& options) {
     return with_memory_errors("to_safetensors",
-                              [&] { return safetensors_file("to_safetensors", tensors, options).bytes(); });
+                              [&] { return detail::safetensors_file("to_safetensors", tensors, options).bytes(); });
 }
 
 NamedTensors load_safetensors(const std::filesystem::path& path) { return read_safetensors(Input(path)); }
@@ -172,12 +177,12 @@ NamedTensors load_safetensors(const std::filesystem::path& path, const std::vect
     return read_safetensors(Input(path), &names);
 }
 NamedTensors from_safetensors(std::span<const std::byte> bytes) {
-    return read_safetensors({"from_safetensors", bytes});
+    return read_safetensors(Input("from_safetensors", bytes));
 }
 
-Metadata load_safetensors_metadata(const std::filesystem::path& path) { return read_metadata(Input(path)); }
+Metadata load_safetensors_metadata(const std::filesystem::path& path) { return read_safetensors_metadata(Input(path)); }
 Metadata safetensors_metadata(std::span<const std::byte> bytes) {
-    return read_metadata({"safetensors_metadata", bytes});
+    return read_safetensors_metadata(Input("safetensors_metadata", bytes));
 }
 
 }  // namespace spool::io

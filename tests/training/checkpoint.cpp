@@ -58,6 +58,7 @@ TEST_CASE("a checkpoint of each version opens, and goes on as the unbroken run")
     std::string version;
     SUBCASE("version 1") { version = "1"; }
     SUBCASE("version 2") { version = "2"; }
+    SUBCASE("version 3") { version = "3"; }
     std::filesystem::copy("data/checkpoint_v" + version + ".safetensors", folder / "old");
     SmallRun resumed;
     resumed.fit(folder / "old", 1);
@@ -84,10 +85,10 @@ TEST_CASE("a checkpoint of another model or format is refused by name, and nothi
                     FileError);
 
     io::Metadata newer = io::safetensors_metadata(start);
-    newer.at("version") = "3";
+    newer.at("version") = "4";
     CHECK(fails_with(
         [&] { from_checkpoint(io::to_safetensors(io::from_safetensors(start), {.metadata = newer}), state); },
-        {"version", "3"}));
+        {"version", "4"}));
     CHECK(to_checkpoint(state) == before);
 }
 
@@ -128,4 +129,93 @@ TEST_CASE("a resume inside a window loses no batch, though it accumulates no lon
     fit(net, optimizer, loader, loss, {.accumulate = 2, .checkpoint = folder / "run", .stop = &stop});
     fit(net, optimizer, loader, loss, {.checkpoint = folder / "run", .resume = true});
     CHECK(net.weight.item() == -4);
+}
+
+TEST_CASE("each flipped bit of a checkpoint is refused") {
+    nn::Linear net(2, 1);
+    const RunState state{.model = &net};
+    const io::Bytes whole = to_checkpoint(state);
+    int accepted = 0;
+    for (std::size_t bit = 0; bit < 8 * whole.size(); ++bit) {
+        io::Bytes damaged = whole;
+        damaged[bit / 8] ^= std::byte{1} << bit % 8;
+        try {
+            from_checkpoint(damaged, state);
+            ++accepted;
+        } catch (const FileError&) {
+        }
+    }
+    CHECK(accepted == 0);
+
+    const Folder folder;
+    io::Bytes damaged = whole;
+    damaged.back() ^= std::byte{1};
+    io::write_file(folder / "run", damaged);
+    CHECK(fails_with([&] { load_checkpoint(folder / "run", state); }, {"run", "damaged", "checksum"}));
+    CHECK(to_checkpoint(state) == whole);
+}
+
+TEST_CASE("fit updates a moving average after each step, and resumes it and the extra state") {
+    const Folder folder;
+    const auto train = [&](const char* file, std::int64_t epochs) {
+        SmallRun run;
+        optim::MovingAverage average(run.net.parameters(), 0.5);
+        const Parameter bias = run.net.parameters().at("3.bias");
+        NamedTensors extra{{"average", bias.value().detach()}};
+        const auto by_hand = [&](const BatchReport& report) {
+            if (report.stepped) extra.set("average", (extra.at("average") + bias.value().detach()) / 2);
+        };
+        fit(run.net, run.optimizer, run.loader, [&](const Batch& batch) { return run.loss(batch); },
+            {.epochs = epochs,
+             .accumulate = 2,
+             .checkpoint = folder / file,
+             .resume = true,
+             .on_batch = by_hand,
+             .moving_average = &average,
+             .extra = &extra});
+        CHECK(close(average.state().at("3.bias"), extra.at("average"), 1e-6));
+        return io::to_safetensors(average.state());
+    };
+    train("broken", 1);
+    CHECK(train("broken", 3) == train("unbroken", 3));
+
+    SmallRun().fit(folder / "plain", 1);
+    CHECK(fails_with([&] { train("plain", 2); }, {"holds no moving_average"}));
+}
+
+TEST_CASE("a checkpoint restores the scale of its adapters, and says so") {
+    const auto adapted = [](double alpha) {
+        nn::Sequential net{nn::Linear(3, 3)};
+        nn::add_lora(net, {.rank = 2, .alpha = alpha});
+        return net;
+    };
+    nn::Sequential saved = adapted(32), resumed = adapted(8);
+    nn::init::normal(saved.parameters().at("0.lora_B.weight"));
+    std::vector<std::string> changes;
+    from_checkpoint(to_checkpoint({.model = &saved}), {.model = &resumed, .changed_options = &changes});
+    CHECK(equal(resumed(ones({3})), saved(ones({3}))));
+    CHECK(changes ==
+          std::vector<std::string>{"LoRA's alpha / rank at \"0\" is 16 in the checkpoint and 4 here; using 16"});
+}
+
+TEST_CASE("fit refuses an optimizer from before the model changed, but not one that holds more") {
+    SmallRun run;
+    const auto train = [&](optim::Optimizer& optimizer) {
+        fit(run.net, optimizer, run.loader, [&](const Batch& batch) { return run.loss(batch); });
+    };
+    ParameterRegistry more = run.net.parameters();
+    const Parameter temperature(ones({1}));
+    more.add("temperature", temperature);
+    optim::SGD generous(more, {.lr = 0.01});
+    CHECK_NOTHROW(train(generous));
+
+    nn::add_lora(run.net);
+    run.net.parameters().unfreeze();
+    optim::SGD with_adapters(run.net.parameters(), {.lr = 0.01});
+    nn::merge_lora(run.net);
+    CHECK(fails_with([&] { train(with_adapters); }, {"optimizer", "0.lora_A.weight"}));
+
+    const Parameter old_bias = run.net.at<nn::Linear>("3").bias;
+    run.net.at<nn::Linear>("3").bias = Parameter(zeros({1}));
+    CHECK(fails_with([&] { train(run.optimizer); }, {"optimizer", "3.bias"}));
 }

@@ -126,3 +126,18 @@ TEST_CASE("crop and flip draw for each sample, and treat an image and its mask a
                      {"random_crop", "[3, 3]", "[200, 2, 2, 3]"}));
     CHECK(fails_with([&] { random_flip({.tensors = {2}})(batch, default_generator()); }, {"random_flip", "[200]"}));
 }
+
+TEST_CASE("a reader that has state and draws is called once for each batch, with the loop's own numbers") {
+    const auto epoch = [](std::int64_t prefetch) {
+        manual_seed(3);
+        int next = 0;
+        const auto read = [&](const Tensor&) {
+            return Batch{++next % 3 == 0 ? full({1}, next).to(DType::f32) : next + rand({1})};
+        };
+        DataLoader loader(Dataset(8, read), {.prefetch = prefetch});
+        Tensors seen;
+        for (const Batch& batch : loader) seen.push_back(batch[0] + rand({1}));
+        return cat(seen);
+    };
+    CHECK(equal(epoch(3), epoch(0)));
+}

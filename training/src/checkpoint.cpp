@@ -1,12 +1,14 @@
-// Each part's state lies under the part's name. The metadata holds the format, its version and the model's layers.
+// Each part's state lies under the part's name. The metadata holds the format, its version, the model's layers and a
+// checksum.
 #include <boost/core/demangle.hpp>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/safetensors.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/factories.hpp>
-#include <spool/io/safetensors.hpp>
 #include <sstream>
 #include <typeinfo>
 
+#include "checksum.hpp"
 #include "run_options.hpp"
 #include "snapshot.hpp"
 
@@ -37,6 +39,8 @@ std::vector<Part> parts_of(const RunState& run) {
     add("accumulator", run.accumulator);
     add("generator", run.generator);
     add("history", run.history);
+    add("moving_average", run.moving_average);
+
     add("loader", run.loader);  // Last, because only a load that succeeds may leave it resuming.
     return parts;
 }
@@ -65,17 +69,25 @@ void check_layers(const std::string& saved, const nn::Module& model) {
     }
 }
 
-void check_version(io::Metadata& metadata) {
-    if (metadata["format"] != format_name) fail("this is not a checkpoint; load plain weights with load_safetensors");
+int version_of(const std::string& source, io::Metadata& metadata) {
+    if (metadata["format"] != format_name)
+        fail<FileError>(source, ": this is not a checkpoint; load plain weights with load_safetensors");
     for (int version = 1; version <= checkpoint_version; ++version) {
-        if (metadata["version"] == std::to_string(version)) return;
+        if (metadata["version"] == std::to_string(version)) return version;
     }
-    fail("the checkpoint has format version ", detail::in_quotes(metadata["version"]),
-         ", and this Spool reads up to version ", checkpoint_version, "; a newer Spool wrote it");
+    fail<FileError>(source, ": the checkpoint has format version ", detail::in_quotes(metadata["version"]),
+                    ", and this Spool reads up to version ", checkpoint_version, "; a newer Spool wrote it");
+}
+
+detail::Snapshot read_snapshot(const detail::Input& file) {
+    io::Metadata metadata = read_safetensors_metadata(file);
+    // Versions 1 and 2 have no checksum, but damage may make a later one read as either.
+    if (version_of(file.name(), metadata) > 2 || metadata.contains("checksum"))
+        verify_checksum(file, metadata["checksum"]);
+    return {std::move(metadata), read_safetensors(file)};
 }
 
 void load_parts(io::Metadata metadata, const NamedTensors& saved, const RunState& run) {
-    check_version(metadata);
     const std::vector<Part> parts = parts_of(run);
     for (const Part& part : parts) {
         if (metadata["parts"].find(part.name) == std::string::npos) fail("the checkpoint holds no ", part.name);
@@ -116,9 +128,7 @@ detail::Snapshot detail::snapshot_of(const RunState& run) {
     return snapshot;
 }
 
-detail::Snapshot detail::load_snapshot(const std::filesystem::path& path) {
-    return {io::load_safetensors_metadata(path), io::load_safetensors(path)};
-}
+detail::Snapshot detail::load_snapshot(const std::filesystem::path& path) { return read_snapshot(Input(path)); }
 
 void detail::restore(const std::string& source, const Snapshot& saved, const RunState& run) {
     const NamedTensors theirs = saved.tensors.under("options");
@@ -132,6 +142,7 @@ void detail::restore(const std::string& source, const Snapshot& saved, const Run
         for (const std::string& change : option_changes(theirs, given, {})) message += "\n  " + change;
         fail<FileError>(source, ": ", message);
     }
+    if (run.model) restore_lora_scales(theirs, *run.model);
     if (!run.changed_options) return;
     *run.changed_options = option_changes(theirs, given, options_of(run));
     const NamedTensors schedule = schedule_of(run);
@@ -139,17 +150,16 @@ void detail::restore(const std::string& source, const Snapshot& saved, const Run
 }
 
 io::Bytes training::to_checkpoint(const RunState& run) {
-    const auto [metadata, tensors] = detail::snapshot_of(run);
-    return io::to_safetensors(tensors, {.metadata = metadata});
+    return detail::with_memory_errors("to_checkpoint",
+                                      [&] { return summed_file("to_checkpoint", detail::snapshot_of(run)).bytes(); });
 }
 
 void training::from_checkpoint(std::span<const std::byte> bytes, const RunState& run) {
-    detail::restore("from_checkpoint", {io::safetensors_metadata(bytes), io::from_safetensors(bytes)}, run);
+    detail::restore("from_checkpoint", read_snapshot({"from_checkpoint", bytes}), run);
 }
 
 void training::save_checkpoint(const std::filesystem::path& path, const RunState& run) {
-    const auto [metadata, tensors] = detail::snapshot_of(run);
-    io::save_safetensors(path, tensors, {.metadata = metadata});
+    detail::with_memory_errors(path, [&] { summed_file(path, detail::snapshot_of(run)).save(path); });
 }
 
 void training::load_checkpoint(const std::filesystem::path& path, const RunState& run) {

@@ -55,6 +55,20 @@ bool has_overflowed(const NamedTensors& before, const ParameterRegistry& buffers
     });
 }
 
+/// An optimizer may hold more than the model, such as a loss's temperature. One that is out of date holds a parameter
+/// that nobody else does, or one in place of the model's.
+void refuse_dropped_parameters(const nn::Module& model, const optim::Optimizer& optimizer) {
+    const ParameterRegistry own = model.parameters();
+    const ParameterRegistry& trained = optimizer.parameters();
+    for (const auto& [name, parameter] : trained) {
+        if (own.contains(parameter)) continue;
+        const bool was_replaced = own.contains(name) && own.at(name).trainable() && !trained.contains(own.at(name));
+        if (!was_replaced && !detail::ParameterAccess::slot(parameter).claim.expired()) continue;
+        fail("fit: the optimizer holds a parameter \"", name, "\" that this ", model.kind(),
+             " does not have; is it the optimizer of another model, or from before a change to the layers?");
+    }
+}
+
 class Run {
 public:
     Run(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
@@ -72,7 +86,10 @@ public:
           must_audit_(options.audit) {}
 
     History run() {
+        if (options_.audit) refuse_dropped_parameters(model_, optimizer_);
         start();
+        if (options_.resume) summary_.resume_after(resumed_at_);
+
         if (loader_.size() == 0) fail("fit: the loader has no batches");
         progress_.emplace(is_leader() ? options_.progress : nullptr, options_.epochs * loader_.size(), resumed_at_);
         if (resumed_at_ > 0)
@@ -109,8 +126,8 @@ private:
     bool is_stop_requested() { return options_.stop && summed_over_ranks({*options_.stop ? 1.0 : 0.0})[0] > 0; }
 
     RunState parts(NamedTensors* extra) {
-        return {&model_,   &optimizer_, options_.clipper, &accumulator_, &loader_, &default_generator(),
-                &history_, extra,       &changed_options_};
+        return {&model_,   &optimizer_, options_.clipper,  &accumulator_,          &loader_, &default_generator(),
+                &history_, extra,       &changed_options_, options_.moving_average};
     }
 
     void start() {
@@ -129,6 +146,10 @@ private:
         early_stopping_.best_state = extra.under("best");
         buffers_at_step_ = extra.under("buffers");
         resumed_at_ = batches_done();
+        if (!options_.extra) return;
+        if (!options_.extra->empty() && extra.under("user").empty())
+            fail<FileError>(options_.checkpoint.string(), ": the checkpoint holds no extra state");
+        *options_.extra = extra.under("user");
     }
 
     void save() {
@@ -139,6 +160,8 @@ private:
                            {"skipped_steps", scalar(tally_.skipped_steps)}};
         extra.add("best", early_stopping_.best_state);
         extra.add("buffers", buffers_at_step_);
+        if (options_.extra) extra.add("user", *options_.extra);
+
         replicas_ ? replicas_->save_checkpoint(options_.checkpoint, parts(&extra))
                   : save_checkpoint(options_.checkpoint, parts(&extra));
     }
@@ -230,6 +253,7 @@ private:
         } else {
             optimizer_.step();
         }
+        if (finite && options_.moving_average) options_.moving_average->update();
         if (!finite && ++tally_.skipped_steps <= 3) {
             progress_->print(
                 text(label, ", batch ", loader_.position(), ": skipped a step whose gradient is not finite"));
@@ -257,10 +281,11 @@ private:
                                                           : shared.metrics.at(options_.plateau_metric));
         early_stopping_.judge(history_, model_);
         progress_->print(label + describe(record));
-        summary_.add_epoch(history_, model_);
+
         if (options_.on_epoch) options_.on_epoch(history_);
         if (!model_.is_training()) modes_.restore();  // The callback has evaluated the model.
         save();
+        summary_.add_epoch(history_, model_);  // Only now can no resumed run repeat this epoch.
     }
 
     nn::Module& model_;

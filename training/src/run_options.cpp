@@ -1,10 +1,31 @@
 #include "run_options.hpp"
 
 #include <iomanip>
+#include <map>
 #include <spool/detail/fail.hpp>
 #include <spool/factories.hpp>
+#include <spool/nn/dense.hpp>
 
 namespace spool::detail {
+
+namespace {
+
+std::map<std::string, double*> lora_scales(nn::Module& model) {
+    std::map<std::string, double*> scales;
+    model.walk([&](const nn::LayerPath& path, nn::Module& module) {
+        if (auto* const layer = dynamic_cast<nn::Linear*>(&module); layer && layer->lora.a.defined())
+            scales["LoRA's alpha / rank at \"" + path.to_string() + '"'] = &layer->lora.scale;
+    });
+    return scales;
+}
+
+}  // namespace
+
+void restore_lora_scales(const NamedTensors& saved, nn::Module& model) {
+    for (const auto& [name, scale] : lora_scales(model)) {
+        if (saved.contains(name) && saved.at(name).numel() == 1) *scale = saved.at(name).item();
+    }
+}
 
 NamedTensors options_of(const training::RunState& run) {
     NamedTensors options;
@@ -20,6 +41,10 @@ NamedTensors options_of(const training::RunState& run) {
         }
         add("the count of trainable weights", static_cast<double>(run.optimizer->parameters().statistics().trainable));
     }
+    if (run.model) {
+        for (const auto& [name, scale] : lora_scales(*run.model)) add(name, *scale);
+    }
+    if (run.moving_average) add("the moving average's decay", run.moving_average->decay());
     if (run.accumulator) {
         add("accumulate", static_cast<double>(run.accumulator->options().steps));
         add("the accumulator's average", run.accumulator->options().average);

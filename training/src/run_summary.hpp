@@ -12,6 +12,10 @@ class RunSummary {
 public:
     RunSummary(training::SummaryWriter* writer, bool histograms) : writer_(writer), histograms_(histograms) {}
 
+    void resume_after(std::int64_t batches) const {
+        if (writer_) writer_->purge_from(batches + 1);
+    }
+
     void add_batch(double loss, std::int64_t batches) const { add("batch/loss", loss, batches); }
 
     void add_step(double lr, double gradient_norm, std::int64_t batches) const {

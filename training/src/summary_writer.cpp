@@ -133,6 +133,13 @@ void SummaryWriter::add_histogram(std::string_view tag, const Tensor& values, st
     write_record(summary_event(tag, step, field(histogram, counted)));
 }
 
+void SummaryWriter::purge_from(std::int64_t step) {
+    constexpr unsigned session_log = 7, status = 1;
+    constexpr std::int64_t start = 1;
+    // One of TensorBoard's readers takes a folder's first such event for the run's start, and purges nothing for it.
+    for (int copy = 0; copy < 2; ++copy) write_record(event_at(step) + field(session_log, field(status, start)));
+}
+
 void SummaryWriter::write_record(std::string_view event) {
     if (!file_) fail("SummaryWriter: this writer was moved from");
     const std::string length = little_endian<std::uint64_t>(event.size());

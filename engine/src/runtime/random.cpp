@@ -1,11 +1,13 @@
 #include <atomic>
 #include <cmath>
 #include <numbers>
+#include <spool/detail/first_draw.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/random.hpp>
+#include <utility>
 
 namespace spool {
 
@@ -84,6 +86,7 @@ void Generator::load_state(const NamedTensors& state) {
 Generator& default_generator() {
     static constinit std::atomic<std::uint64_t> streams{0};
     thread_local Generator generator(0, streams.fetch_add(1, std::memory_order_relaxed));
+    if (const auto* const prepare = std::exchange(detail::before_first_draw, nullptr)) (*prepare)();
     return generator;
 }
 

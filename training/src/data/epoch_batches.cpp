@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <spool/detail/first_draw.hpp>
 #include <spool/detail/nesting.hpp>
 #include <spool/grad_mode.hpp>
 #include <spool/ops/slices.hpp>
@@ -23,9 +24,13 @@ Tensor EpochPlan::indices_at(std::int64_t position) const {
     return slice(order, 0, bound(shard), bound(shard + 1));
 }
 
-Batch EpochPlan::batch_at(std::int64_t position) const {
+Batch EpochPlan::batch_at(std::int64_t position, const std::function<void()>* on_draw) const {
     const Tensor indices = indices_at(position);
-    Batch batch = dataset.fetch(indices);
+    Batch batch = [&] {
+        const Replace<const std::function<void()>*> watching(before_first_draw, on_draw);
+        return dataset.fetch(indices);
+    }();
+
     if (!options.transform || indices.empty()) return batch;
     // The epoch's order comes from the stream with its number, and the batches' seeds from the complement.
     const Generator seeds(*options.seed, ~static_cast<std::uint64_t>(epoch));
@@ -41,7 +46,6 @@ public:
     struct Made {
         Batch batch;
         std::exception_ptr error;
-        bool drew = false;  ///< Whether the data set took numbers from the thread's generator.
     };
 
     Prefetcher(const EpochPlan& plan, std::int64_t first)
@@ -53,9 +57,12 @@ public:
     }
 
     Made take() {
+        change([this] { lent_ = &default_generator(); });
         wait_until([this] { return !ready_.empty(); });
         Made made;
         change([&] {
+            lent_ = nullptr;
+
             made = std::move(ready_.front());
             ready_.pop_front();
         });
@@ -75,14 +82,19 @@ private:
             wait_until([&] { return (stops = stops_) || std::ssize(ready_) < plan.options.prefetch; });
             if (stops) return;
             Made made;
-            const Generator before = default_generator();
+            // A data set that draws must get the numbers that the loop's thread has when it asks for this batch.
+            Generator* borrowed = nullptr;
+            const std::function<void()> borrow = [&] {
+                wait_until([&] { return (borrowed = ready_.empty() ? lent_ : nullptr) || stops_; });
+                if (borrowed) default_generator() = *borrowed;
+            };
             try {
-                made.batch = plan.batch_at(position);
+                made.batch = plan.batch_at(position, &borrow);
             } catch (...) {
                 made.error = std::current_exception();
             }
-            made.drew = default_generator() != before;
-            const bool is_last = made.error || made.drew;
+            if (borrowed) *borrowed = default_generator();
+            const bool is_last = made.error != nullptr;
             change([&] { ready_.push_back(std::move(made)); });
             if (is_last) return;
         }
@@ -104,11 +116,13 @@ private:
     std::mutex mutex_;
     std::condition_variable changed_;
     std::deque<Made> ready_;
+    Generator* lent_ = nullptr;  // The loop's, while it waits for a batch.
     bool stops_ = false;
+
     std::thread thread_;
 };
 
-EpochBatches::EpochBatches(EpochPlan given) : plan(std::move(given)), prefetches_(plan.options.prefetch > 0) {}
+EpochBatches::EpochBatches(EpochPlan given) : plan(std::move(given)) {}
 
 EpochBatches::~EpochBatches() { stop_prefetching(); }
 
@@ -119,18 +133,16 @@ void EpochBatches::stop_prefetching() {
 }
 
 Batch EpochBatches::take(std::int64_t position) {
-    if (!prefetches_) return plan.batch_at(position);
+    if (plan.options.prefetch == 0) return plan.batch_at(position);
     if (!prefetcher_ || prefetcher_->next != position || prefetcher_->process != getpid()) {
         stop_prefetching();
         prefetcher_ = std::make_unique<Prefetcher>(plan, position);
     }
     Prefetcher::Made made = prefetcher_->take();
-    if (made.error || made.drew) stop_prefetching();
-    if (made.drew) {  // Only this thread has the numbers that it would have drawn without prefetching.
-        prefetches_ = false;
-        return plan.batch_at(position);
+    if (made.error) {
+        stop_prefetching();
+        std::rethrow_exception(made.error);
     }
-    if (made.error) std::rethrow_exception(made.error);
     return std::move(made.batch);
 }
 

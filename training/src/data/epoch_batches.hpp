@@ -8,7 +8,8 @@ namespace spool::detail {
 
 struct EpochPlan {
     [[nodiscard]] Tensor indices_at(std::int64_t position) const;
-    [[nodiscard]] training::Batch batch_at(std::int64_t position) const;
+    /// `on_draw` is called if the data set asks for the thread's generator.
+    [[nodiscard]] training::Batch batch_at(std::int64_t position, const std::function<void()>* on_draw = nullptr) const;
 
     training::Dataset dataset;
     training::DataLoaderOptions options;
@@ -34,7 +35,6 @@ private:
     void stop_prefetching();
 
     std::unique_ptr<Prefetcher> prefetcher_;
-    bool prefetches_;
 };
 
 }  // namespace spool::detail

@@ -12,6 +12,7 @@
 #include <spool/nn/module.hpp>
 #include <spool/optim/accumulator.hpp>
 #include <spool/optim/clippers.hpp>
+#include <spool/optim/moving_average.hpp>
 #include <spool/optim/optimizer.hpp>
 #include <spool/training/data.hpp>
 #include <spool/training/history.hpp>
@@ -19,7 +20,7 @@
 namespace spool::training {
 
 /// The format that is written. Each earlier one is read too.
-inline constexpr int checkpoint_version = 2;
+inline constexpr int checkpoint_version = 3;
 
 /// The parts of a run. A null one is neither saved nor loaded.
 struct RunState {
@@ -34,12 +35,13 @@ struct RunState {
     NamedTensors* extra = nullptr;  ///< Anything else. Loading replaces it whole.
     /// Loading puts a sentence here for each option that differs from the saved run's, with the value in use.
     std::vector<std::string>* changed_options = nullptr;
+    optim::MovingAverage* moving_average = nullptr;  ///< Its averages.
 };
 
 /// Writes the file, whole or not at all.
 void save_checkpoint(const std::filesystem::path& path, const RunState& run);
-/// Restores all parts of the run, or none. A checkpoint of another model, of a newer version, or without one of the
-/// parts is a `FileError`.
+/// Restores all parts of the run, or none. A checkpoint that is damaged, of another model, of a newer version, or
+/// without one of the parts is a `FileError`.
 void load_checkpoint(const std::filesystem::path& path, const RunState& run);
 
 /// The bytes that `save_checkpoint` would write.

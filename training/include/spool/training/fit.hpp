@@ -55,7 +55,8 @@ struct FitOptions {
     std::ostream* progress = nullptr;                    ///< Gets a bar, and a line for each epoch.
 
     Replicas* replicas = nullptr;  ///< Callbacks run on every rank; only rank 0 validates, reports and saves.
-    /// Throws if the first batch uses a parameter, a buffer or a sublayer that the model's tree does not list.
+    /// Throws if the first batch uses a parameter, a buffer or a sublayer that the model's tree does not list, or if
+    /// the optimizer holds a parameter that the model has dropped.
     bool audit = true;
     std::string plateau_metric{};  ///< What a plateau schedule follows, in place of the loss.
     /// Weights each batch in a step, among ranks and in the losses. A batch that counts 0 is passed over.
@@ -63,6 +64,9 @@ struct FitOptions {
     /// Gets each batch's loss, each step's rate and gradient norm, and each epoch's record.
     SummaryWriter* summary = nullptr;
     bool histograms = false;  ///< Whether it also gets a histogram of each trainable parameter after each epoch.
+    optim::MovingAverage* moving_average = nullptr;  ///< Updated after each step, and kept in the checkpoint.
+    /// Any other state of the run. The checkpoint keeps it, and resuming replaces it before the first batch.
+    NamedTensors* extra = nullptr;
 };
 
 /// Trains `model` to minimize `loss` over the loader's batches.

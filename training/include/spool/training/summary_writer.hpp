@@ -24,6 +24,8 @@ public:
     void add_scalar(std::string_view tag, double value, std::int64_t step);
     /// Counts the finite elements, in bins of one width from the least to the greatest.
     void add_histogram(std::string_view tag, const Tensor& values, std::int64_t step, std::int64_t bins = 30);
+    /// Takes back all that the folder's files hold so far for this step and later ones, as a resumed run must.
+    void purge_from(std::int64_t step);
 
     /// The event file.
     [[nodiscard]] const std::filesystem::path& path() const { return path_; }
