@@ -313,3 +313,19 @@ TEST_CASE("a branch on a custom op's own input is refused") {
     };
     CHECK(traced(one_by_one, randn({3})).nodes[0].op_type == "Twice");
 }
+
+TEST_CASE("an export may differ from its model where rounding tips a step over, and nowhere else") {
+    const auto exported_as = [](const char* form, const UnaryFunction& value, const Tensor& example) {
+        io::register_onnx_form("nearly",
+                               [form](io::OnnxCall& call) { return std::vector{call.add(form, {call.input(0)})}; });
+        const auto model = [&](In in) {
+            return Tensors{
+                record({.name = "nearly"}, value(in[0].detach()), wrt(in[0], [](const Tensor& g) { return g; }))};
+        };
+        return error_of([&] { io::trace_onnx(model, {example}, {.free_axes = {{"input", {}}}}); });
+    };
+    const Tensor x = reshape(arange(1000, DType::f32) / 500 + 0.5, {1, 1000});
+    CHECK(exported_as("Floor", [](const Tensor& v) { return floor(v * (1 - 2e-7F)); }, x) == "");
+    CHECK(exported_as("Identity", [](const Tensor& v) { return v + (arange(1000) == 7) * 0.002F; }, x) != "");
+    CHECK(exported_as("Identity", [](const Tensor& v) { return v * 1.0005F; }, x) != "");
+}

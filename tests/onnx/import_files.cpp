@@ -111,6 +111,49 @@ TEST_CASE("external data stays inside the model's folder") {
     CHECK(output_of(folder / "model/cached.onnx").item() == 1);
 }
 
+TEST_CASE("a model and its data may lie in two folders of one download cache") {
+    const Folder folder;
+    for (const char* const name : {"blobs/aa", "blobs/bb", "repo/blobs", "repo/snapshot", "other/blobs/cc"})
+        fs::create_directories(folder / name);
+    const std::string model = giving(initializer({1}, external({{"location", "data"}})));
+    for (const char* const name : {"blobs/aa/model", "repo/blobs/model"}) io::write_file(folder / name, model);
+    for (const char* const name : {"blobs/bb/data", "other/blobs/cc/data"}) io::write_file(folder / name, floats({1}));
+    const auto linked = [&](const char* model_blob, const char* data_blob) {
+        for (const auto& [link, blob] : {std::pair{"model.onnx", model_blob}, {"data", data_blob}}) {
+            fs::remove(folder / "repo/snapshot" / link);
+            fs::create_symlink(folder / blob, folder / "repo/snapshot" / link);
+        }
+        return output_of(folder / "repo/snapshot/model.onnx").item();
+    };
+    CHECK(linked("blobs/aa/model", "blobs/bb/data") == 1);
+    CHECK(linked("repo/blobs/model", "blobs/bb/data") == 1);
+    CHECK(fails_with([&] { linked("blobs/aa/model", "other/blobs/cc/data"); }, {"not inside the model's folder"}));
+}
+
+TEST_CASE("a weight that the exporter left unnamed lies under its node's path too, and is saved as before") {
+    io::OnnxGraph graph;
+    graph.add_input("x", DType::f32, {1, 2});
+    graph.add_initializer("onnx::MatMul_7", ones({2, 2}));
+    graph.add_initializer("12", ones({2, 2}));
+    graph.add_node({.op_type = "MatMul",
+                    .inputs = {"x", "onnx::MatMul_7"},
+                    .outputs = {"h"},
+                    .name = "/body/layer/layer.0/MatMul"});
+    graph.add_node({.op_type = "Identity", .inputs = {"12"}, .outputs = {"w"}, .name = "Identity_0"});
+    graph.add_node({.op_type = "MatMul", .inputs = {"h", "w"}, .outputs = {"y"}, .name = "/head/MatMul"});
+    graph.outputs.push_back({"y", io::OnnxType::f32});
+    io::OnnxModel model(graph);
+    model.parameters().under("body.layer.0").freeze();
+    CHECK(model.parameters().trainable_names() == std::vector<std::string>{"12"});
+    CHECK(model.state().names() == std::vector<std::string>{"onnx::MatMul_7", "12"});
+
+    const NamedTensors saved{{"onnx::MatMul_7", 2 * ones({2, 2})}, {"12", 3 * ones({2, 2})}};
+    model.load_state(saved, {.only = {"head"}});
+    CHECK(model(ones({1, 2})).at({0, 0}) == 12);
+    model.load_state(saved, {.except = {"head"}});
+    CHECK(model(ones({1, 2})).at({0, 0}) == 24);
+}
+
 TEST_CASE("external data stays inside its file") {
     const Folder folder;
     io::write_file(folder / "data", floats({1, 2}));

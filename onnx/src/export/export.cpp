@@ -157,7 +157,7 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
         graph.initializers.push_back({name, stored, buffers.contains(name)});
     }
     translate(traces, graph, options);
-    verify(graph, runs, !options.f64_as_f32);
+    verify(graph, runs);
     return graph;
 }
 

@@ -2,32 +2,66 @@
 
 #include <algorithm>
 #include <spool/detail/utf8.hpp>
+#include <spool/grad_mode.hpp>
 #include <spool/ops.hpp>
+#include <spool/random.hpp>
 
 #include "format/structure.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {
 
-/// Loose, because it looks for another function and not for rounding. That may also tip a few ties or steps over.
-bool agree(const Tensor& actual, const Tensor& expected) {
+/// Where `values` lie from `least` to `greatest`, give or take a share of each and a tenth of that of the largest.
+Tensor within(const Tensor& values, const Tensor& least, const Tensor& greatest, double share) {
+    const double largest = amax(where(isfinite(values), abs(values), 0)).item();
+    return isclose(minimum(maximum(values, least), greatest), values,
+                   {.rtol = share, .atol = share / 10 * largest + 1e-5, .equal_nan = true});
+}
+
+/// The model's result when each floating input and weight is moved by about what a long sum's rounding could.
+Tensor nudged_result(io::OnnxModel& model, std::vector<Tensor> inputs, std::size_t output, int trial) {
+    Generator generator(static_cast<std::uint64_t>(trial / 2));  // Each pair of trials goes in opposite directions.
+    const auto nudged = [&](const Tensor& x) {
+        return is_floating(x.dtype()) ? x + x * ((rand_like(x, generator) - 0.5) * (trial % 2 ? 2e-5 : -2e-5)) : x;
+    };
+    const ParameterRegistry weights = model.parameters();
+    const std::vector<Tensor> kept = weights.values();
+    for (const auto& [name, weight] : weights) weight.set_value(nudged(weight));
+    std::ranges::transform(inputs, inputs.begin(), nudged);
+    const Tensor result = squeeze(model.run(inputs)[output]);
+    for (std::size_t i = 0; const auto& [name, weight] : weights) weight.set_value(kept[i++]);
+    return result.to(DType::f64);
+}
+
+/// Rounding may tip a tie or a step over, or be magnified. An element may differ only as far as a nudge moves it.
+bool agree(const Tensor& actual, const Tensor& expected, const std::function<Tensor(int)>& nudged) {
     if (expected.empty()) return true;
-    const Tensor wide = expected.to(DType::f64);
-    const double largest = amax(where(isfinite(wide), abs(wide), 0)).item();
-    const Tensor close = isclose(actual, wide, {.rtol = 1e-3, .atol = 1e-3 * largest + 1e-5, .equal_nan = true});
-    return mean(close.to(DType::f64)).item() >= 0.98;
+    const Tensor wanted = expected.to(DType::f64);
+    Tensor least = actual.to(DType::f64);
+    Tensor greatest = least;
+    if (mean(within(wanted, least, greatest, 1e-2).to(DType::f64)).item() < 0.98) return false;
+    constexpr int trials = 16;
+    for (int trial = 0; !all(within(wanted, least, greatest, 1e-4)).item<bool>(); ++trial) {
+        if (trial == trials) return false;
+        const Tensor other = nudged(trial);
+        if (other.shape() != wanted.shape()) continue;
+        least = where(other < least, other, least);
+        greatest = where(other > greatest, other, greatest);
+    }
+    return true;
 }
 
 }  // namespace
 
-void verify(const io::OnnxGraph& graph, const Runs& runs, bool compare_values) {
+void verify(const io::OnnxGraph& graph, const Runs& runs) {
     const std::vector<std::string> known = io::onnx_operators();
     bool can_run = true;
     for_each_graph(graph, [&](const io::OnnxGraph& each) {
         for (const io::OnnxNode& node : each.nodes) can_run &= std::ranges::binary_search(known, node.qualified_type());
     });
     if (!can_run) return;
-    const io::OnnxModel model(graph);
+    const NoGrad no_grad;
+    io::OnnxModel model(graph);
     std::vector<Sample> samples(runs.traces.begin(), runs.traces.end());
     samples.insert(samples.end(), runs.trials.begin(), runs.trials.end());
     for (const Sample& run : samples) {
@@ -43,7 +77,8 @@ void verify(const io::OnnxGraph& graph, const Runs& runs, bool compare_values) {
             // A model may squeeze away an axis that has size 1 only in this run.
             const Tensor actual = squeeze(results[i]);
             const Tensor expected = i < run.results.size() ? squeeze(run.results[i]) : zeros({0});
-            if (actual.shape() == expected.shape() && (!compare_values || agree(actual, expected))) continue;
+            const auto nudged = [&](int trial) { return nudged_result(model, inputs, i, trial); };
+            if (actual.shape() == expected.shape() && agree(actual, expected, nudged)) continue;
             refuse("the graph does not give the model's ", in_quotes(graph.outputs[i].name), " for an input of ",
                    inputs.empty() ? Shape() : inputs[0].shape(),
                    "; the model may branch on a size or a value, or a custom op may have a wrong form");

@@ -6,6 +6,6 @@
 namespace spool::detail::onnx_export {
 
 /// Throws unless the graph gives each run's results. One with a node that Spool cannot run is taken on trust.
-void verify(const io::OnnxGraph& graph, const Runs& runs, bool compare_values);
+void verify(const io::OnnxGraph& graph, const Runs& runs);
 
 }  // namespace spool::detail::onnx_export

@@ -136,15 +136,24 @@ private:
         return std::nullopt;
     }
 
+    /// Hugging Face's cache keeps large files in `blobs/xx/`, and small ones in `REPOSITORY/blobs/`.
+    static bool is_in_same_cache(const fs::path& target, const fs::path& model_folder) {
+        const fs::path store = target.parent_path().parent_path();
+        if (store.filename() != "blobs" || target.parent_path().filename().string().size() != 2) return false;
+        return model_folder.parent_path() == store ||
+               (model_folder.filename() == "blobs" && model_folder.parent_path().parent_path() == store.parent_path());
+    }
+
     [[nodiscard]] fs::path external_path(const std::string& where, const onnx::TensorProto& proto) const {
         if (path_.empty()) fail<FileError>(where, " is in an external file, so load the model from its path");
         const fs::path location = external_entry(proto, "location").value_or("");
         const fs::path folder = fs::absolute(path_).parent_path();
         std::error_code error;
         const fs::path target = fs::weakly_canonical(folder / location, error);
-        // A download cache links the model and its data into one other folder.
-        const bool stays =
-            is_inside(target, fs::canonical(folder)) || target.parent_path() == fs::canonical(path_).parent_path();
+        // A download cache links the model and its data into another folder.
+        const fs::path real_folder = fs::canonical(path_).parent_path();
+        const bool stays = is_inside(target, fs::canonical(folder)) || is_inside(target, real_folder) ||
+                           is_in_same_cache(target, real_folder);
         if (error || location.empty() || location.is_absolute() ||
             std::ranges::count(location.lexically_normal(), "..") > 0 || !stays) {
             fail<FileError>(where, " is in ", in_quotes(location.string()), ", which is not inside the model's folder");

@@ -87,7 +87,8 @@ const Metadata& OnnxModel::metadata() const { return program_->metadata; }
 const std::vector<OnnxChange>& OnnxModel::changes() const { return program_->changes; }
 
 void OnnxModel::members(nn::Members& add) {
-    for (std::size_t i = 0; i < slots_.size(); ++i) add.verbatim(program_->slots[i].name, slots_[i]);
+    for (std::size_t i = 0; i < slots_.size(); ++i)
+        add.verbatim(program_->slots[i].name, slots_[i], program_->slots[i].alias);
 }
 
 OnnxModel import_onnx(const std::filesystem::path& path, const OnnxImportOptions& options) {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "format/structure.hpp"
+#include "import/aliases.hpp"
 #include "import/expansion.hpp"
 #include "import/roles.hpp"
 #include "import/shortcuts.hpp"
@@ -178,6 +179,7 @@ OnnxProgram::OnnxProgram(const std::string& source, const io::OnnxGraph& model, 
     numbering.number("");
     main = numbering.block_of(graph);
     const auto roles = initializer_roles(graph);
+    auto aliases = initializer_aliases(graph);
     for (std::size_t i = 0; i < roles.size(); ++i) {
         const auto& [name, tensor, is_buffer] = graph.initializers[i];
         if (!tensor.values.defined() && numbering.numbers.contains(name)) {
@@ -188,7 +190,7 @@ OnnxProgram::OnnxProgram(const std::string& source, const io::OnnxGraph& model, 
         if (roles[i] == InitializerRole::constant) {
             constants[value] = {tensor.values, tensor.type};
         } else {
-            slots.push_back({name, value, tensor, roles[i] == InitializerRole::buffer});
+            slots.push_back({name, value, tensor, roles[i] == InitializerRole::buffer, aliases[name]});
         }
     }
     add_shortcuts(*this);

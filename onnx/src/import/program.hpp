@@ -40,6 +40,7 @@ struct OnnxProgram {
         std::size_t value;
         io::OnnxTensor first;
         bool is_buffer;
+        std::string alias;
     };
 
     OnnxProgram(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options);

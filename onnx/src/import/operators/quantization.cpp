@@ -11,6 +11,12 @@
 namespace spool::detail::onnx_operators {
 namespace {
 
+/// NaN becomes the least, as in ONNX Runtime.
+Tensor saturated(Tensor x, double least, double greatest) {
+    x = clamp(std::move(x), least, greatest);
+    return where(isnan(x), least, x);
+}
+
 using io::OnnxType;
 
 /// `round(x) + zero_point`, held within the type's range. Inside that range the derivative is 1, and outside it 0.
@@ -20,9 +26,9 @@ Value quantized(Tensor x, const Tensor& zero_point, OnnxType type) {
     const auto whole = [&](Tensor values) {
         return zero_point.defined() ? round(std::move(values)) + zero_point : round(std::move(values));
     };
-    if (!grad_enabled()) return {clamp(whole(std::move(x)), range->least, range->greatest), type};
+    if (!grad_enabled()) return {saturated(whole(std::move(x)), range->least, range->greatest), type};
     const Tensor unbounded = whole(x.detach());
-    const Tensor bounded = clamp(unbounded, range->least, range->greatest);
+    const Tensor bounded = saturated(unbounded, range->least, range->greatest);
     return {bounded + where(bounded == unbounded, x - x.detach(), 0), type};
 }
 
@@ -76,7 +82,7 @@ Values quantize_by_range(const Call& call) {
     const Tensor least = minimum(amin(values), 0);
     const Tensor width = maximum(amax(values), 0) - least;
     const Tensor scale = where(width == 0, 1, width / 255);
-    const Tensor zero_point = round(clamp(-least / scale, 0, 255));
+    const Tensor zero_point = round(saturated(-least / scale, 0, 255));
     return {quantized(call[0] / scale, zero_point, OnnxType::u8), scale, Value(zero_point, OnnxType::u8)};
 }
 

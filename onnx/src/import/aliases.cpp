@@ -1,0 +1,53 @@
+#include "import/aliases.hpp"
+
+#include <ranges>
+#include <set>
+
+#include "format/structure.hpp"
+
+namespace spool::detail {
+namespace {
+
+bool is_made_up(std::string_view name) {
+    return name.starts_with("onnx::") || name.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+/// The module's path in a node's name, with a dot after it. An item of a sequence repeats the sequence's name there:
+/// `/layer1/layer1.0/conv/Conv`.
+std::string scope_of(std::string_view name) {
+    std::string path;
+    if (!name.starts_with('/')) return path;
+    std::string previous;
+    for (std::size_t start = 1, end = 0; (end = name.find('/', start)) != std::string_view::npos; start = end + 1) {
+        const std::string part = std::string(name.substr(start, end - start)) + '.';
+        if (end == start) continue;
+        path += part.substr(part.size() > previous.size() && part.starts_with(previous) ? previous.size() : 0);
+        previous = part;
+    }
+    return path;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> initializer_aliases(const io::OnnxGraph& graph) {
+    const std::set<std::string_view> passing{"Identity", "Cast", "Transpose", "DequantizeLinear"};
+    std::map<std::string, std::string> scopes;
+    for_each_graph(graph, [&](const io::OnnxGraph& each) {
+        for (const io::OnnxNode& node : std::views::reverse(each.nodes)) {
+            std::string scope = scope_of(node.name);
+            if (scope.empty() && passing.contains(node.op_type) && !node.outputs.empty())
+                scope = scopes[node.outputs[0]];
+            if (scope.empty()) continue;
+            for (const std::string& input : node.inputs) scopes[input] = scope;
+        }
+    });
+    std::set<std::string> taken;
+    for (const auto& initializer : graph.initializers) taken.insert(initializer.name);
+    std::map<std::string, std::string> aliases;
+    for (const std::string& name : taken) {
+        if (is_made_up(name) && !taken.contains(scopes[name] + name)) aliases[name] = scopes[name] + name;
+    }
+    return aliases;
+}
+
+}  // namespace spool::detail
