@@ -1,6 +1,7 @@
 #include "adapters.hpp"
 
 #include <spool/io/safetensors.hpp>
+#include <spool/ops/compare.hpp>
 
 #include "json_file.hpp"
 
@@ -33,13 +34,29 @@ std::vector<std::string> adapted_paths(const spool::NamedTensors& state) {
     return paths;
 }
 
+/// With an adapter on `lm_head`, PEFT saves that layer's own weight too, in case the vocabulary has grown.
+void drop_base_weights(spool::NamedTensors& state, const spool::nn::Module& model, const std::filesystem::path& file) {
+    using namespace spool;
+    for (const std::string& path : adapted_paths(state)) {
+        const std::string name = "base_model.model." + path + ".base_layer.weight";
+        if (!state.contains(name)) continue;
+        const Tensor own = model.parameters().at(path + ".weight").value().detach().to(DType::f32);
+        const Tensor& saved = state.at(name);
+        // Either may have been rounded to 16 bits.
+        if (saved.shape() != own.shape() || !allclose(saved, own, {.rtol = 1.0 / 128, .atol = 1e-6}))
+            throw FileError(file.string() + ": the adapters were trained on another " + path + " than this model has");
+        state.erase(name);
+    }
+}
+
 }  // namespace
 
 bool has_adapters(const std::filesystem::path& folder) { return exists(folder / weights_file); }
 
 spool::nn::LoraOptions load_adapters(spool::nn::Module& model, const std::filesystem::path& folder) {
     spool::nn::LoraOptions options = read_json(folder / options_file, options_of);
-    const spool::NamedTensors state = spool::io::load_safetensors(folder / weights_file);
+    spool::NamedTensors state = spool::io::load_safetensors(folder / weights_file);
+    drop_base_weights(state, model, folder / weights_file);
     options.paths = adapted_paths(state);
     if (options.paths.empty()) throw spool::FileError((folder / weights_file).string() + ": it holds no LoRA adapters");
     spool::nn::add_lora(model, options);
@@ -48,11 +65,15 @@ spool::nn::LoraOptions load_adapters(spool::nn::Module& model, const std::filesy
 }
 
 void save_adapters(const spool::nn::Module& model, const spool::nn::LoraOptions& options,
-                   const std::filesystem::path& folder) {
+                   const std::filesystem::path& base, const std::filesystem::path& folder) {
     const spool::NamedTensors state = spool::nn::lora_state(model);
-    const Json json{
-        {"peft_type", "LORA"},         {"task_type", "CAUSAL_LM"},        {"r", options.rank},
-        {"lora_alpha", options.alpha}, {"lora_dropout", options.dropout}, {"target_modules", adapted_paths(state)}};
+    const Json json{{"peft_type", "LORA"},
+                    {"task_type", "CAUSAL_LM"},
+                    {"r", options.rank},
+                    {"lora_alpha", options.alpha},
+                    {"lora_dropout", options.dropout},
+                    {"target_modules", adapted_paths(state)},
+                    {"base_model_name_or_path", base.string()}};
     create_directories(folder);
     spool::io::write_file(folder / options_file, json.dump(2) + '\n');
     spool::io::save_safetensors(folder / weights_file, state, {.metadata = {{"format", "pt"}}});

@@ -21,7 +21,11 @@ spool::Tensor rotary_frequencies(const Json& json, std::int64_t head_width) {
     if (kind == "linear") return plain / positive(rope, "factor");
     if (kind != "llama3") unsupported("rope_type", kind);
     // Pairs that turn often within the original context stay, slow ones are stretched, and those between are blended.
-    const Tensor turns = plain * positive(rope, "original_max_position_embeddings") / (2 * std::numbers::pi);
+    constexpr const char* original = "original_max_position_embeddings";
+    const double context = !field(json, original).is_null()   ? positive(json, original)
+                           : !field(rope, original).is_null() ? positive(rope, original)
+                                                              : positive(json, "max_position_embeddings");
+    const Tensor turns = plain * context / (2 * std::numbers::pi);
     const double few = positive(rope, "low_freq_factor");
     const Tensor kept = clamp((turns - few) / (positive(rope, "high_freq_factor") - few), 0, 1);
     return plain * (kept + (1 - kept) / positive(rope, "factor"));

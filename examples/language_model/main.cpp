@@ -113,7 +113,7 @@ void train(Llama& llama, const nn::LoraOptions& lora, const Tensor& text, const 
         if (step > 1 && step % 10 != 0 && step < settings.steps) continue;
         bar.print("step " + std::to_string(step) + "  " + std::to_string(std::lround(milliseconds_since(start))) +
                   " ms  loss " + std::to_string(loss.item()));
-        save_adapters(llama, lora, settings.out);  // So Ctrl-C loses little.
+        save_adapters(llama, lora, settings.folder, settings.out);  // So Ctrl-C loses little.
     }
     bar.print("saved the adapters in " + settings.out.string());
 }
@@ -137,7 +137,8 @@ void run(Settings settings) {
         lora = load_adapters(llama, settings.adapters);
         if (trains) std::cerr << "going on from the adapters in " << settings.adapters.string() << '\n';
     } else if (trains) {
-        for (const std::string& name : settings.targets) lora.paths.push_back("*." + name);
+        for (const std::string& name : settings.targets)
+            lora.paths.push_back(llama.find(nn::LayerPath::parse(name)) ? name : "*." + name);
         nn::add_lora(llama, lora);
     }
     if (settings.out.empty()) settings.out = settings.adapters.empty() ? "adapters" : settings.adapters;

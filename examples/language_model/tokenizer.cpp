@@ -143,33 +143,45 @@ std::int64_t Tokenizer::id_of(const std::string& spelling) const {
 
 void Tokenizer::read_added_token(const Json& token) {
     for (const char* option : {"single_word", "lstrip", "rstrip"}) require_one_of(token, option, {false});
-    const std::string content = token.at("content");
+    const bool is_normalized = flag(token, "normalized", !flag(token, "special"));
+    std::string content = token.at("content");
+    if (is_normalized && composes_) content = composed(content);
     const std::int64_t id = token.at("id");
-    if (!content.empty()) added_[static_cast<unsigned char>(content[0])].emplace_back(content, id);
+    AddedTokens& added = is_normalized ? added_normalized_ : added_raw_;
+    if (!content.empty()) added[static_cast<unsigned char>(content[0])].emplace_back(content, id);
     bytes_[id] = flag(token, "special") ? "" : unspelled(content).value_or(content);
+}
+
+void Tokenizer::cut_out(const AddedTokens& added, std::string_view text, Tokens& tokens,
+                        const std::function<void(std::string)>& encode_rest) {
+    std::size_t done = 0;
+    for (std::size_t at = 0; at < text.size(); at = std::max(at + 1, done)) {
+        std::pair longest{std::size_t{0}, no_token};
+        for (const auto& [content, id] : added[static_cast<unsigned char>(text[at])]) {
+            if (text.substr(at).starts_with(content)) longest = std::max(longest, {content.size(), id});
+        }
+        if (longest.first == 0) continue;
+        encode_rest(std::string(text.substr(done, at - done)));
+        tokens.push_back(longest.second);
+        done = at + longest.first;
+    }
+    encode_rest(std::string(text.substr(done)));
 }
 
 Tokens Tokenizer::encode(std::string_view text) const {
     Tokens tokens = before_;
-    std::size_t done = 0;
-    for (std::size_t at = 0; at < text.size(); at = std::max(at + 1, done)) {
-        std::pair longest{std::size_t{0}, no_token};
-        for (const auto& [content, id] : added_[static_cast<unsigned char>(text[at])]) {
-            if (text.substr(at).starts_with(content)) longest = std::max(longest, {content.size(), id});
-        }
-        if (longest.first == 0) continue;
-        encode_plain(std::string(text.substr(done, at - done)), tokens);
-        tokens.push_back(longest.second);
-        done = at + longest.first;
-    }
-    encode_plain(std::string(text.substr(done)), tokens);
+    cut_out(added_raw_, text, tokens, [&](const std::string& raw) {
+        cut_out(added_normalized_, composes_ ? composed(raw) : raw, tokens,
+                [&](std::string plain) { encode_plain(std::move(plain), tokens); });
+    });
+
     tokens.insert(tokens.end(), after_.begin(), after_.end());
     return tokens;
 }
 
 void Tokenizer::encode_plain(std::string text, Tokens& tokens) const {
     if (text.empty()) return;
-    std::vector<std::string> words{composes_ ? composed(text) : std::move(text)};
+    std::vector<std::string> words{std::move(text)};
     for (const auto& [pattern, adds_space] : steps_) {
         for (const std::string& piece : std::exchange(words, {}))
             pattern.split(adds_space && piece[0] != ' ' ? ' ' + piece : piece, words);

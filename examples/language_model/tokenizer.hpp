@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <unordered_map>
 
@@ -33,6 +34,11 @@ private:
         bool adds_space;  ///< Before a piece that starts with none.
     };
 
+    using AddedTokens = std::array<std::vector<std::pair<std::string, std::int64_t>>, 256>;  // By their first byte.
+
+    /// Appends the added tokens of a text, and gives each stretch between them to `encode_rest`.
+    static void cut_out(const AddedTokens& added, std::string_view text, Tokens& tokens,
+                        const std::function<void(std::string)>& encode_rest);
     void read_model(const Json& model);
     void read_added_token(const Json& token);
     void read_normalizer(const Json& part);
@@ -45,7 +51,7 @@ private:
     std::unordered_map<std::string, std::int64_t> ids_;  // By their bytes.
     std::unordered_map<std::int64_t, std::string> bytes_;
     std::map<std::pair<std::int64_t, std::int64_t>, Merge> merges_;
-    std::array<std::vector<std::pair<std::string, std::int64_t>>, 256> added_;  // By their first byte.
+    AddedTokens added_raw_, added_normalized_;  // Found before and after the normalizer.
     std::vector<Step> steps_;
     Tokens before_, after_;
     bool composes_ = false;

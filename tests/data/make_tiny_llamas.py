@@ -67,6 +67,13 @@ model.save_pretrained(ROOT / "adapters", save_embedding_layers=False)
 (ROOT / "adapters/README.md").unlink()
 (ROOT / "adapters.expected").write_bytes(continuation(model, tokenizer))
 
+# A new adapter changes nothing. For one on the head, PEFT saves that layer's weight too.
+with torch.random.fork_rng():
+    model = peft.get_peft_model(model.unload(), peft.LoraConfig(r=2, target_modules=["lm_head"]))
+model.save_pretrained(ROOT / "head_adapter", save_embedding_layers=True)
+(ROOT / "head_adapter/README.md").unlink()
+
+
 split = pre_tokenizers.Split(Regex(WORDS), "isolated")
 tokenizer = tokenizer_with(split, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False), ignore_merges=True)
 tokenizer.normalizer = normalizers.NFC()
