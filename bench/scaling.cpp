@@ -9,6 +9,7 @@
 #include <limits>
 #include <memory>
 #include <spool/spool.hpp>
+#include <spool/vmap.hpp>
 
 #include "resident.hpp"
 
@@ -16,6 +17,7 @@ namespace {
 
 using namespace spool;
 using Step = std::function<void()>;
+using Tensors = std::vector<Tensor>;
 
 constexpr double megabyte = 1e6;
 /// The larger problem may leave a cache that holds the smaller one.
@@ -64,11 +66,20 @@ Step deep(std::int64_t layers) {
     return training(model, {16, 16});
 }
 
+Tensor chain_of_ops(const Tensor& a, const Tensor& c, std::int64_t ops) {
+    Tensor y = c;
+    for (std::int64_t i = 0; i < ops / 3; ++i) y = sin(y * a + c);
+    return y;
+}
+
 Step tape(std::int64_t ops) {
-    return [ops, a = variable(scalar(0.9)), c = variable(scalar(0.1))] {
-        Tensor y = c;
-        for (std::int64_t i = 0; i < ops / 3; ++i) y = sin(y * a + c);
-        y.backward();
+    return [ops, a = variable(scalar(0.9)), c = variable(scalar(0.1))] { chain_of_ops(a, c, ops).backward(); };
+}
+
+Step functional_tape(std::int64_t ops) {
+    return [ops] {
+        value_and_grad([ops](const Tensors& in) { return chain_of_ops(in[0], in[1], ops); },
+                       {scalar(0.9), scalar(0.1)});
     };
 }
 
@@ -95,6 +106,42 @@ Step elements(std::int64_t count) {
         Tensor total = scalar(0.F);
         for (std::int64_t i = 0; i < count; ++i) total += square(select(select(x, 0, i % 4), 0, i / 4));
         total.backward();
+    };
+}
+
+Tensor over_rows(const Tensors& rows) {
+    Tensor h = zeros({64});
+    for (const Tensor& row : rows) h = tanh(h + row);
+    return slice(h, 0, 0, 4);
+}
+
+Tensor over_selected_rows(const Tensor& x) {
+    Tensors rows;
+    for (std::int64_t i = 0; i < x.size(0); ++i) rows.push_back(x[i]);
+    return over_rows(rows);
+}
+
+Step jacobian_of_rows(std::int64_t count) {
+    return [x = randn({count, 64})] { jacobian(over_selected_rows, x); };
+}
+
+Step jvp_of_rows(std::int64_t count) {
+    return [x = randn({count, 64})] { jvp([](const Tensor& v) { return over_rows(unbind(v)); }, x, x); };
+}
+
+Step filled_rows(std::int64_t count) {
+    const auto fill = [count](const Tensor& start) {
+        Tensor rows = zeros({count, 16});
+        for (std::int64_t i = 1; i < count; ++i) set_select(rows, 0, i, tanh(rows[i - 1] + start));
+        return rows;
+    };
+    return [fill, x = randn({4, 16})] { vmap(fill, x); };
+}
+
+Step profiled_rows(std::int64_t count) {
+    return [x = variable(randn({count, 64}))] {
+        const Profiler profiler;
+        sum(over_selected_rows(x)).backward();
     };
 }
 
@@ -190,6 +237,11 @@ bool print_tenfold() {
                                     {"a recurrence over rows", recurrence<64>, 1000},
                                     {"columns through a transpose", columns, 2000},
                                     {"elements through two selects", elements, 4000},
+                                    {"`value_and_grad` of a long tape", functional_tape, 300'000},
+                                    {"`jacobian` of a loop over rows", jacobian_of_rows, 400},
+                                    {"`jvp` through `unbind`", jvp_of_rows, 400},
+                                    {"`vmap` of a loop that fills rows", filled_rows, 400},
+                                    {"a profiled loop over rows", profiled_rows, 400},
                                     {"modules in `fit`", fit_modules, 3000},
                                     {"columns of a CSV file", csv_columns, 3000},
                                     {"tensors erased by name", erased_names, 3000},
@@ -258,6 +310,18 @@ bool print_spectra() {
     return even;
 }
 
+/// A Jacobian of 4 TB is refused before it has filled the memory.
+bool print_refusal() {
+    release_cached_memory();
+    try {
+        jacobian([](const Tensor& x) { return cumsum(x, 0); }, ones({1'000'000}));
+    } catch (const MemoryError&) {
+        std::printf("A Jacobian of 4 TB is refused with %.0f MB in the pools.\n", held_megabytes());
+        return held_megabytes() < 500;
+    }
+    return false;
+}
+
 bool print_long_run() {
     const Step step = training(chain_of(nn::Linear(2, 8), nn::Tanh(), nn::Dropout(0.1), nn::Linear(8, 2)), {4, 2});
     const auto resident_after = [&](int steps) {
@@ -310,7 +374,9 @@ int main() try {
     const bool lean = print_sums();
     std::puts("");
     const bool even = print_spectra();
-    return steady && bounded && linear && lean && even ? 0 : 1;
+    std::puts("");
+    const bool refused = print_refusal();
+    return steady && bounded && linear && lean && even && refused ? 0 : 1;
 } catch (const Error& error) {
     std::fprintf(stderr, "spool_scaling: %s\n", error.what());
     return 2;

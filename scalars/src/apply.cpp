@@ -6,7 +6,6 @@
 #include <spool/scalars/apply.hpp>
 
 #include "recording.hpp"
-#include "user_rules.hpp"
 
 namespace spool {
 
@@ -39,8 +38,9 @@ struct JacobianProduct {
 
     Tensor operator()(const std::vector<Tensor>& inputs) const {
         const Tensor &x = inputs[0], &vector = inputs[1];
-        Op op(forward ? OpName("apply_tangent") : OpName("apply_backward"), x, vector,
-              UserRules<JacobianProduct>{Form::general, *this});
+        static constexpr Definition definition =
+            general_op<[](Call c) { return c.state<JacobianProduct>()(c.inputs()); }>("apply_backward", nullptr);
+        Op op(definition, x, vector, with_state(*this));
         const std::vector<double> point = numbers_of(x), given = numbers_of(vector);
         // Under `vmap`, the point may be another sample's.
         const auto bits = [](double number) { return std::bit_cast<std::uint64_t>(number); };
@@ -69,7 +69,9 @@ struct Application {
 
     Tensor operator()(const std::vector<Tensor>& inputs) const {
         const Tensor& x = inputs[0];
-        Op op("apply", x, UserRules<Application>{Form::general, *this});
+        static constexpr Definition definition =
+            general_op<[](Call c) { return c.state<Application>()(c.inputs()); }>("apply", nullptr);
+        Op op(definition, x, with_state(*this));
         const std::vector<double> point = numbers_of(x);
         if (!needs_grad(x)) {
             std::vector<scalars::Real> constants(point.begin(), point.end());

@@ -1,10 +1,8 @@
 #include <spool/basic_ops.hpp>
+#include <spool/detail/definition.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/record.hpp>
 #include <spool/scalars/elementwise.hpp>
-
-#include "user_rules.hpp"
 
 namespace spool::detail {
 namespace {
@@ -43,11 +41,12 @@ private:
 };
 
 Tensor ElementOp::operator()(const std::vector<Tensor>& inputs) const {
-    // The name is the user's, so this is no `Op`: tables would take it for the built-in op of that name.
-    const OpScope scope(wanted.order == 0 ? name : "elementwise_backward", inputs,
-                        UserRules<ElementOp>{Form::elementwise, *this});
-    return record({.name = scope.name(), .order = Order::any}, {function->evaluate(inputs, wanted)}, inputs,
-                  std::make_unique<ElementBackward>(*this, inputs))[0];
+    static constexpr Definition definition =
+        elementwise_op<[](Call c) { return c.state<ElementOp>()(c.inputs()); }>("elementwise");
+    const OpScope scope(wanted.order == 0 ? name : "elementwise_backward", inputs, with_state(*this),
+                        BuiltIn{&definition});
+    return record({.name = scope.name(), .order = Order::any, .definition = &definition},
+                  {function->evaluate(inputs, wanted)}, inputs, std::make_unique<ElementBackward>(*this, inputs))[0];
 }
 
 }  // namespace

@@ -115,7 +115,7 @@ TEST_CASE("an op without a form exports as the ops that it calls, unless a kerne
     };
     const Tensor x = randn({5, 3});
     CHECK(close(io::OnnxModel(traced(composed, randn({2, 3})))(x), composed(x), 1e-6));
-    CHECK(is_refused(with_kernel, {"with_kernel", "no ONNX form"}));
+    CHECK(is_refused(with_kernel, {"with_kernel", "cannot follow"}));
     CHECK(is_refused([](const Tensor& in) { return in + uniform({3}, 1, 2); }, {"uniform"}));
 }
 

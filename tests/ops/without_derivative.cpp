@@ -13,12 +13,9 @@ OpRow scaling_row(const std::string& name, const TensorFunction& op) {
             }};
 }
 
-/// The generator starts anew for each call, and a small step of an input changes no probability.
-OpRow drawing_row(const std::string& name, const std::function<Tensor(const Tensor&, Generator&)>& draw) {
-    return scaling_row(name, [draw](In in) {
-        Generator generator(5);
-        return draw(where(in[1] > 0, 0.75, 0.25).to(DType::f64), generator);
-    });
+/// A small step of an input changes no probability.
+OpRow drawing_row(const std::string& name, const UnaryFunction& draw) {
+    return scaling_row(name, [draw](In in) { return draw(where(in[1] > 0, 0.75, 0.25).to(DType::f64)); });
 }
 
 }  // namespace
@@ -59,10 +56,10 @@ TEST_CASE("ops that give places pass the table of ops") {
 TEST_CASE("draws pass the table of ops") {
     manual_seed(1);
     check_ops({
-        drawing_row("uniform", [](const Tensor& p, Generator& g) { return uniform(p.shape(), 1, 2, g); }),
-        drawing_row("normal", [](const Tensor& p, Generator& g) { return normal(p.shape(), 1, 2, g); }),
-        drawing_row("bernoulli", [](const Tensor& p, Generator& g) { return bernoulli(p, g); }),
-        drawing_row("multinomial", [](const Tensor& p, Generator& g) { return multinomial(p, 2, false, g); }),
-        drawing_row("categorical", [](const Tensor& p, Generator& g) { return categorical(p, g); }),
+        drawing_row("uniform", [](const Tensor& p) { return uniform(p.shape(), 1, 2); }),
+        drawing_row("normal", [](const Tensor& p) { return normal(p.shape(), 1, 2); }),
+        drawing_row("bernoulli", [](const Tensor& p) { return bernoulli(p); }),
+        drawing_row("multinomial", [](const Tensor& p) { return multinomial(p, 2, false); }),
+        drawing_row("categorical", [](const Tensor& p) { return categorical(p); }),
     });
 }

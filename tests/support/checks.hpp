@@ -52,11 +52,22 @@ struct OpRow {
     std::string name;
     Tensors inputs;  ///< The floating ones are f64, and are differentiated.
     TensorFunction function;
+    std::string loops_because{};  ///< Why `vmap` runs it sample by sample, if it does.
 };
 
 /// The table of ops. Each row passes `gradcheck` to second order with dense and with strided inputs. Its values and
 /// gradients must also agree between those two, between f64, f32 and bf16, and under `create_graph`, `NoGrad`,
-/// `recompute`, forward mode and `vmap`.
+/// `recompute`, forward mode and `vmap`. Random programs of the rows must pass `check_random_programs`.
 void check_ops(const std::vector<OpRow>& rows);
+
+/// Chains rows at random, puts up to three transforms around each chain, and compares with plain loops of reverse
+/// passes. SPOOL_PROGRAMS_PER_ROW in the environment sets how many there are.
+void check_random_programs(const std::vector<OpRow>& rows);
+
+/// The causes of the loops that `vmap` ran in `action`, as the profiler shows them.
+std::string loops_in(const std::function<void()>& action);
+
+/// Whether this is the message of a function that no `vmap` can run.
+bool is_unmappable(const std::string& error);
 
 }  // namespace spool::testing

@@ -85,15 +85,25 @@ void check_forward_mode(const OpRow& row, const Tensors& expected) {
     check_agreement("forward mode", {value, sum(tangent * weights_for(value))}, {expected[0], backward}, 1e-9);
 }
 
-/// Compares `vmap` with a loop over two samples. The second has other signs, maxima and labels in the same places.
-void check_mapped(const std::string& variant, const TensorFunction& function, const Tensors& inputs,
-                  const std::vector<std::optional<std::int64_t>>& in_dims) {
-    Tensors batch = inputs;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (!in_dims[i]) continue;
-        const Tensor reversed = reshape(flip(flatten(inputs[i]), 0), inputs[i].shape());
-        batch[i] = stack({inputs[i], is_floating(reversed.dtype()) ? reversed * 0.9 : reversed}, *in_dims[i]);
-    }
+/// Another sample than `x`, with other signs, maxima and labels in the same places. Ops refuse some, so there are
+/// several, of which the last is the least different.
+constexpr int variations = 4;
+Tensor varied(const Tensor& x, int variation) {
+    const Tensor reversed = reshape(flip(flatten(x), 0), x.shape());
+    if (is_floating(x.dtype())) return variation < 2 ? reversed * 0.9 + 0.01 : x * 0.9;
+    if (variation == 3 || x.empty()) return x;
+    if (variation == 0 && !equal(reversed, x)) return reversed;
+    if (x.dtype() == DType::boolean) return logical_not(x);
+    return variation == 2 ? x + 1 : maximum(x - 1, minimum(amin(x), 0)).to(x.dtype());
+}
+
+using InDims = std::vector<std::optional<std::int64_t>>;
+
+/// Compares `vmap` with a loop over two samples, and over none. Gives the causes of the loops that it ran.
+std::string check_mapped(const std::string& variant, const TensorFunction& function, const Tensors& inputs,
+                         const InDims& in_dims) {
+    INFO(variant);
+    const auto mapped = [&](In in) { return vmap(function, in, {.in_dims = in_dims}); };
     const auto looped = [&](In in) {
         Tensors results;
         for (std::int64_t k = 0; k < 2; ++k) {
@@ -103,22 +113,46 @@ void check_mapped(const std::string& variant, const TensorFunction& function, co
         }
         return stack(results);
     };
+    Tensors batch = inputs;
     Tensors expected;
-    if (!error_of([&] { expected = value_and_gradients(looped, batch); }).empty())
-        return;  // The op refuses that sample.
+    for (int variation = 0; expected.empty(); ++variation) {
+        if (variation == variations) return "";  // A shape follows the values.
+        bool differs = false;
+        for (std::size_t i = 0; i < inputs.size(); ++i) {
+            if (!in_dims[i]) continue;
+            batch[i] = stack({inputs[i], varied(inputs[i], variation)}, *in_dims[i]);
+            differs |= !equal(inputs[i], varied(inputs[i], variation));
+        }
+        if (!differs && variation + 1 < variations) continue;
+        if (!error_of([&] { expected = value_and_gradients(looped, batch); }).empty())
+            CHECK_MESSAGE(!error_of([&] { value_and_gradients(mapped, batch); }).empty(), "a loop refuses this batch");
+    }
     const bool draws = default_generator() != Generator(1);
     Tensors actual;
-    const std::string error = error_of(
-        [&] { actual = value_and_gradients([&](In in) { return vmap(function, in, {.in_dims = in_dims}); }, batch); });
-    if (error.find("depends on a mapped value") != std::string::npos ||
-        error.find("writes to a buffer") != std::string::npos)
-        return;
-    REQUIRE_MESSAGE(error.empty(), variant, ": ", error);
+    std::string error;
+    std::string loops = loops_in([&] { error = error_of([&] { actual = value_and_gradients(mapped, batch); }); });
+    if (is_unmappable(error)) return "";
+    REQUIRE_MESSAGE(error.empty(), error);
+    {
+        const NoGrad no_grad;  // Fused derivatives run only here.
+        loops += loops_in([&] { actual.push_back(mapped(batch)); });
+        expected.push_back(expected[0]);
+    }
     if (draws) {
         CHECK(actual[0].shape() == expected[0].shape());
     } else {
         check_agreement(variant, actual, expected, 1e-9, Missing::is_zero);
     }
+
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+        batch[i] = in_dims[i] ? slice(batch[i], *in_dims[i], 0, 0) : batch[i];
+    error = error_of([&] { actual = value_and_gradients(mapped, batch); });
+    REQUIRE_MESSAGE(error.empty(), "no samples: ", error);
+    CHECK(actual[0].shape() == slice(expected[0], 0, 0, 0).shape());
+    CHECK(actual[0].dtype() == expected[0].dtype());
+    CHECK_MESSAGE(actual[0].requires_grad() >= expected[0].requires_grad(), "no samples, and no history");
+    for (const Tensor& result : actual) CHECK((!result.defined() || equal(result, zeros_like(result))));
+    return loops;
 }
 
 /// With each input mapped alone, and all together: the op, and its backward pass.
@@ -128,18 +162,25 @@ void check_vmap(const OpRow& row, bool differentiable) {
             const Tensor output = of_floating(row, in)(floating);
             return sum(output * weights_for(output));
         };
-        return joined(value_and_grad(loss, floating_among(in), {.create_graph = true}).grads);
+        return joined(value_and_grad(loss, floating_among(in), {.create_graph = grad_enabled()}).grads);
     };
     const std::size_t count = row.inputs.size();
+    std::string loops;
     for (std::size_t alone = 0; alone < count + (count > 1 ? 1 : 0); ++alone) {
-        std::vector<std::optional<std::int64_t>> in_dims(count);
+        InDims in_dims(count);
         for (std::size_t i = 0; i < count; ++i) {
             if (i == alone || alone == count) in_dims[i] = alone == count ? -1 : 0;
         }
         const std::string which = alone == count ? "all inputs" : "input " + std::to_string(alone);
-        check_mapped("vmap over " + which, row.function, row.inputs, in_dims);
-        if (differentiable) check_mapped("vmap of the gradient over " + which, gradients, row.inputs, in_dims);
+        for (const bool backward : {false, true}) {
+            if (backward && !differentiable) continue;
+            const std::string variant = (backward ? "vmap of the gradient over " : "vmap over ") + which;
+            const std::string causes =
+                check_mapped(variant, backward ? TensorFunction(gradients) : row.function, row.inputs, in_dims);
+            if (!causes.empty()) loops += "\n  " + variant + ": " + causes;
+        }
     }
+    CHECK_MESSAGE(loops.empty() == row.loops_because.empty(), "loops: ", loops);
 }
 
 /// An op reads `bf16` as `f32`: here each floating input alone, and then all of them.
@@ -189,6 +230,21 @@ void check_ops(const std::vector<OpRow>& rows) {
         if (differentiable) check_forward_mode(row, expected);
         check_vmap(row, differentiable);
     }
+    check_random_programs(rows);
+}
+
+std::string loops_in(const std::function<void()>& action) {
+    const Profiler profiler;
+    action();
+    std::string names;
+    for (const ProfileRow& row : profiler.rows())
+        names += row.name.starts_with("vmap loop: ") ? row.name.substr(11) : "";
+    return names;
+}
+
+bool is_unmappable(const std::string& error) {
+    return error.find("depends on a mapped value") != std::string::npos ||
+           error.find("writes to a buffer") != std::string::npos;
 }
 
 }  // namespace spool::testing

@@ -12,16 +12,6 @@ Tensor looped(const UnaryFunction& function, const Tensor& batch) {
     return stack(transformed(unbind(batch), function));
 }
 
-/// The ops that `action` ran in a loop, as the profiler shows them.
-std::string loops_in(const std::function<void()>& action) {
-    const Profiler profiler;
-    action();
-    std::string names;
-    for (const ProfileRow& row : profiler.rows())
-        names += row.name.starts_with("vmap loop: ") ? row.name.substr(11) : "";
-    return names;
-}
-
 /// A custom op that works on raw memory.
 Tensor raw_cube(const Tensor& x) {
     Tensor value = x.detach();
@@ -80,7 +70,7 @@ TEST_CASE("common networks and their gradients need no loop") {
     CHECK(close(select(each, 0, 2), gradient({select(x, 0, 2), select(labels, 0, 2)})));
 }
 
-TEST_CASE("other ops, custom ops and hooks run in a loop, which the profiler names") {
+TEST_CASE("ops that only record, and hooks, run in a loop, which the profiler names") {
     const Tensor x = variable(sample({3, 2}));
     Tensor cubes;
     CHECK(loops_in([&] { cubes = vmap(raw_cube, x); }) == "raw_cube");
@@ -89,7 +79,7 @@ TEST_CASE("other ops, custom ops and hooks run in a loop, which the profiler nam
 
     int calls = 0;
     const auto picked = [&](const Tensor& v) { return ++calls, masked_select(v, tensor({true, false})); };
-    CHECK(loops_in([&] { CHECK(close(vmap(picked, x), narrow(x, 1, 0, 1))); }) == "masked_select");
+    CHECK(loops_in([&] { CHECK(close(vmap(picked, x), narrow(x, 1, 0, 1))); }) == "");
     CHECK(calls == 1);
 
     const auto hooked = [](const Tensor& v) {

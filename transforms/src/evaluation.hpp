@@ -4,10 +4,11 @@
 #include <spool/detail/nesting.hpp>
 #include <spool/functional.hpp>
 #include <spool/grad_mode.hpp>
+#include <spool/detail/definition.hpp>
 
 namespace spool::detail {
 
-using Tensors = std::vector<Tensor>;
+
 
 /// Whether a transform's results need a history: on request, or for a transform around it.
 inline bool keeps_history(const DerivativeOptions& options) {

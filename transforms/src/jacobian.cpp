@@ -1,5 +1,7 @@
 // A Jacobian is a linear map applied to each vector of a basis: the backward pass gives rows, and forward mode columns.
 // The map is traced once, and runs on many vectors at a time.
+#include <algorithm>
+#include <ranges>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/column_sweep.hpp>
 #include <spool/detail/layout.hpp>
@@ -14,7 +16,7 @@
 #include <spool/ops/views.hpp>
 
 #include "evaluation.hpp"
-#include "vmap/program.hpp"
+#include "program/batching.hpp"
 
 namespace spool {
 
@@ -32,19 +34,32 @@ Tensor basis(const Tensor& space, std::int64_t first, std::int64_t count) {
     visit_float(space.dtype(), [&]<class T>(T) {
         for (std::int64_t i = 0; i < count; ++i) raw_mut<T>(vectors)[i * space.numel() + first + i] = 1;
     });
-    tell_watchers(&Watcher::on_constant, vectors);
+
     return vectors;
 }
 
-/// As many samples as keep all of a program's values within 64 MB, and each within the cache if that leaves enough.
-std::int64_t chunk_for(const Program& program, const Tensor& space) {
-    std::int64_t total = space.nbytes();
-    std::int64_t largest = total;
-    for (const Step& step : program.steps) {
-        for (const Tensor& output : step.call.outputs) {
-            total += output.defined() ? output.nbytes() : 0;
-            largest = std::max(largest, output.defined() ? output.nbytes() : 0);
-        }
+/// As many samples as keep the values that live at one time within 64 MB, and each within the cache if that leaves
+/// enough. With a history, all of them live.
+std::int64_t chunk_for(const Program& program, bool has_history) {
+    const auto bytes_of = [&](ValueId id) {
+        const TracedValue& value = program.values[id];
+        return value.follows == Follows::input ? value.shape.numel() * static_cast<std::int64_t>(size_of(value.dtype))
+                                               : 0;
+    };
+    std::vector<bool> lives(program.values.size());
+    std::int64_t live = 0;
+    std::int64_t largest = 1;
+    const auto need = [&](ValueId id) {
+        if (!lives[id]) live += bytes_of(id), lives[id] = true;
+        largest = std::max(largest, bytes_of(id));
+    };
+    for (const Use& use : program.results) need(use.value);
+    std::int64_t total = std::max(live, largest);
+    for (const TracedStep& step : program.steps | std::views::reverse) {
+        std::ranges::for_each(step.outputs, need);
+        for (const Use& use : step.inputs) need(use.value);
+        total = std::max(total, live);
+        for (const ValueId id : step.outputs) live -= has_history ? 0 : bytes_of(id);
     }
     const std::int64_t cached = std::max<std::int64_t>((1 << 18) / largest, 64);
     return std::clamp<std::int64_t>((1 << 26) / total, 1, cached);
@@ -53,33 +68,32 @@ std::int64_t chunk_for(const Program& program, const Tensor& space) {
 /// What `map` gives for each vector of the basis of `space`, along a first dimension.
 Tensors on_basis(const LinearMap& map, const Tensor& space, const DerivativeOptions& options, bool has_history) {
     const std::int64_t size = space.numel();
-    const auto vector = [&](std::int64_t i) {
-        return size > 0 ? reshape(basis(space, i, 1), space.shape()) : zeros_like(space);
-    };
-    Program program;
-    program.obstacle = "jacobian";
-    if (size != 1) {
-        try {
-            program =
-                trace([&](const Tensors& in) { return map(in[0]); }, {generic_seed(space)}, {true}, Draws::shared);
-        } catch (const TangentLevel::Refused&) {
-            throw;
-        } catch (const Error&) {  // The loop allows all that `vmap` refuses, and meets any other error again.
-            if (size == 0) throw;
-        }
-    }
     if (size == 0) {
-        for (Tensor& result : program.sample_results) result = repeated(result, 0);
-        return program.sample_results;
+        Tensors results = map(zeros_like(space));
+        for (Tensor& result : results) result = repeated(result, 0);
+        return results;
     }
-    if (!program.obstacle.empty())
-        return loop_over(size, program.obstacle, [&](std::int64_t i) { return map(vector(i)); });
-    const GradMode mode(has_history);
-    return in_chunks(size, options.chunk_size.value_or(chunk_for(program, space)),
-                     [&](std::int64_t first, std::int64_t count) {
-                         const Tensor vectors = basis(space, first, count);
-                         return run(program, {vectors}, count, {vectors, first});
-                     });
+    const auto one = [&](std::int64_t i) { return map(reshape(basis(space, i, 1), space.shape())); };
+    // Tracing takes one pass, and the batch at least another.
+    if (size <= 2) return stacked(size, "jacobian", one);
+    std::string obstacle = "jacobian";
+    try {
+        const GradMode mode(has_history);
+        const Program program = trace_sample([&](const Tensors& in) { return map(in[0]); }, {generic_seed(space)},
+                                             {true}, {.follows_draws = false})
+                                    .program;
+        if (program.obstacle.empty()) {
+            return in_chunks(size, options.chunk_size.value_or(chunk_for(program, has_history)),
+                             [&](std::int64_t first, std::int64_t count) {
+                                 const Tensor vectors = basis(space, first, count);
+                                 return run_batch(program, {vectors}, count, {vectors, first});
+                             });
+        }
+        obstacle = program.obstacle;
+    } catch (const Error&) {  // The loop allows all that `vmap` refuses, and meets any other error again.
+        rethrow_unless_a_loop_helps();
+    }
+    return loop_over(size, obstacle, one);
 }
 
 /// Gives a stack of rows, or of columns, the output's dimensions and then the input's.
@@ -143,7 +157,7 @@ Tensors from_tape(const Evaluation& call, const Tensor& output, const Derivative
         return by_rows(call, output, options);
     }
     // Few columns, or long ones, gain less from a batch than it costs to trace.
-    if (!call.has_history() && !observed && (columns <= 16 || output.numel() >= 2048)) {
+    if (!call.has_history() && !is_tracing() && (columns <= 16 || output.numel() >= 2048)) {
         if (Tensors blocks = by_single_columns(call.variables(), output); !blocks.empty()) return blocks;
     }
     try {

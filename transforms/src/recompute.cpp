@@ -7,11 +7,12 @@
 #include <spool/detail/tangents.hpp>
 #include <spool/recompute.hpp>
 #include <string_view>
+#include <spool/detail/program.hpp>
 
 namespace spool::detail {
 namespace {
 
-using Tensors = std::vector<Tensor>;
+
 using Block = std::function<Tensors()>;
 
 std::size_t hash_of(const Tensor& x) {
@@ -164,7 +165,7 @@ private:
 
 Tensors recompute_call(Block block) {
     // Forward mode and `vmap` work on the block's own ops, and have no use for a replay.
-    if (!grad_enabled() || nesting.traced || TangentLevel::is_active()) {
+    if (!grad_enabled() || is_tracing() || TangentLevel::is_active()) {
         Tensors results = block();
         for (Tensor& result : results) result = alias(std::move(result));
         return results;

@@ -28,6 +28,9 @@ Tensor clone(const Tensor& x);
 /// The same values, contiguous: it shares the storage of `x` if it can.
 Tensor contiguous(Tensor x);
 
+/// The same elements, in row-major order, in another shape. One size may be -1, for whatever is left.
+Tensor reshape(Tensor x, const Shape& shape);
+
 /// A view that repeats `x` along new leading dimensions and those of size 1. A size of -1 keeps that of `x`.
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
 

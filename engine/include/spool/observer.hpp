@@ -15,6 +15,7 @@
 #include <type_traits>
 #include <variant>
 #include <vector>
+#include <spool/detail/marks.hpp>
 
 namespace spool {
 
@@ -47,29 +48,18 @@ namespace detail {
 
 class Watcher;
 
-/// What an op's derivative has in common with the op.
-enum class Form : std::uint8_t {
-    general,
-    elementwise,  ///< An output element depends on the inputs' elements at its own place, after broadcasting.
-    linear,       ///< In all floating inputs together.
-    bilinear,     ///< Linear in each of the first two inputs. A third is a bias.
-};
-
-/// What transforms need to know of an op. It is an argument of the op's scope: see <spool/detail/rules.hpp>.
-struct Rules {
-    Form form = Form::general;
-    /// Runs the op on the inputs and attributes of `call`.
-    std::vector<Tensor> (*again)(const OpEvent& call) = nullptr;
-};
+struct Definition;
 
 /// What only Spool's own observers read.
 struct EventDetails {
-    Rules rules;
-    /// What `rules.again` needs beyond inputs and attributes, such as a user's function.
+    const Definition* definition = nullptr;
+    /// What a primitive needs beyond inputs and attributes to run again, such as a user's function.
     std::shared_ptr<const void> state;
     /// For a derivative, the number of its node, which is never 0.
     std::uint64_t node = 0;
     bool built_in = false;
+    bool overwrites = false;  ///< Whether the op gets its first input to write to in place.
+    bool stands_in = false;   ///< Whether its inputs stand in for the samples of an empty batch.
 };
 
 }  // namespace detail
@@ -82,7 +72,8 @@ struct OpEvent {
     /// How many ops enclose this one: a composed op, or a derivative, calls others.
     int depth = 0;
     std::vector<OpAttribute> attributes;             ///< The arguments that are not tensors.
-    std::vector<Tensor> inputs;                      ///< An absent one is undefined.
+    /// An absent one is undefined. One that the op writes to in place, as `set_slice` does, shows the result at the end.
+    std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;                     ///< Empty until the op ends.
     std::chrono::steady_clock::time_point start;     ///< When the op began.
     std::chrono::steady_clock::duration duration{};  ///< Zero until the op ends.
@@ -145,19 +136,28 @@ struct DerivativeOf {
 };
 
 /// Marks one of Spool's own ops.
-struct BuiltIn {};
+struct BuiltIn {
+    const Definition* definition = nullptr;
+};
 
 struct ScopeAccess;
 
 void describe(OpEvent& event, DerivativeOf derivative);
 void describe(OpEvent& event, BuiltIn mark);
-void describe(OpEvent& event, Rules rules);
+
 void describe(OpEvent& event, const Tensor& input);
-void describe(OpEvent& event, const std::vector<Tensor>& inputs);
+void describe(OpEvent& event, std::span<const Tensor> inputs);
 void add_attribute(OpEvent& event, std::string_view name, decltype(OpAttribute::value)&& value);
 template <class T>
 void describe(OpEvent& event, const NamedArgument<T>& argument) {
     add_attribute(event, argument.name, attribute_value(argument.value));
+}
+
+/// Whether an argument of a scope may hold a value that some thread traces.
+template <class T>
+bool may_be_marked(const T& argument) {
+    if constexpr (std::is_same_v<T, Tensor>) return argument.defined() && TensorAccess::array(argument).mark;
+    return !std::is_same_v<T, BuiltIn> && !requires { argument.name; };
 }
 
 }  // namespace detail
@@ -177,7 +177,7 @@ class OpScope {
 public:
     template <class... Arguments>
     explicit OpScope(OpName name, const Arguments&... arguments) : name_(name) {
-        if (detail::observed) [[unlikely]] {
+        if (detail::observed | detail::is_any_thread_tracing()) [[unlikely]] {
             open(arguments...);
         }
     }
@@ -203,6 +203,10 @@ public:
         return outputs;
     }
 
+protected:
+    /// Null unless something observes. It is owned: a plain pointer keeps the event's destructor out of every op.
+    OpEvent* event_ = nullptr;
+
 private:
     friend struct detail::ScopeAccess;
 
@@ -218,7 +222,8 @@ private:
     }
     template <class... Arguments>
     [[gnu::cold, gnu::noinline]] void open(const Arguments&... arguments) {
-        begin({Argument{&arguments, describe_as<Arguments>}...});
+        if (detail::observed || (detail::may_be_marked(arguments) || ...))
+ begin({Argument{&arguments, describe_as<Arguments>}...});
     }
     void begin(std::initializer_list<Argument> arguments);
     void finish(std::span<Tensor> outputs);
@@ -226,7 +231,7 @@ private:
 
     OpName name_;
     std::uint64_t first_node_ = detail::next_number;
-    OpEvent* event_ = nullptr;  // Owned. A plain pointer keeps the event's destructor out of every op.
+    
     OpScope* outer_ = nullptr;
 };
 

@@ -30,6 +30,14 @@ class Walk;
 /// that were saved with their history.
 enum class Order : std::uint8_t { first, any };
 
+/// What an op's derivative has in common with the op.
+enum class OpForm : std::uint8_t {
+    general,      ///< Nothing.
+    elementwise,  ///< An output element depends on the inputs' elements at its own place, after broadcasting.
+    linear,       ///< It is linear in all floating inputs together.
+    bilinear,     ///< It is linear in each of the first two inputs. A third is added to the result.
+};
+
 /// What `record` needs to know of an op.
 struct OpInfo {
     OpName name = "custom";      ///< For messages, the profiler and export.
@@ -38,6 +46,7 @@ struct OpInfo {
     bool save_outputs = false;
     /// Sums a gradient over leading axes that no input or output has, which is otherwise taken for a mistake.
     bool sums_any_axes = false;
+    const detail::Definition* definition = nullptr;  ///< Set by Spool's own ops, and by `define_op`.
 };
 
 /// What one call of `BackwardOp::backward` reads and writes. Inputs and outputs count as they were given to `record`.

@@ -23,7 +23,7 @@ constexpr std::size_t header_bytes = (sizeof(Array) + block_alignment - 1) / blo
         throw;
     }
     array->numel = numel;
-    array->block_bytes = block_bytes;
+    array->holds_elements = data_bytes > 0;
     array->data = static_cast<std::byte*>(block) + data_offset;
     tell_watchers(&Watcher::on_new_array, *array);
     return array;
@@ -43,7 +43,10 @@ bool is_row_major(const Shape& shape, const Strides& strides) {
 bool Layout::is_contiguous() const { return is_row_major(shape, strides); }
 
 [[gnu::flatten, gnu::noinline]] static void destroy_array(Array* array) noexcept {
-    const std::size_t bytes = array->block_bytes;
+    const std::size_t bytes =
+        array->holds_elements ? static_cast<std::size_t>(static_cast<std::byte*>(array->data) - reinterpret_cast<std::byte*>(array)) +
+                                    static_cast<std::size_t>(array->numel) * size_of(array->dtype)
+                              : sizeof(Array);
     array->~Array();
     pool_free(array, bytes);
 }
@@ -74,7 +77,7 @@ Tensor view(const Tensor& x, const Shape& shape, const Strides& strides, std::in
     array->strides = strides;
     array->contiguous = empty || is_row_major(shape, strides);
     const auto element_bytes = static_cast<std::int64_t>(size_of(source.dtype));
-    array->data = static_cast<std::byte*>(source.data) + (empty ? 0 : offset * element_bytes);
+    array->data = static_cast<std::byte*>(elements_of(source)) + (empty ? 0 : offset * element_bytes);
     array->base = source.base ? source.base : TensorAccess::array_ref(x);
     return TensorAccess::wrap(std::move(array));
 }

@@ -247,6 +247,7 @@ bool is_transposed(const Tensor& x) {
     Tensor copies[max_map_inputs];
     MapInput inputs[max_map_inputs];
     for (std::size_t k = 0; k < given.size(); ++k) {
+        if (given[k].tensor) elements_of(TensorAccess::array(*given[k].tensor));  // Once, on the caller's thread.
         inputs[k] = given[k].tensor && is_transposed(*given[k].tensor) ? reuse(copies[k] = copy_of(*given[k].tensor))
                                                                        : given[k];
     }
@@ -274,9 +275,9 @@ bool is_transposed(const Tensor& x) {
         if (!input) {
             chunk.in[k] = chunk.in[0];
         } else if (input->contiguous && (input == shaped || input->shape == shaped->shape)) {
-            chunk.in[k] = input->data;
+            chunk.in[k] = elements_of(*input);
         } else if (input->shape.empty() && chunk.count <= piece_size && !std::exchange(repeats, true)) {
-            engine_kernels().repeat(input->data, size_of(input->dtype), chunk.count, repeated);
+            engine_kernels().repeat(elements_of(*input), size_of(input->dtype), chunk.count, repeated);
             chunk.in[k] = repeated;
         } else {
             return false;

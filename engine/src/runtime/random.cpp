@@ -1,6 +1,8 @@
 #include <atomic>
 #include <cmath>
 #include <numbers>
+#include <spool/basic_ops.hpp>
+#include <spool/detail/batch.hpp>
 #include <spool/detail/first_draw.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/parallel.hpp>
@@ -54,6 +56,35 @@ Tensor sample(const Shape& shape, Generator& generator, const Draw& draw) {
     return result;
 }
 
+/// The samples of a batch draw as one tensor.
+template <auto function>
+consteval detail::Definition drawing_op(OpName name) {
+    return detail::general_op<function>(
+        name, [](detail::BatchedCall& b) { return b.attribute<Shape>("shape").insert(0, b.size), b.run(); },
+        {.draws = true});
+}
+
+template <Tensor (*function)(const Shape&, DType, Generator&)>
+Tensor draw_again(const Shape& shape, DType dtype) {
+    return function(shape, dtype, default_generator());
+}
+
+/// Each row holds the integers below its length, shuffled.
+Tensor permutations(const Shape& shape, Generator& generator) {
+    static constexpr auto definition =
+        drawing_op<[](detail::Call c) { return permutations(c["shape"].as<Shape>(), default_generator()); }>(
+            "randperm");
+    detail::Op scope(definition, attribute("shape", shape));
+    Tensor result = detail::copy_of(broadcast_to(arange(shape.back()), shape));
+    const auto count = static_cast<std::size_t>(shape.back());
+    for (std::int64_t first = 0; first < result.numel(); first += shape.back()) {
+        std::int64_t* const order = detail::raw_mut<std::int64_t>(result) + first;
+        for (std::size_t i = 1; i < count; ++i) std::swap(order[i], order[below(generator.peek(i), i + 1)]);
+        generator.skip(count);
+    }
+    return scope.result(std::move(result));
+}
+
 }  // namespace
 
 // Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
@@ -94,7 +125,8 @@ void manual_seed(std::uint64_t seed) { default_generator() = Generator(seed); }
 
 Tensor rand(const Shape& shape, DType dtype, Generator& generator) {
     if (!is_floating(dtype)) fail("rand: needs f32 or f64, not ", dtype);
-    detail::Op scope("rand", attribute("shape", shape));
+    static constexpr auto definition = drawing_op<draw_again<rand>>("rand");
+    detail::Op scope(definition, attribute("shape", shape), attribute("dtype", dtype));
     if (dtype == DType::f64) {
         return scope.result(sample(shape, generator, [](const Block& bits) {
             return std::array{unit_double(wide(bits, 0)), unit_double(wide(bits, 1))};
@@ -107,7 +139,8 @@ Tensor rand(const Shape& shape, DType dtype, Generator& generator) {
 
 Tensor randn(const Shape& shape, DType dtype, Generator& generator) {
     if (!is_floating(dtype)) fail("randn: needs f32 or f64, not ", dtype);
-    detail::Op scope("randn", attribute("shape", shape));
+    static constexpr auto definition = drawing_op<draw_again<randn>>("randn");
+    detail::Op scope(definition, attribute("shape", shape), attribute("dtype", dtype));
     return scope.result(detail::visit_float(dtype, [&]<class T>(T) {
         return sample(shape, generator, [](const Block& bits) {  // The Box-Muller transform.
             const double radius = std::sqrt(-2 * std::log(1 - unit_double(wide(bits, 0))));
@@ -126,7 +159,9 @@ Tensor randn_like(const Tensor& x, Generator& generator) {
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, Generator& generator) {
     if (low >= high) fail("randint: low must be below high: ", low, " and ", high);
-    detail::Op scope("randint", attribute("low", low), attribute("high", high), attribute("shape", shape));
+    static constexpr auto definition =
+        drawing_op<[](detail::Call c) { return randint(c["low"], c["high"], c["shape"].as<Shape>()); }>("randint");
+    detail::Op scope(definition, attribute("low", low), attribute("high", high), attribute("shape", shape));
     const auto start = static_cast<std::uint64_t>(low);
     const std::uint64_t range = static_cast<std::uint64_t>(high) - start;
     return scope.result(sample(shape, generator, [=](const Block& bits) {
@@ -136,12 +171,7 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, Generato
 
 Tensor randperm(std::int64_t count, Generator& generator) {
     if (count < 0) fail("randperm: the count cannot be negative: ", count);
-    detail::Op scope("randperm", attribute("count", count));
-    Tensor result = arange(count);
-    const auto order = result.mutable_data<std::int64_t>();
-    for (std::size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[below(generator.peek(i), i + 1)]);
-    generator.skip(order.size());
-    return scope.result(std::move(result));
+    return permutations({count}, generator);
 }
 
 }  // namespace spool

@@ -3,6 +3,7 @@
 #include <spool/detail/locks.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/graph.hpp>
+#include <spool/detail/watcher.hpp>
 
 #include "runtime/kernels.hpp"
 #include "tape/node.hpp"
@@ -29,6 +30,12 @@ private:
     Cell& cell_;
     std::scoped_lock<std::mutex> lock_;
 };
+
+/// For a change that the program makes by itself, which no transform can repeat.
+Locked changing(Node& cell) {
+    detail::tell_watchers(&detail::Watcher::on_tape_use, detail::TapeUse::cell);
+    return Locked(cell);
+}
 
 Tensor fitted(std::string_view action, const Node& cell, const Tensor& gradient) {
     const Node::Output& leaf = cell.outputs()[0];
@@ -86,7 +93,7 @@ Tensor GradCell::grad() const {
 
 void GradCell::set(const Tensor& gradient) const {
     Tensor value = fitted("set_grad", *cell_, gradient);
-    const Locked locked(*cell_);
+    const Locked locked = changing(*cell_);
     locked.sum().clear();
     locked.sum().settled.values = std::move(value);
 }
@@ -95,14 +102,14 @@ void GradCell::set_rows(const Rows& gradient) const {
     if (!gradient.ids.defined()) return set(gradient.values);
     detail::RowShares shares{
         detail::checked_rows("set_rows", gradient, cell_->outputs()[0].shape(), cell_->outputs()[0].dtype)};
-    const Locked locked(*cell_);
+    const Locked locked = changing(*cell_);
     locked.sum().clear();
     locked.sum().append(std::move(shares));
 }
 
 void GradCell::accumulate(const Tensor& gradient) const {
     Tensor share = fitted("accumulate_grad", *cell_, gradient);
-    const Locked locked(*cell_);
+    const Locked locked = changing(*cell_);
     Tensor& held = locked.dense();
     if (held.defined()) share = map(detail::engine_kernels().add, held.dtype(), {detail::reuse(held), share});
     held = std::move(share);
@@ -110,14 +117,14 @@ void GradCell::accumulate(const Tensor& gradient) const {
 
 void GradCell::scale(double factor) const {
     if (!std::isfinite(factor)) fail("scale_grad: the factor must be finite, not ", factor);
-    const Locked locked(*cell_);
+    const Locked locked = changing(*cell_);
     Tensor& held = locked.sum().settle().values;
     if (held.defined()) held = map(detail::engine_kernels().scale, held.dtype(), {detail::reuse(held)}, &factor);
 }
 
-Tensor GradCell::take() const { return std::exchange(Locked(*cell_).dense(), Tensor()); }
+Tensor GradCell::take() const { return std::exchange(changing(*cell_).dense(), Tensor()); }
 
-void GradCell::zero() const { Locked(*cell_).sum().clear(); }
+void GradCell::zero() const { changing(*cell_).sum().clear(); }
 
 Tensor variable(const Tensor& value) {
     Tensor leaf = value.detach();
@@ -153,7 +160,7 @@ void Tensor::accumulate_grad(const Tensor& gradient) const { cell().accumulate(g
 void Tensor::scale_grad(double factor) const { cell().scale(factor); }
 
 void Tensor::zero_grad() const {
-    if (Node* const found = find_cell(*this)) Locked(*found).sum().clear();
+    if (Node* const found = find_cell(*this)) changing(*found).sum().clear();
 }
 
 }  // namespace spool

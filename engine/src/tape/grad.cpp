@@ -88,7 +88,7 @@ std::vector<Tensor> gradients_of(Tensors outputs, Tensors inputs, const GradOpti
     const bool nested = detail::nesting.differentiated && grad_enabled();
     const bool keeps_history = options.create_graph || nested;
     const detail::WalkOptions how{.retain_graph = nested || options.retain_graph.value_or(options.create_graph),
-                                  .create_graph = keeps_history || detail::nesting.traced};
+                                  .create_graph = keeps_history};
     std::vector<Tensor> gradients = in_order_of(inputs, walk_from("grad", outputs, options.seeds, inputs, how));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (!keeps_history) TensorAccess::edge(gradients[i]) = {};

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <spool/basic_ops.hpp>
+#include <spool/detail/batch.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
+#include <spool/detail/op.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/factories.hpp>
 
 #include "runtime/kernels.hpp"
 
@@ -20,6 +23,19 @@ struct Refusal final : BackwardOp {
                          ": has a first derivative only; write it in differentiable ops and record it with Order::any");
     }
     OpName name;
+};
+
+struct Unrelated final : BackwardOp {
+    explicit Unrelated(std::size_t inputs) : count(inputs) {}
+    void backward(BackwardContext& context) override {
+        const Tensor& g = context.output_grad(0);
+        for (std::size_t i = 0; i < count; ++i) {
+            if (context.needs_grad(i))
+                context.set_input_grad(i, unrelated_zeros(context.input_shape(i), g.dtype(), {g}));
+        }
+    }
+    Tensors push_tangents(const Tensors& /*tangents*/, const Tensors& /*outputs*/) override { return Tensors(1); }
+    std::size_t count;
 };
 
 /// Whether the axes that `gradient` has in front of the input's own are those of another tensor of the op: at the same
@@ -64,7 +80,23 @@ void fit_to_input(const Node& node, std::size_t input, Tensor& gradient) {
 void refuse_second_order(const Node& node, std::span<const Tensor> given, Tensor& derived) {
     std::vector<Tensor> sources(given.begin(), given.end());
     for (const Edge& input : node.inputs()) TensorAccess::edge(sources.emplace_back()) = input;
-    derived = record({.name = node.name}, {derived.detach()}, sources, std::make_unique<Refusal>(node.name))[0];
+    derived = without_derivative(node.name, derived, sources);
+}
+
+Tensor without_derivative(OpName name, const Tensor& x, const Tensors& sources) {
+    static constexpr Definition definition = general_op<[](Call c) {
+        return without_derivative(c.state<OpName>(), c[0], {c.inputs().begin() + 1, c.inputs().end()});
+    }>("without_derivative", [](BatchedCall& b) { return b.spread(0), b.run(); });
+    Op op(definition, x, sources, with_state(name));
+    return record({.name = name, .definition = &definition}, {x.detach()}, sources, std::make_unique<Refusal>(name))[0];
+}
+
+Tensor unrelated_zeros(const Shape& shape, DType dtype, const Tensors& sources) {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return unrelated_zeros(c["shape"].as<Shape>(), c["dtype"].as<DType>(), c.inputs()); }>(
+            "unrelated_zeros", [](BatchedCall& b) { return b.attribute<Shape>("shape").insert(0, b.size), b.run(); });
+    Op op(definition, sources, attribute("shape", shape), attribute("dtype", dtype));
+    return record(op, {zeros(shape, dtype)}, sources, std::make_unique<Unrelated>(sources.size()))[0];
 }
 
 void add_share(Tensor& sum, Tensor& share) {

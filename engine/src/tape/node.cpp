@@ -10,9 +10,7 @@
 namespace spool::detail {
 namespace {
 
-// Threads draw numbers in batches, so they share no counter on the hot path.
-constexpr std::uint64_t batch_size = std::uint64_t{1} << 16;
-constinit std::atomic<std::uint64_t> next_batch{batch_size};
+constinit std::atomic<std::uint64_t> next_batch{numbers_in_batch};
 
 constinit thread_local Node* to_destroy = nullptr;
 constinit thread_local bool destroying = false;
@@ -83,8 +81,8 @@ void delete_node(Kind* node) {
 }  // namespace
 
 std::uint64_t next_node_number(std::uint64_t after) {
-    if (next_number % batch_size == 0 || next_number <= after) {
-        next_number = next_batch.fetch_add(batch_size, std::memory_order_relaxed);
+    if (next_number % numbers_in_batch == 0 || next_number <= after) {
+        next_number = next_batch.fetch_add(numbers_in_batch, std::memory_order_relaxed);
     }
     return next_number++;
 }
@@ -92,7 +90,7 @@ std::uint64_t next_node_number(std::uint64_t after) {
 std::uint64_t mark_tape() { return next_node_number(next_batch.load(std::memory_order_relaxed) - 1); }
 
 bool recorded_here_since(std::uint64_t first, const Node& node) {
-    return node.number >= first && node.number / batch_size == (next_number - 1) / batch_size;
+    return node.number >= first && node.number / numbers_in_batch == (next_number - 1) / numbers_in_batch;
 }
 
 template <>

@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 #include <spool/detail/gradient_sum.hpp>
-#include <spool/record.hpp>
+#include <spool/detail/definition.hpp>
 #include <vector>
 
 namespace spool::detail {
@@ -16,10 +16,10 @@ struct GradientHook {
     std::function<Tensor(const Tensor&)> call;
 };
 
-struct Tangent {
+/// Those of one level, by output.
+struct Tangents {
     std::uint64_t level;
-    std::uint32_t output;
-    Tensor value;
+    boost::container::small_vector<Tensor, 1> values;
 };
 
 /// What few nodes have. It is shared so that a hook's handle can outlive the node.
@@ -27,7 +27,7 @@ struct NodeExtras {
     std::vector<std::shared_ptr<GradientHook>> hooks;
     /// For each output, a cell if its gradient is retained.
     std::vector<Ref<Node>> retained;
-    std::vector<Tangent> tangents;
+    std::vector<Tangents> tangents;
 };
 
 /// Its inputs, its outputs and their sizes follow it in the same block, so that most nodes fill two cache lines.
@@ -44,11 +44,12 @@ struct Node : Counted {
         Ref<Array> saved;
     };
 
-    explicit Node(const OpInfo& info) : order(info.order), sums_any_axes(info.sums_any_axes), name(info.name) {}
+    explicit Node(const OpInfo& info) : order(info.order), sums_any_axes(info.sums_any_axes), overwrites(info.definition && info.definition->effects.overwrites), name(info.name) {}
 
     bool is_cell = false;
     Order order;
-    bool sums_any_axes;
+    bool sums_any_axes : 1;
+    bool overwrites : 1;  ///< The derivative of a write in place clears that part of its gradient in place.
     /// The highest rank among the inputs that need no gradient, whose shapes are not kept.
     std::uint8_t constant_rank = 0;
     std::uint32_t input_count = 0;
@@ -92,6 +93,9 @@ inline std::span<Node::Output> Node::outputs() const {
 
 /// A number that no node has had, greater than `after` and than each that this thread was given before.
 std::uint64_t next_node_number(std::uint64_t after = 0);
+
+/// Threads draw numbers in batches, so they share no counter on the hot path.
+inline constexpr std::uint64_t numbers_in_batch = std::uint64_t{1} << 16;
 
 /// Whether this thread made `node` since its `next_number` was `first`. It may miss one that is very far back.
 bool recorded_here_since(std::uint64_t first, const Node& node);

@@ -72,6 +72,14 @@ bool inputs_are_kept() {
     return count < observers.size();
 }
 
+/// An event's own handle must not make an op copy what it would have written to in place. True if it let go.
+bool lets_go_of(Tensor& input) {
+    detail::Ref<detail::Array>& array = detail::TensorAccess::array_ref(input);
+    if (!array || array->refs.count() != 2 || !array->contiguous || (array->base && !array->base->refs.is_one())) return false;
+    array = {};
+    return true;
+}
+
 }  // namespace
 
 OpName::OpName(const std::string& text) {
@@ -102,13 +110,18 @@ detail::Watcher* detail::Watcher::at(std::size_t index) {
 void detail::describe(OpEvent& event, DerivativeOf derivative) {
     (derivative.tangent ? event.tangent : event.backward) = true;
     event.details.node = derivative.node.number;
+    event.details.overwrites = derivative.node.overwrites && !derivative.tangent;
 }
 
-void detail::describe(OpEvent& event, BuiltIn /*mark*/) { event.details.built_in = true; }
-void detail::describe(OpEvent& event, Rules rules) { event.details.rules = rules; }
+void detail::describe(OpEvent& event, BuiltIn mark) {
+    event.details.built_in = true;
+    event.details.definition = mark.definition;
+    event.details.overwrites = mark.definition && mark.definition->effects.overwrites;
+}
+
 void detail::describe(OpEvent& event, const Tensor& input) { event.inputs.push_back(input); }
 
-void detail::describe(OpEvent& event, const std::vector<Tensor>& inputs) {
+void detail::describe(OpEvent& event, std::span<const Tensor> inputs) {
     event.inputs.insert(event.inputs.end(), inputs.begin(), inputs.end());
 }
 
@@ -116,23 +129,26 @@ void detail::add_attribute(OpEvent& event, std::string_view name, decltype(OpAtt
     event.attributes.push_back({name, std::move(value)});
 }
 
-OpScope* detail::ScopeAccess::open_scope_named(OpName name) {
-    const bool joins =
-        innermost && !innermost->event_->details.node && innermost->event_->name == std::string_view(name);
+OpScope* detail::ScopeAccess::open_scope_of(const OpInfo& info) {
+    const OpEvent* const open = innermost ? innermost->event_ : nullptr;
+    const bool joins = open && !open->details.node && open->details.definition == info.definition &&
+                       (info.definition || open->name == std::string_view(info.name));
     return joins ? innermost : nullptr;
+}
+
+void detail::ScopeAccess::prepare(OpScope& scope, std::span<Tensor> outputs, bool records) {
+    if (scope.event_) tell_watchers(&Watcher::on_results, *scope.event_, outputs, records);
 }
 
 [[gnu::noinline]] void detail::ScopeAccess::report(OpScope& scope, std::span<Tensor> outputs, Node* node) {
     if (!scope.event_) return;
-    if (!scope.event_->details.node) {
-        for (Tensor& output : outputs) tell_watchers(&Watcher::on_result, output);
-    }
     const Event event(std::exchange(scope.event_, nullptr));
     innermost = scope.outer_;
     const auto end = time_if_wanted();
     if (event->start == decltype(end)()) event->start = end;  // The first plain observer began within this op.
     event->duration = end - event->start;
     event->outputs.assign(outputs.begin(), outputs.end());
+    if (event->details.overwrites) TensorAccess::array_ref(event->inputs[0]) = TensorAccess::array_ref(outputs.back());
     notify(&Observer::on_end, *event);
     if (node) tell_watchers(&Watcher::on_recorded, *event, *node);
 }
@@ -140,10 +156,16 @@ OpScope* detail::ScopeAccess::open_scope_named(OpName name) {
 [[gnu::noinline]] void OpScope::begin(std::initializer_list<Argument> arguments) {
     Event event = new_event();
     for (const Argument& argument : arguments) argument.describe(*event, argument.value);
+    for (const Tensor& input : event->inputs) {
+        if (input.defined()) detail::note_use(detail::TensorAccess::array(input).mark);
+    }
+    if (!detail::observed) return;
     event->name = name_;
     event->depth = innermost ? innermost->event_->depth + 1 : 0;
     notify(&Observer::on_begin, *event);
+    detail::tell_watchers(&detail::Watcher::on_open, *event);
     if (!inputs_are_kept()) event->inputs.clear();
+    event->details.overwrites = event->details.overwrites && !event->inputs.empty() && lets_go_of(event->inputs[0]);
     event->start = time_if_wanted();
     event_ = event.release();
     outer_ = std::exchange(innermost, this);
@@ -154,10 +176,24 @@ OpScope* detail::ScopeAccess::open_scope_named(OpName name) {
         const detail::Edge& edge = detail::TensorAccess::edge(output);
         if (edge && !detail::recorded_here_since(first_node_, *edge.node)) output = detail::alias(std::move(output));
     }
-    if (event_) detail::ScopeAccess::report(*this, outputs);
+    if (!event_) return;
+    detail::ScopeAccess::prepare(*this, outputs, false);
+    detail::ScopeAccess::report(*this, outputs);
+}
+
+void detail::Op::tell_parts() const { tell_watchers(&Watcher::on_parts, *event_); }
+void detail::Op::tell_note(Tensor& saved) const { tell_watchers(&Watcher::on_note, *event_, saved); }
+
+void detail::Op::tell_outputs(std::initializer_list<Tensor*> outputs) {
+    PoolVector<Tensor> listed;
+    for (Tensor* const output : outputs) listed.push_back(std::move(*output));
+    ScopeAccess::prepare(*this, listed, false);
+    ScopeAccess::report(*this, listed);
+    for (auto next = listed.begin(); Tensor* const output : outputs) *output = std::move(*next++);
 }
 
 void OpScope::close() noexcept {
+    detail::tell_watchers(&detail::Watcher::on_failure, *event_);
     Recycle()(std::exchange(event_, nullptr));
     innermost = outer_;
 }

@@ -31,8 +31,7 @@ Origin Origins::find(const Edge& edge, const Pruning& pruning) {
 
 Origin Origin::of_input(BackwardContext& context) {
     const auto [walk, node] = Walk::behind(context);
-    // An observer should see each op's own share.
-    return walk && !observed ? walk->origin_of(node.inputs()[0]) : Origins::at(node.inputs()[0]);
+    return walk ? walk->origin_of(node.inputs()[0]) : Origins::at(node.inputs()[0]);
 }
 
 Tensor Origin::take_gradient(BackwardContext& context) const {
@@ -42,7 +41,7 @@ Tensor Origin::take_gradient(BackwardContext& context) const {
 
 void Origin::set_gradient(BackwardContext& context, Tensor gradient) const {
     const auto [walk, node] = Walk::behind(context);
-    if (edge == node.inputs().data()) return context.set_input_grad(0, std::move(gradient));
+    if (!walk) return context.set_input_grad(0, std::move(gradient));
     context.set_no_input_grad(0);
     walk->send(*edge, std::move(gradient));
 }

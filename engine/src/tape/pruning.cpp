@@ -7,39 +7,39 @@ namespace spool::detail {
 Pruning::Pruning(std::span<const Tensor> outputs, std::span<const Tensor> targets, bool stop_at_targets)
     : prunes_(!targets.empty()) {
     if (!prunes_) return;
-    std::uint64_t earliest = std::numeric_limits<std::uint64_t>::max();
     for (const Tensor& target : targets) {
         const Edge& edge = TensorAccess::edge(target);
-        roles_[edge.node.get()].target_outputs.push_back(edge.output);
-        earliest = std::min(earliest, edge.node->number);
+        targets_.emplace_back(edge.node->number, edge.output);
+        page_of(*edge.node).has_target |= bit_of(*edge.node);
     }
+    std::ranges::sort(targets_);
 
-    // Nothing older than the earliest target can lead to one.
-    PoolVector<std::pair<const Node*, Role*>> passed;
-    const auto reach = [&](const Edge& edge) {
-        if (!edge || edge.node->number < earliest) return;
-        Role& role = roles_[edge.node.get()];
-        const bool stops = stop_at_targets && !role.target_outputs.empty();
-        if (!std::exchange(role.reached, true) && !stops) passed.emplace_back(edge.node.get(), &role);
+    // Depth first: a node is decided when its last input is.
+    PoolVector<std::pair<const Node*, std::uint32_t>> path;
+    const auto enters = [&](const Edge& edge) {
+        // Nothing older than the earliest target can lead to one.
+        if (!edge || edge.node->number <= targets_[0].first) return false;
+        Page& page = page_of(*edge.node);
+        if (((page.reached | (stop_at_targets ? page.has_target : 0)) & bit_of(*edge.node)) != 0) return false;
+        page.reached |= bit_of(*edge.node);
+        path.emplace_back(edge.node.get(), 0);
+        return true;
     };
-    for (const Tensor& output : outputs) reach(TensorAccess::edge(output));
-    for (std::size_t i = 0; i < passed.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows meanwhile.
-        for (const Edge& input : passed[i].first->inputs()) reach(input);
-    }
-
-    std::ranges::sort(passed, {}, [](const auto& entry) { return entry.first->number; });
-    for (const auto& [node, role] : passed) {
-        role->leads_to_target = std::ranges::any_of(node->inputs(), [this](const Edge& input) { return needs(input); });
+    for (const Tensor& output : outputs) {
+        for (enters(TensorAccess::edge(output)); !path.empty();) {
+            const auto [node, next] = path.back();
+            if (next == node->input_count) {
+                path.pop_back();
+            } else if (const Edge& input = node->inputs()[next]; !enters(input)) {
+                if (needs(input)) page_of(*node).leads_to_target |= bit_of(*node);
+                ++path.back().second;
+            }
+        }
     }
 }
 
-const Pruning::Role& Pruning::role_of(const Node& node) const {
-    const auto found = roles_.find(&node);
-    return found == roles_.end() ? no_role_ : found->second;
-}
-
-bool Pruning::is_listed(const Node& node, std::uint32_t output) const {
-    return std::ranges::count(role_of(node).target_outputs, output) > 0;
+Pruning::Page& Pruning::find_page(std::uint64_t number) const {
+    return *(recent_[number % recent_.size()] = {number, &pages_[number]}).second;
 }
 
 }  // namespace spool::detail

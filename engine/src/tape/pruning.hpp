@@ -1,8 +1,9 @@
 // Which part of a graph matters to a pass that wants only some gradients.
 #pragma once
 
-#include <boost/container/small_vector.hpp>
+
 #include <unordered_map>
+#include <array>
 
 #include "tape/node.hpp"
 
@@ -20,26 +21,36 @@ public:
     }
     /// Whether the pass goes on through the node's op.
     [[nodiscard]] bool leads_to_target(const Node& node) const {
-        return prunes_ ? role_of(node).leads_to_target : !node.is_cell;
+        return prunes_ ? (page_of(node).leads_to_target & bit_of(node)) != 0 : !node.is_cell;
     }
     [[nodiscard]] bool needs(const Edge& edge) const {
         return edge && (!prunes_ || leads_to_target(*edge.node) || is_listed(*edge.node, edge.output));
     }
 
 private:
-    struct Role {
-        bool reached = false;
-        bool leads_to_target = false;
-        boost::container::small_vector<std::uint32_t, 1> target_outputs;
+    /// A bit for each of 64 nodes with neighbouring numbers, so that a long graph needs few pages and finds them fast.
+    struct Page {
+        std::uint64_t reached = 0;
+        std::uint64_t leads_to_target = 0;
+        std::uint64_t has_target = 0;
     };
-    using Allocator = PoolAllocator<std::pair<const Node* const, Role>>;
+    using Allocator = PoolAllocator<std::pair<const std::uint64_t, Page>>;
+    using Target = std::pair<std::uint64_t, std::uint32_t>;
 
-    [[nodiscard, gnu::noinline]] const Role& role_of(const Node& node) const;
-    [[nodiscard, gnu::noinline]] bool is_listed(const Node& node, std::uint32_t output) const;
+    static std::uint64_t bit_of(const Node& node) { return std::uint64_t{1} << node.number % 64; }
+    [[nodiscard]] Page& page_of(const Node& node) const {
+        const auto& [number, page] = recent_[node.number / 64 % recent_.size()];
+        return number == node.number / 64 ? *page : find_page(node.number / 64);
+    }
+    [[nodiscard, gnu::noinline]] Page& find_page(std::uint64_t number) const;
+    [[nodiscard]] bool is_listed(const Node& node, std::uint32_t output) const {
+        return (page_of(node).has_target & bit_of(node)) != 0 && std::ranges::binary_search(targets_, Target(node.number, output));
+    }
 
     bool prunes_;
-    Role no_role_;
-    std::unordered_map<const Node*, Role, std::hash<const Node*>, std::equal_to<>, Allocator> roles_;
+    PoolVector<Target> targets_;  // Sorted.
+    mutable std::unordered_map<std::uint64_t, Page, std::hash<std::uint64_t>, std::equal_to<>, Allocator> pages_;
+    mutable std::array<std::pair<std::uint64_t, Page*>, 4> recent_{};  // No node is on page 0.
 };
 
 }  // namespace spool::detail

@@ -40,20 +40,17 @@ bool needs_care(std::span<const Tensor> outputs) {
 
 /// For an observed op, or one whose outputs come with a history.
 [[gnu::noinline]] void attach_with_care(const OpInfo& info, std::span<Tensor> outputs,
-                                        const std::vector<Tensor>& inputs, std::unique_ptr<BackwardOp> op) {
+                                        std::vector<Tensor> inputs, std::unique_ptr<BackwardOp> op) {
     if (grad_enabled() && std::ranges::any_of(outputs, &Tensor::requires_grad))
         check_history(info.name, outputs, inputs);
     for (Tensor& output : outputs) TensorAccess::edge(output) = {};
-    Node* node = nullptr;
-    if (grad_enabled() && std::ranges::any_of(inputs, &Tensor::requires_grad)) {
-        PoolVector<Tensor> spent(inputs.begin(), inputs.end());
-        node = point_at(new_op_node(info, outputs, std::span(spent), std::move(op)), outputs);
-    }
-    if (!observed) return;
-    if (OpScope* const open = ScopeAccess::open_scope_named(info.name))
-        return ScopeAccess::report(*open, outputs, node);
-    OpScope scope(info.name, inputs);
-    ScopeAccess::report(scope, outputs, node);
+    OpScope* scope = observed ? ScopeAccess::open_scope_of(info) : nullptr;
+    std::optional<OpScope> own;
+    if (!scope) scope = &own.emplace(info.name, inputs);
+    const bool records = grad_enabled() && std::ranges::any_of(inputs, &Tensor::requires_grad);
+    ScopeAccess::prepare(*scope, outputs, records);
+    Node* const node = records ? point_at(new_op_node(info, outputs, std::span(inputs), std::move(op)), outputs) : nullptr;
+    ScopeAccess::report(*scope, outputs, node);
 }
 
 [[gnu::noinline]] std::vector<Tensor> copies_of(std::span<const Tensor* const> tensors) {
@@ -82,12 +79,14 @@ bool needs_care(std::span<const Tensor> outputs) {
     point_at(new_op_node(info, outputs, inputs, std::move(op)), outputs);
 }
 
+const Definition alias_op = elementwise_op<alias>("alias");
+
 [[gnu::noinline]] Tensor alias(Tensor x) {
     if (!needs_grad(x)) {
         TensorAccess::edge(x) = {};
         return x;
     }
-    Op op("alias", x, elementwise_op<alias>);
+    Op op(alias_op, x);
     return record_view(op, std::move(x), x.detach(), [](Layout& /*same*/) { return true; }, [](Tensor g) { return g; });
 }
 

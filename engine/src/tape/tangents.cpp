@@ -27,12 +27,12 @@ Tensor stretched(Tensor tangent, const Node::Output& output) {
 
 }  // namespace
 
-TangentLevel::TangentLevel() : id_(next_node_number()), outer_(std::exchange(top_level, this)) {}
+TangentLevel::TangentLevel() : id_(mark_tape()), outer_(std::exchange(top_level, this)) {}
 
 TangentLevel::~TangentLevel() {
     top_level = outer_;
     for (const Ref<Node>& node : on_tape_) {
-        std::erase_if(node->extras->tangents, [this](const Tangent& tangent) { return tangent.level == id_; });
+        std::erase_if(node->extras->tangents, [this](const Tangents& tangents) { return tangents.level == id_; });
     }
 }
 
@@ -44,29 +44,42 @@ Tensor TangentLevel::seed(const Tensor& x, Tensor tangent) {
     return seeded;
 }
 
+Tensor* TangentLevel::place_of(const Edge& edge) const {
+    if (!edge || !edge.node->extras) return nullptr;
+    const auto own = std::ranges::find(edge.node->extras->tangents, id_, &Tangents::level);
+    return own == edge.node->extras->tangents.end() ? nullptr : &own->values[edge.output];
+}
+
 Tensor TangentLevel::tangent_at(const Edge& edge) const {
-    if (!edge || !edge.node->extras) return {};
-    for (const Tangent& tangent : edge.node->extras->tangents) {
-        if (tangent.level == id_ && tangent.output == edge.output) return tangent.value;
+    if (const Tensor* const place = place_of(edge)) return *place;
+    if (edge && !edge.node->is_cell && edge.node->number > id_ &&
+        !std::ranges::binary_search(own_batches_, edge.node->number / numbers_in_batch)) {
+        throw Refused(this, "jvp: an op ran on another thread");
     }
     return {};
 }
 
 void TangentLevel::set_tangent(Node& node, std::uint32_t output, Tensor tangent) {
+    tangent = stretched(std::move(tangent), node.outputs()[output]);
     if (!node.extras) node.extras = std::make_shared<NodeExtras>();
-    node.extras->tangents.push_back({id_, output, stretched(std::move(tangent), node.outputs()[output])});
+    std::vector<Tangents>& levels = node.extras->tangents;
+    if (levels.empty() || levels.back().level != id_)
+        levels.push_back({id_, decltype(Tangents::values)(node.output_count)});
     // A transposed rule leaves a history even where no tape is kept.
-    const Edge& source = TensorAccess::edge(node.extras->tangents.back().value);
+    const Edge& source = TensorAccess::edge(levels.back().values[output] = std::move(tangent));
     const auto is_linked = [](const Edge& edge) { return static_cast<bool>(edge); };
     if (nesting.keeps_tape || (source && std::ranges::any_of(source.node->inputs(), is_linked)))
         on_tape_.push_back(Ref<Node>::share(&node));
 }
 
 void TangentLevel::on_tape_use(TapeUse use) {
-    if (use != TapeUse::hook && !nesting.keeps_tape) throw Refused(this, "jvp: the function goes backward by itself");
+    if ((use == TapeUse::grad || use == TapeUse::backward) && !nesting.keeps_tape)
+        throw Refused(this, "jvp: the function goes backward by itself");
 }
 
 void TangentLevel::on_recorded(const OpEvent& op, Node& node) {
+    const std::uint64_t batch = node.number / numbers_in_batch;
+    if (own_batches_.empty() || own_batches_.back() < batch) own_batches_.push_back(batch);
     // Levels are told outermost first, so a rule finds the outer tangents of the op's outputs in place.
     const TangentLevel* visible = top_level;
     while (visible && visible != this) visible = visible->outer_;
@@ -83,8 +96,10 @@ void TangentLevel::push_through(const OpEvent& op, Node& node) {
     if (std::ranges::none_of(tangents, &Tensor::defined)) return;
 
     const Replace<TangentLevel*> hidden(top_level, outer_);
-    const GradMode mode(outer_ || nesting.keeps_tape || nesting.traced);
-    OpScope scope(node.name, DerivativeOf{node, true}, tangents);
+    const GradMode mode(outer_ || nesting.keeps_tape);
+    // The tangent of a write in place is written in place too, so nothing else may hold it.
+    OpScope scope(node.name, DerivativeOf{node, true},
+                  std::span(tangents).first(op.details.overwrites ? 0 : tangents.size()));
     Tensors results;
     try {
         results = by_rule(op, node, tangents);
@@ -110,18 +125,18 @@ void TangentLevel::push_through(const OpEvent& op, Node& node) {
     ScopeAccess::report(scope, results);
 }
 
-TangentLevel::Tensors TangentLevel::by_rule(const OpEvent& op, Node& node, const Tensors& tangents) const {
+Tensors TangentLevel::by_rule(const OpEvent& op, Node& node, Tensors& tangents) const {
     Tensors own = [&] {
         const GradMode mode(grad_enabled() && node.order == Order::any);
         return node.op->push_tangents(tangents, op.outputs);
     }();
     if (!own.empty()) return own;
-    const Form form = op.details.rules.form;
-    if (form == Form::elementwise) {
+    const OpForm form = op.details.definition ? op.details.definition->form : OpForm::general;
+    if (form == OpForm::elementwise) {
         PoolVector<Tensor> spent(tangents.begin(), tangents.end());
         return {by_backward_rule(node, spent)};
     }
-    if (form != Form::general) return by_linearity(op);
+    if (form != OpForm::general) return tangents.clear(), by_linearity(op);
     if (node.order == Order::any) return by_transposing(node, tangents, op.outputs);
     fail<GraphError>(node.name,
                      ": has a first derivative only, and no forward rule; give it one, or write its "
@@ -129,7 +144,7 @@ TangentLevel::Tensors TangentLevel::by_rule(const OpEvent& op, Node& node, const
 }
 
 /// Runs the op's backward rule for the inputs that are defined in `wanted`.
-TangentLevel::Tensors TangentLevel::call_backward(Node& node, Tensors output_grads, const Tensors& wanted) {
+Tensors TangentLevel::call_backward(Node& node, Tensors output_grads, const Tensors& wanted) {
     PoolVector<BackwardContext::Input> inputs(wanted.size());
     for (std::size_t i = 0; i < wanted.size(); ++i) inputs[i].needed = wanted[i].defined();
     BackwardContext context(nullptr, node, output_grads, inputs);
@@ -155,17 +170,22 @@ Tensor TangentLevel::by_backward_rule(Node& node, std::span<Tensor> tangents) {
 }
 
 /// The op itself, on tangents. A bilinear op takes each factor's in turn, and the bias's with the first of those.
-TangentLevel::Tensors TangentLevel::by_linearity(const OpEvent& op) const {
-    const auto again = op.details.rules.again;
+Tensors TangentLevel::by_linearity(const OpEvent& op) const {
+    const Rerun again = op.details.definition->run;
     const auto tangent_or_zeros = [this](const Tensor& x) {
         if (!x.defined() || !is_floating(x.dtype())) return x;
         const Tensor tangent = tangent_of(x);
         return tangent.defined() ? tangent : zeros_like(x);
     };
     OpEvent call = op;
-    if (op.details.rules.form == Form::linear) {
+    if (op.details.definition->form == OpForm::linear) {
         std::ranges::transform(op.inputs, call.inputs.begin(), tangent_or_zeros);
-        return again(call);
+        const Edge& first = TensorAccess::edge(op.inputs[0]);
+        Tensor* const spent = op.details.overwrites ? place_of(first) : nullptr;
+        if (spent && !first.node->is_cell) *spent = Tensor();  // Its value is gone too.
+        Tensors results = again(call);
+        results.resize(op.outputs.size());
+        return results;
     }
     Tensors total;
     Tensor bias = op.inputs.size() > 2 ? tangent_of(op.inputs[2]) : Tensor();
@@ -180,7 +200,7 @@ TangentLevel::Tensors TangentLevel::by_linearity(const OpEvent& op) const {
 }
 
 /// A backward rule is linear in its gradients, so its own backward pass is the forward rule.
-TangentLevel::Tensors TangentLevel::by_transposing(Node& node, const Tensors& tangents, const Tensors& outputs) {
+Tensors TangentLevel::by_transposing(Node& node, const Tensors& tangents, const Tensors& outputs) {
     const bool create_graph = grad_enabled();
     const Replace<bool> taping(nesting.keeps_tape, true);
     const Replace<bool> as_asked(nesting.differentiated, false);
@@ -214,7 +234,7 @@ Tensor generic_seed(const Tensor& output) {
             values[i] = 1 + static_cast<T>(static_cast<std::uint32_t>(i) * 2654435761U >> 12) * T(0x1p-20);
         }
     });
-    tell_watchers(&Watcher::on_constant, seed);
+
     return seed;
 }
 

@@ -81,9 +81,9 @@ void Walk::call_op(Node& node, Gradients gradients, Inputs inputs) {
 
 /// For an observer, or for a first-order op in a pass that records.
 void Walk::call_op_in_scope(Node& node, Gradients gradients, Inputs inputs) {
-    const std::vector<Tensor> incoming(gradients.begin(), gradients.end());
     const bool refuses = options_.create_graph && node.order == Order::first;
-    OpScope scope(node.name, DerivativeOf{node}, incoming);
+    const std::vector<Tensor> incoming(gradients.begin(), refuses ? gradients.end() : gradients.begin());
+    OpScope scope(node.name, DerivativeOf{node}, std::span<const Tensor>(gradients));
     {
         const GradMode mode(options_.create_graph && !refuses);
         call_op(node, gradients, inputs);
@@ -120,8 +120,8 @@ void Walk::send_rows(const Edge& cell, GradCell::Rows share) {
 }
 
 Tensor Walk::take_back(const Node& op, const Edge& edge) {
-    // A first-order op would cut the history of what it took. An observer should see each op's own share.
-    if ((options_.create_graph && op.order == Order::first) || observed) return {};
+    // A first-order op would cut the history of what it took. 
+    if (options_.create_graph && op.order == Order::first) return {};
     Agenda::Entry* const entry = agenda_.find(*edge.node);
     return entry ? std::move(entry->gradients()[edge.output]) : Tensor();
 }

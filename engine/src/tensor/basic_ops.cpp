@@ -1,4 +1,5 @@
 #include <spool/basic_ops.hpp>
+#include <spool/detail/batch.hpp>
 #include <spool/detail/bfloat16.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
@@ -26,7 +27,7 @@ Tensor arithmetic(Function function, MapKernel EngineKernels::* kernel, MapInput
                     : b.donor && y.exclusive() ? take_value(*b.donor)
                                                : allocate(x.shape, x.dtype);
     visit_float(x.dtype, [&]<class T>(T) {
-        *raw_mut<T>(result) = function(*static_cast<const T*>(x.data), *static_cast<const T*>(y.data));
+        *raw_mut<T>(result) = function(*static_cast<const T*>(elements_of(x)), *static_cast<const T*>(elements_of(y)));
     });
     return result;
 }
@@ -40,6 +41,24 @@ Tensor times(MapInput a, MapInput b) { return arithmetic(std::multiplies(), &Eng
 
 [[gnu::noinline]] Tensor multiply_integers(const Tensor& x, const Tensor& y) {
     return map_any([](auto p, auto q) { return wrapping(p) * wrapping(q); }, x, y);
+}
+
+/// The gradients of a product's factors, each summed to its factor's shape. It is undefined if the other factor is.
+using Shares = std::array<Tensor, 2>;
+
+Shares plain_shares(const Tensor& g, const Tensor& x, const Tensor& y, const Shape& x_shape, const Shape& y_shape) {
+    return {y.defined() ? sum_to(g * y, x_shape) : Tensor(), x.defined() ? sum_to(g * x, y_shape) : Tensor()};
+}
+
+/// Reads the gradient once for both, and sums that of a broadcast factor as it goes.
+Shares shares_in_one_sweep(Tensor g, const Tensor& x, const Tensor& y, const Shape& x_shape, const Shape& y_shape) {
+    static constexpr Definition definition = fused_op<shares_in_one_sweep, plain_shares>("mul_backward");
+    Op op(definition, g, x, y, attribute("x_shape", x_shape), attribute("y_shape", y_shape));
+    const MapInput inputs[] = {reuse(g), y.defined() ? y : MapInput(), x.defined() ? x : MapInput()};
+    MapOutput shares[] = {{y.defined(), &x_shape}, {x.defined(), &y_shape}};
+    map(engine_kernels().mul_twice, g.dtype(), inputs, shares);
+    op.end({&shares[0].value, &shares[1].value});
+    return {std::move(shares[0].value), std::move(shares[1].value)};
 }
 
 // These two ops cost little but their nodes, so they hand their inputs over, where a lambda would copy them.
@@ -62,29 +81,21 @@ struct ProductBackward final : ElementwiseOp {
             if (!context.needs_grad(input)) continue;
             Tensor g = input == 0 && context.needs_grad(1) ? context.output_grad(0) : context.take_output_grad(0);
             const Tensor& other = factors[1 - input];
-            context.set_input_grad(
-                input, grad_enabled() ? with_graph(context, std::move(g), 1 - input) : times(reuse(g), other));
+            context.set_input_grad(input, grad_enabled() ? with_graph(context, std::move(g), 1 - input)
+                                                         : Op(mul_op, g, other).result(times(reuse(g), other)));
         }
     }
     [[gnu::noinline]] Tensor with_graph(const BackwardContext& context, Tensor g, std::size_t other) const {
         return std::move(g) * context.with_history(other, factors[other]);
     }
 
-    /// Reads the gradient once for both inputs, and sums that of a broadcast one as it goes.
     [[gnu::noinline]] void in_one_sweep(BackwardContext& context) const {
-        Tensor g = context.take_output_grad(0);
-        MapInput inputs[3] = {reuse(g)};
-        MapOutput gradients[2];
-        Shape shapes[2];
-        for (std::size_t input = 0; input < 2; ++input) {
-            gradients[input].wanted = context.needs_grad(input);
-            if (!gradients[input].wanted) continue;
-            inputs[1 + input] = factors[1 - input];
-            gradients[input].summed_to = &(shapes[input] = context.input_shape(input));
-        }
-        map(engine_kernels().mul_twice, g.dtype(), inputs, gradients);
-        for (std::size_t input = 0; input < 2; ++input)
-            context.set_input_grad(input, std::move(gradients[input].value));
+        const auto other = [&](std::size_t input) { return context.needs_grad(input) ? factors[1 - input] : Tensor(); };
+        const auto shape = [&](std::size_t input) {
+            return context.needs_grad(input) ? context.input_shape(input) : Shape();
+        };
+        Shares shares = shares_in_one_sweep(context.take_output_grad(0), other(1), other(0), shape(0), shape(1));
+        for (std::size_t input = 0; input < 2; ++input) context.set_input_grad(input, std::move(shares[input]));
     }
 
     Tensor factors[2];
@@ -110,9 +121,14 @@ Tensor converted(const Tensor& x, DType dtype) {
 
 }  // namespace
 
+const Definition detail::add_op = elementwise_op<add>("add");
+const Definition detail::mul_op = elementwise_op<mul>("mul");
+const Definition detail::cast_op = elementwise_op<cast>("cast");
+const Definition detail::clone_op = elementwise_op<clone>("clone");
+
 [[gnu::flatten, gnu::noinline]] Tensor add(Operand a, Operand b) {
     auto [x, y] = promote("add", std::move(a), std::move(b));
-    Op op("add", x, y, elementwise_op<add>);
+    Op op(add_op, x, y);
     if (!is_floating(x.dtype())) return op.result(add_integers(x, y));
     Tensor value = plus(reuse(x), reuse(y));
     if (!needs_grad(x, y)) return op.result(std::move(value));
@@ -121,7 +137,7 @@ Tensor converted(const Tensor& x, DType dtype) {
 
 [[gnu::flatten, gnu::noinline]] Tensor mul(Operand a, Operand b) {
     auto [x, y] = promote("mul", std::move(a), std::move(b));
-    Op op("mul", x, y, elementwise_op<mul>);
+    Op op(mul_op, x, y);
     if (!is_floating(x.dtype())) return op.result(multiply_integers(x, y));
     Tensor value = times(reuse(x, !needs_grad(y)), reuse(y, !needs_grad(x)));
     if (!needs_grad(x, y)) return op.result(std::move(value));
@@ -134,14 +150,14 @@ Tensor& operator*=(Tensor& x, Operand y) { return update("mul", x, std::move(y),
 
 Tensor cast(Tensor x, DType dtype) {
     if (x.dtype() == dtype) return alias(std::move(x));
-    Op op("cast", x, attribute("dtype", dtype), elementwise_op<cast>);
+    Op op(cast_op, x, attribute("dtype", dtype));
     Tensor value = converted(x, dtype);
     if (!is_floating(dtype)) return op.result(std::move(value));
     return record(op, std::move(value), wrt(x, pass_through));  // The walk casts it back.
 }
 
 Tensor clone(const Tensor& x) {
-    Op op("clone", x, elementwise_op<clone>);
+    Op op(clone_op, x);
     return record(op, copy_of(x), wrt(x, pass_through));
 }
 
@@ -150,8 +166,12 @@ Tensor contiguous(Tensor x) {
     return clone(x);
 }
 
+const Definition detail::broadcast_to_op = linear_op<broadcast_to>("broadcast_to", [](BatchedCall& b) {
+    return as_outputs(broadcast_to(b.align(0, b.output_shape().rank()), b.batched(b.output_shape())));
+});
+
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-    Op op("broadcast_to", x, attribute("shape", shape), linear_op<broadcast_to>);
+    Op op(broadcast_to_op, x, attribute("shape", shape));
     Shape target = shape;
     const std::int64_t added = shape.rank() - x.dim();
     for (std::int64_t dim = 0; added >= 0 && dim < x.dim(); ++dim) {
@@ -172,7 +192,10 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
 Tensor sum_to(Tensor x, const Shape& shape) {
     if (is_bf16(x)) x = widen(x);
     if (x.shape() == shape) return alias(std::move(x));
-    Op op("sum_to", x, attribute("shape", shape), linear_op<sum_to>);
+    static constexpr Definition definition = linear_op<sum_to>("sum_to", [](BatchedCall& b) {
+        return as_outputs(sum_to(std::move(b[0]), b.batched(b.output_shape(), b.shape_of(0).rank())));
+    });
+    Op op(definition, x, attribute("shape", shape));
     if (!broadcasts_to(shape, x.shape())) op.fail(x.shape(), " is no broadcast of ", shape);
     return record(op, sum_values(x, shape),
                   wrt(x, [from = x.shape()](const Tensor& g) { return broadcast_to(g, from); }));

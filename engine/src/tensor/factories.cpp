@@ -2,7 +2,6 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/visit.hpp>
-#include <spool/detail/watcher.hpp>
 #include <spool/factories.hpp>
 
 namespace spool {
@@ -10,11 +9,6 @@ namespace spool {
 using detail::fail;
 
 namespace {
-
-Tensor constant(Tensor x) {
-    detail::tell_watchers(&detail::Watcher::on_constant, x);
-    return x;
-}
 
 /// A tensor whose element `i` in row-major order is `value(i)`.
 template <class Function>
@@ -25,7 +19,7 @@ Tensor generate(const Shape& shape, DType dtype, const Function& value) {
         T* const out = detail::raw_mut<T>(result);
         for (std::int64_t i = 0, count = result.numel(); i < count; ++i) out[i] = detail::convert<T>(value(i));
     });
-    return constant(std::move(result));
+    return result;
 }
 
 bool any_floating(Scalar a, Scalar b, Scalar c) { return is_floating(detail::wider(a.dtype(), b.dtype(), c.dtype())); }
@@ -53,7 +47,7 @@ Tensor detail::adopt_buffer(void* data, const Shape& shape, DType dtype, std::fu
 }
 
 Tensor scalar(Scalar value) { return scalar(value, value.dtype()); }
-Tensor scalar(Scalar value, DType dtype) { return constant(full({}, value, dtype)); }
+Tensor scalar(Scalar value, DType dtype) { return full({}, value, dtype); }
 
 Tensor full(const Shape& shape, Scalar value, DType dtype) {
     if (dtype == DType::bf16) return clone(broadcast_to(scalar(value, DType::f32).to(dtype), shape));
@@ -69,7 +63,7 @@ Tensor full(const Shape& shape, Scalar value, DType dtype) {
 
 Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
 Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
-Tensor full_like(const Tensor& x, Scalar value) { return constant(full(x.shape(), value, x.dtype())); }
+Tensor full_like(const Tensor& x, Scalar value) { return full(x.shape(), value, x.dtype()); }
 Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
 Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 

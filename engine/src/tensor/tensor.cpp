@@ -4,7 +4,6 @@
 #include <spool/detail/rewriting.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
-#include <spool/detail/watcher.hpp>
 #include <spool/graph.hpp>
 
 namespace spool {
@@ -23,9 +22,9 @@ std::int64_t offset_of(std::string_view action, const Position& position, const 
 }
 
 Scalar read(const Tensor& x, std::int64_t offset) {
-    detail::tell_watchers(&detail::Watcher::on_element_read, x);
-    if (x.dtype() == DType::bf16) return static_cast<float>(detail::raw<detail::BFloat16>(x)[offset]);
-    return detail::visit(x.dtype(), [&]<class T>(T) { return Scalar(detail::raw<T>(x)[offset]); });
+    const void* const elements = detail::elements_of(detail::TensorAccess::array(x), detail::Access::one_element);
+    if (x.dtype() == DType::bf16) return static_cast<float>(static_cast<const detail::BFloat16*>(elements)[offset]);
+    return detail::visit(x.dtype(), [&]<class T>(T) { return Scalar(static_cast<const T*>(elements)[offset]); });
 }
 
 }  // namespace
@@ -49,8 +48,7 @@ Scalar Tensor::element(const Position& position) const {
 }
 
 Tensor Tensor::packed_as(DType dtype) const {
-    detail::tell_watchers(&detail::Watcher::on_read, *this);
-    return detail::packed(cast(detach(), dtype));
+    return contiguous(cast(detach(), dtype));
 }
 
 const void* Tensor::readable(DType wanted) const {
@@ -59,8 +57,7 @@ const void* Tensor::readable(DType wanted) const {
         fail<ShapeError>("data: the tensor is a strided view, ", shape(), " with strides ", strides(),
                          "; use contiguous() or to_vector()");
     }
-    detail::tell_watchers(&detail::Watcher::on_read, *this);
-    return array().data;
+    return detail::elements_of(array(), detail::Access::all_elements);
 }
 
 void* Tensor::writable(DType wanted) {
@@ -69,8 +66,9 @@ void* Tensor::writable(DType wanted) {
         fail<GraphError>("cannot write to a tensor that comes from ", grad_fn().name(),
                          ": its gradient would be wrong; detach() it first");
     }
-    detail::tell_watchers(&detail::Watcher::on_read, *this);
+    detail::elements_of(array(), detail::Access::all_elements);
     array_ = detail::value_for_partial_write(*this, 1).array_;
+    
     return array().data;
 }
 

@@ -5,7 +5,7 @@
 #include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
+#include <spool/detail/definitions.hpp>
 #include <spool/distributions.hpp>
 #include <spool/ops.hpp>
 
@@ -14,12 +14,6 @@ namespace spool::detail {
 inline constexpr double unbounded = std::numeric_limits<double>::infinity();
 /// log(sqrt(2π))
 inline constexpr double log_root_two_pi = 0.918938533204672741780329736406;
-
-/// Throws "owner: rule" unless every element holds. It reads raw, since a check is no branch that a tracer should know
-/// of.
-inline void require_all(std::string_view owner, const Tensor& holds, std::string_view rule) {
-    if (!*raw<bool>(all(holds))) fail(owner, ": ", rule);
-}
 
 inline Shape followed_by(Shape front, const Shape& back) {
     for (const std::int64_t size : back) front.push_back(size);

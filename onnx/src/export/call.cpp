@@ -21,7 +21,7 @@ void Call::need_opset(std::int64_t least) const {
 
 ValueId Call::input_id(std::size_t index) const {
     if (index >= input_count()) refuse(text("it has no input ", index));
-    return step().inputs[index];
+    return step().inputs[index].value;
 }
 
 Name Call::operator[](std::size_t index) {

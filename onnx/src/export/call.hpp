@@ -26,13 +26,14 @@ public:
     Names add(io::OnnxNode node, std::size_t outputs) override { return write.add(std::move(node), outputs); }
     Name constant(const Tensor& tensor) override { return write.constant(tensor); }
 
-    [[nodiscard]] std::string_view op() const { return step().op; }
+    [[nodiscard]] std::string_view op() const { return step().name; }
+    [[nodiscard]] bool is(const Definition& definition) const { return step().definition == &definition; }
     /// Throws "export_onnx: op: reason".
     [[noreturn]] void refuse(const std::string& reason) const;
     void need_opset(std::int64_t least) const;
 
     // Inputs. ONNX has little arithmetic on booleans and bytes, so an op on those works in `i64`.
-    [[nodiscard]] bool has(std::size_t index) const { return index < input_count() && step().inputs[index] != 0; }
+    [[nodiscard]] bool has(std::size_t index) const { return index < input_count() && step().inputs[index].value != 0; }
     [[nodiscard]] DType result_type() const { return value(step().outputs[0]).dtype; }
     [[nodiscard]] DType working_type() const { return wider(result_type(), DType::i64); }
     /// An input in the working type, or nothing for an absent one. The first result is then cast back.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <spool/detail/inference.hpp>
 #include <spool/detail/promote.hpp>
+#include <spool/detail/replay.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
@@ -14,6 +15,7 @@ namespace {
 
 using namespace detail::onnx_export;
 using detail::in_quotes;
+using detail::ValueId;
 
 Names names_for(const std::string& role, Names given, std::size_t count) {
     if (!given.empty() && given.size() != count)
@@ -114,12 +116,6 @@ OnnxExportOptions with_signature_of(const OnnxModel& model, OnnxExportOptions op
     return options;
 }
 
-/// The runs of an export leave the thread's random numbers as they were.
-struct KeptGenerator {
-    Generator before = default_generator();
-    ~KeptGenerator() { default_generator() = before; }
-};
-
 }  // namespace
 
 OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vector<OnnxExample>& inputs,
@@ -127,7 +123,7 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
     if (options.opset < 11 || options.opset > max_export_opset)
         refuse("the opset must be from 11 to ", max_export_opset, ", not ", options.opset);
     const detail::Inference inference(model);
-    const KeptGenerator generator;
+    const detail::Replay without_a_trace;
 
     std::vector<Tensor> examples;
     for (const OnnxExample& input : inputs) examples.push_back(input.value);

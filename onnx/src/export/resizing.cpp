@@ -1,6 +1,7 @@
 // Runs a function at other sizes of its free axes, and checks that it does the same there.
 #include <algorithm>
 #include <cmath>
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
 
@@ -31,18 +32,18 @@ std::vector<std::int64_t> sizes_to_try(std::int64_t size) {
 
 std::string first_difference(const Trace& a, const Trace& b) {
     const auto same_step = [](const TracedStep& p, const TracedStep& q) {
-        return p.op == q.op && p.inputs == q.inputs && p.outputs == q.outputs &&
+        return p.definition == q.definition && p.name == q.name && p.inputs == q.inputs && p.outputs == q.outputs &&
                p.attributes.size() == q.attributes.size();
     };
     const auto [in_a, in_b] = std::ranges::mismatch(a.steps, b.steps, same_step);
-    if (in_a != a.steps.end()) return text("it differs at ", in_a->op);
-    if (in_b != b.steps.end()) return text("it differs at ", in_b->op);
+    if (in_a != a.steps.end()) return text("it differs at ", in_a->within);
+    if (in_b != b.steps.end()) return text("it differs at ", in_b->within);
     if (a.outputs != b.outputs) return "it returns other tensors";
     for (std::size_t id = 0; id < a.values.size(); ++id) {
         const TracedValue& p = a.values[id];
         const TracedValue& q = b.values[id];
         if (p.dtype == q.dtype && p.shape.rank() == q.shape.rank()) continue;
-        return text(p.step ? a.steps[*p.step].op : "a constant", " gives ", q.dtype, " ", q.shape, " in place of ",
+        return text(p.step ? a.steps[*p.step].within : "a constant", " gives ", q.dtype, " ", q.shape, " in place of ",
                     p.dtype, " ", p.shape);
     }
     return "";
@@ -79,8 +80,9 @@ double elements_after(double steps, const Trace& start, const Trace& next) {
         double elements = 1;
         for (std::int64_t dim = 0; dim < value.shape.rank(); ++dim) elements *= size(id, dim);
         total += elements;
-        if (!value.step || start.steps[*value.step].op != "scaled_dot_product_attention") continue;
-        const ValueId keys = start.steps[*value.step].inputs[1];  // Its graph makes a few tensors of all the scores.
+        if (!value.step || start.steps[*value.step].definition != &scaled_dot_product_attention_op) continue;
+        const ValueId keys =
+            start.steps[*value.step].inputs[1].value;  // Its graph makes a few tensors of all the scores.
         total += 4 * elements / size(id, value.shape.rank() - 1) * size(keys, start.values[keys].shape.rank() - 2);
     }
     return total;

@@ -2,28 +2,10 @@
 #pragma once
 
 #include <spool/detail/fail.hpp>
+#include <spool/detail/program.hpp>
 #include <spool/onnx/export.hpp>
 
 namespace spool::detail::onnx_export {
-
-/// Values are numbered in the order in which a run meets them: 0 for an absent one, then the inputs, then the slots.
-using ValueId = std::size_t;
-
-struct TracedValue {
-    Shape shape{};
-    DType dtype = DType::f32;
-    bool follows_inputs = false;
-    bool follows_slots = false;
-    std::optional<std::size_t> step{};  ///< The one that made it.
-    Tensor constant{};                  ///< Its elements, if it follows neither.
-};
-
-struct TracedStep {
-    std::string_view op;
-    std::vector<OpAttribute> attributes{};  ///< Their names are those of `OpName`s, so they last.
-    std::vector<ValueId> inputs{};
-    std::vector<ValueId> outputs{};
-};
 
 /// What a function was given, and what it gave.
 struct Sample {
@@ -31,9 +13,10 @@ struct Sample {
     std::vector<Tensor> results;
 };
 
+/// An op that has a form is one step. The values have the types that the graph gives them.
 struct Trace : Sample {
-    std::vector<TracedValue> values;
-    std::vector<TracedStep> steps;
+    PoolVector<TracedValue> values;
+    PoolVector<TracedStep> steps;
     std::vector<ValueId> outputs;
     /// Where the function first took a value that follows its inputs out of a tensor. Empty if it never did.
     std::string branch;

@@ -48,7 +48,7 @@ private:
         };
         std::ranges::for_each(run.outputs, need);
         for (std::size_t step = needed.size(); step-- > 0;) {
-            if (needed[step]) std::ranges::for_each(run.steps[step].inputs, need);
+            if (needed[step]) std::ranges::for_each(run.steps[step].inputs, need, &Use::value);
         }
         return needed;
     }
@@ -64,12 +64,22 @@ private:
         return *constant;
     }
 
+    /// A user's form replaces Spool's own, unless it is meant for an op of the user's that has the same name.
+    [[nodiscard]] Form form_of(const TracedStep& step) const {
+        const Form own = own_form(step.definition);
+        const Form given = users_form(step.name);
+        const auto is_namesake = [&](const TracedStep& other) {
+            return other.name == step.name && !own_form(other.definition);
+        };
+        return given && !(own && std::ranges::any_of(traces_[0].steps, is_namesake)) ? given : own;
+    }
+
     void write_step(std::size_t index) {
         const TracedStep& step = traces_[0].steps[index];
-        user_ = step.op;
-        const Form form = form_of(step.op);
+        user_ = step.within;
+        const Form form = form_of(step);
         if (!form) {
-            refuse("the op ", step.op, " has no ONNX form; register_onnx_form can give it one");
+            refuse("the op ", step.within, " has no ONNX form; register_onnx_form can give it one");
         }
         Call call(traces_, index, write_, sizes_, [this](ValueId id) { return name_of(id); });
         const Names results = call.finish(form(call));

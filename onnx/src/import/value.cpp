@@ -8,6 +8,8 @@
 #include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 
+#include "format/own_ops.hpp"
+
 namespace spool::detail::onnx_operators {
 namespace {
 
@@ -17,7 +19,7 @@ bool is_half(OnnxType type) { return type == OnnxType::f16 || type == OnnxType::
 
 /// The nearest values of f16 or bf16, in `f32`.
 Tensor round_to_half(const Tensor& x, OnnxType type) {
-    Op op("round_to_half", x, attribute("type", type), elementwise_op<round_to_half>);
+    Op op(round_to_half_op, x, attribute("type", type));
     const std::uint64_t fraction_bits = type == OnnxType::f16 ? 10 : 7;
     const std::uint64_t max_exponent = type == OnnxType::f16 ? 15 : 127;
     const double overflow = std::ldexp(2.0, static_cast<int>(max_exponent));
@@ -109,3 +111,6 @@ Value moved_as(Tensor x, OnnxType type) {
 }
 
 }  // namespace spool::detail::onnx_operators
+
+const spool::detail::Definition spool::detail::round_to_half_op =
+    elementwise_op<onnx_operators::round_to_half>("round_to_half");

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
@@ -80,18 +81,14 @@ Tensor Attention::dropped(const Tensor& weights) const {
     return dropout.defined() ? weights * transpose(dropout) : weights;
 }
 
+const Definition detail::scaled_dot_product_attention_op{"scaled_dot_product_attention"};
+
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
-    Op op("scaled_dot_product_attention", query, key, value, options.attn_mask,
+    Op op(scaled_dot_product_attention_op, query, key, value, options.attn_mask,
           attribute("dropout_p", options.dropout_p), attribute("is_causal", options.is_causal),
           attribute("scale", options.scale), attribute("enable_gqa", options.enable_gqa),
-          attribute("causal_lower_right", options.causal_lower_right),
-          Rules{Form::general, again<[](Call c) {
-                    return scaled_dot_product_attention(
-                        c[0], c[1], c[2],
-                        {c[3], c["dropout_p"], c["is_causal"], c["scale"].as<std::optional<double>>(), c["enable_gqa"],
-                         c["causal_lower_right"]});
-                }>});
+          attribute("causal_lower_right", options.causal_lower_right));
     if (query.dim() < 2 || key.dim() < 2 || value.dim() < 2 || query.size(-1) != key.size(-1) ||
         key.size(-2) != value.size(-2)) {
         op.fail("needs [..., queries, width], [..., keys, width] and [..., keys, value width], not ", query.shape(),
@@ -130,7 +127,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
         attention.value.empty() || needs_grad(attention.mask)) {
         return op.result(grouped_product(attention.dropped(attention.plain_weights()), attention.value));
     }
-    return record_fused_attention(op, attention);
+    return op.result(fused_attention(attention));
 }
 
 }  // namespace spool

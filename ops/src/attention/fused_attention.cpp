@@ -10,6 +10,8 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
+#include "support/batching.hpp"
+#include "support/fused.hpp"
 #include "support/matrix_batch.hpp"
 
 namespace spool::detail {
@@ -36,17 +38,19 @@ Tensor allocate_in_order(const Shape& shape, const Strides& like, DType dtype) {
     return view(allocate({step}, dtype), shape, strides);
 }
 
+using Gradients = std::array<Tensor, 3>;
+
 /// Room for the three gradients, for each query head. If the operands are thirds of one projection, so are these, and
 /// the derivative of the split finds them joined.
 template <class T>
-std::array<Tensor, 3> allocate_gradients(const Attention& in, const BackwardContext& context) {
+Gradients allocate_gradients(const Attention& in, Wanted wanted) {
     const std::array operands{&in.query, &in.key, &in.value};
     const auto is_third = [&](std::size_t i) {
         const Tensor& part = *operands[i];
-        return context.needs_grad(i) && part.shares_storage_with(in.query) && part.shape() == in.query.shape() &&
+        return wants(wanted, i) && part.shares_storage_with(in.query) && part.shape() == in.query.shape() &&
                part.strides() == in.query.strides();
     };
-    std::array<Tensor, 3> gradients;
+    Gradients gradients;
     if (is_third(0) && is_third(1) && is_third(2) && raw<T>(in.key) > raw<T>(in.query) && in.query.dim() < max_rank) {
         Shape shape = in.query.shape();
         Strides like = in.query.strides();
@@ -59,7 +63,7 @@ std::array<Tensor, 3> allocate_gradients(const Attention& in, const BackwardCont
     }
     for (std::size_t i = 0; i < 3; ++i) {
         const Shape shape = matrices(batch_of(in.query), operands[i]->size(-2), operands[i]->size(-1));
-        if (context.needs_grad(i)) gradients[i] = allocate_in_order(shape, operands[i]->strides(), dtype_of<T>);
+        if (wants(wanted, i)) gradients[i] = allocate_in_order(shape, operands[i]->strides(), dtype_of<T>);
     }
     return gradients;
 }
@@ -77,17 +81,13 @@ void walk_heads(Index begin, Index end, const Head& head, const Run& run) {
 /// The heads of one call, for both passes.
 class Heads {
 public:
-    Heads(const Attention& attention, bool for_backward) : in_(attention) {
-        const AttentionShape& shape = in_.shape;
-        if (in_.mask.defined()) {
-            Shape scores = in_.query.shape();
-            scores.back() = shape.keys;
-            in_.mask = broadcast_to(in_.mask.detach(), scores);
-        }
-        // Weights are kept while they are no larger than the operands, so memory stays linear in the length.
-        if (for_backward && shape.keys <= 2 * (shape.width + shape.value_width)) {
-            weights_ = allocate({count(), shape.strips(), shape.weights_in_strip()}, in_.query.dtype());
-        }
+    /// The forward pass fills the `weights`, if they are defined, and the backward pass reads them.
+    Heads(const Attention& attention, Tensor weights) : in_(attention), weights_(std::move(weights)) {
+        in_.dropout = packed_if_defined(in_.dropout);
+        if (!in_.mask.defined()) return;
+        Shape scores = in_.query.shape();
+        scores.back() = in_.shape.keys;
+        in_.mask = broadcast_to(in_.mask.detach(), scores);
     }
 
     template <class T>
@@ -113,9 +113,8 @@ public:
     }
 
     template <class T>
-    void backward(BackwardContext& context) const {
-        const Tensor& g = context.output_grad(0);
-        std::array<Tensor, 3> to = allocate_gradients<T>(in_, context);
+    [[nodiscard]] Gradients backward(const Tensor& g, Wanted wanted) const {
+        Gradients to = allocate_gradients<T>(in_, wanted);
         const auto head = [&](Index number) {
             AttentionHead<T> parts = inputs_of<T>(number);
             parts.output_grad = matrix_of<T>(g, number);
@@ -129,23 +128,8 @@ public:
                 attention_kernels(T{}).backward(in_.shape, now, next);
             });
         });
-        context.set_input_grad(0, std::move(to[0]));
-        context.set_input_grad(1, sum_groups(std::move(to[1]), in_.key));
-        context.set_input_grad(2, sum_groups(std::move(to[2]), in_.value));
+        return {std::move(to[0]), sum_groups(std::move(to[1]), in_.key), sum_groups(std::move(to[2]), in_.value)};
     }
-
-    void plain_backward(BackwardContext& context) const {
-        const Tensor& g = context.output_grad(0);
-        const Tensor weights = in_.plain_weights();
-        if (context.needs_grad(2)) context.set_input_grad(2, mix_for_keys(in_.dropped(weights), g, in_.value));
-        if (!context.needs_grad(0) && !context.needs_grad(1)) return;
-        const Tensor slopes = in_.dropped(grouped_product(g, transpose(in_.value)));
-        const Tensor of_scores = weights * (slopes - sum(slopes * weights, -1, keepdim)) * in_.shape.scale;
-        if (context.needs_grad(0)) context.set_input_grad(0, grouped_product(of_scores, in_.key));
-        if (context.needs_grad(1)) context.set_input_grad(1, mix_for_keys(of_scores, in_.query, in_.key));
-    }
-
-    [[nodiscard]] DType dtype() const { return in_.query.dtype(); }
 
 private:
     [[nodiscard]] Index count() const { return in_.query.numel() / (in_.shape.queries * in_.shape.width); }
@@ -156,10 +140,6 @@ private:
     [[nodiscard]] Tensor sum_groups(Tensor gradient, const Tensor& x) const {
         if (!gradient.defined() || group_of(x) == 1) return gradient;
         return sum(unflatten(gradient, -3, {x.size(-3), group_of(x)}), -3);
-    }
-
-    static Tensor mix_for_keys(const Tensor& shares, const Tensor& rows, const Tensor& like) {
-        return matmul(transpose(in_groups(shares, like)), in_groups(rows, like));
     }
 
     /// Of one head's forward pass, in elements of light work.
@@ -184,24 +164,77 @@ private:
     Tensor weights_;
 };
 
-struct AttentionBackward final : BackwardOp {
-    explicit AttentionBackward(Heads&& saved) : heads(std::move(saved)) {}
+Gradients plain_gradients(const Attention& in, const Tensor& g, Wanted wanted) {
+    const auto mix_for_keys = [](const Tensor& shares, const Tensor& rows, const Tensor& like) {
+        return matmul(transpose(in_groups(shares, like)), in_groups(rows, like));
+    };
+    Gradients gradients;
+    const Tensor weights = in.plain_weights();
+    if (wants(wanted, 2)) gradients[2] = mix_for_keys(in.dropped(weights), g, in.value);
+    if (!wants(wanted, 0) && !wants(wanted, 1)) return gradients;
+    const Tensor slopes = in.dropped(grouped_product(g, transpose(in.value)));
+    const Tensor of_scores = weights * (slopes - sum(slopes * weights, -1, keepdim)) * in.shape.scale;
+    if (wants(wanted, 0)) gradients[0] = grouped_product(of_scores, in.key);
+    if (wants(wanted, 1)) gradients[1] = mix_for_keys(of_scores, in.query, in.key);
+    return gradients;
+}
 
-    void backward(BackwardContext& context) override {
-        if (grad_enabled()) return heads.plain_backward(context);
-        visit_float(heads.dtype(), [&]<class T>(T) { heads.backward<T>(context); });
+Attention attention_in(Call c) { return {c[0], c[1], c[2], c[3], c[4], c.state<AttentionShape>()}; }
+
+/// The samples are further heads. Only the mask broadcasts.
+Tensors attending(BatchedCall& b) {
+    b.align(3, b.shape_of(0).rank());
+    for (int i = 0; i < std::ssize(b.inputs()); ++i) {
+        if (i != 3) b.spread(i);
     }
+    return b.run();
+}
 
-    Heads heads;
+Gradients fused_gradients(const Attention& in, const Tensor& g, const Tensor& weights, Wanted wanted) {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return fused_gradients(attention_in(c), c[5], c[6], c["wanted"]); }>("attend_backward",
+                                                                                                     attending);
+    Op op(definition, in.query, in.key, in.value, in.mask, in.dropout, g, weights, with_state(in.shape),
+          attribute("wanted", wanted));
+    const Heads heads(in, weights);
+    Gradients gradients = visit_float(g.dtype(), [&]<class T>(T) { return heads.backward<T>(g, wanted); });
+    op.end({&gradients[0], &gradients[1], &gradients[2]});
+    return gradients;
+}
+
+struct AttentionBackward final : BackwardOp {
+    AttentionBackward(Attention operands, Tensor kept) : in(std::move(operands)), weights(std::move(kept)) {}
+    void backward(BackwardContext& context) override {
+        const Tensor& g = context.output_grad(0);
+        const Wanted wanted = wanted_in(context, 3);
+        Gradients gradients = grad_enabled() ? plain_gradients(in, g, wanted) : fused_gradients(in, g, weights, wanted);
+        set_input_grads(context, gradients);
+    }
+    Attention in;
+    Tensor weights;
 };
+
+/// The output, and as a note the weights if it `keeps` them.
+std::array<Tensor, 2> attend(const Attention& in, bool keeps) {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return attend(attention_in(c), c["keeps"]); }>("attend", attending);
+    Op op(definition, in.query, in.key, in.value, in.mask, in.dropout, with_state(in.shape), attribute("keeps", keeps));
+    const Index heads = in.query.numel() / (in.shape.queries * in.shape.width);
+    Tensor weights =
+        keeps ? allocate({heads, in.shape.strips(), in.shape.weights_in_strip()}, in.query.dtype()) : Tensor();
+    Tensor output = visit_float(in.query.dtype(), [&]<class T>(T) { return Heads(in, weights).forward<T>(); });
+    op.note(weights);
+    return {record(op.as("scaled_dot_product_attention"), std::move(output), {in.query, in.key, in.value},
+                   std::make_unique<AttentionBackward>(in, weights)),
+            weights};
+}
 
 }  // namespace
 
-Tensor record_fused_attention(Op& op, const Attention& attention) {
-    Heads heads(attention, needs_grad(attention.query, attention.key, attention.value));
-    Tensor output = visit_float(heads.dtype(), [&]<class T>(T) { return heads.forward<T>(); });
-    return record(op, std::move(output), {attention.query, attention.key, attention.value},
-                  std::make_unique<AttentionBackward>(std::move(heads)));
+Tensor fused_attention(const Attention& in) {
+    // Weights are kept while they are no larger than the operands, so memory stays linear in the length.
+    const bool is_small = in.shape.keys <= 2 * (in.shape.width + in.shape.value_width);
+    return attend(in, is_small && needs_grad(in.query, in.key, in.value))[0];
 }
 
 }  // namespace spool::detail

@@ -12,6 +12,9 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
+#include "support/batching.hpp"
+#include "support/fused.hpp"
+
 namespace spool {
 
 using namespace detail;
@@ -37,42 +40,42 @@ struct Convolution {
     }
 };
 
-/// As an argument of an op's scope.
-void describe(OpEvent& event, const Convolution& c) {
-    Shape steps;
-    for (const WindowAxis& axis : c.windows) {
-        for (const std::int64_t step : {axis.stride, axis.padding, axis.dilation}) steps.push_back(step);
-    }
-    add_attribute(event, "input", c.input);
-    add_attribute(event, "weight", c.weight);
-    add_attribute(event, "output", c.output);
-    add_attribute(event, "groups", c.groups);
-    add_attribute(event, "steps", steps);
-}
+/// Which of the three a tensor is. A bias goes with the weight.
+enum class Role : std::uint8_t { input, weight, output };
 
-/// Runs one of the three products on what was described.
-template <Tensor (*product)(const Convolution&, const Tensor&, const Tensor&)>
-std::vector<Tensor> product_again(const OpEvent& op) {
-    const Call call(op);
-    Convolution c{
-        call["input"].as<Shape>(), call["weight"].as<Shape>(), call["output"].as<Shape>(), call["groups"], {}};
-    const auto steps = call["steps"].as<Shape>();
-    for (std::int64_t a = -c.rank(); a < 0; ++a) {
-        const std::int64_t* const step = steps.end() + 3 * a;
-        c.windows.end()[a] = {c.input.end()[a], c.output.end()[a], c.weight.end()[a], step[0], step[1], step[2]};
-    }
-    return {product(c, call[0], call[1])};
+/// Where the samples of a batch share the weight, they join the convolution's own batch. Otherwise they are further
+/// groups of channels.
+template <Role first, Role second, Role result>
+Tensors convolving(BatchedCall& b) {
+    Convolution c = b.state<Convolution>();
+    const bool has_bias = b.inputs().size() == 3;
+    const bool as_groups = result == Role::weight || b.is_mapped(1) || (has_bias && b.is_mapped(2));
+    const std::int64_t dim = as_groups ? c.channel_dim() : 0;
+    if (as_groups) c.groups *= b.size, c.weight[0] *= b.size;
+    const bool gains_batch = !as_groups && c.channel_dim() == 0;
+    for (Shape* shape : {&c.input, &c.output})
+        gains_batch ? void(shape->insert(0, b.size)) : void((*shape)[dim] *= b.size);
+    b.set_state(c);
+    if (gains_batch) return b.run();
+    const auto dim_of = [&](Role role) { return role != Role::weight ? dim : as_groups ? 0 : unfolded; };
+    Dims dims{dim_of(first), dim_of(second)};
+    if (has_bias) dims.push_back(dim_of(Role::weight));
+    return folding(b, dims, {dim_of(result), 0});
 }
 
 Tensor add_bias(const Convolution& c, Tensor y, const Tensor& bias) {
     return bias.defined() ? std::move(y) + reshape(bias, c.per_channel(bias.numel())) : y;
 }
 
-Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w);
-Tensor weight_of(const Convolution& c, const Tensor& x, const Tensor& y);
+Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w, const Tensor& bias = {},
+                 OpName shown = "conv_output");
+std::array<Tensor, 2> weight_of(const Convolution& c, const Tensor& x, const Tensor& y, bool with_bias = false);
 
 Tensor input_of(const Convolution& c, const Tensor& y, const Tensor& w) {
-    Op op("conv_input_backward", y, w, c, Rules{Form::bilinear, product_again<input_of>});
+    static constexpr Definition definition =
+        bilinear_op<[](Call call) { return input_of(call.state<Convolution>(), call[0], call[1]); }>(
+            "conv_input_backward", convolving<Role::output, Role::weight, Role::input>);
+    Op op(definition, y, w, with_state(c));
     Tensor x = c.empty() ? zeros(c.input, y.dtype()) : allocate(c.input, y.dtype());
     if (!c.empty()) {
         visit_float(x.dtype(), [&]<class T>(T) {
@@ -80,24 +83,27 @@ Tensor input_of(const Convolution& c, const Tensor& y, const Tensor& w) {
         });
     }
     return record(op, std::move(x), wrt(y, [c, w](const Tensor& g) { return output_of(c, g, w); }),
-                  wrt(w, [c, y](const Tensor& g) { return weight_of(c, g, y); }));
+                  wrt(w, [c, y](const Tensor& g) { return weight_of(c, g, y)[0]; }));
 }
 
-/// The weight's values, and those of the `bias` if it is defined. Neither is recorded.
-Tensor weight_values(const Convolution& c, const Tensor& x, const Tensor& y, const Tensor& bias = {}) {
-    if (c.empty()) return zeros(c.weight, x.dtype());
-    Tensor w = allocate(c.weight, x.dtype());
-    visit_float(w.dtype(), [&]<class T>(T) {
-        conv_kernels<T>(c.sizes()).weight(c.sizes(), raw<T>(packed(x)), raw<T>(packed(y)), raw_mut<T>(w),
-                                          bias.defined() ? raw_mut<T>(bias) : nullptr);
-    });
-    return w;
-}
-
-Tensor weight_of(const Convolution& c, const Tensor& x, const Tensor& y) {
-    Op op("conv_weight_backward", x, y, c, Rules{Form::bilinear, product_again<weight_of>});
-    return record(op, weight_values(c, x, y), wrt(x, [c, y](const Tensor& g) { return input_of(c, y, g); }),
-                  wrt(y, [c, x](const Tensor& g) { return output_of(c, x, g); }));
+/// The weight, and if it is asked for the sum of `y` for each channel, which one pass gives too. That is not recorded.
+std::array<Tensor, 2> weight_of(const Convolution& c, const Tensor& x, const Tensor& y, bool with_bias) {
+    static constexpr Definition definition = bilinear_op<[](Call call) {
+        return weight_of(call.state<Convolution>(), call[0], call[1], call["with_bias"]);
+    }>("conv_weight_backward", convolving<Role::input, Role::output, Role::weight>);
+    Op op(definition, x, y, with_state(c), attribute("with_bias", with_bias));
+    Tensor w = c.empty() ? zeros(c.weight, x.dtype()) : allocate(c.weight, x.dtype());
+    Tensor bias = with_bias ? allocate({c.weight[0]}, x.dtype()) : Tensor();
+    if (!c.empty()) {
+        visit_float(w.dtype(), [&]<class T>(T) {
+            conv_kernels<T>(c.sizes()).weight(c.sizes(), raw<T>(packed(x)), raw<T>(packed(y)), raw_mut<T>(w),
+                                              raw_or_null<T>(bias));
+        });
+    }
+    op.note(bias);
+    return {record(op, std::move(w), wrt(x, [c, y](const Tensor& g) { return input_of(c, y, g); }),
+                   wrt(y, [c, x](const Tensor& g) { return output_of(c, x, g); })),
+            bias};
 }
 
 class ConvolutionBackward final : public BackwardOp {
@@ -110,12 +116,11 @@ public:
         if (!g.is_contiguous()) g = clone(g);
         const std::int64_t channels = c_.weight[0];
         if (context.needs_grad(1) && context.needs_grad(2) && !grad_enabled() && !c_.empty()) {
-            // One pass over the gradient serves both.
-            Tensor bias = allocate({channels}, g.dtype());
-            context.set_input_grad(1, weight_values(c_, x_, g, bias));
+            auto [weight, bias] = weight_of(c_, x_, g, true);
+            context.set_input_grad(1, std::move(weight));
             context.set_input_grad(2, std::move(bias));
         } else {
-            if (context.needs_grad(1)) context.set_input_grad(1, weight_of(c_, x_, g));
+            if (context.needs_grad(1)) context.set_input_grad(1, weight_of(c_, x_, g)[0]);
             if (context.needs_grad(2)) context.set_input_grad(2, flatten(sum_to(g, c_.per_channel(channels))));
         }
         if (context.needs_grad(0)) context.set_input_grad(0, input_of(c_, g, w_));
@@ -136,15 +141,14 @@ Tensor output_values(const Convolution& c, const Tensor& x, const Tensor& w, con
     return y;
 }
 
-Tensor record_output(Op& op, const Convolution& c, const Tensor& x, const Tensor& w, const Tensor& bias) {
+Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w, const Tensor& bias, OpName shown) {
+    static constexpr Definition definition =
+        bilinear_op<[](Call call) { return output_of(call.state<Convolution>(), call[0], call[1], call[2]); }>(
+            "conv_output", convolving<Role::input, Role::weight, Role::output>);
+    Op op(definition, x, w, bias, with_state(c));
     Tensor y = output_values(c, x, w, bias);
     if (!needs_grad(x, w, bias)) return op.result(std::move(y));
-    return record(op, std::move(y), {x, w, bias}, std::make_unique<ConvolutionBackward>(c, x, w));
-}
-
-Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w) {
-    Op op("conv_output_backward", x, w, c, Rules{Form::bilinear, product_again<output_of>});
-    return record_output(op, c, x, w, {});
+    return record(op.as(shown), std::move(y), {x, w, bias}, std::make_unique<ConvolutionBackward>(c, x, w));
 }
 
 /// The operands in one floating type. Integers are convolved in f64.
@@ -183,32 +187,16 @@ void check_bias(const Op& op, const Tensor& bias, std::int64_t channels) {
     }
 }
 
-std::vector<Tensor> convolve_again(const OpEvent& op) {
-    const Call c(op);
-    const auto* const sizes = std::get_if<Shape>(&op.attributes[1].value);
-    const ConvOptions options{c["stride"].as<Dims>(), sizes ? ConvPadding(*sizes) : "same", c["dilation"].as<Dims>(),
-                              c["groups"]};
-    return {std::array{conv1d, conv2d, conv3d}[c[1].shape().size() - 3](c[0], c[1], c[2], options)};
-}
-
-std::vector<Tensor> convolve_transposed_again(const OpEvent& op) {
-    const Call c(op);
-    const ConvTransposeOptions options{c["stride"].as<Dims>(), c["padding"].as<Dims>(), c["output_padding"].as<Dims>(),
-                                       c["groups"], c["dilation"].as<Dims>()};
-    constexpr std::array by_rank{conv_transpose1d, conv_transpose2d, conv_transpose3d};
-    return {by_rank[c[1].shape().size() - 3](c[0], c[1], c[2], options)};
-}
-
-Tensor convolve(OpName name, std::int64_t rank, const Tensor& x, const Tensor& w, const Tensor& bias,
-                const ConvOptions& options) {
+Tensor convolve(std::int64_t rank, const Tensor& x, const Tensor& w, const Tensor& bias, const ConvOptions& options) {
+    const OpName name = conv_ops[rank - 1].name;
     const Dims stride = per_axis(name, "stride", options.stride, rank, 1);
     const Dims padding = per_axis(name, "padding", options.padding.sizes(), rank, 0);
     const Dims dilation = per_axis(name, "dilation", options.dilation, rank, 1);
     const bool same = options.padding.is_same();
     using Attribute = decltype(OpAttribute::value);
-    Op op(name, x, w, bias, attribute("stride", stride),
+    Op op(conv_ops[rank - 1], x, w, bias, attribute("stride", stride),
           attribute("padding", same ? Attribute(std::string("same")) : Attribute(Shape(padding))),
-          attribute("dilation", dilation), attribute("groups", options.groups), Rules{Form::bilinear, convolve_again});
+          attribute("dilation", dilation), attribute("groups", options.groups));
     check_ranks(op, rank, x, w, options.groups);
     check_channels(op, x, w, options.groups, w.size(1));
     check_bias(op, bias, w.size(0));
@@ -230,19 +218,18 @@ Tensor convolve(OpName name, std::int64_t rank, const Tensor& x, const Tensor& w
     c.output[c.channel_dim()] = w.size(0);
 
     const Operands in(x, w, bias);
-    if (is_floating(in.result)) return record_output(op, c, in.x, in.w, in.bias);
-    return op.result(as_type(output_values(c, in.x, in.w, in.bias), in.result));
+    return op.result(as_type(output_of(c, in.x, in.w, in.bias, name), in.result));
 }
 
-Tensor convolve_transposed(OpName name, std::int64_t rank, const Tensor& x, const Tensor& w, const Tensor& bias,
+Tensor convolve_transposed(std::int64_t rank, const Tensor& x, const Tensor& w, const Tensor& bias,
                            const ConvTransposeOptions& options) {
+    const OpName name = conv_transpose_ops[rank - 1].name;
     const Dims stride = per_axis(name, "stride", options.stride, rank, 1);
     const Dims padding = per_axis(name, "padding", options.padding, rank, 0);
     const Dims extra = per_axis(name, "output_padding", options.output_padding, rank, 0);
     const Dims dilation = per_axis(name, "dilation", options.dilation, rank, 1);
-    Op op(name, x, w, bias, attribute("stride", stride), attribute("padding", padding),
-          attribute("output_padding", extra), attribute("groups", options.groups), attribute("dilation", dilation),
-          Rules{Form::bilinear, convolve_transposed_again});
+    Op op(conv_transpose_ops[rank - 1], x, w, bias, attribute("stride", stride), attribute("padding", padding),
+          attribute("output_padding", extra), attribute("groups", options.groups), attribute("dilation", dilation));
     check_ranks(op, rank, x, w, options.groups);
     check_channels(op, x, w, options.groups, w.size(0) / options.groups);
 
@@ -278,27 +265,30 @@ ConvPadding::ConvPadding(std::string_view name) : same_(name == "same") {
     if (!same_ && name != "valid") fail("a convolution's padding is \"same\", \"valid\" or sizes, not \"", name, '"');
 }
 
+const Definition detail::conv_ops[] = {{"conv1d"}, {"conv2d"}, {"conv3d"}};
+const Definition detail::conv_transpose_ops[] = {{"conv_transpose1d"}, {"conv_transpose2d"}, {"conv_transpose3d"}};
+
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
-    return convolve("conv1d", 1, x, weight, bias, options);
+    return convolve(1, x, weight, bias, options);
 }
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
-    return convolve("conv2d", 2, x, weight, bias, options);
+    return convolve(2, x, weight, bias, options);
 }
 Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
-    return convolve("conv3d", 3, x, weight, bias, options);
+    return convolve(3, x, weight, bias, options);
 }
 
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
                         const ConvTransposeOptions& options) {
-    return convolve_transposed("conv_transpose1d", 1, x, weight, bias, options);
+    return convolve_transposed(1, x, weight, bias, options);
 }
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
                         const ConvTransposeOptions& options) {
-    return convolve_transposed("conv_transpose2d", 2, x, weight, bias, options);
+    return convolve_transposed(2, x, weight, bias, options);
 }
 Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias,
                         const ConvTransposeOptions& options) {
-    return convolve_transposed("conv_transpose3d", 3, x, weight, bias, options);
+    return convolve_transposed(3, x, weight, bias, options);
 }
 
 }  // namespace spool

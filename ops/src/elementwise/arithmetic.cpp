@@ -13,7 +13,7 @@ namespace {
 const Parameter& update_slot(std::string_view name, const Parameter& parameter, Operand&& y,
                              Tensor (*op)(Operand, Operand), DType least = DType::boolean) {
     static_cast<void>(parameter.value());  // Throws if there is none yet.
-    Tensor& value = ParameterAccess::slot(parameter).value;
+    Tensor& value = ParameterAccess::for_writing(parameter);
     if (grad_enabled() && value.requires_grad()) fail<GraphError>(name, ": a parameter is updated under NoGrad only");
     const NoGrad no_grad;
     if (value.requires_grad()) {
@@ -52,20 +52,33 @@ struct SubDerivative final : ElementwiseOp {
 
 }  // namespace
 
-Tensor detail::binary_with(const Rules& rules, OpName name, FormulaName formula_name, Operand&& a, Operand&& b) {
-    auto [x, y] = promote(name, std::move(a), std::move(b), DType::f32);
-    Op op(name, x, y, rules);
-    return pointwise(op, formula(formula_name), {&x, &y});
+const Definition detail::div_op = elementwise_op<div>("div");
+const Definition detail::square_op = elementwise_op<square>("square");
+const Definition detail::sqrt_op = elementwise_op<sqrt>("sqrt");
+const Definition detail::rsqrt_op = elementwise_op<rsqrt>("rsqrt");
+const Definition detail::reciprocal_op = elementwise_op<reciprocal>("reciprocal");
+const Definition detail::hypot_op = elementwise_op<hypot>("hypot");
+const Definition detail::pow_of_number_op = elementwise_op<power_again>("pow");
+const Definition detail::mul_div_op = elementwise_op<mul_div>("mul_div");
+const Definition detail::sub_op = elementwise_op<sub>("sub");
+const Definition detail::neg_op = elementwise_op<neg>("neg");
+const Definition detail::pow_op = elementwise_op<pow>("pow");
+const Definition detail::remainder_op = elementwise_op<remainder>("remainder", {.checks = true});
+
+Tensor detail::binary(const Definition& definition, FormulaName name, Operand&& a, Operand&& b) {
+    auto [x, y] = promote(definition.name, std::move(a), std::move(b), DType::f32);
+ Op op(definition, x, y);
+ return pointwise(op, formula(name), {&x, &y});
 }
 
 Tensor detail::mul_div(Tensor x, Tensor y, Tensor z) {
-    Op op("mul_div", x, y, z, elementwise_op<mul_div>);
+    Op op(mul_div_op, x, y, z);
     return pointwise(op, formula(&Formulas::mul_div), {&x, &y, &z});
 }
 
 Tensor sub(Operand a, Operand b) {
     auto [x, y] = promote("sub", std::move(a), std::move(b));
-    Op op("sub", x, y, elementwise_op<sub>);
+    Op op(sub_op, x, y);
     if (x.dtype() == DType::boolean) op.fail<Error>("booleans do not subtract; use logical_xor or logical_not");
     if (!is_floating(x.dtype()))
         return op.result(map_any([](auto p, auto q) { return wrapping(p) - wrapping(q); }, x, y));
@@ -74,11 +87,11 @@ Tensor sub(Operand a, Operand b) {
     return record(op, std::move(value), {std::move(x), std::move(y)}, std::make_unique<SubDerivative>());
 }
 
-Tensor div(Operand a, Operand b) { return binary<div>("div", &Formulas::div, std::move(a), std::move(b)); }
+Tensor div(Operand a, Operand b) { return binary(div_op, &Formulas::div, std::move(a), std::move(b)); }
 
 Tensor neg(Tensor x) {
     if (is_bf16(x)) x = widen(x);
-    Op op("neg", x, elementwise_op<neg>);
+    Op op(neg_op, x);
     if (x.dtype() == DType::boolean) op.fail<Error>("booleans have no negative; use logical_not");
     if (!is_floating(x.dtype())) return op.result(map_any([](auto v) { return -wrapping(v); }, x));
     return pointwise(op, formula(&Formulas::neg), {&x});
@@ -102,13 +115,13 @@ const Parameter& operator/=(const Parameter& parameter, Operand y) {
 
 Tensor square(Tensor x) {
     if (!is_floating(x.dtype())) return pow(std::move(x), 2);
-    return unary<square>("square", &Formulas::square, std::move(x));
+    return unary(square_op, &Formulas::square, std::move(x));
 }
 
-Tensor sqrt(Tensor x) { return unary<sqrt>("sqrt", &Formulas::sqrt, std::move(x)); }
-Tensor rsqrt(Tensor x) { return unary<rsqrt>("rsqrt", &Formulas::rsqrt, std::move(x)); }
-Tensor reciprocal(Tensor x) { return unary<reciprocal>("reciprocal", &Formulas::reciprocal, std::move(x)); }
-Tensor hypot(Operand a, Operand b) { return binary<hypot>("hypot", &Formulas::hypot, std::move(a), std::move(b)); }
+Tensor sqrt(Tensor x) { return unary(sqrt_op, &Formulas::sqrt, std::move(x)); }
+Tensor rsqrt(Tensor x) { return unary(rsqrt_op, &Formulas::rsqrt, std::move(x)); }
+Tensor reciprocal(Tensor x) { return unary(reciprocal_op, &Formulas::reciprocal, std::move(x)); }
+Tensor hypot(Operand a, Operand b) { return binary(hypot_op, &Formulas::hypot, std::move(a), std::move(b)); }
 
 Tensor pow(Operand base, Operand exponent) {
     if (const DType dtype = result_type(base, exponent); OperandAccess::is_number(exponent)) {
@@ -119,22 +132,22 @@ Tensor pow(Operand base, Operand exponent) {
                                      : power == 0.5  ? &Formulas::sqrt
                                      : power == -0.5 ? &Formulas::rsqrt
                                                      : &Formulas::small_power;
-            return unary<power_again>("pow", name, as_tensor(std::move(base), dtype), {.a = power},
+            return unary(pow_of_number_op, name, as_tensor(std::move(base), dtype), {.a = power},
                                       attribute("exponent", power));
         }
     }
     auto [x, y] = promote("pow", std::move(base), std::move(exponent));
-    Op op("pow", x, y, elementwise_op<pow>);
+    Op op(pow_op, x, y);
     if (is_floating(x.dtype())) return pointwise(op, formula(&Formulas::pow), {&x, &y});
     return op.result(map_same<std::int64_t>(&integer_power, x.to(DType::i64), y.to(DType::i64)).to(x.dtype()));
 }
 
 Tensor remainder(Operand a, Operand b) {
     auto [x, y] = promote("remainder", std::move(a), std::move(b), DType::u8);
-    Op op("remainder", x, y, elementwise_op<remainder>);
+    Op op(remainder_op, x, y);
     if (is_floating(x.dtype())) return pointwise(op, formula(&Formulas::remainder), {&x, &y});
-    const auto floored = [](std::int64_t p, std::int64_t q) {
-        if (q == 0) fail("remainder: integer division by zero");
+    const auto floored = [&op](std::int64_t p, std::int64_t q) -> std::int64_t {
+ if (q == 0) return op.reject<Error>("integer division by zero"), 0;
         const std::int64_t rest = q == -1 ? 0 : p % q;  // The least integer would overflow.
         return rest != 0 && (rest > 0) != (q > 0) ? rest + q : rest;
     };

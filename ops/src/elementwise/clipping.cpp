@@ -1,8 +1,8 @@
-#include <cmath>
 #include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/clipping.hpp>
 #include <spool/ops/reductions.hpp>
+#include <spool/ops/compare.hpp>
 
 #include "elementwise/kernels/formulas.hpp"
 
@@ -10,12 +10,13 @@ namespace spool {
 
 using namespace detail;
 
+const Definition detail::clip_values_op = elementwise_op<static_cast<Tensor (*)(const Tensor&, double, double)>(clip_values)>("clip_values");
+
 Tensor clip_values(const Tensor& x, double min, double max) {
     if (is_bf16(x)) return clip_values(widen(x), min, max);
     require_floating("clip_values", x);
     if (!(min <= max)) fail("clip_values: min cannot exceed max: ", min, " and ", max);
-    return unary<static_cast<Tensor (*)(const Tensor&, double, double)>(clip_values)>(
-        "clip_values", &Formulas::clamp, Tensor(x), {.a = min, .b = max, .c = 1}, attribute("min", min),
+    return unary(clip_values_op, &Formulas::clamp, Tensor(x), {.a = min, .b = max, .c = 1}, attribute("min", min),
         attribute("max", max));
 }
 
@@ -29,9 +30,10 @@ Tensor clip_norm(const Tensor& x, double max_norm, double norm_type) {
     if (!(norm_type > 0)) op.fail<Error>("the norm's order must be positive, not ", norm_type);
     if (x.empty()) return op.result(x);
     const Tensor wide = x.to(DType::f64);  // The norm of an f32 tensor, or the factor, need not fit an f32.
-    const Tensor norm = vector_norm(wide, norm_type);
-    if (!std::isfinite(norm.item()) || norm.item() <= max_norm) return op.result(x);
-    return op.result((wide / norm * max_norm).to(x.dtype()));
+    const Tensor length = vector_norm(wide.detach(), norm_type);
+    const Tensor shrinks = logical_and(isfinite(length), length > max_norm);
+    const Tensor safe = where(shrinks, wide, 1);  // The side that is not chosen must have finite derivatives.
+    return op.result(where(shrinks, safe / vector_norm(safe, norm_type) * max_norm, wide).to(x.dtype()));
 }
 
 }  // namespace spool

@@ -7,6 +7,7 @@
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/ops/compare.hpp>
+#include <spool/detail/definitions.hpp>
 
 namespace spool {
 
@@ -15,71 +16,86 @@ using namespace detail;
 namespace {
 
 template <class Predicate>
-Tensor compare(const Rules& rules, OpName name, Operand&& a, Operand&& b, Predicate predicate,
+Tensor compare(const Definition& definition, Operand&& a, Operand&& b, Predicate predicate,
                const auto&... attributes) {
     const NoGrad no_grad;
-    const auto [x, y] = promote(name, std::move(a), std::move(b));
-    return Op(name, x, y, attributes..., rules).result(map_any(predicate, x, y));
+    const auto [x, y] = promote(definition.name, std::move(a), std::move(b));
+    return Op(definition, x, y, attributes...).result(map_any(predicate, x, y));
 }
 
 template <class Predicate>
-Tensor combine(const Rules& rules, OpName name, Operand&& a, Operand&& b, Predicate predicate) {
-    const auto [x, y] = promote(name, as_tensor(std::move(a), DType::boolean), as_tensor(std::move(b), DType::boolean));
-    return Op(name, x, y, rules).result(map_same<bool>(predicate, x, y));
+Tensor combine(const Definition& definition, Operand&& a, Operand&& b, Predicate predicate) {
+    const auto [x, y] = promote(definition.name, as_tensor(std::move(a), DType::boolean), as_tensor(std::move(b), DType::boolean));
+    return Op(definition, x, y).result(map_same<bool>(predicate, x, y));
 }
 
 template <class Predicate>
-Tensor classify(const Rules& rules, OpName name, const Tensor& x, Predicate predicate) {
-    return Op(name, x, rules).result(map_floats(predicate, as_floating(x.detach())));
+Tensor classify(const Definition& definition, const Tensor& x, Predicate predicate) {
+    return Op(definition, x).result(map_floats(predicate, as_floating(x.detach())));
 }
 
 bool all_true(const Tensor& flags) { return std::ranges::all_of(flags.data<bool>(), std::identity()); }
 
 }  // namespace
 
+const Definition detail::eq_op = elementwise_op<eq>("eq");
+const Definition detail::ne_op = elementwise_op<ne>("ne");
+const Definition detail::lt_op = elementwise_op<lt>("lt");
+const Definition detail::le_op = elementwise_op<le>("le");
+const Definition detail::gt_op = elementwise_op<gt>("gt");
+const Definition detail::ge_op = elementwise_op<ge>("ge");
+const Definition detail::isnan_op = elementwise_op<isnan>("isnan");
+const Definition detail::isinf_op = elementwise_op<isinf>("isinf");
+const Definition detail::isfinite_op = elementwise_op<isfinite>("isfinite");
+const Definition detail::logical_and_op = elementwise_op<logical_and>("logical_and");
+const Definition detail::logical_or_op = elementwise_op<logical_or>("logical_or");
+const Definition detail::logical_xor_op = elementwise_op<logical_xor>("logical_xor");
+const Definition detail::logical_not_op = elementwise_op<logical_not>("logical_not");
+const Definition detail::where_op = elementwise_op<where>("where");
+
 Tensor eq(Operand a, Operand b) {
-    return compare(elementwise_op<eq>, "eq", std::move(a), std::move(b), std::equal_to());
+    return compare(eq_op, std::move(a), std::move(b), std::equal_to());
 }
 Tensor ne(Operand a, Operand b) {
-    return compare(elementwise_op<ne>, "ne", std::move(a), std::move(b), std::not_equal_to());
+    return compare(ne_op, std::move(a), std::move(b), std::not_equal_to());
 }
-Tensor lt(Operand a, Operand b) { return compare(elementwise_op<lt>, "lt", std::move(a), std::move(b), std::less()); }
+Tensor lt(Operand a, Operand b) { return compare(lt_op, std::move(a), std::move(b), std::less()); }
 Tensor le(Operand a, Operand b) {
-    return compare(elementwise_op<le>, "le", std::move(a), std::move(b), std::less_equal());
+    return compare(le_op, std::move(a), std::move(b), std::less_equal());
 }
 Tensor gt(Operand a, Operand b) {
-    return compare(elementwise_op<gt>, "gt", std::move(a), std::move(b), std::greater());
+    return compare(gt_op, std::move(a), std::move(b), std::greater());
 }
 Tensor ge(Operand a, Operand b) {
-    return compare(elementwise_op<ge>, "ge", std::move(a), std::move(b), std::greater_equal());
+    return compare(ge_op, std::move(a), std::move(b), std::greater_equal());
 }
 
 Tensor isnan(const Tensor& x) {
-    return classify(elementwise_op<isnan>, "isnan", x, [](auto v) { return std::isnan(v); });
+    return classify(isnan_op, x, [](auto v) { return std::isnan(v); });
 }
 Tensor isinf(const Tensor& x) {
-    return classify(elementwise_op<isinf>, "isinf", x, [](auto v) { return std::isinf(v); });
+    return classify(isinf_op, x, [](auto v) { return std::isinf(v); });
 }
 Tensor isfinite(const Tensor& x) {
-    return classify(elementwise_op<isfinite>, "isfinite", x, [](auto v) { return std::isfinite(v); });
+    return classify(isfinite_op, x, [](auto v) { return std::isfinite(v); });
 }
 
 Tensor logical_and(Operand a, Operand b) {
-    return combine(elementwise_op<logical_and>, "logical_and", std::move(a), std::move(b), std::logical_and());
+    return combine(logical_and_op, std::move(a), std::move(b), std::logical_and());
 }
 Tensor logical_or(Operand a, Operand b) {
-    return combine(elementwise_op<logical_or>, "logical_or", std::move(a), std::move(b), std::logical_or());
+    return combine(logical_or_op, std::move(a), std::move(b), std::logical_or());
 }
 Tensor logical_xor(Operand a, Operand b) {
-    return combine(elementwise_op<logical_xor>, "logical_xor", std::move(a), std::move(b), std::not_equal_to());
+    return combine(logical_xor_op, std::move(a), std::move(b), std::not_equal_to());
 }
 Tensor logical_not(const Tensor& x) {
-    return Op("logical_not", x, elementwise_op<logical_not>).result(map_any(std::logical_not(), widen(x)));
+    return Op(logical_not_op, x).result(map_any(std::logical_not(), widen(x)));
 }
 
 Tensor where(const Tensor& condition, Operand a, Operand b) {
     auto [x, y] = promote("where", std::move(a), std::move(b));
-    Op op("where", condition, x, y, elementwise_op<where>);
+    Op op(where_op, condition, x, y);
     if (condition.dtype() != DType::boolean) op.fail<Error>("the condition must be boolean, not ", condition.dtype());
     broadcast_shapes("where", condition.shape(), broadcast_shapes("where", x.shape(), y.shape()));
     Tensor value = visit(x.dtype(), [&, &x = x, &y = y]<class T>(T) {
@@ -113,8 +129,9 @@ Tensor isclose(Operand a, Operand b, const AllcloseOptions& options) {
         if (std::isfinite(p) && std::isfinite(q)) return std::abs(p - q) <= options.atol + options.rtol * std::abs(q);
         return p == q || (options.equal_nan && std::isnan(p) && std::isnan(q));
     };
-    constexpr auto again = [](Call c) { return isclose(c[0], c[1], {c["rtol"], c["atol"], c["equal_nan"]}); };
-    return compare(elementwise_op<again>, "isclose", std::move(a), std::move(b), is_close,
+    static constexpr Definition definition =
+ elementwise_op<[](Call c) { return isclose(c[0], c[1], {c["rtol"], c["atol"], c["equal_nan"]}); }>("isclose");
+ return compare(definition, std::move(a), std::move(b), is_close,
                    attribute("rtol", options.rtol), attribute("atol", options.atol),
                    attribute("equal_nan", options.equal_nan));
 }

@@ -38,6 +38,12 @@ long double polygamma_series(int n, long double x) {
 
 }  // namespace
 
+const Definition detail::erf_op = elementwise_op<erf>("erf");
+const Definition detail::erfc_op = elementwise_op<erfc>("erfc");
+const Definition detail::ndtr_op = elementwise_op<ndtr>("ndtr");
+const Definition detail::logit_op = elementwise_op<logit>("logit");
+const Definition detail::xlogy_op = elementwise_op<xlogy>("xlogy");
+
 // The series and the factorial need the range of `long double`, though their product may fit a `float`.
 long double detail::polygamma_of(long double order, long double x) {
     using Limits = std::numeric_limits<long double>;
@@ -57,24 +63,28 @@ long double detail::polygamma_of(long double order, long double x) {
     return scale * (polygamma_series(n, fraction) + sign * mirrored);
 }
 
-Tensor erf(Tensor x) { return unary<erf>("erf", &Formulas::erf, std::move(x)); }
-Tensor erfc(Tensor x) { return unary<erfc>("erfc", &Formulas::erfc, std::move(x)); }
-Tensor erfinv(Tensor x) { return unary<erfinv>("erfinv", &Formulas::erfinv, std::move(x)); }
-Tensor ndtr(Tensor x) { return unary<ndtr>("ndtr", &Formulas::ndtr, std::move(x)); }
-Tensor lgamma(Tensor x) { return unary<lgamma>("lgamma", &Formulas::lgamma, std::move(x)); }
-Tensor digamma(Tensor x) { return unary<digamma>("digamma", &Formulas::polygamma, std::move(x)); }
+Tensor erf(Tensor x) { return unary(erf_op, &Formulas::erf, std::move(x)); }
+Tensor erfc(Tensor x) { return unary(erfc_op, &Formulas::erfc, std::move(x)); }
+Tensor erfinv(Tensor x) { static constexpr Definition definition = elementwise_op<erfinv>("erfinv");
+    return unary(definition, &Formulas::erfinv, std::move(x)); }
+Tensor ndtr(Tensor x) { return unary(ndtr_op, &Formulas::ndtr, std::move(x)); }
+Tensor lgamma(Tensor x) { static constexpr Definition definition = elementwise_op<lgamma>("lgamma");
+    return unary(definition, &Formulas::lgamma, std::move(x)); }
+Tensor digamma(Tensor x) { static constexpr Definition definition = elementwise_op<digamma>("digamma");
+    return unary(definition, &Formulas::polygamma, std::move(x)); }
 
 Tensor polygamma(std::int64_t n, Tensor x) {
     if (n < 0 || n > max_polygamma_order) fail("polygamma: n must be from 0 to ", max_polygamma_order, ", not ", n);
-    return unary<polygamma>("polygamma", &Formulas::polygamma, std::move(x), {.a = static_cast<double>(n)},
+    static constexpr Definition definition = elementwise_op<polygamma>("polygamma");
+    return unary(definition, &Formulas::polygamma, std::move(x), {.a = static_cast<double>(n)},
                             attribute("n", n));
 }
 
 Tensor logit(Tensor x, std::optional<double> eps) {
     const double low = eps.value_or(no_bound);
-    return unary<logit>("logit", &Formulas::logit, std::move(x), {.a = low, .b = 1 - low}, attribute("eps", eps));
+    return unary(logit_op, &Formulas::logit, std::move(x), {.a = low, .b = 1 - low}, attribute("eps", eps));
 }
 
-Tensor xlogy(Operand x, Operand y) { return binary<xlogy>("xlogy", &Formulas::xlogy, std::move(x), std::move(y)); }
+Tensor xlogy(Operand x, Operand y) { return binary(xlogy_op, &Formulas::xlogy, std::move(x), std::move(y)); }
 
 }  // namespace spool

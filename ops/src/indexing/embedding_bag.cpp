@@ -1,3 +1,4 @@
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
@@ -27,9 +28,10 @@ Tensor bag_bounds(const Op& op, const Tensor& indices, const Tensor& offsets, bo
     }
     if (includes_last && offsets.empty()) op.fail("include_last_offset needs at least one offset");
     const Tensor bounds = integer_indices(op, offsets);
-    const std::span<const std::int64_t> values = bounds.data<std::int64_t>();
-    if (!values.empty() && (values[0] != 0 || values.back() > indices.numel() || !std::ranges::is_sorted(values)))
-        op.fail("the offsets must start at 0, never fall, and stay within the ", indices.numel(), " indices");
+    const Tensor ends = cat({slice(bounds, 0, 1), full({bounds.empty() ? 0 : 1}, indices.numel(), DType::i64)});
+    require_all<ShapeError>(
+        op.name(), logical_and(bounds <= ends, logical_or(arange(bounds.numel()) > 0, bounds == 0)),
+        text("the offsets must start at 0, never fall, and stay within the ", indices.numel(), " indices"));
     return bounds;
 }
 
@@ -38,12 +40,7 @@ Tensor bag_bounds(const Op& op, const Tensor& indices, const Tensor& offsets, bo
 Tensor embedding_bag(const Tensor& table, const Tensor& indices, const Tensor& offsets, const BagOptions& options) {
     const auto& [mode, sparse, weights, includes_last, padding_idx] = options;
     Op op("embedding_bag", table, indices, offsets, weights, attribute("mode", mode), attribute("sparse", sparse),
-          attribute("include_last_offset", includes_last), attribute("padding_idx", padding_idx),
-          general_op<[](Call c) {
-              return embedding_bag(c[0], c[1], c[2],
-                                   {c["mode"], c["sparse"], c[3], c["include_last_offset"],
-                                    c["padding_idx"].as<std::optional<std::int64_t>>()});
-          }>);
+          attribute("include_last_offset", includes_last), attribute("padding_idx", padding_idx));
     if (weights.defined() && mode != BagMode::sum) op.fail<Error>("per_sample_weights need the mode sum");
     if (weights.defined() && weights.shape() != indices.shape())
         op.fail("per_sample_weights are ", weights.shape(), " but the indices are ", indices.shape());

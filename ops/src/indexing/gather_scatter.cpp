@@ -39,10 +39,11 @@ Selection indexed_elements(const Shape& reach, std::int64_t dim, const Tensor& i
 Selection checked_elements(const Op& op, const Shape& shape, std::int64_t dim, const Tensor& index) {
     dim = wrap_dim(op.name(), dim, shape);
     const Shape reach = reach_of(op, shape, dim, index);
-    Selection places = indexed_elements(reach, dim, checked_indices(op, index, dim, shape));
+    Selection places =
+        indexed_elements(reach, dim, checked_indices(integer_indices(op, index), {op.name(), shape, dim}));
     if (reach == shape) return places;
-    Op offsets("element_offsets", places, attribute("within", shape));
-    return Selection::elements(shape, offsets.result(places.offsets_in({reach, row_major_strides(shape)})));
+
+    return Selection::elements(shape, places.offsets_in({reach, row_major_strides(shape)}));
 }
 
 /// The corner of `source` that the index covers.
@@ -60,6 +61,7 @@ Tensor covered(const Op& op, Tensor source, const Shape& index) {
 }
 
 /// Multiplies in rounds, within each of which no place repeats. So the derivatives are those of plain products.
+/// The rounds depend on the indices, so `vmap` loops over samples that have their own.
 Tensor multiply_at(Tensor x, const Selection& places, const Tensor& factors) {
     const Tensor repeats = count_repeats(places.indices, false);
     PoolVector<PoolVector<std::int64_t>> rounds(1);
@@ -79,7 +81,8 @@ Tensor multiply_at(Tensor x, const Selection& places, const Tensor& factors) {
 
 /// 1 where `a` equals `b`, or with `or_nan` is NaN, and otherwise 0.
 Tensor ties(Tensor a, Tensor b, bool or_nan) {
-    Op op("ties", a, b, attribute("or_nan", or_nan), general_op<ties>);
+    static constexpr Definition definition = elementwise_op<ties>("ties");
+    Op op(definition, a, b, attribute("or_nan", or_nan));
     const auto is_tie = [or_nan]<class T>(T p, T q) { return (p == q) | (or_nan & (p != p)) ? T{1} : T{0}; };
     return op.result(map_floats(is_tie, reuse(a), reuse(b)));
 }
@@ -105,51 +108,62 @@ struct ScatteredExtremesBackward final : BackwardOp {
     bool include_self;
 };
 
-Tensor record_extremes(Op& op, const Tensor& x, const Selection& places, const Tensor& part,
-                       const ScatterReduceOptions& options) {
-    Tensor result = options.include_self ? copy_of(x) : put_at(x.detach(), places, part.detach());
-    keep_extremes(result, places, part, options.reduce == ScatterReduction::amax);
+Tensor extremes_at(const Tensor& x, const Selection& places, const Tensor& part, bool greatest, bool include_self) {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return extremes_at(c[0], selection_in(c), c[2], c["greatest"], c["include_self"]); }>(
+            "extremes_at", [](BatchedCall& b) {
+                return as_outputs(
+                    extremes_at(b.spread(0), batched_selection(b), b.spread(2), b["greatest"], b["include_self"]));
+            });
+    Op op(definition, x, places, part, attribute("greatest", greatest), attribute("include_self", include_self));
+    Tensor result = include_self ? copy_of(x) : put_at(x.detach(), places, part.detach());
+    keep_extremes(result, places, part, greatest);
     if (!needs_grad(x, part)) return op.result(std::move(result));
     return record(op.saving_outputs(), std::move(result), {x, part},
-                  std::make_unique<ScatteredExtremesBackward>(x, places, part, options.include_self));
+                  std::make_unique<ScatteredExtremesBackward>(x, places, part, include_self));
 }
 
 }  // namespace
 
+const Definition detail::gather_op{"gather"};
+
 Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
-    Op op("gather", x, index, attribute("dim", dim), linear_op<gather>);
+    Op op(gather_op, x, index, attribute("dim", dim));
     dim = wrap_dim(op.name(), dim, x.shape());
     if (reach_of(op, x.shape(), dim, index) == x.shape()) {
         return record_take(op, x, indexed_elements(x.shape(), dim, integer_indices(op, index)), dim);
     }
-    const Selection places = checked_elements(op, x.shape(), dim, index);
-    return record_taken(op, x, places, read_selection(x, places));
+    return op.result(take_at(x, checked_elements(op, x.shape(), dim, index), op.name()));
 }
+
+const Definition detail::scatter_op{.name = "scatter", .effects = {.overwrites = true}};
 
 Tensor scatter(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
     if (is_bf16(x)) x = widen(x);
     const Tensor source = as_tensor(std::move(src), x.dtype());
-    Op op("scatter", x, index, source, attribute("dim", dim), linear_op<scatter>);
+    Op op(scatter_op, x, index, source, attribute("dim", dim));
     const Selection places = checked_elements(op, x.shape(), dim, index);
     return record_put(op, x, places, covered(op, source, places.part));
 }
 
+const Definition detail::scatter_add_op{.name = "scatter_add", .effects = {.overwrites = true}};
+
 Tensor scatter_add(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
     if (is_bf16(x)) x = widen(x);
     const Tensor source = as_tensor(std::move(src), x.dtype());
-    Op op("scatter_add", x, index, source, attribute("dim", dim), linear_op<scatter_add>);
+    Op op(scatter_add_op, x, index, source, attribute("dim", dim));
     const Selection places = checked_elements(op, x.shape(), dim, index);
     return record_add(op, x, places, covered(op, source, places.part));
 }
+
+const Definition detail::scatter_reduce_op{"scatter_reduce"};
 
 Tensor scatter_reduce(Tensor x, std::int64_t dim, const Tensor& index, Operand src,
                       const ScatterReduceOptions& options) {
     if (is_bf16(x)) x = widen(x);
     const Tensor source = as_tensor(std::move(src), x.dtype());
-    Op op("scatter_reduce", x, index, source, attribute("dim", dim), attribute("reduce", options.reduce),
-          attribute("include_self", options.include_self), general_op<[](Call c) {
-              return scatter_reduce(c[0], c["dim"], c[1], c[2], {c["reduce"], c["include_self"]});
-          }>);
+    Op op(scatter_reduce_op, x, index, source, attribute("dim", dim), attribute("reduce", options.reduce),
+          attribute("include_self", options.include_self));
     const Selection places = checked_elements(op, x.shape(), dim, index);
     const Tensor part = covered(op, source, places.part);
     const auto starting_from = [&](Tensor own, int neutral) {
@@ -167,7 +181,8 @@ Tensor scatter_reduce(Tensor x, std::int64_t dim, const Tensor& index, Operand s
         }
         case ScatterReduction::amax:
         case ScatterReduction::amin:
-            return record_extremes(op, x, places, part, options);
+            return op.result(
+                extremes_at(x, places, part, options.reduce == ScatterReduction::amax, options.include_self));
     }
     op.fail<Error>("there is no reduction number ", static_cast<int>(options.reduce));
 }

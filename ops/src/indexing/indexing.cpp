@@ -1,10 +1,10 @@
 // Indexing whole entries along a dimension, and by a mask.
 #include <spool/basic_ops.hpp>
-#include <spool/detail/gradient_sum.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/compare.hpp>
 #include <spool/ops/indexing.hpp>
+#include <spool/ops/views.hpp>
 
 #include "support/region.hpp"
 #include "support/selection.hpp"
@@ -27,7 +27,7 @@ Selection listed_entries(const Op& op, const Shape& shape, std::int64_t dim, con
 Selection entries_to_write(const Op& op, const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
     dim = wrap_dim(op.name(), dim, x.shape());
     Selection selection = listed_entries(op, x.shape(), dim, index);
-    selection.indices = checked_indices(op, selection.indices, dim, x.shape());
+    selection.indices = checked_indices(selection.indices, {op.name(), x.shape(), dim});
     if (!broadcasts_to(source.shape(), selection.part)) {
         op.fail("a source of ", source.shape(), " does not fit a part of ", selection.part);
     }
@@ -37,22 +37,18 @@ Selection entries_to_write(const Op& op, const Tensor& x, std::int64_t dim, cons
 Tensor replace_entries(Tensor& x, std::int64_t dim, const Tensor& index, Operand value) {
     if (is_bf16(x)) x = widen(x);
     const Tensor part = as_tensor(std::move(value), x.dtype());
-    Op op("index_copy", x, index, part, attribute("dim", dim), linear_op<index_copy>);
+    Op op(index_copy_op, x, index, part, attribute("dim", dim));
     return record_put(op, x, entries_to_write(op, x, dim, index, part), part);
 }
 
-/// Indices that name one of `count` things. A negative one is more likely a marker gone astray than a count from the
-/// end.
 Tensor checked_ids(const Op& op, const Tensor& indices, std::int64_t count, std::string_view things) {
-    Tensor ids = integer_indices(op, indices);
-    for (const std::int64_t id : ids.data<std::int64_t>()) {
-        if (id < 0 || id >= count) op.fail("index ", id, " is out of range for ", count, " ", things);
-    }
-    return ids;
+    return checked_indices(integer_indices(op, indices), {op.name(), {count}, 0, things});
 }
 
 /// The row-major positions at which `mask` holds.
 Tensor true_positions(const Tensor& mask) {
+    static constexpr Definition definition = general_op<true_positions>("true_positions", nullptr, {.sizes = true});
+    Op op(definition, mask);
     const Tensor packed_mask = packed(mask);
     const std::span<const bool> flags = packed_mask.data<bool>();
     const std::int64_t count = std::ranges::count(flags, true);
@@ -63,37 +59,58 @@ Tensor true_positions(const Tensor& mask) {
         out[found] = at;
         found += static_cast<std::int64_t>(flags[static_cast<std::size_t>(at)]);
     }
-    return positions;
+    return op.result(std::move(positions));
 }
 
-struct SparseEmbeddingBackward final : BackwardOp {
-    explicit SparseEmbeddingBackward(Selection taken) : rows(std::move(taken)) {}
+Selection rows_at(const Tensor& table, const Tensor& ids) {
+    Shape shape = ids.shape();
+    shape.push_back(table.size(1));
+    return Selection::entries(table.shape(), 0, contiguous(ids), shape);
+}
 
-    void backward(BackwardContext& context) override {
-        const Tensor& g = context.output_grad(0);
-        if (!offer_rows(context, rows.indices, g))
-            context.set_input_grad(0, add_at(context.take_input_grad(0), rows, g));
-    }
+Tensor look_up_plainly(const Tensor& table, const Tensor& ids, const Tensor& trained, bool /*sparse*/) {
+    return where(unsqueeze(trained == nowhere, -1), take_at(table.detach(), rows_at(table, ids)),
+                 take_at(table, rows_at(table, trained)));
+}
 
-    Selection rows;
-};
+/// The rows at `ids`, whose gradients go to those at `trained`.
+Tensor look_up(const Tensor& table, const Tensor& ids, const Tensor& trained, bool sparse) {
+    static constexpr Definition definition = fused_op<look_up, look_up_plainly>(
+        "look_up", [](BatchedCall& b) { return b.is_mapped(0) ? Tensors() : (b.spread(1), b.spread(2), b.run()); });
+    Selection rows = rows_at(table, trained);
+    Op op(definition, table, ids, rows.indices, attribute("sparse", sparse));
+    return record_taken(op, "embedding", table, std::move(rows), read_selection(table, rows_at(table, ids)), sparse);
+}
+
+/// One more than the greatest index.
+std::int64_t count_classes(const Op& op, const Tensor& indices) {
+    if (indices.empty()) op.fail("cannot tell the number of classes from the empty ", indices.shape());
+    const Tensor ids = integer_indices(op, indices);
+    return std::clamp<std::int64_t>(std::ranges::max(ids.data<std::int64_t>()), 0, max_elements) + 1;
+}
 
 }  // namespace
 
+const Definition detail::index_select_op{"index_select"};
+
 Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
-    Op op("index_select", x, index, attribute("dim", dim), linear_op<index_select>);
+    Op op(index_select_op, x, index, attribute("dim", dim));
     dim = wrap_dim(op.name(), dim, x.shape());
     return record_take(op, x, listed_entries(op, x.shape(), dim, index), dim);
 }
 
+const Definition detail::index_add_op{.name = "index_add", .effects = {.overwrites = true}};
+
 Tensor index_add(Tensor x, std::int64_t dim, const Tensor& index, Operand source, Scalar alpha) {
     if (is_bf16(x)) x = widen(x);
     Tensor part = as_tensor(std::move(source), x.dtype());
-    Op op("index_add", x, index, part, attribute("dim", dim), attribute("alpha", alpha), linear_op<index_add>);
+    Op op(index_add_op, x, index, part, attribute("dim", dim), attribute("alpha", alpha));
     const Selection selection = entries_to_write(op, x, dim, index, part);
     if (alpha.as<double>() != 1) part = std::move(part) * scalar(alpha, x.dtype());
     return record_add(op, x, selection, part);
 }
+
+const Definition detail::index_copy_op{.name = "index_copy", .effects = {.overwrites = true}};
 
 Tensor index_copy(Tensor x, std::int64_t dim, const Tensor& index, Operand source) {
     return replace_entries(x, dim, index, std::move(source));
@@ -103,52 +120,46 @@ void set_index(Tensor& x, std::int64_t dim, const Tensor& index, Operand value) 
     assign_written(x, replace_entries(x, dim, index, std::move(value)));
 }
 
+const Definition detail::embedding_op{"embedding"};
+
 Tensor embedding(const Tensor& table, const Tensor& indices, std::optional<std::int64_t> padding_idx, bool sparse) {
-    Op op("embedding", table, indices, attribute("padding_idx", padding_idx), attribute("sparse", sparse),
-          padding_idx ? general_op<embedding> : linear_op<embedding>);
+    Op op(embedding_op, table, indices, attribute("padding_idx", padding_idx), attribute("sparse", sparse));
     if (table.dim() != 2) op.fail("the table must be a matrix, not ", table.shape());
-    Shape shape = indices.shape();
-    shape.push_back(table.size(1));
-    Selection rows = Selection::entries(table.shape(), 0, checked_ids(op, indices, table.size(0), "rows"), shape);
-    Tensor value = read_selection(table, rows);
-    if (padding_idx) {
-        const std::int64_t padding = wrap_index(op.name(), *padding_idx, 0, table.shape());
-        rows.indices = where(rows.indices == padding, nowhere, rows.indices);
-    }
-    if (sparse && needs_grad(table))
-        return record(op, std::move(value), {table}, std::make_unique<SparseEmbeddingBackward>(std::move(rows)));
-    return record_taken(op, table, std::move(rows), std::move(value));
+    const Tensor ids = checked_ids(op, indices, table.size(0), "rows");
+    const Tensor trained =
+        padding_idx ? where(ids == wrap_index(op.name(), *padding_idx, 0, table.shape()), nowhere, ids) : ids;
+    return op.result(look_up(table, ids, trained, sparse));
 }
 
+const Definition detail::one_hot_op = general_op<one_hot>("one_hot", leading, {.checks = true});
+const Definition detail::one_hot_to_fit_op = general_op<one_hot>("one_hot", nullptr, {.checks = true, .sizes = true});
+
 Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
-    Op op("one_hot", indices, attribute("num_classes", num_classes), general_op<one_hot>);
-    if (num_classes == -1) {
-        if (indices.empty()) op.fail("cannot tell the number of classes from the empty ", indices.shape());
-        const Tensor ids = integer_indices(op, indices);
-        num_classes = std::clamp<std::int64_t>(std::ranges::max(ids.data<std::int64_t>()), 0, max_elements) + 1;
-    }
+    Op op(num_classes == -1 ? one_hot_to_fit_op : one_hot_op, indices, attribute("num_classes", num_classes));
+    if (num_classes == -1) num_classes = count_classes(op, indices);
     if (num_classes < 1) op.fail("the number of classes must be positive or -1, not ", num_classes);
     const Tensor ids = checked_ids(op, indices, num_classes, "classes");
     Shape shape = indices.shape();
     shape.push_back(num_classes);
     Tensor result = zeros(shape, DType::i64);
     std::int64_t* row = raw_mut<std::int64_t>(result);
-    for (const std::int64_t id : ids.data<std::int64_t>()) std::exchange(row, row + num_classes)[id] = 1;
+    for (const std::int64_t id : ids.data<std::int64_t>())
+        std::exchange(row, row + num_classes)[id == nowhere ? 0 : id] = 1;
     return op.result(std::move(result));
 }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
-    Op op("masked_select", x, mask, linear_op<masked_select>);
+    Op op("masked_select", x, mask);
     if (mask.dtype() != DType::boolean) op.fail<Error>("the mask must be boolean, not ", mask.dtype());
     const Shape shape = broadcast_shapes(op.name(), x.shape(), mask.shape());
     const Tensor positions = true_positions(broadcast_to(mask, shape));
     const Tensor whole = x.shape() == shape ? x : broadcast_to(x, shape);
-    const Selection chosen = Selection::elements(shape, positions);
-    return record_taken(op, whole, chosen, read_selection(whole, chosen));
+    return op.result(take_at(whole, Selection::elements(shape, positions), op.name()));
 }
 
 Tensor nonzero(const Tensor& x) {
-    Op op("nonzero", x, general_op<nonzero>);
+    static constexpr Definition definition = general_op<nonzero>("nonzero", nullptr, {.sizes = true});
+    Op op(definition, x);
     const Tensor positions = true_positions(x.to(DType::boolean));
     const Shape& shape = x.shape();
     Tensor result = allocate({positions.numel(), shape.rank()}, DType::i64);

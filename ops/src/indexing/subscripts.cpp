@@ -1,7 +1,6 @@
 // A subscript is checked against the shape, and then read by other ops, so every transform and the exporter know it.
 #include <algorithm>
 #include <spool/basic_ops.hpp>
-#include <spool/detail/nesting.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/compare.hpp>
@@ -53,10 +52,6 @@ struct SliceRange {
     std::int64_t length;
 };
 
-Tensor reshaped(Tensor x, const Shape& shape) {
-    return x.shape() == shape ? std::move(x) : reshape(std::move(x), shape);
-}
-
 Tensor positions_of(const Tensor& mask) { return flatten(nonzero(flatten(mask))); }
 
 class CheckedSubscript {
@@ -70,7 +65,7 @@ public:
     [[nodiscard]] Tensor read(Tensor x) const {
         if (tensors_ > 1 || picks_go_first()) {
             const Tensor places = offsets();
-            return reshaped(index_select(flatten(std::move(x)), 0, flatten(places)), places.shape());
+            return shaped(index_select(flatten(std::move(x)), 0, flatten(places)), places.shape());
         }
         if (is_whole()) return alias(std::move(x));
         // From the last dimension to the first, so that each keeps its number. The one copy comes after the views.
@@ -162,13 +157,8 @@ private:
         }
         if (index->dtype() != DType::i64 && index->dtype() != DType::u8)
             fail(name_, ": a tensor of indices must be i64, u8 or boolean, not ", index->dtype());
-        // Read raw, since a check is no branch that a tracer should know of.
-        const Tensor listed = packed(as_type(*index, DType::i64));
-        const std::int64_t size = shape_[term.dim];
-        for (const std::int64_t position : std::span(raw<std::int64_t>(listed), listed.numel())) {
-            if (position < -size || position >= size) wrap_index(name_, position, term.dim, shape_);
-        }
-    }
+        checked_indices(as_type(*index, DType::i64), {name_, shape_, term.dim});
+}
 
     /// Beside a tensor, an integer counts as one too.
     [[nodiscard]] bool is_pick(const Term& term) const {
@@ -191,9 +181,6 @@ private:
             Tensor index = term.is_mask() ? positions_of(*term.as<Tensor>()) : as_type(*term.as<Tensor>(), DType::i64);
             broadcast_shapes(name_, total.shape(), index.shape());
             if (!term.is_mask()) index = where(index < 0, index + size, index);
-            // `vmap` has shown only one sample to `check`. In another, a stray index must not land in the next row.
-            if (nesting.traced && !term.is_mask())
-                index = where(logical_or(index < 0, index >= size), shape_.numel(), index);
             total = std::move(total) + std::move(index) * (term.covered > 0 ? strides[term.dim + term.covered - 1] : 0);
         }
         return total;
@@ -227,16 +214,16 @@ private:
     int tensors_ = 0;
 };
 
-Tensor put_elements(Tensor x, const Tensor& offsets, const Tensor& part);
+
 
 Tensor replace_elements(Tensor& x, const Tensor& offsets, const Tensor& part) {
-    Op op("set_at", x, offsets, part, linear_op<put_elements>);
+    Op op(set_at_op, x, offsets, part);
     if (!broadcasts_to(part.shape(), offsets.shape()))
         op.fail("a value of ", part.shape(), " does not fit a part of ", offsets.shape());
-    return record_put(op, x, Selection::elements(x.shape(), checked_indices(op, offsets, 0, {x.numel()})), part);
+    return record_put(op, x, Selection::elements(x.shape(), checked_indices(offsets, {op.name(), {x.numel()}})), part);
 }
 
-Tensor put_elements(Tensor x, const Tensor& offsets, const Tensor& part) { return replace_elements(x, offsets, part); }
+
 
 }  // namespace
 
@@ -246,6 +233,8 @@ Tensor Tensor::operator[](const indexing::Subscript& subscript) && {
     const CheckedSubscript checked("subscript", shape(), subscript);
     return checked.read(std::move(*this));
 }
+
+const Definition detail::set_at_op{.name = "set_at", .effects = {.overwrites = true}};
 
 void set_at(Tensor& x, const indexing::Subscript& subscript, Operand value) {
     const CheckedSubscript checked("set_at", x.shape(), subscript);

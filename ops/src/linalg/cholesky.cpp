@@ -17,7 +17,7 @@ Tensor lower_factors(const Op& op, Tensor a) {
     Tensor l = allocate(a.shape(), a.dtype());
     if (a.empty()) return l;
     const Index size = a.size(-1);
-    const auto fail_at = [&](Index i) { fail_matrix(op, l.shape(), i, "is not positive definite"); };
+    const auto fail_at = [&](Index i) { reject_matrix(op, l.shape(), i, "is not positive definite"); };
     visit_float(a.dtype(), [&]<class T>(T) {
         if (size <= small_size) {
             const MatrixStack<T> stack = stack_of<T>(a);
@@ -51,21 +51,24 @@ Tensor cholesky_grad(const Tensor& l, const Tensor& g) {
         const Tensor middle = (lower + transpose(tril(lower, -1))) * 0.5;
         return solve_triangular(l, solve_triangular(transpose(l), middle, {.upper = true}), {.left = false});
     }
+    static constexpr Definition definition = general_op<cholesky_grad>("cholesky_backward", spreading);
+    Op op(definition, l, g);
     Tensor result = allocate(l.shape(), l.dtype());
     visit_float(l.dtype(), [&]<class T>(T) {
         for_each_matrix(l, [&](Index i) {
             Triangular<T>::cholesky_backward(matrix_of<T>(l, i), matrix_of<T>(g, i), l.size(-1), rows_of<T>(result, i));
         });
     });
-    return result;
+    return op.result(std::move(result));
 }
 
 }  // namespace
 
 Tensor cholesky(const Tensor& a, const CholeskyOptions& options) {
     if (is_bf16(a)) return cholesky(widen(a), options);
-    Op op("cholesky", a, attribute("upper", options.upper),
-          Rules{Form::general, again<[](Call c) { return cholesky(c[0], {c["upper"]}); }>});
+    static constexpr Definition definition =
+        general_op<[](Call c) { return cholesky(c[0], {c["upper"]}); }>("cholesky", leading, {.checks = true});
+    Op op(definition, a, attribute("upper", options.upper));
     require_square(op, a);
     const auto turned = [upper = options.upper](const Tensor& x) { return upper ? transpose(x) : x; };
     return record(

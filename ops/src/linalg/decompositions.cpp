@@ -20,15 +20,12 @@ using namespace detail;
 namespace {
 
 /// The gradient of the first `count` columns of a basis. The others only complete it, in one of many ways.
-Tensor leading_columns_grad(const std::string& owner, const Tensor& g, std::int64_t count) {
+Tensor leading_columns_grad(std::string_view owner, const Tensor& g, std::int64_t count) {
     if (count == g.size(-1)) return g;
-    Op op("leading_columns_grad", g, attribute("owner", owner), attribute("count", count),
-          general_op<leading_columns_grad>);
-    if (*raw<std::int64_t>(sum(slice(g, -1, count) != 0)) > 0) {
-        fail<GraphError>(owner, ": only the first ", count, " vectors of a basis of ", g.shape(),
-                         " have a derivative, since the others are not unique");
-    }
-    return op.result(narrow(g, -1, 0, count));
+    require_all<GraphError>(owner, slice(g, -1, count) == 0,
+                            text("only the first ", count, " vectors of a basis of ", g.shape(),
+                                 " have a derivative, since the others are not unique"));
+    return narrow(g, -1, 0, count);
 }
 
 /// The symmetric matrix with this lower triangle.
@@ -126,7 +123,8 @@ std::vector<Tensor> decompose_singular(const Op& op, const Tensor& a, const SvdO
     for_each_matrix(a, [&](Index i) {
         const SvdRequest request{rows_of<double>(u, i), raw_mut<double>(s) + i * count, rows_of<double>(vh, i), full,
                                  epsilon_of(a.dtype())};
-        if (!singular_values(matrix_of<double>(wide, i), m, n, request)) fail_matrix(op, a.shape(), i, "is not finite");
+        if (!singular_values(matrix_of<double>(wide, i), m, n, request))
+            reject_matrix(op, a.shape(), i, "is not finite");
     });
     return {u, s, vh};
 }
@@ -142,28 +140,41 @@ std::vector<Tensor> decompose_symmetric(const Op& op, const Tensor& a, bool uppe
         const MatrixView<double> matrix = matrix_of<double>(wide, i);
         if (!symmetric_eigen(upper ? matrix.transposed() : matrix, size, raw_mut<double>(values) + i * size,
                              rows_of<double>(vectors, i))) {
-            fail_matrix(op, a.shape(), i, "is not finite");
+            reject_matrix(op, a.shape(), i, "is not finite");
         }
     });
     return {values, vectors};
 }
 
-std::vector<Tensor> record_eigh(const Tensor& a, bool upper, bool vectors_hidden) {
-    const Op op("eigh", a, attribute("upper", upper), attribute("vectors_hidden", vectors_hidden),
-                general_op<record_eigh>);
+std::vector<Tensor> record_eigh(const Tensor& a, bool upper, bool vectors_hidden, bool turned) {
+    static constexpr Definition definition = general_op<record_eigh>("eigh", leading, {.checks = true});
+    Op op(definition, a, attribute("upper", upper), attribute("vectors_hidden", vectors_hidden),
+          attribute("turned", turned));
     require_square(op, a);
-    return record_factors(op, a, decompose_symmetric(op, a, upper, true),
-                          std::make_unique<EighBackward>(a, vectors_hidden));
+    Tensors factors = decompose_symmetric(op, a, upper, true);
+    if (turned) turn_equal_vectors(factors[0], factors[1]);
+    return record_factors(op, a, std::move(factors), std::make_unique<EighBackward>(a, vectors_hidden));
+}
+
+Tensors record_svd(const Tensor& a, bool full_matrices, bool turned) {
+    static constexpr Definition definition = general_op<record_svd>("svd", leading, {.checks = true});
+    const Op op(definition, a, attribute("full_matrices", full_matrices), attribute("turned", turned));
+    require_matrices(op, a);
+    const SvdOptions options{full_matrices};
+    Tensors factors = decompose_singular(op, a, &options);
+    if (turned) turn_equal_vectors(factors[1], factors[0]), turn_equal_vectors(factors[1], transpose(factors[2]));
+    return record_factors(op, a, std::move(factors), std::make_unique<SvdBackward>(a));
 }
 
 }  // namespace
 
 QrResult qr(const Tensor& a, const QrOptions& options) {
     if (is_bf16(a)) return qr(widen(a), options);
-    const Op op("qr", a, attribute("mode", options.mode), Rules{Form::general, again<[](Call c) {
-                                                                    const auto [q, r] = qr(c[0], {c["mode"]});
-                                                                    return std::vector{q, r};
-                                                                }>});
+    static constexpr Definition definition = general_op<[](Call c) {
+        const auto [q, r] = qr(c[0], {c["mode"]});
+        return Tensors{q, r};
+    }>("qr", leading);
+    const Op op(definition, a, attribute("mode", options.mode));
     require_matrices(op, a);
     const Index m = a.size(-2);
     const Index n = a.size(-1);
@@ -181,36 +192,34 @@ QrResult qr(const Tensor& a, const QrOptions& options) {
 
 SvdResult svd(const Tensor& a, const SvdOptions& options) {
     if (is_bf16(a)) return svd(widen(a), options);
-    const Op op("svd", a, attribute("full_matrices", options.full_matrices), Rules{Form::general, again<[](Call c) {
-                                                                                       const auto [u, s, vh] = svd(
-                                                                                           c[0], {c["full_matrices"]});
-                                                                                       return std::vector{u, s, vh};
-                                                                                   }>});
-    require_matrices(op, a);
-    const auto factors = record_factors(op, a, decompose_singular(op, a, &options), std::make_unique<SvdBackward>(a));
+    const auto factors = record_svd(a, options.full_matrices, needs_grad(a));
     return {factors[0], factors[1], factors[2]};
 }
 
 Tensor svdvals(const Tensor& a) {
     if (is_bf16(a)) return svdvals(widen(a));
-    Op op("svdvals", a, general_op<svdvals>);
+    static constexpr Definition definition = general_op<svdvals>("svdvals", leading, {.checks = true});
+    Op op(definition, a);
     require_matrices(op, a);
+    if (needs_grad(a)) op.in_parts();
     return op.result(needs_grad(a) ? svd(a, {.full_matrices = false}).s
                                    : as_type(decompose_singular(op, a, nullptr)[1], a.dtype()));
 }
 
 EighResult eigh(const Tensor& a, const EighOptions& options) {
     if (is_bf16(a)) return eigh(widen(a), options);
-    const auto factors = record_eigh(a, options.upper, false);
+    const auto factors = record_eigh(a, options.upper, false, needs_grad(a));
     return {factors[0], factors[1]};
 }
 
 Tensor eigvalsh(const Tensor& a, const EighOptions& options) {
     if (is_bf16(a)) return eigvalsh(widen(a), options);
-    Op op("eigvalsh", a, attribute("upper", options.upper),
-          Rules{Form::general, again<[](Call c) { return eigvalsh(c[0], {c["upper"]}); }>});
+    static constexpr Definition definition =
+        general_op<[](Call c) { return eigvalsh(c[0], {c["upper"]}); }>("eigvalsh", leading, {.checks = true});
+    Op op(definition, a, attribute("upper", options.upper));
     require_square(op, a);
-    return op.result(needs_grad(a) ? record_eigh(a, options.upper, true)[0]
+    if (needs_grad(a)) op.in_parts();
+    return op.result(needs_grad(a) ? record_eigh(a, options.upper, true, false)[0]
                                    : as_type(decompose_symmetric(op, a, options.upper, false)[0], a.dtype()));
 }
 

@@ -28,9 +28,11 @@ Tensor record_inverse(const Op& op, const Tensor& a, Tensor inverse) {
 }
 
 /// As in PyTorch, a singular matrix gives values that are not finite, and the rest of its batch is unharmed.
-Tensor unchecked_inverse(const Tensor& a) {
-    const Op op("slogdet_backward", a, general_op<unchecked_inverse>);
-    return record_inverse(op, a, Elimination(a).inverse());
+Tensor unchecked_inverse(const Tensor& a, const Elimination* known = nullptr) {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return unchecked_inverse(c[0]); }>("slogdet_backward", leading, {.reuses = true});
+    const Op op(definition, a);
+    return record_inverse(op, a, known ? known->inverse() : Elimination(a).inverse());
 }
 
 /// One number for each matrix of `a`.
@@ -84,11 +86,17 @@ Tensor weighted_cofactors(const Tensor& matrices, const Tensor& weights) {
     return transpose(adjugates);
 }
 
+Tensor det_grad(const Tensor& a, const Tensor& g) {
+    static constexpr Definition definition = general_op<det_grad>("det_backward", spreading);
+    return Op(definition, a, g).result(weighted_cofactors(a, g));
+}
+
 Tensor cofactors(const Tensor& a);
 
-/// The determinant's Hessian times `g`. Its scope hides a branch on values from transforms.
+/// The determinant's Hessian times `g`. It branches on values, so it is a primitive.
 Tensor cofactors_grad(const Tensor& a, const Tensor& c, const Tensor& g) {
-    Op op("det_second_backward", a, c, g, general_op<cofactors_grad>);
+    static constexpr Definition definition = general_op<cofactors_grad>("det_second_backward", spreading);
+    Op op(definition, a, c, g);
     if (a.empty()) return op.result(g);
     const Tensor inverse = transpose(unchecked_inverse(a));
     // These terms sum to the size, and grow as the matrix nears a singular one.
@@ -106,46 +114,55 @@ Tensor cofactors_grad(const Tensor& a, const Tensor& c, const Tensor& g) {
 
 /// The determinant's gradient, for an `a` in `f64`.
 Tensor cofactors(const Tensor& a) {
-    const Op op("det_backward", a, general_op<cofactors>);
+    static constexpr Definition definition = general_op<cofactors>("det_backward", leading);
+    Op op(definition, a);
     return record(op, weighted_cofactors(a, {}),
                   wrt(a, [a](const Tensor& g, const Tensor& c) { return cofactors_grad(a, c, g); }));
+}
+
+/// As an op of its own, so that only the logarithm is on the tape. The sign is a note.
+std::array<Tensor, 2> log_and_sign(const Tensor& a) {
+    static constexpr Definition definition = general_op<log_and_sign>("logabsdet", leading);
+    const Op op(definition, a);
+    Elimination elimination(a);
+    const PoolVector<WideProduct> determinants = elimination.determinants();
+    Tensor sign = numbers_of(a, determinants, &WideProduct::sign);
+    op.note(sign);
+    const Tensor logabsdet = record(op, numbers_of(a, determinants, &WideProduct::log_magnitude),
+                                    wrt(a, [a, elimination = std::move(elimination)](const Tensor& g) {
+                                        Tensor weighted = per_matrix(g) * unchecked_inverse(a, &elimination);
+                                        return transpose(weighted);
+                                    }));
+    return {logabsdet, sign};
 }
 
 }  // namespace
 
 Tensor inv(const Tensor& a) {
     if (is_bf16(a)) return inv(widen(a));
-    const Op op("inv", a, general_op<inv>);
+    static constexpr Definition definition = general_op<inv>("inv", leading, {.checks = true});
+    Op op(definition, a);
     require_square(op, a);
     return record_inverse(op, a, Elimination(a).inverse(&op));
 }
 
+const Definition detail::det_op = general_op<det>("det", leading);
+
 Tensor det(const Tensor& a) {
     if (is_bf16(a)) return det(widen(a));
-    const Op op("det", a, general_op<det>);
+    Op op(det_op, a);
     require_square(op, a);
     return record(op, numbers_of(a, Elimination(a).determinants(), &WideProduct::value), wrt(a, [a](const Tensor& g) {
-                      return grad_enabled() ? per_matrix(g) * cofactors(as_type(a, DType::f64))
-                                            : weighted_cofactors(a, g);
+                      return grad_enabled() ? per_matrix(g) * cofactors(as_type(a, DType::f64)) : det_grad(a, g);
                   }));
 }
 
 SlogdetResult slogdet(const Tensor& a) {
     if (is_bf16(a)) return slogdet(widen(a));
-    Op op("slogdet", a, Rules{Form::general, again<[](Call c) {
-                                  const auto [sign, logabsdet] = slogdet(c[0]);
-                                  return std::vector{sign, logabsdet};
-                              }>});
+    Op op("slogdet", a);
     require_square(op, a);
-    Elimination elimination(a);
-    const PoolVector<WideProduct> determinants = elimination.determinants();
-    const Tensor logabsdet =
-        record({.name = "logabsdet", .order = Order::any}, numbers_of(a, determinants, &WideProduct::log_magnitude),
-               wrt(a, [a, elimination = std::move(elimination)](const Tensor& g) {
-                   Tensor weighted = per_matrix(g) * (grad_enabled() ? unchecked_inverse(a) : elimination.inverse());
-                   return transpose(weighted);
-               }));
-    const auto outputs = op.results({numbers_of(a, determinants, &WideProduct::sign), logabsdet});
+    const auto [logabsdet, sign] = log_and_sign(a);
+    const auto outputs = op.results({sign, logabsdet});
     return {outputs[0], outputs[1]};
 }
 

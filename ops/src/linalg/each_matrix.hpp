@@ -10,6 +10,7 @@
 #include <spool/ops/views.hpp>
 
 #include "linalg/kernels/small_matrices.hpp"
+#include "support/batching.hpp"
 #include "support/matrix_batch.hpp"
 
 namespace spool::detail {
@@ -24,10 +25,10 @@ inline void require_square(const Op& op, const Tensor& a) {
     if (a.size(-2) != a.size(-1)) op.fail("needs square matrices, not ", a.shape());
 }
 
-/// Throws "name: matrix 3 of [5, 2, 2] is singular".
-[[noreturn]] inline void fail_matrix(const Op& op, const Shape& shape, Index number, std::string_view fault) {
-    if (shape.rank() == 2) op.fail<Error>("the matrix of ", shape, " ", fault);
-    op.fail<Error>("matrix ", number, " of ", shape, " ", fault);
+/// Rejects with "name: matrix 3 of [5, 2, 2] is singular".
+inline void reject_matrix(const Op& op, const Shape& shape, Index number, std::string_view fault) {
+    if (shape.rank() == 2) return op.reject<Error>("the matrix of ", shape, " ", fault);
+    op.reject<Error>("matrix ", number, " of ", shape, " ", fault);
 }
 
 inline double epsilon_of(DType dtype) {

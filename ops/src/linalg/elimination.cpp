@@ -76,7 +76,7 @@ bool Elimination::is_singular_at(Index number) const {
 void Elimination::require_regular(const Op* refusing) const {
     if (!refusing) return;
     for_each_matrix(a_, [&](Index i) {
-        if (is_singular_at(i)) fail_matrix(*refusing, a_.shape(), i, "is singular up to rounding");
+        if (is_singular_at(i)) reject_matrix(*refusing, a_.shape(), i, "is singular up to rounding");
     });
 }
 
@@ -87,7 +87,7 @@ void Elimination::eliminate_small(Tensor a, SmallSystems<T> systems, const Op* r
     parallel_for(batch_of(a).numel(), grain_for_matrices(a), [&](Index begin, Index end) {
         const Index stop = small_kernels(T{}).solve(systems, begin, end);
         if (refusing && stop < end)
-            fail_matrix(*refusing, a_.shape(), number_within(a_, a, stop), "is singular up to rounding");
+            reject_matrix(*refusing, a_.shape(), number_within(a_, a, stop), "is singular up to rounding");
     });
 }
 

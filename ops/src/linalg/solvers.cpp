@@ -45,6 +45,18 @@ struct SystemForm {
 /// A batch of matrices side by side, so that one factorization serves them all.
 Tensor side_by_side(const Tensor& b) { return b.dim() == 2 ? b : transpose(flatten(transpose(b), 0, -2)); }
 
+Tensor solve_system(const Tensor& a, const Tensor& b, const SystemForm& form, const Op* user = nullptr);
+
+/// The samples come before the batches of both operands, which broadcast.
+Tensors solving(BatchedCall& b) {
+    const std::int64_t own = b.state<SystemForm>().vectors ? 1 : 2;
+    const std::int64_t batch = std::max(b.shape_of(0).rank() - 2, b.shape_of(1).rank() - own);
+    b.align(0, batch + 2), b.align(1, batch + own);
+    return b.run();
+}
+
+constexpr auto solve_again = [](Call c) { return solve_system(c[0], c[1], c.state<SystemForm>()); };
+
 /// For x = a⁻¹ · b with the gradient g, that of b is a⁻ᵀ · g, and that of a is -(a⁻ᵀ · g) · xᵀ.
 class SolveBackward final : public BackwardOp {
 public:
@@ -66,7 +78,7 @@ public:
 
     void backward(BackwardContext& context) override {
         const Tensor g = form_.as_columns(context.output_grad(0));
-        const Tensor b_grad = grad_enabled() ? recorded_solution(g, form_.left) : solution(g, form_.left);
+        const Tensor b_grad = solution_of_transpose(g);
         if (context.needs_grad(1)) context.set_input_grad(1, form_.from_columns(b_grad));
         if (!context.needs_grad(0)) return;
 
@@ -84,11 +96,13 @@ public:
     }
 
 private:
-    [[nodiscard]] Tensor recorded_solution(const Tensor& b, bool transposed) const {
-        const Tensor a = transposed ? transpose(a_) : a_;
-        if (!form_.triangle) return solve(a, b);
-        return solve_triangular(
-            a, b, {.upper = form_.triangle_of(transposed).upper, .unitriangular = form_.triangle->unit_diagonal});
+    /// With the factors at hand, unless the pass records.
+    [[nodiscard]] Tensor solution_of_transpose(const Tensor& g) const {
+        const Tensor a = form_.left ? transpose(a_) : a_;
+        const SystemForm form{form_.triangle ? std::optional(form_.triangle_of(form_.left)) : std::nullopt};
+        if (grad_enabled()) return solve_system(a, g, form);
+        static constexpr Definition definition = general_op<solve_again>("solve_backward", solving, {.reuses = true});
+        return Op(definition, a, g, with_state(form)).result(solution(g, form_.left));
     }
 
     SystemForm form_;
@@ -96,13 +110,17 @@ private:
     std::optional<Elimination> elimination_;
 };
 
-/// For operands whose matrices' sizes agree.
-Tensor record_solution(const Op& op, const SystemForm& form, const Tensor& a, const Tensor& b) {
+/// For operands whose matrices' sizes agree. Errors and the node have the name of the op that the `user` called.
+Tensor solve_system(const Tensor& a, const Tensor& b, const SystemForm& form, const Op* user) {
+    static constexpr Definition definition = general_op<solve_again>("solve_system", solving, {.checks = true});
+    const Op op(definition, a, b, with_state(form));
+    OpInfo info = op.saving_outputs();
+    if (user) info.name = user->name();
     Tensor columns = form.as_columns(b.detach());
-    if (a.dim() > 2) columns = for_batch(columns, broadcast_shapes(op.name(), batch_of(a), batch_of(columns)));
+    if (a.dim() > 2) columns = for_batch(columns, broadcast_shapes(info.name, batch_of(a), batch_of(columns)));
     auto system = std::make_unique<SolveBackward>(form, a, columns);
-    Tensor x = form.from_columns(system->solution(columns, !form.left, &op));
-    return record(op.saving_outputs(), std::move(x), {a, b}, std::move(system));
+    Tensor x = form.from_columns(system->solution(columns, !form.left, user && !op.stands_in() ? user : &op));
+    return record(info, std::move(x), {a, b}, std::move(system));
 }
 
 bool holds_vectors(const Tensor& a, const Tensor& b) {
@@ -130,9 +148,7 @@ double default_cutoff(const Tensor& a) {
 
 Pseudoinverse pseudoinverse_of(const Op& op, const Tensor& a, std::optional<double> rtol) {
     if (rtol && !(*rtol >= 0)) op.fail<Error>("the tolerance must be at least 0, not ", *rtol);
-    if (sum(isfinite(a)).item<std::int64_t>() != a.numel()) {
-        op.fail<Error>("the matrices of ", a.shape(), " are not finite");
-    }
+    require_all(op.name(), isfinite(a), text("the matrices of ", a.shape(), " are not finite"));
     const auto [u, s, vh] = svd(values_as(a, DType::f64), {.full_matrices = false});
     const Tensor kept = s > slice(s, -1, 0, 1) * rtol.value_or(default_cutoff(a));
     return {transpose(vh) * as_row(where(kept, reciprocal(s), 0)), transpose(u), sum(kept, -1)};
@@ -147,38 +163,37 @@ Tensor pseudoinverse_grad(const Tensor& a, const Tensor& p, const Tensor& g) {
     return (columns - matmul(a, matmul(p, columns))) + (rows - matmul(rows, matmul(p, a))) - matmul(pt, matmul(g, pt));
 }
 
+/// `matrix`, with the history that it has as the pseudoinverse of `a`.
+Tensor as_pseudoinverse(const Tensor& a, const Tensor& matrix) {
+    static constexpr Definition definition = general_op<as_pseudoinverse>("pseudoinverse", spreading);
+    const Op op(definition, a, matrix);
+    return record(op, matrix, wrt(a, [a](const Tensor& g, const Tensor& p) { return pseudoinverse_grad(a, p, g); }));
+}
+
 /// As one matrix with history, in `f64`.
 Tensor record_pseudoinverse(const Tensor& a, const Pseudoinverse& factors) {
-    const Tensor wide = as_type(a, DType::f64);
-    Tensor matrix = matmul(factors.scaled_v, factors.ut);
-    const Op op("pseudoinverse", wide);
-    return record(op, std::move(matrix),
-                  wrt(wide, [wide](const Tensor& g, const Tensor& p) { return pseudoinverse_grad(wide, p, g); }));
+    return as_pseudoinverse(as_type(a, DType::f64), matmul(factors.scaled_v, factors.ut));
 }
 
 }  // namespace
 
 Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
     if (is_bf16(a) || is_bf16(b)) return solve(widen(a), widen(b), options);
-    Op op("solve", a, b, attribute("left", options.left),
-          Rules{Form::general, again<[](Call c) { return solve(c[0], c[1], {c["left"]}); }>});
+    Op op("solve", a, b, attribute("left", options.left));
     require_square(op, a);
     const bool vectors = holds_vectors(a, b);
     require_right_side(op, a, b, vectors || !options.left ? -1 : -2);
-    return record_solution(op, {std::nullopt, options.left, vectors}, a, b);
+    return op.result(solve_system(a, b, {std::nullopt, options.left, vectors}, &op));
 }
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularOptions& options) {
     if (is_bf16(a) || is_bf16(b)) return solve_triangular(widen(a), widen(b), options);
-    Op op(
-        "solve_triangular", a, b, attribute("upper", options.upper), attribute("left", options.left),
-        attribute("unitriangular", options.unitriangular),
-        Rules{Form::general,
-              again<[](Call c) { return solve_triangular(c[0], c[1], {c["upper"], c["left"], c["unitriangular"]}); }>});
+    Op op("solve_triangular", a, b, attribute("upper", options.upper), attribute("left", options.left),
+          attribute("unitriangular", options.unitriangular));
     require_square(op, a);
     require_matrices(op, b);
     require_right_side(op, a, b, options.left ? -2 : -1);
-    return record_solution(op, {Triangle{options.upper, options.unitriangular}, options.left}, a, b);
+    return op.result(solve_system(a, b, {Triangle{options.upper, options.unitriangular}, options.left}, &op));
 }
 
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptions& options) {

@@ -98,8 +98,8 @@ void require_no_choice(const Spectrum& factors, const Spectrum& grads, bool vect
 /// if that leaves no derivative for these gradients.
 std::vector<Tensor> find_repeats(const Tensor& values, const Tensor& u, const Tensor& v, const Tensor& values_grad,
                                  const Tensor& u_grad, const Tensor& v_grad, bool vectors_hidden) {
-    Op op("find_repeats", values, u, v, values_grad, u_grad, v_grad, attribute("vectors_hidden", vectors_hidden),
-          general_op<find_repeats>);
+    static constexpr Definition definition = general_op<find_repeats>("find_repeats", spreading, {.checks = true});
+    Op op(definition, values, u, v, values_grad, u_grad, v_grad, attribute("vectors_hidden", vectors_hidden));
     const Index count = values.size(-1);
     const Tensor sorted = packed(values_as(values, DType::f64));
     const Tensor same = zeros(matrices(batch_of(v), count, count), DType::boolean);
@@ -118,7 +118,8 @@ std::vector<Tensor> find_repeats(const Tensor& values, const Tensor& u, const Te
             found |= is_zero || end - begin > 1;
         }
     }
-    if (found) require_no_choice({values, u, v}, {values_grad, u_grad, v_grad}, vectors_hidden, same, vanishes);
+    if (found && !op.stands_in())
+        require_no_choice({values, u, v}, {values_grad, u_grad, v_grad}, vectors_hidden, same, vanishes);
     return op.results({same, vanishes});
 }
 
@@ -159,7 +160,8 @@ private:
 /// value. It has a part for `v`, and then one for `u` if there is a `u`.
 std::vector<Tensor> resolve(const Tensor& a, const Tensor& values, const Tensor& same, const Tensor& vanishes,
                             const Tensor& v, const Tensor& v_part, const Tensor& u, const Tensor& u_part) {
-    const Op op("resolvent", a, values, same, vanishes, v, v_part, u, u_part, general_op<resolve>);
+    static constexpr Definition definition = general_op<resolve>("resolvent", spreading);
+    Op op(definition, a, values, same, vanishes, v, v_part, u, u_part);
     const Tensor s = values.detach();
     const auto shares = [](const Tensor& vectors, const Tensor& x) {
         return matmul(transpose(vectors.detach()), x.detach());
@@ -188,6 +190,23 @@ std::vector<Tensor> resolve(const Tensor& a, const Tensor& values, const Tensor&
 }
 
 }  // namespace
+
+void turn_equal_vectors(const Tensor& values, const Tensor& vectors) {
+    const Index count = values.size(-1);
+    for (Index first = 0; first < values.numel(); first += count) {
+        const double* const s = raw<double>(values) + first;
+        const MatrixView<double> basis = matrix_of<double>(vectors, first / count);
+        for (Index j = 1; j < count; ++j) {
+            if (s[j] != s[j - 1]) continue;
+            const double sine = 0.9 - 0.3 / static_cast<double>(j), cosine = std::sqrt(1 - sine * sine);
+            for (Index row = 0; row < vectors.size(-2); ++row) {
+                double& p = *const_cast<double*>(basis.from(row, j - 1).data);
+                double& q = *const_cast<double*>(basis.from(row, j).data);
+                std::tie(p, q) = std::pair(cosine * p + sine * q, cosine * q - sine * p);
+            }
+        }
+    }
+}
 
 Tensor spectral_grad(const Tensor& a, const Spectrum& factors, const Spectrum& grads, bool vectors_hidden) {
     const auto& [values, u, v] = factors;

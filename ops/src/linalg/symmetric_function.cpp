@@ -29,7 +29,8 @@ Tensor largest_size(const Tensor& x) { return as_column(amax(abs(x), -1, keepdim
 
 /// The eigenvectors of `a` for the last derivative that there is: a further one by `a` throws.
 Tensor final_vectors(const Tensor& a, const Tensor& vectors) {
-    const Op op("symmetric_function_vectors", a, vectors, general_op<final_vectors>);
+    static constexpr Definition definition = general_op<final_vectors>("symmetric_function_vectors", spreading);
+    Op op(definition, a, vectors);
     return record(op, clone(vectors.detach()), wrt(a, [](const Tensor&) -> Tensor {
                       fail<GraphError>(
                           "symmetric_function: has two derivatives by the matrix, and none by the matrix "
@@ -64,8 +65,8 @@ Tensor second_differences(const Tensor& x, const Tensor& first, const Tensor& cu
 /// The derivative at `a` along `direction`, which is also the gradient for that seed.
 Tensor derivative_along(const Tensor& a, const Tensor& direction, const Tensor& values, const Tensor& vectors,
                         const Tensor& first, const Tensor& curvatures) {
-    const Op op("symmetric_function_backward", a, direction, values, vectors, first, curvatures,
-                general_op<derivative_along>);
+    static constexpr Definition definition = general_op<derivative_along>("symmetric_function_backward", spreading);
+    Op op(definition, a, direction, values, vectors, first, curvatures);
     const auto by_matrix = [=](const Tensor& g) {
         const Tensor basis = final_vectors(a, vectors);
         const Tensor half =
@@ -85,22 +86,14 @@ Tensor derivative_along(const Tensor& a, const Tensor& direction, const Tensor& 
 /// `vectors · diag(f) · vectorsᵀ`. The slopes and curvatures are undefined unless `a` needs a gradient.
 Tensor from_spectrum(const Tensor& a, const Tensor& values, const Tensor& vectors, const Tensor& f,
                      const Tensor& slopes, const Tensor& curvatures) {
-    const Op op("from_spectrum", a, values, vectors, f, slopes, curvatures, general_op<from_spectrum>);
+    static constexpr Definition definition = general_op<from_spectrum>("from_spectrum", spreading);
+    Op op(definition, a, values, vectors, f, slopes, curvatures);
     const auto by_matrix = [=](const Tensor& g) {
         return derivative_along(a, g, values, vectors, divided_differences(values, f, slopes), curvatures);
     };
     return record(
         op, symmetric_part(matmul(vectors * as_row(f.detach()), transpose(vectors))), wrt(a, by_matrix),
         wrt(f, [=](const Tensor& g) { return diagonal(into_basis(final_vectors(a, vectors), g), 0, -2, -1); }));
-}
-
-/// Gives `slopes`, and throws unless `again`, which came from other seeds, is the same.
-Tensor require_elementwise(const Tensor& slopes, const Tensor& again) {
-    Op op("require_elementwise", slopes, again, general_op<require_elementwise>);
-    if (*raw<bool>(any(abs(as_row(slopes - again)) > 1e-4 * largest_size(slopes))))
-        fail(
-            "symmetric_function: the function must treat each eigenvalue on its own; detach what it takes from others");
-    return op.result(slopes);
 }
 
 }  // namespace
@@ -125,7 +118,10 @@ Tensor symmetric_function(const Tensor& a, const std::function<Tensor(const Tens
         };
         const Tensor y = as_type(function(x), DType::f64);
         const Tensor uneven = reshape(sqrt(arange(x.numel(), DType::f64) + 2), x.shape());
-        slopes = require_elementwise(slope_of(y, ones_like(x)), slope_of(y, uneven).detach());
+        slopes = slope_of(y, ones_like(x));
+        const Tensor differs = abs(as_row(slopes - slope_of(y, uneven))) > 1e-4 * largest_size(slopes);
+        require_all(op.name(), ~differs,
+                    "the function must treat each eigenvalue on its own; detach what it takes from others");
         curvatures = slope_of(slopes, ones_like(x));
         // Their history matters only for the tensors that the function holds.
         if (!f.requires_grad()) slopes = slopes.detach(), curvatures = curvatures.detach();

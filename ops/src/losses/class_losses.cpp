@@ -1,4 +1,5 @@
 // Losses over several classes: cross-entropy and the negative log-likelihood.
+#include <algorithm>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
@@ -13,6 +14,8 @@
 
 #include "losses/kernels/formulas.hpp"
 #include "losses/loss_reduction.hpp"
+#include "support/batching.hpp"
+#include "support/fused.hpp"
 #include "support/kernels/softmax.hpp"
 
 namespace spool {
@@ -23,27 +26,38 @@ namespace {
 
 std::int64_t class_dim(const Shape& scores) { return scores.rank() == 1 ? 0 : 1; }
 
+/// `target`, checked to hold only `ignored` and indices of `classes`.
+Tensor checked_targets(const Tensor& target, OpName loss, std::int64_t classes, std::int64_t ignored) {
+    static constexpr Definition definition = elementwise_op<[](Call c) {
+        return checked_targets(c[0], c.state<OpName>(), c["classes"], c["ignore_index"]);
+    }>("check_targets", {.checks = true});
+    Op op(definition, target, with_state(loss), attribute("classes", classes), attribute("ignore_index", ignored));
+    const Tensor indices = packed(target);
+    for (const std::int64_t index : indices.data<std::int64_t>()) {
+        if (index == ignored || (index >= 0 && index < classes)) continue;
+        if (op.stands_in()) return op.result(full_like(target, ignored));
+        fail<ShapeError>(loss, ": target ", index, " is out of range for ", classes, " classes");
+    }
+    return op.result(indices);
+}
+
 /// Checked class indices for scores of [classes] or [batch, classes, ...].
 struct TargetClasses {
-    TargetClasses(std::string_view op, const Shape& shape, const Tensor& target, std::int64_t ignore_index)
-        : scores(shape), ignored(ignore_index) {
+    static TargetClasses checked(const Op& op, const Shape& scores, const Tensor& target, std::int64_t ignored) {
         if (target.dtype() != DType::i64 && target.dtype() != DType::u8) {
-            fail(op, ": class indices must be integers, not ", target.dtype());
+            op.fail<Error>("class indices must be integers, not ", target.dtype());
         }
         Shape samples = scores;
         samples.erase(class_dim(scores));
-        indices = packed(target.to(DType::i64));
+        Tensor indices = as_type(target, DType::i64);
         if (samples.empty() && target.shape() == Shape{1}) indices = reshape(indices, {});
         if (indices.shape() != samples)
-            fail<ShapeError>(op, ": scores of ", scores, " need targets of ", samples, ", not ", target.shape());
-        const std::int64_t classes = scores[class_dim(scores)];
-        for (const std::int64_t index : indices.data<std::int64_t>()) {
-            if (index == ignored) continue;
-            if (index < 0 || index >= classes)
-                fail<ShapeError>(op, ": target ", index, " is out of range for ", classes, " classes");
-            ++counted;
-        }
+            op.fail("scores of ", scores, " need targets of ", samples, ", not ", target.shape());
+        return {scores, checked_targets(indices, op.name(), scores[class_dim(scores)], ignored), ignored};
     }
+
+    /// Those of a call whose second input is the indices.
+    static TargetClasses in(Call c, const Shape& scores) { return {scores, contiguous(c[1]), c["ignore_index"]}; }
 
     /// Calls `visit(sample, offset)` for each sample that counts, with the place of its class among contiguous scores.
     template <class Visit>
@@ -57,21 +71,38 @@ struct TargetClasses {
         }
     }
 
-    /// What a mean divides by. With every sample ignored it is 1, so that the loss is 0.
-    [[nodiscard]] std::int64_t mean_count() const { return counted == 0 && !indices.empty() ? 1 : counted; }
+    /// What the sum of the losses is divided by. With every sample ignored, that of a mean is 1, so that the loss is 0.
+    [[nodiscard]] double divisor(Reduction reduction) const {
+        const std::int64_t* const index = raw<std::int64_t>(indices);
+        const std::int64_t counted = indices.numel() - std::count(index, index + indices.numel(), ignored);
+        return loss_divisor(reduction, indices.shape(), std::max<std::int64_t>(counted, 1));
+    }
+    /// `losses` over that, in ops.
+    [[nodiscard]] Tensor shares_of(Tensor losses, Reduction reduction) const {
+        if (reduction == Reduction::mean) return std::move(losses) / clamp(sum(indices != ignored), 1);
+        return std::move(losses) / loss_divisor(reduction, indices.shape(), 1);
+    }
 
     Shape scores;
     Tensor indices;
     std::int64_t ignored;
-    std::int64_t counted = 0;
 };
+
+void describe(OpEvent& event, const TargetClasses& labels) {
+    detail::describe(event, labels.indices);
+    add_attribute(event, "ignore_index", labels.ignored);
+}
+
+/// Scores of [batch, classes, ...] and their labels take the samples into their batch. Lone scores make one.
+Tensors with_labels(BatchedCall& b) { return b.shape_of(1).empty() ? spreading(b) : folding(b, {0, 0}, {0, 0, 0}); }
 
 Tensor place(const Tensor& values, const TargetClasses& labels);
 
 /// Each sample's score for its own class, or 0 if it is ignored. This and `place` are each other's derivative.
 Tensor pick(const Tensor& scores, const TargetClasses& labels) {
-    Op op("pick_labels", scores, labels.indices, attribute("ignore_index", labels.ignored),
-          linear_op<[](Call c) { return pick(c[0], {"pick_labels", c[0].shape(), c[1], c["ignore_index"]}); }>);
+    static constexpr Definition definition =
+        linear_op<[](Call c) { return pick(c[0], TargetClasses::in(c, c[0].shape())); }>("pick_labels", with_labels);
+    Op op(definition, scores, labels);
     const Tensor from = packed(scores);
     Tensor picked = zeros(labels.indices.shape(), scores.dtype());
     visit_float(scores.dtype(), [&]<class T>(T) {
@@ -82,10 +113,14 @@ Tensor pick(const Tensor& scores, const TargetClasses& labels) {
 
 /// Scores that are 0, except for each sample's value at its own class.
 Tensor place(const Tensor& values, const TargetClasses& labels) {
-    Op op("place_labels", values, labels.indices, attribute("shape", labels.scores),
-          attribute("ignore_index", labels.ignored), linear_op<[](Call c) {
-              return place(c[0], {"place_labels", c["shape"].as<Shape>(), c[1], c["ignore_index"]});
-          }>);
+    static constexpr Definition definition =
+        linear_op<[](Call c) { return place(c[0], TargetClasses::in(c, c["shape"].as<Shape>())); }>(
+            "place_labels", [](BatchedCall& b) {
+                Shape& scores = b.attribute<Shape>("shape");
+                scores.rank() > 1 ? void(scores[0] *= b.size) : void(scores.insert(0, b.size));
+                return with_labels(b);
+            });
+    Op op(definition, values, labels, attribute("shape", labels.scores));
     const Tensor from = packed(values);
     Tensor scores = zeros(labels.scores, values.dtype());
     visit_float(values.dtype(), [&]<class T>(T) {
@@ -95,55 +130,83 @@ Tensor place(const Tensor& values, const TargetClasses& labels) {
 }
 
 /// The derivative of cross-entropy: `g * (softmax(x) - one_hot(labels)) / divisor`.
-struct CrossEntropyGradient {
-    Tensor x;
-    TargetClasses labels;
-    LogSumExp totals;
-    double divisor;
-    bool averages;
+Tensor plain_gradient(const Tensor& x, const TargetClasses& labels, const Tensor& g, Reduction reduction) {
+    const std::int64_t dim = class_dim(x.shape());
+    const Tensor shares = where(labels.indices != labels.ignored, labels.shares_of(g, reduction), 0);
+    const Tensor factors = unsqueeze(shares, dim);
+    // A sample that nothing uses gets no gradient, even if its scores have no softmax.
+    const Tensor unused = logical_and(factors == 0, logical_not(isfinite(amax(x.detach(), dim, keepdim))));
+    return softmax(where(unused, 0, x), dim) * where(unused, 0, factors) - place(shares, labels);
+}
 
-    Tensor operator()(const Tensor& g) const {
-        if (!grad_enabled()) return visit_float(x.dtype(), [&]<class T>(T) { return fused<T>(packed(g)); });
-        const std::int64_t dim = class_dim(x.shape());
-        // The count depends on the labels, which `vmap` may change, so it is taken again in ops.
-        const Tensor counts = labels.indices != labels.ignored;
-        const Tensor shares = where(counts, averages ? g / clamp(sum(counts), 1) : g / divisor, 0);
-        const Tensor factors = unsqueeze(shares, dim);
-        // A sample that nothing uses gets no gradient, even if its scores have no softmax.
-        const Tensor unused = logical_and(factors == 0, logical_not(isfinite(amax(x.detach(), dim, keepdim))));
-        return softmax(where(unused, 0, x), dim) * where(unused, 0, factors) - place(shares, labels);
-    }
-
-    template <class T>
-    [[nodiscard]] Tensor fused(const Tensor& g) const {
-        const Tensor shares = zeros(labels.indices.shape(), x.dtype());
+/// The same from the two parts of each sample's `logsumexp`.
+Tensor fused_gradient(const Tensor& x, const TargetClasses& labels, const Tensor& g, Reduction reduction,
+                      const Tensor& shift, const Tensor& rest) {
+    static constexpr Definition definition =
+        fused_op<[](Call c) {
+            return fused_gradient(c[0], TargetClasses::in(c, c[0].shape()), c[2], c["reduction"], c[3], c[4]);
+        },
+                 [](Call c) { return plain_gradient(c[0], TargetClasses::in(c, c[0].shape()), c[2], c["reduction"]); }>(
+            "cross_entropy_backward");
+    Op op(definition, x, labels, g, shift, rest, attribute("reduction", reduction));
+    const Tensor given = packed(g);
+    const Tensor shares = zeros(labels.indices.shape(), x.dtype());
+    const double divisor = labels.divisor(reduction);
+    return op.result(visit_float(x.dtype(), [&]<class T>(T) {
         T* const share = raw_mut<T>(shares);
-        labels.for_each([&](std::int64_t sample, std::int64_t /*at*/) {
-            share[sample] = static_cast<T>(raw<T>(g)[g.dim() == 0 ? 0 : sample] / divisor);
+        labels.for_each([&, from = raw<T>(given)](std::int64_t sample, std::int64_t /*at*/) {
+            share[sample] = static_cast<T>(from[g.dim() == 0 ? 0 : sample] / divisor);
         });
-        Tensor dx = totals.scaled_softmax(x, shares);
-        labels.for_each([&](std::int64_t sample, std::int64_t at) { raw_mut<T>(dx)[at] -= share[sample]; });
+        Tensor dx = LogSumExp(Lines(x.shape(), class_dim(x.shape())), shift, rest).scaled_softmax(x, shares);
+        labels.for_each(
+            [share, to = raw_mut<T>(dx)](std::int64_t sample, std::int64_t at) { to[at] -= share[sample]; });
         return dx;
-    }
-};
+    }));
+}
 
-/// The common case in one node, and without a tensor of probabilities.
-template <class T>
-Tensor record_cross_entropy(Op& op, const Tensor& x, TargetClasses labels, Reduction reduction) {
+/// The loss of each label, and then each sample's own sum or mean.
+Tensors cross_entropies(BatchedCall& b) {
+    const Reduction reduction = b["reduction"];
+    const Shape rows{b.size, b.shape_of(1).numel()};
+    b.attribute("reduction") = static_cast<std::int64_t>(Reduction::none);
+    Tensors outputs = with_labels(b);
+    if (reduction == Reduction::none) return outputs;
+    const Tensor losses = shaped(std::move(outputs[0]), rows);
+    const Tensor divisor = reduction == Reduction::mean
+                               ? clamp(sum(shaped(b[1], rows) != b["ignore_index"].as<std::int64_t>(), 1, keepdim), 1)
+                               : scalar(loss_divisor(reduction, b.shape_of(1), 1), losses.dtype());
+    outputs[0] = sum(losses / divisor, 1);
+    return outputs;
+}
+
+/// The common case in one node, and without a tensor of probabilities. The notes are the parts of `logsumexp`.
+std::array<Tensor, 3> fused_cross_entropy(const Tensor& x, TargetClasses labels, Reduction reduction) {
+    static constexpr Definition definition = general_op<[](Call c) {
+        return fused_cross_entropy(c[0], TargetClasses::in(c, c[0].shape()), c["reduction"]);
+    }>("softmax_loss", cross_entropies);
+    Op op(definition, x, labels, attribute("reduction", reduction));
     const Tensor logits = packed(x);
     LogSumExp totals(logits, Lines(x.shape(), class_dim(x.shape())));
-    const double divisor = loss_divisor(reduction, labels.indices.shape(), labels.mean_count());
+    const double divisor = labels.divisor(reduction);
     Tensor losses = reduction == Reduction::none ? zeros(labels.indices.shape(), x.dtype()) : Tensor();
     double total = 0;
-    labels.for_each([&](std::int64_t sample, std::int64_t at) {
-        const double loss = (double{raw<T>(totals.shift)[sample]} - raw<T>(logits)[at]) + raw<T>(totals.rest)[sample];
-        total += loss / divisor;
-        if (losses.defined()) raw_mut<T>(losses)[sample] = static_cast<T>(loss);
+    visit_float(x.dtype(), [&]<class T>(T) {
+        const T *const scores = raw<T>(logits), *const shift = raw<T>(totals.shift), *const rest = raw<T>(totals.rest);
+        labels.for_each([&, each = raw_or_null<T>(losses)](std::int64_t sample, std::int64_t at) {
+            const double loss = (double{shift[sample]} - scores[at]) + rest[sample];
+            total += loss / divisor;
+            if (each) each[sample] = static_cast<T>(loss);
+        });
     });
     if (!losses.defined()) losses = scalar(total, x.dtype());
-    return record(
-        op, std::move(losses),
-        wrt(x, CrossEntropyGradient{x, std::move(labels), std::move(totals), divisor, reduction == Reduction::mean}));
+    op.note(totals.shift), op.note(totals.rest);
+    auto derivative = [x, labels = std::move(labels), reduction, shift = totals.shift,
+                       rest = totals.rest](const Tensor& g) {
+        return grad_enabled() ? plain_gradient(x, labels, g, reduction)
+                              : fused_gradient(x, labels, g, reduction, shift, rest);
+    };
+    return {record(op.as("cross_entropy"), std::move(losses), wrt(x, std::move(derivative))), totals.shift,
+            totals.rest};
 }
 
 /// Checks what all these losses take. Returns the weights, if any, shaped to broadcast to `x`.
@@ -178,9 +241,8 @@ Tensor reduce_weighted(Tensor losses, const Tensor& smoothed, const TargetClasse
         losses = weigh(sample_weights, std::move(losses));
     }
     if (smoothed.defined()) losses += smoothed;
-    if (!sample_weights.defined() || reduction != Reduction::mean || losses.empty()) {
-        return reduce_losses(std::move(losses), reduction, labels.mean_count());
-    }
+    if (reduction != Reduction::mean || losses.empty()) return reduce_losses(std::move(losses), reduction);
+    if (!sample_weights.defined()) return sum(labels.shares_of(std::move(losses), reduction));
     // If no sample has any weight, the loss is 0, as it is if all are ignored.
     const Tensor loss = mean(losses);
     const Tensor total = mean(sample_weights);
@@ -189,13 +251,13 @@ Tensor reduce_weighted(Tensor losses, const Tensor& smoothed, const TargetClasse
 
 }  // namespace
 
+const Definition detail::cross_entropy_op{"cross_entropy"};
+
 Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOptions& options) {
     if (is_bf16(x) || is_bf16(target)) return cross_entropy(widen(x), widen(target), options);
     const double smoothing = options.label_smoothing;
-    Op op("cross_entropy", x, target, options.weight, attribute("ignore_index", options.ignore_index),
-          attribute("reduction", options.reduction), attribute("label_smoothing", smoothing), general_op<[](Call c) {
-              return cross_entropy(c[0], c[1], {c[2], c["ignore_index"], c["reduction"], c["label_smoothing"]});
-          }>);
+    Op op(cross_entropy_op, x, target, options.weight, attribute("ignore_index", options.ignore_index),
+          attribute("reduction", options.reduction), attribute("label_smoothing", smoothing));
     const Tensor weights = class_weights(op, x, options.weight);
     if (!(smoothing >= 0 && smoothing <= 1)) op.fail<Error>("label_smoothing must be from 0 to 1, not ", smoothing);
     const std::int64_t dim = class_dim(x.shape());
@@ -209,14 +271,11 @@ Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOp
         if (weights.defined()) shares = weigh(weights, std::move(shares));
         return op.result(reduce_losses(soft_losses(x, shares), options.reduction));
     }
-    TargetClasses labels(op.name(), x.shape(), target, options.ignore_index);
+    TargetClasses labels = TargetClasses::checked(op, x.shape(), target, options.ignore_index);
     if (x.empty()) return op.result(reduce_weighted(pick(x, labels), {}, labels, options.weight, options.reduction));
-    if (!weights.defined() && smoothing == 0) {
-        return visit_float(x.dtype(), [&]<class T>(T) {
-            return record_cross_entropy<T>(op, x, std::move(labels), options.reduction);
-        });
-    }
-    Tensor losses = cross_entropy(x, target, {.ignore_index = options.ignore_index, .reduction = Reduction::none});
+    if (!weights.defined() && smoothing == 0)
+        return op.result(fused_cross_entropy(x, std::move(labels), options.reduction)[0]);
+    Tensor losses = fused_cross_entropy(x, labels, Reduction::none)[0];
     Tensor smoothed;
     if (smoothing > 0) {
         losses = weigh(scalar(1 - smoothing, x.dtype()), std::move(losses));
@@ -226,12 +285,14 @@ Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOp
     return op.result(reduce_weighted(std::move(losses), smoothed, labels, options.weight, options.reduction));
 }
 
+const Definition detail::nll_loss_op{"nll_loss"};
+
 Tensor nll_loss(const Tensor& x, const Tensor& target, const NllLossOptions& options) {
     if (is_bf16(x)) return nll_loss(widen(x), target, options);
-    Op op("nll_loss", x, target, options.weight, attribute("ignore_index", options.ignore_index),
+    Op op(nll_loss_op, x, target, options.weight, attribute("ignore_index", options.ignore_index),
           attribute("reduction", options.reduction));
     class_weights(op, x, options.weight);
-    const TargetClasses labels(op.name(), x.shape(), target, options.ignore_index);
+    const TargetClasses labels = TargetClasses::checked(op, x.shape(), target, options.ignore_index);
     return op.result(reduce_weighted(-pick(x, labels), {}, labels, options.weight, options.reduction));
 }
 

@@ -8,11 +8,13 @@
 #include <spool/ops/math.hpp>
 #include <spool/ops/piecewise.hpp>
 #include <spool/ops/rearrange.hpp>
+#include <spool/ops/reductions.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
 #include "losses/kernels/ctc.hpp"
 #include "losses/loss_reduction.hpp"
+#include "support/batching.hpp"
 #include "support/lengths.hpp"
 #include "support/selection.hpp"
 
@@ -32,25 +34,36 @@ struct CtcBatch {
     Tensor labels;  ///< How many each sample has.
 };
 
-Tensor states_of(const Op& op, const Tensor& targets, const Tensor& lengths, std::int64_t classes, std::int64_t blank) {
-    const std::span<const std::int64_t> counts = lengths.data<std::int64_t>();
-    const std::int64_t width = 2 * (counts.empty() ? 0 : std::ranges::max(counts)) + 1;
-    if (const auto total = sum(lengths).item<std::int64_t>(); targets.dim() == 1 && total != targets.numel())
-        op.fail("the target_lengths add up to ", total, ", but there are ", targets.numel(), " targets");
-    const std::span<const std::int64_t> given = targets.data<std::int64_t>();
-    Tensor states = full({counts.size(), width}, blank, DType::i64);
+/// A row of `width` states for each of `lengths`, from a row of `targets` each, or from one vector of them all.
+Tensor states_of(const Tensor& targets, const Tensor& lengths, std::int64_t width, std::int64_t classes,
+                 std::int64_t blank) {
+    static constexpr Definition definition =
+        general_op<states_of>("ctc_states", [](BatchedCall& b) { return folding(b, {0, 0}, {0}); }, {.checks = true});
+    Op op(definition, targets, lengths, attribute("width", width), attribute("classes", classes),
+          attribute("blank", blank));
+    const Tensor given = packed(targets);
+    const std::int64_t* next = raw<std::int64_t>(given);
+    Tensor states = full({lengths.numel(), width}, blank, DType::i64);
     std::int64_t* row = raw_mut<std::int64_t>(states);
-    std::int64_t first = 0;
-    for (const std::int64_t count : counts) {
+    for (const std::int64_t count : op.stands_in() ? std::vector<std::int64_t>() : lengths.to_vector<std::int64_t>()) {
         for (std::int64_t i = 0; i < count; ++i) {
-            const std::int64_t label = row[2 * i + 1] = given[first + i];
-            if (label < 0 || label >= classes) op.fail("target ", label, " is out of range for ", classes, " classes");
-            if (label == blank) op.fail<Error>("a target cannot be the blank, ", blank);
+            const std::int64_t label = row[2 * i + 1] = next[i];
+            if (label < 0 || label >= classes)
+                fail<ShapeError>("ctc_loss: target ", label, " is out of range for ", classes, " classes");
+            if (label == blank) fail("ctc_loss: a target cannot be the blank, ", blank);
         }
         row += width;
-        first += targets.dim() == 1 ? count : targets.size(1);
+        next += targets.dim() == 1 ? count : targets.size(1);
     }
-    return states;
+    return op.result(std::move(states));
+}
+
+/// The most labels that a sample may have. In one vector of targets only the lengths tell, so `vmap` loops over those.
+std::int64_t most_labels(const Op& op, const Tensor& targets, const Tensor& lengths) {
+    if (targets.dim() == 2) return targets.size(1);
+    if (const auto total = sum(lengths).item<std::int64_t>(); total != targets.numel())
+        op.fail("the target_lengths add up to ", total, ", but there are ", targets.numel(), " targets");
+    return lengths.empty() ? 0 : amax(lengths).item<std::int64_t>();
 }
 
 /// The kernel's twin in plain ops, frame by frame.
@@ -87,14 +100,19 @@ struct CtcBackward final : BackwardOp {
     Tensor slopes;
 };
 
-Tensor sample_losses(const CtcBatch& batch) {
-    Op op("ctc_paths", batch.log_probs, batch.states, batch.frames, batch.labels);
+/// Each sample's loss, and as a note its `slopes`, if those are wanted.
+std::array<Tensor, 2> sample_losses(const CtcBatch& batch, bool with_slopes) {
+    static constexpr Definition definition = general_op<[](Call c) {
+        return sample_losses({c[0], contiguous(c[1]), contiguous(c[2]), contiguous(c[3])},
+                             c["slopes"].as<bool>() || needs_grad(c[0]));
+    }>("ctc_paths", [](BatchedCall& b) { return folding(b, {1, 0, 0, 0}, {0, 1}); });
+    Op op(definition, batch.log_probs, batch.states, batch.frames, batch.labels, attribute("slopes", with_slopes));
     const Tensor scores = packed(batch.log_probs);
     const std::int64_t samples = scores.size(1);
     const std::int64_t classes = scores.size(2);
     const std::int64_t width = batch.states.size(1);
     Tensor losses = allocate({samples}, scores.dtype());
-    Tensor slopes = needs_grad(batch.log_probs) ? zeros_like(scores) : Tensor();
+    Tensor slopes = with_slopes ? zeros_like(scores) : Tensor();
     parallel_for(samples, grain_for(64 * (scores.size(0) + 1) * width), [&](std::int64_t begin, std::int64_t end) {
         visit_float(scores.dtype(), [&]<class T>(T) {
             for (std::int64_t i = begin; i < end; ++i) {
@@ -109,8 +127,8 @@ Tensor sample_losses(const CtcBatch& batch) {
             }
         });
     });
-    if (!slopes.defined()) return op.result(std::move(losses));
-    return record(op, std::move(losses), {batch.log_probs}, std::make_unique<CtcBackward>(batch, std::move(slopes)));
+    op.note(slopes);
+    return {record(op, std::move(losses), {batch.log_probs}, std::make_unique<CtcBackward>(batch, slopes)), slopes};
 }
 
 }  // namespace
@@ -118,10 +136,7 @@ Tensor sample_losses(const CtcBatch& batch) {
 Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
                 const Tensor& target_lengths, const CtcLossOptions& options) {
     Op op("ctc_loss", log_probs, targets, input_lengths, target_lengths, attribute("blank", options.blank),
-          attribute("reduction", options.reduction), attribute("zero_infinity", options.zero_infinity),
-          general_op<[](Call c) {
-              return ctc_loss(c[0], c[1], c[2], c[3], {c["blank"], c["reduction"], c["zero_infinity"]});
-          }>);
+          attribute("reduction", options.reduction), attribute("zero_infinity", options.zero_infinity));
     const bool batched = log_probs.dim() == 3;
     if (!batched && log_probs.dim() != 2)
         op.fail("needs log-probabilities of [frames, batch, classes] or [frames, classes], not ", log_probs.shape());
@@ -134,9 +149,10 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& in
         op.fail("for ", log_probs.shape(), " the targets need a row for each sample or one vector, not ",
                 targets.shape());
 
-    const Tensor labels = flatten(checked_lengths(op, "target_lengths", target_lengths, samples, rows.size(-1)));
-    const Tensor frames = flatten(checked_lengths(op, "input_lengths", input_lengths, samples, scores.size(0)));
-    Tensor losses = sample_losses({scores, states_of(op, rows, labels, scores.size(2), options.blank), frames, labels});
+    const Tensor labels = checked_lengths(op, "target_lengths", target_lengths, samples, rows.size(-1));
+    const Tensor frames = checked_lengths(op, "input_lengths", input_lengths, samples, scores.size(0));
+    const Tensor states = states_of(rows, labels, 2 * most_labels(op, rows, labels) + 1, scores.size(2), options.blank);
+    Tensor losses = sample_losses({scores, states, frames, labels}, needs_grad(scores))[0];
     if (options.zero_infinity) losses = where(losses == -never, 0, losses);
     if (options.reduction == Reduction::mean) losses = std::move(losses) / clamp(labels, 1);
     return op.result(reduce_losses(batched ? losses : squeeze(losses, 0), options.reduction));

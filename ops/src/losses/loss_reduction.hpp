@@ -14,17 +14,13 @@ inline double loss_divisor(Reduction reduction, const Shape& shape, std::int64_t
     return reduction == Reduction::batchmean && !shape.empty() ? static_cast<double>(shape[0]) : 1;
 }
 
-inline Tensor reduce_losses(Tensor losses, Reduction reduction, std::int64_t counted) {
+inline Tensor reduce_losses(Tensor losses, Reduction reduction) {
     if (reduction == Reduction::none) return losses;
     if (reduction == Reduction::sum) return sum(losses);
-    const double divisor = loss_divisor(reduction, losses.shape(), counted);
+    const double divisor = loss_divisor(reduction, losses.shape(), losses.numel());
     // The mean of nothing is NaN. A division by 0 would make its higher derivatives NaN too.
     if (divisor == 0) return sum(losses) + std::numeric_limits<double>::quiet_NaN();
     return divisor == static_cast<double>(losses.numel()) ? mean(losses) : sum(std::move(losses) / divisor);
-}
-
-inline Tensor reduce_losses(const Tensor& losses, Reduction reduction) {
-    return reduce_losses(losses, reduction, losses.numel());
 }
 
 }  // namespace spool::detail

@@ -5,9 +5,11 @@
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
+#include <spool/ops/views.hpp>
 
 #include "losses/kernels/formulas.hpp"
 #include "losses/loss_reduction.hpp"
+#include "support/batching.hpp"
 
 namespace spool {
 
@@ -29,6 +31,7 @@ Tensor record_losses(Op& op, LossName name, std::initializer_list<Tensor*> input
     if (reduction == Reduction::none) return pointwise(op, loss_formula(name), inputs, constants);
     const double divisor = loss_divisor(reduction, batch ? *batch : shape, shape.numel());
     if (divisor == 0) {
+        op.in_parts();
         Tensor none = zeros(shape, x.dtype());
         for (const Tensor* input : inputs) none *= *input;
         return op.result(reduce_losses(none, Reduction::mean));
@@ -39,14 +42,32 @@ Tensor record_losses(Op& op, LossName name, std::initializer_list<Tensor*> input
     return pointwise_sum(op, loss_formula(name), inputs, constants, divisor / most);
 }
 
-Tensor record_distance(Op& op, LossName name, const Tensor& x, const Tensor& target, Reduction reduction,
-                       Constants constants = {.c = 1}) {
-    auto [a, b] = promote(op.name(), x, target, DType::f32);
+/// The loss of each element, and then each sample's own sum or mean.
+Tensors losses_of_samples(BatchedCall& b) {
+    const Reduction reduction = b["reduction"];
+    const Shape shape = broadcast_shapes("loss", b.shape_of(0), b.shape_of(1));
+    const auto divisor = [reduction](const Shape& batch) { return loss_divisor(reduction, batch, 1); };
+    if (divisor(shape) != divisor(b.shape_of(0))) return {};  // The losses differ in which of the two is their batch.
+    b.attribute("reduction") = static_cast<std::int64_t>(Reduction::none);
+    for (int i : {0, 1}) b[i] = broadcast_to(b.align(i, shape.rank()), b.batched(shape));
+    Tensor losses = std::move(broadcasting(b)[0]);
+    if (reduction == Reduction::none) return {losses};
+    losses = reshape(std::move(losses), {b.size, shape.numel()});
+    if (reduction == Reduction::mean) return {mean(losses, 1)};
+    return {reduction == Reduction::sum ? sum(losses, 1) : sum(std::move(losses) / divisor(shape), 1)};
+}
+
+template <class... Attributes>
+Tensor distance(const Definition& definition, LossName name, const Tensor& x, const Tensor& target, Reduction reduction,
+                Constants constants, const Attributes&... attributes) {
+    auto [a, b] = promote(definition.name, x, target, DType::f32);
+    Op op(definition, a, b, attribute("reduction", reduction), attributes...);
     return record_losses(op, name, {&a, &b}, reduction, constants);
 }
 
-void require_same_shape(const Op& op, const Tensor& x, const Tensor& target) {
-    if (x.shape() != target.shape()) op.fail("the input is ", x.shape(), " but the target is ", target.shape());
+void require_same_shape(std::string_view op, const Tensor& x, const Tensor& target) {
+    if (x.shape() != target.shape())
+        fail<ShapeError>(op, ": the input is ", x.shape(), " but the target is ", target.shape());
 }
 
 /// An optional weight may not make the losses larger.
@@ -60,81 +81,99 @@ void require_probabilities(const Op& op, const char* what, const Tensor& x) {
     const Tensor values = packed(x);
     visit_float(x.dtype(), [&]<class T>(T) {
         for (const T p : values.data<T>()) {
-            if (!(p >= 0 && p <= 1)) op.fail<Error>("the ", what, " must be from 0 to 1, not ", p);
+            if (!(p >= 0 && p <= 1)) op.reject<Error>("the ", what, " must be from 0 to 1, not ", p);
         }
     });
 }
 
 }  // namespace
 
+const Definition detail::mse_loss_op =
+    general_op<[](Call c) { return mse_loss(c[0], c[1], {c["reduction"]}); }>("mse_loss", losses_of_samples);
+
 Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& options) {
-    Op op("mse_loss", x, target, attribute("reduction", options.reduction),
-          general_op<[](Call c) { return mse_loss(c[0], c[1], {c["reduction"]}); }>);
-    return record_distance(op, &LossFormulas::squared, x, target, options.reduction);
+    return distance(mse_loss_op, &LossFormulas::squared, x, target, options.reduction, {.c = 1});
 }
+
+const Definition detail::l1_loss_op =
+    general_op<[](Call c) { return l1_loss(c[0], c[1], {c["reduction"]}); }>("l1_loss", losses_of_samples);
 
 Tensor l1_loss(const Tensor& x, const Tensor& target, const LossOptions& options) {
-    Op op("l1_loss", x, target, attribute("reduction", options.reduction),
-          general_op<[](Call c) { return l1_loss(c[0], c[1], {c["reduction"]}); }>);
-    return record_distance(op, &LossFormulas::absolute, x, target, options.reduction);
+    return distance(l1_loss_op, &LossFormulas::absolute, x, target, options.reduction, {.c = 1});
 }
 
+const Definition detail::huber_loss_op =
+    general_op<[](Call c) { return huber_loss(c[0], c[1], {c["reduction"], c["delta"]}); }>("huber_loss",
+                                                                                            losses_of_samples);
+
 Tensor huber_loss(const Tensor& x, const Tensor& target, const HuberLossOptions& options) {
-    Op op("huber_loss", x, target, attribute("reduction", options.reduction), attribute("delta", options.delta),
-          general_op<[](Call c) { return huber_loss(c[0], c[1], {c["reduction"], c["delta"]}); }>);
-    if (!(options.delta > 0)) op.fail<Error>("delta must be positive, not ", options.delta);
-    return record_distance(op, &LossFormulas::huber, x, target, options.reduction, {.a = options.delta, .c = 1});
+    if (!(options.delta > 0)) fail("huber_loss: delta must be positive, not ", options.delta);
+    return distance(huber_loss_op, &LossFormulas::huber, x, target, options.reduction, {.a = options.delta, .c = 1},
+                    attribute("delta", options.delta));
 }
+
+const Definition detail::smooth_l1_loss_op =
+    general_op<[](Call c) { return smooth_l1_loss(c[0], c[1], {c["reduction"], c["beta"]}); }>("smooth_l1_loss",
+                                                                                               losses_of_samples);
 
 Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const SmoothL1LossOptions& options) {
     const double beta = options.beta;
-    Op op("smooth_l1_loss", x, target, attribute("reduction", options.reduction), attribute("beta", beta),
-          general_op<[](Call c) { return smooth_l1_loss(c[0], c[1], {c["reduction"], c["beta"]}); }>);
-    if (!(beta >= 0)) op.fail<Error>("beta must not be negative, and is ", beta);
-    if (beta == 0) return record_distance(op, &LossFormulas::absolute, x, target, options.reduction);
-    return record_distance(op, &LossFormulas::huber, x, target, options.reduction, {.a = beta, .c = 1 / beta});
+    if (!(beta >= 0)) fail("smooth_l1_loss: beta must not be negative, and is ", beta);
+    return distance(smooth_l1_loss_op, beta == 0 ? &LossFormulas::absolute : &LossFormulas::huber, x, target,
+                    options.reduction, {.a = beta, .c = beta == 0 ? 1 : 1 / beta}, attribute("beta", beta));
 }
 
+const Definition detail::binary_cross_entropy_op =
+    general_op<[](Call c) { return binary_cross_entropy(c[0], c[1], {c[2], c["reduction"]}); }>(
+        "binary_cross_entropy", losses_of_samples, {.checks = true});
+
 Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, const BinaryCrossEntropyOptions& options) {
-    Op op("binary_cross_entropy", x, target, options.weight, attribute("reduction", options.reduction),
-          general_op<[](Call c) { return binary_cross_entropy(c[0], c[1], {c[2], c["reduction"]}); }>);
-    require_same_shape(op, x, target);
+    require_same_shape(binary_cross_entropy_op.name, x, target);
+    auto [p, t] = promote(binary_cross_entropy_op.name, x, target, DType::f32);
+    Op op(binary_cross_entropy_op, p, t, options.weight, attribute("reduction", options.reduction));
     require_fit(op, options.weight, x);
     if (options.weight.defined()) {
-        Tensor losses = binary_cross_entropy(x, target, {.reduction = Reduction::none});
+        op.in_parts();
+        Tensor losses = binary_cross_entropy(p, t, {.reduction = Reduction::none});
         return op.result(reduce_losses(weigh(options.weight, std::move(losses)), options.reduction));
     }
-    auto [p, t] = promote(op.name(), x, target, DType::f32);
     require_probabilities(op, "input", p);
     require_probabilities(op, "target", t);
     return record_losses(op, &LossFormulas::bernoulli, {&p, &t}, options.reduction);
 }
 
+const Definition detail::binary_cross_entropy_with_logits_op =
+    general_op<[](Call c) { return binary_cross_entropy_with_logits(c[0], c[1], {c[2], c["reduction"], c[3]}); }>(
+        "binary_cross_entropy_with_logits", losses_of_samples);
+
 Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target,
                                         const BinaryCrossEntropyWithLogitsOptions& options) {
-    const Tensor& pos_weight = options.pos_weight;
-    Op op(
-        "binary_cross_entropy_with_logits", x, target, options.weight, pos_weight,
-        attribute("reduction", options.reduction),
-        general_op<[](Call c) { return binary_cross_entropy_with_logits(c[0], c[1], {c[2], c["reduction"], c[3]}); }>);
-    require_same_shape(op, x, target);
+    const Definition& definition = binary_cross_entropy_with_logits_op;
+    const Tensor& given = options.pos_weight;
+    require_same_shape(definition.name, x, target);
+    auto [logits, t] =
+        promote(definition.name, x, target, given.defined() ? wider(given.dtype(), DType::f32) : DType::f32);
+    const Tensor pos_weight = given.defined() ? as_type(given, t.dtype()) : given;
+    Tensor w = given.defined() ? pos_weight : scalar(1, t.dtype());
+    Op op(definition, logits, t, options.weight, pos_weight, attribute("reduction", options.reduction));
     require_fit(op, options.weight, x);
     require_fit(op, pos_weight, x);
     if (options.weight.defined()) {
+        op.in_parts();
         Tensor losses =
-            binary_cross_entropy_with_logits(x, target, {.reduction = Reduction::none, .pos_weight = pos_weight});
+            binary_cross_entropy_with_logits(logits, t, {.reduction = Reduction::none, .pos_weight = pos_weight});
         return op.result(reduce_losses(weigh(options.weight, std::move(losses)), options.reduction));
     }
-    const DType least = pos_weight.defined() ? wider(pos_weight.dtype(), DType::f32) : DType::f32;
-    auto [logits, t] = promote(op.name(), x, target, least);
-    Tensor w = pos_weight.defined() ? as_type(pos_weight, t.dtype()) : scalar(1, t.dtype());
     return record_losses(op, &LossFormulas::logistic, {&logits, &t, &w}, options.reduction);
 }
 
+const Definition detail::kl_div_op =
+    general_op<[](Call c) { return kl_div(c[0], c[1], {c["reduction"], c["log_target"]}); }>("kl_div",
+                                                                                             losses_of_samples);
+
 Tensor kl_div(const Tensor& x, const Tensor& target, const KlDivOptions& options) {
-    Op op("kl_div", x, target, attribute("reduction", options.reduction), attribute("log_target", options.log_target),
-          general_op<[](Call c) { return kl_div(c[0], c[1], {c["reduction"], c["log_target"]}); }>);
-    auto [log_q, p] = promote(op.name(), x, target, DType::f32);
+    auto [log_q, p] = promote(kl_div_op.name, x, target, DType::f32);
+    Op op(kl_div_op, log_q, p, attribute("reduction", options.reduction), attribute("log_target", options.log_target));
     return record_losses(op, options.log_target ? &LossFormulas::log_divergence : &LossFormulas::divergence,
                          {&log_q, &p}, options.reduction, {.c = 1}, &x.shape());
 }

@@ -2,9 +2,12 @@
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/normalization.hpp>
+#include <spool/ops/piecewise.hpp>
+#include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
 #include "normalization/channel_norm.hpp"
+#include "support/batching.hpp"
 #include "support/float_range.hpp"
 #include "support/fused.hpp"
 
@@ -14,49 +17,88 @@ using namespace detail;
 
 namespace {
 
-struct ChannelNormBackward final : BackwardOp {
-    explicit ChannelNormBackward(ChannelNorm&& saved) : norm(std::move(saved)) {}
-    void backward(BackwardContext& context) override { norm.backward(context); }
+using Groups = std::optional<std::int64_t>;
 
-    ChannelNorm norm;
+/// The samples of a batch become further channels, in groups of their own.
+Tensors as_channels(BatchedCall& b, const Dims& input_dims, const Dims& output_dims) {
+    if (auto* const groups = std::get_if<std::int64_t>(&b.attribute("groups"))) *groups *= b.size;
+    return folding(b, input_dims, output_dims);
+}
+
+AffineGradients plain_gradients(const Tensor& g, const Tensor& x, const Tensor& weight, const Tensor& means,
+                                const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
+    const ChannelNorm norm(x, weight, groups, eps);
+    return norm.plain(fixed ? means : Tensor(), variances).backward(g, x, weight, {x.size(1)}, wanted);
+}
+
+AffineGradients fused_gradients(Tensor g, const Tensor& x, const Tensor& weight, const Tensor& means,
+                                const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
+    static constexpr Definition definition = general_op<fused_gradients>(
+        "normalize_channels_backward", [](BatchedCall& b) { return as_channels(b, {1, 1, 0, 1, 1}, {1, 0, 0}); });
+    Op op(definition, g, x, weight, means, variances, attribute("groups", groups), attribute("eps", eps),
+          attribute("fixed", fixed), attribute("wanted", wanted));
+    ChannelNorm norm(packed(x), packed_if_defined(weight), groups, eps);
+    norm.assume(means, variances, fixed);
+    AffineGradients gradients = norm.backward(std::move(g), wanted);
+    op.end({&gradients[0], &gradients[1], &gradients[2]});
+    return gradients;
+}
+
+struct ChannelNormBackward final : BackwardOp {
+    void backward(BackwardContext& context) override {
+        const Wanted wanted = wanted_in(context, 3);
+        AffineGradients gradients =
+            grad_enabled()
+                ? plain_gradients(context.output_grad(0), x, weight, means, variances, groups, eps, fixed, wanted)
+                : fused_gradients(context.take_output_grad(0), x, weight, means, variances, groups, eps, fixed, wanted);
+        set_input_grads(context, gradients);
+    }
+
+    Tensor x, weight, means, variances;
+    Groups groups;
+    double eps = 0;
+    bool fixed = false;
 };
+
+/// The result, and as notes the means and the variances: those that are given, as constants, or else those of `x`.
+std::array<Tensor, 3> normalize_channels(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& mean,
+                                         const Tensor& variance, Groups groups, double eps, OpName shown) {
+    static constexpr Definition definition = general_op<[](Call c) {
+        return normalize_channels(c[0], c[1], c[2], c[3], c[4], c["groups"].as<Groups>(), c["eps"],
+                                  "normalize_channels");
+    }>("normalize_channels", [](BatchedCall& b) { return as_channels(b, {1, 0, 0, 0, 0}, {1, 1, 1}); });
+    Op op(definition, x, weight, bias, mean, variance, attribute("groups", groups), attribute("eps", eps));
+    ChannelNorm norm(packed(x), packed_if_defined(weight), groups, eps);
+    mean.defined() ? norm.assume(mean, variance, true) : norm.measure();
+    Tensor y = norm.forward(packed_if_defined(bias));
+    Tensor means = norm.means(), variances = norm.variances();
+    op.note(means), op.note(variances);
+    auto saved = std::make_unique<ChannelNormBackward>();
+    std::tie(saved->x, saved->weight, saved->means, saved->variances, saved->groups, saved->eps, saved->fixed) =
+        std::tuple(x, weight, means, variances, groups, eps, mean.defined());
+    return {record(op.as(shown), std::move(y), {x, weight, bias}, std::move(saved)), means, variances};
+}
 
 AffineOperands channel_operands(const Op& op, const Tensor& x, const Tensor& weight, const Tensor& bias) {
     if (x.dim() < 2) op.fail("needs an input of [batch, channels, ...], not ", x.shape());
     return {op, x, weight, bias, {x.shape()[1]}};
 }
 
-Tensor record_channel_norm(Op& op, const AffineOperands& in, ChannelNorm&& norm) {
-    Tensor y = norm.forward(in.bias);
-    return record(op, std::move(y), {in.x, in.weight, in.bias}, std::make_unique<ChannelNormBackward>(std::move(norm)));
-}
-
 /// Moves a running statistic towards `factor` times the average of `measured`, which has one row or more of channels.
 /// A variance that does not fit the type counts as the largest that does, since infinity would never wear off.
-void move_towards(const Parameter& running, const PoolVector<double>& measured, double factor, double momentum) {
-    if (!running.defined() || measured.empty()) return;
-    const std::int64_t channels = running.numel();
-    const std::int64_t rows = std::ssize(measured) / channels;
+void move_towards(const Parameter& running, const Tensor& measured, double factor, double momentum) {
+    if (!running.defined()) return;
     const double largest = largest_finite(running.dtype());
-    const Tensor moved = copy_of(running.value().detach().to(DType::f64));
-    for (std::int64_t channel = 0; channel < channels; ++channel) {
-        double average = 0;
-        for (std::int64_t row = 0; row < rows; ++row)
-            average += measured[row * channels + channel] / static_cast<double>(rows);
-        double& value = raw_mut<double>(moved)[channel];
-        value = (1 - momentum) * value + momentum * std::clamp(factor * average, -largest, largest);
-    }
-    running.set_value(moved);
+    const Tensor goal = clamp(mean(measured, 0) * factor, -largest, largest);
+    running.set_value(running.value().detach().to(DType::f64) * (1 - momentum) + goal * momentum);
 }
 
 Tensor record_with_fixed_statistics(Op& op, const AffineOperands& in, const Tensor& mean, const Tensor& variance,
                                     double eps) {
     if (!mean.defined() || !variance.defined()) op.fail<Error>("outside training it needs both running statistics");
-    if (!needs_grad(mean, variance)) {
-        ChannelNorm norm(in, std::nullopt, eps);
-        norm.assume(mean, variance);
-        return record_channel_norm(op, in, std::move(norm));
-    }
+    if (in.x.empty()) return op.result(in.for_no_elements());
+    if (!needs_grad(mean, variance))
+        return op.result(normalize_channels(in.x, in.weight, in.bias, mean, variance, {}, eps, op.name())[0]);
     Shape channels = Shape::filled(in.x.dim() - 1, 1);
     channels[0] = in.x.shape()[1];
     const auto spread = [&](const Tensor& part) { return reshape(part.to(in.x.dtype()), channels); };
@@ -76,40 +118,46 @@ Tensor record_with_running_statistics(Op& op, const Tensor& x, const Parameter& 
     require_shape(op, "running variance", variance, {channels}, x);
     if (!options.training) return record_with_fixed_statistics(op, in, mean, variance, options.eps);
 
-    ChannelNorm norm(in, each_sample && channels > 0 ? std::optional(channels) : std::nullopt, options.eps);
-    if (norm.set_size() == 1) op.fail("a variance needs more than one value for each channel, in ", x.shape());
-    norm.measure();
-    const auto size = static_cast<double>(norm.set_size());
-    move_towards(mean, norm.means(), 1, options.momentum);
-    move_towards(variance, norm.variances(), size / (size - 1), options.momentum);  // The unbiased estimate.
-    return record_channel_norm(op, in, std::move(norm));
+    const std::int64_t sets = each_sample ? x.size(0) * channels : channels;
+    if (sets > 0 && x.numel() == sets) op.fail("a variance needs more than one value for each channel, in ", x.shape());
+    if (x.empty()) return op.result(in.for_no_elements());
+    auto [y, means, variances] = normalize_channels(in.x, in.weight, in.bias, {}, {},
+                                                    each_sample ? Groups(channels) : Groups(), options.eps, op.name());
+    const double size = static_cast<double>(x.numel()) / static_cast<double>(sets);
+    move_towards(mean, means, 1, options.momentum);
+    move_towards(variance, variances, size / (size - 1), options.momentum);  // The unbiased estimate.
+    return op.result(std::move(y));
 }
 
 }  // namespace
 
+const Definition detail::group_norm_op{"group_norm"};
+
 Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight, const Tensor& bias, double eps) {
-    Op op("group_norm", x, weight, bias, attribute("num_groups", num_groups), attribute("eps", eps),
-          general_op<group_norm>);
+    Op op(group_norm_op, x, weight, bias, attribute("num_groups", num_groups), attribute("eps", eps));
     const AffineOperands in = channel_operands(op, x, weight, bias);
     if (num_groups < 1 || x.shape()[1] % num_groups != 0) {
         op.fail("the channels of ", x.shape(), " do not divide into ", num_groups, " groups");
     }
-    ChannelNorm norm(in, x.empty() ? 1 : num_groups, eps);
-    norm.measure();
-    return record_channel_norm(op, in, std::move(norm));
+    return op.result(x.empty() ? in.for_no_elements()
+                               : normalize_channels(in.x, in.weight, in.bias, {}, {}, num_groups, eps, op.name())[0]);
 }
+
+const Definition detail::batch_norm_op{"batch_norm"};
 
 Tensor batch_norm(const Tensor& x, const Parameter& running_mean, const Parameter& running_var, const Tensor& weight,
                   const Tensor& bias, const BatchNormOptions& options) {
-    Op op("batch_norm", x, running_mean.value(), running_var.value(), weight, bias,
+    Op op(batch_norm_op, x, running_mean.value(), running_var.value(), weight, bias,
           attribute("training", options.training), attribute("momentum", options.momentum),
           attribute("eps", options.eps));
     return record_with_running_statistics(op, x, running_mean, running_var, weight, bias, false, options);
 }
 
+const Definition detail::instance_norm_op{"instance_norm"};
+
 Tensor instance_norm(const Tensor& x, const Parameter& running_mean, const Parameter& running_var, const Tensor& weight,
                      const Tensor& bias, const InstanceNormOptions& options) {
-    Op op("instance_norm", x, running_mean.value(), running_var.value(), weight, bias,
+    Op op(instance_norm_op, x, running_mean.value(), running_var.value(), weight, bias,
           attribute("use_input_stats", options.use_input_stats), attribute("momentum", options.momentum),
           attribute("eps", options.eps));
     return record_with_running_statistics(op, x, running_mean, running_var, weight, bias, true,

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <spool/detail/parallel.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -38,15 +39,14 @@ struct Coefficients {
 
 }  // namespace
 
-ChannelNorm::ChannelNorm(const AffineOperands& operands, std::optional<Index> groups, double eps)
-    : x_(operands.x),
-      weight_(operands.weight),
+ChannelNorm::ChannelNorm(Tensor x, Tensor weight, std::optional<Index> groups, double eps)
+    : x_(std::move(x)),
+      weight_(std::move(weight)),
       groups_(groups),
       eps_(eps),
       batch_(x_.shape()[0]),
       channels_(x_.shape()[1]),
       plane_(Shape(x_.shape().begin() + 2, x_.shape().end()).numel()) {
-    if (x_.empty()) return;
     const bool as_columns = !groups && plane_ < least_plane_as_row && batch_ > 1;
     cells_ = as_columns ? Cells{channels_ * plane_, batch_, true} : Cells{batch_ * channels_, plane_, false};
 }
@@ -94,8 +94,7 @@ void ChannelNorm::measure() {
     });
     for (double& variance : variance_) variance /= size;
 
-    const auto suits = x_.dtype() == DType::f32 ? suits_kernels<float> : suits_kernels<double>;
-    fused_ = std::ranges::equal(mean_, scales(), suits);
+    fused_ = suits();
     if (fused_) return;
     const Standardization::Moments m = plain().moments(x_.detach());
     const Tensor unit = m.unit.to(DType::f64);
@@ -103,11 +102,19 @@ void ChannelNorm::measure() {
     variance_ = values_of(m.variance * unit * unit);
 }
 
-void ChannelNorm::assume(const Tensor& mean, const Tensor& variance) {
-    assumed_mean_ = mean.detach();
-    assumed_variance_ = variance.detach();
+void ChannelNorm::assume(const Tensor& mean, const Tensor& variance, bool fixed) {
+    if (fixed) assumed_mean_ = mean.detach(), assumed_variance_ = variance.detach();
     mean_ = values_of(mean);
     variance_ = values_of(variance);
+    fused_ = fixed || suits();
+}
+
+bool ChannelNorm::suits() const {
+    return std::ranges::equal(mean_, scales(), x_.dtype() == DType::f32 ? suits_kernels<float> : suits_kernels<double>);
+}
+
+Tensor ChannelNorm::as_rows(const PoolVector<double>& values) const {
+    return tensor(values, {groups_ ? batch_ : 1, groups_.value_or(channels_)});
 }
 
 PoolVector<double> ChannelNorm::scales() const {
@@ -136,7 +143,7 @@ Tensor ChannelNorm::forward(const Tensor& bias) const {
     return y;
 }
 
-Standardization ChannelNorm::plain() const {
+Standardization ChannelNorm::plain(const Tensor& mean, const Tensor& variance) const {
     if (groups_) {
         const Index group_size = channels_ / *groups_;
         return {.layout = {batch_, *groups_, group_size, plane_},
@@ -145,17 +152,16 @@ Standardization ChannelNorm::plain() const {
                 .eps = eps_};
     }
     Standardization whole{.layout = {batch_, channels_, plane_}, .dims = {0, 2}, .affine = {channels_, 1}, .eps = eps_};
-    if (assumed_mean_.defined()) {
-        whole.mean = reshape(assumed_mean_, whole.affine).to(x_.dtype());
-        whole.variance = reshape(assumed_variance_, whole.affine).to(x_.dtype());
+    if (mean.defined()) {
+        whole.mean = reshape(mean, whole.affine).to(x_.dtype());
+        whole.variance = reshape(variance, whole.affine).to(x_.dtype());
     }
     return whole;
 }
 
 /// With `h = g * weight` and the standardized `s`, `dx = scale * (h - mean(h) - s * mean(h * s))`.
 template <class T>
-void ChannelNorm::fused_backward(BackwardContext& context) const {
-    Tensor g = context.take_output_grad(0);
+AffineGradients ChannelNorm::fused_backward(Tensor& g, Wanted wanted) const {
     const Overwrite buffers(g);
     const PoolVector<double> scale = scales();
     const auto weight = [values = raw_or_null<T>(weight_)](Index channel) { return values ? values[channel] : T{1}; };
@@ -181,9 +187,11 @@ void ChannelNorm::fused_backward(BackwardContext& context) const {
         drift[set] += plain_sums[cell] * weight(channel);
         stretch[set] += along_standard * weight(channel);
     });
-    if (context.needs_grad(1)) context.set_input_grad(1, tensor(dweight));
-    if (context.needs_grad(2)) context.set_input_grad(2, tensor(dbias));
-    if (!context.needs_grad(0)) return;
+    const auto if_wanted = [&](std::size_t input, const auto& sums) {
+        return wants(wanted, input) ? as_type(tensor(sums), x_.dtype()) : Tensor();
+    };
+    AffineGradients gradients{Tensor(), if_wanted(1, dweight), if_wanted(2, dbias)};
+    if (!wants(wanted, 0)) return gradients;
 
     const double share = 1 / static_cast<double>(set_size());
     for_each_cell([&](Index cell, Index channel, Index set) {
@@ -193,12 +201,13 @@ void ChannelNorm::fused_backward(BackwardContext& context) const {
             static_cast<T>((k.center[cell] - mean_[set]) * k.slope[cell] - drift[set] * share * scale[set]);
     });
     map_cells(k.applied(raw<T>(x_), raw<T>(buffers.input), raw_mut<T>(buffers.output)));
-    context.set_input_grad(0, buffers.output);
+    gradients[0] = buffers.output;
+    return gradients;
 }
 
-void ChannelNorm::backward(BackwardContext& context) const {
-    if (grad_enabled() || x_.empty() || !fused_) return plain().backward(context, x_, weight_, {channels_});
-    visit_float(x_.dtype(), [&]<class T>(T) { fused_backward<T>(context); });
+AffineGradients ChannelNorm::backward(Tensor g, Wanted wanted) const {
+    if (!fused_) return plain().backward(g, x_, weight_, {channels_}, wanted);
+    return visit_float(x_.dtype(), [&]<class T>(T) { return fused_backward<T>(g, wanted); });
 }
 
 }  // namespace spool::detail

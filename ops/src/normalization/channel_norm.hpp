@@ -13,33 +13,39 @@ namespace spool::detail {
 
 class ChannelNorm {
 public:
-    /// With `groups`, a set is a group of channels in one sample. Without, it is a channel of the whole batch.
-    ChannelNorm(const AffineOperands& operands, std::optional<std::int64_t> groups, double eps);
+    /// With `groups`, a set is a group of channels in one sample. Without, it is a channel of the whole batch. `x` is
+    /// not empty. Kernels need it and the weight contiguous.
+    ChannelNorm(Tensor x, Tensor weight, std::optional<std::int64_t> groups, double eps);
 
     /// Takes each set's statistics from the input.
     void measure();
-    /// Takes them from tensors with one value for each set, as constants.
-    void assume(const Tensor& mean, const Tensor& variance);
+    /// Takes them from tensors with one value for each set: as constants if they are `fixed`, or else as measured
+    /// before.
+    void assume(const Tensor& mean, const Tensor& variance, bool fixed);
 
-    [[nodiscard]] std::int64_t set_size() const { return set_count() == 0 ? 0 : x_.numel() / set_count(); }
-    [[nodiscard]] const PoolVector<double>& means() const { return mean_; }
-    [[nodiscard]] const PoolVector<double>& variances() const { return variance_; }
+    /// In `f64`, with a row for each sample that has sets of its own.
+    [[nodiscard]] Tensor means() const { return as_rows(mean_); }
+    [[nodiscard]] Tensor variances() const { return as_rows(variance_); }
 
     [[nodiscard]] Tensor forward(const Tensor& bias) const;
-    /// The inputs are `x`, the weight and the bias.
-    void backward(BackwardContext& context) const;
+    [[nodiscard]] AffineGradients backward(Tensor g, Wanted wanted) const;
+    /// The same formula in ops, with fixed statistics if those are defined.
+    [[nodiscard]] Standardization plain(const Tensor& mean, const Tensor& variance) const;
 
 private:
-    [[nodiscard]] std::int64_t set_count() const { return x_.empty() ? 0 : groups_ ? batch_ * *groups_ : channels_; }
+    [[nodiscard]] std::int64_t set_count() const { return groups_ ? batch_ * *groups_ : channels_; }
+    [[nodiscard]] std::int64_t set_size() const { return x_.numel() / set_count(); }
+    [[nodiscard]] Tensor as_rows(const PoolVector<double>& values) const;
+    [[nodiscard]] bool suits() const;
     [[nodiscard]] PoolVector<double> scales() const;
-    [[nodiscard]] Standardization plain() const;
+    [[nodiscard]] Standardization plain() const { return plain(assumed_mean_, assumed_variance_); }
 
     template <class Visit>
     void for_each_cell(const Visit& visit) const;
     template <class T>
     void map_cells(const CellMap<T>& map) const;
     template <class T>
-    void fused_backward(BackwardContext& context) const;
+    AffineGradients fused_backward(Tensor& g, Wanted wanted) const;
 
     Tensor x_;
     Tensor weight_;

@@ -1,5 +1,6 @@
 // Normalization of rows, with a weight for each element of a row.
 #include <limits>
+#include <spool/basic_ops.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/reduce.hpp>
 #include <spool/detail/visit.hpp>
@@ -7,6 +8,7 @@
 
 #include "normalization/kernels/normalization.hpp"
 #include "normalization/standardize.hpp"
+#include "support/batching.hpp"
 #include "support/fused.hpp"
 
 namespace spool {
@@ -17,25 +19,20 @@ namespace {
 
 constexpr std::int64_t work_per_element = 2;
 
-/// One pass over rows, and what its derivative needs of it.
 struct RowNorm {
-    Tensor x;
-    Tensor weight;
     Shape row_shape;
-    std::int64_t rows;
-    std::int64_t size;
     double eps;
     bool centered;
-    Tensor statistics = allocate({rows, std::int64_t{RowStatistics::count}}, x.dtype());
-    bool fused = !x.empty();  ///< Whether the kernels suit every row.
 
-    [[nodiscard]] Standardization plain() const {
-        return {.layout = {rows, size}, .dims = 1, .affine = {size}, .eps = eps, .centered = centered};
+    [[nodiscard]] Standardization plain(const Tensor& x) const {
+        const std::int64_t size = row_shape.numel();
+        return {.layout = {x.numel() / size, size}, .dims = 1, .affine = {size}, .eps = eps, .centered = centered};
     }
 
+    /// The tensors are contiguous.
     template <class T>
-    [[nodiscard]] NormalizedRows<T> for_kernel() const {
-        return {.size = size,
+    [[nodiscard]] NormalizedRows<T> for_kernel(const Tensor& x, const Tensor& weight, const Tensor& statistics) const {
+        return {.size = row_shape.numel(),
                 .centered = centered,
                 .x = raw<T>(x),
                 .weight = raw_or_null<T>(weight),
@@ -43,62 +40,133 @@ struct RowNorm {
     }
 };
 
-class RowNormBackward final : public BackwardOp {
-public:
-    explicit RowNormBackward(RowNorm&& norm) : norm_(std::move(norm)) {}
+bool all_suit_kernels(const Tensor& statistics) {
+    return visit_float(statistics.dtype(), [&]<class T>(T) {
+        bool suit = true;
+        for (const T *row = raw<T>(statistics), *const end = row + statistics.numel(); row < end;
+             row += RowStatistics::count)
+            suit &= suits_kernels<T>(row[RowStatistics::center], row[RowStatistics::scale]);
+        return suit;
+    });
+}
+
+/// `earlier` is added to the gradient of `x`, if it is defined.
+AffineGradients plain_gradients(const Tensor& g, const Tensor& x, const Tensor& weight, const Tensor& earlier,
+                                const RowNorm& norm, Wanted wanted) {
+    AffineGradients gradients = norm.plain(x).backward(g, x, weight, norm.row_shape, wanted);
+    if (earlier.defined()) gradients[0] += earlier;
+    return gradients;
+}
+
+template <class T>
+AffineGradients sweep_rows(const NormalizedRows<T>& rows, Tensor& g, const Tensor& earlier, const Shape& row_shape,
+                           Wanted wanted) {
+    const Overwrite buffers(g);
+    const std::int64_t count = buffers.input.numel() / rows.size;
+    // Each block of rows has its own sums for the weight and the bias.
+    const std::int64_t block_rows = std::clamp<std::int64_t>(count / 16, 8, 64);
+    const std::int64_t blocks = ceil_div(count, block_rows);
+    const bool affine = wants(wanted, 1) || wants(wanted, 2);
+    const Tensor sums = affine ? allocate({blocks, 2, rows.size}, dtype_of<T>) : Tensor();
+    RowGradients<T> shared{.g = raw<T>(buffers.input),
+                           .addend = raw_or_null<T>(earlier),
+                           .dx = wants(wanted, 0) ? raw_mut<T>(buffers.output) : nullptr,
+                           .dweight = nullptr,
+                           .dbias = nullptr};
+    parallel_for(
+        blocks, grain_for(block_rows * rows.size * work_per_element), [&](std::int64_t block, std::int64_t end) {
+            for (RowGradients<T> gradients = shared; block < end; ++block) {
+                if (affine) {
+                    gradients.dweight = raw_mut<T>(sums) + 2 * block * rows.size;
+                    gradients.dbias = gradients.dweight + rows.size;
+                }
+                const std::int64_t first = block * block_rows;
+                normalization_kernels(T{}).rows_backward(rows, gradients, first, std::min(first + block_rows, count));
+            }
+        });
+    AffineGradients gradients{wants(wanted, 0) ? buffers.output : Tensor()};
+    const Tensor totals = affine ? sum_values(sums, {2, rows.size}) : Tensor();
+    for (const std::size_t input : {1U, 2U}) {
+        if (!wants(wanted, input)) continue;
+        gradients[input] = allocate(row_shape, dtype_of<T>);
+        std::copy_n(raw<T>(totals) + (input == 1 ? 0 : rows.size), rows.size, raw_mut<T>(gradients[input]));
+    }
+    return gradients;
+}
+
+AffineGradients fused_gradients(Tensor g, const Tensor& x, const Tensor& weight, const Tensor& earlier,
+                                const Tensor& statistics, const RowNorm& norm, Wanted wanted) {
+    static constexpr Definition definition =
+        fused_op<[](Call c) {
+            return fused_gradients(std::move(c[0]), c[1], c[2], c[3], c[4], c.state<RowNorm>(), c["wanted"]);
+        },
+                 [](Call c) { return plain_gradients(c[0], c[1], c[2], c[3], c.state<RowNorm>(), c["wanted"]); }>(
+            "normalize_rows_backward", [](BatchedCall& b) {  // The kernel sums the weight's gradient over all its rows.
+                if (b["wanted"].as<Wanted>() != 1 || b.is_mapped(2)) return Tensors();
+                for (const int input : {0, 1, 3, 4}) b.spread(input);
+                return b.run();
+            });
+    Op op(definition, g, x, weight, earlier, statistics, with_state(norm), attribute("wanted", wanted));
+    const Tensor dense[] = {packed(x), packed_if_defined(weight), packed(statistics)};
+    AffineGradients gradients = !all_suit_kernels(dense[2])
+                                    ? plain_gradients(g, x, weight, earlier, norm, wanted)
+                                    : visit_float(x.dtype(), [&]<class T>(T) {
+                                          return sweep_rows(norm.for_kernel<T>(dense[0], dense[1], dense[2]), g,
+                                                            packed_if_defined(earlier), norm.row_shape, wanted);
+                                      });
+    op.end({&gradients[0], &gradients[1], &gradients[2]});
+    return gradients;
+}
+
+struct RowNormBackward final : BackwardOp {
+    RowNormBackward(RowNorm form, Tensor input, Tensor scale, Tensor noted)
+        : norm(std::move(form)), x(std::move(input)), weight(std::move(scale)), statistics(std::move(noted)) {}
 
     void backward(BackwardContext& context) override {
-        if (grad_enabled() || !norm_.fused)
-            return norm_.plain().backward(context, norm_.x, norm_.weight, norm_.row_shape);
-        visit_float(norm_.x.dtype(), [&]<class T>(T) { fused<T>(context); });
+        const Wanted wanted = wanted_in(context, 3);
+        // In a residual block the input has a gradient already, and adding to it in the kernel saves a pass.
+        AffineGradients gradients = grad_enabled()
+                                        ? plain_gradients(context.output_grad(0), x, weight, {}, norm, wanted)
+                                        : fused_gradients(context.take_output_grad(0), x, weight,
+                                                          context.take_input_grad(0), statistics, norm, wanted);
+        set_input_grads(context, gradients);
     }
 
-private:
-    template <class T>
-    void fused(BackwardContext& context) const {
-        Tensor g = context.take_output_grad(0);
-        const Overwrite buffers(g);
-        // In a residual block the input has a gradient already, and adding to it here saves a pass.
-        Tensor earlier = context.take_input_grad(0);
-        if (earlier.defined()) earlier = packed(earlier);
-
-        // Each block of rows has its own sums for the weight and the bias.
-        const std::int64_t block_rows = std::clamp<std::int64_t>(norm_.rows / 16, 8, 64);
-        const std::int64_t blocks = ceil_div(norm_.rows, block_rows);
-        const bool affine = context.needs_grad(1) || context.needs_grad(2);
-        const Tensor sums = affine ? allocate({blocks, 2, norm_.size}, dtype_of<T>) : Tensor();
-        const NormalizedRows<T> rows = norm_.for_kernel<T>();
-        RowGradients<T> shared{.g = raw<T>(buffers.input),
-                               .addend = raw_or_null<T>(earlier),
-                               .dx = context.needs_grad(0) ? raw_mut<T>(buffers.output) : nullptr,
-                               .dweight = nullptr,
-                               .dbias = nullptr};
-        parallel_for(blocks, grain_for(block_rows * rows.size * work_per_element),
-                     [&](std::int64_t block, std::int64_t end) {
-                         for (RowGradients<T> gradients = shared; block < end; ++block) {
-                             if (affine) {
-                                 gradients.dweight = raw_mut<T>(sums) + 2 * block * rows.size;
-                                 gradients.dbias = gradients.dweight + rows.size;
-                             }
-                             const std::int64_t first = block * block_rows;
-                             normalization_kernels(T{}).rows_backward(rows, gradients, first,
-                                                                      std::min(first + block_rows, norm_.rows));
-                         }
-                     });
-
-        if (context.needs_grad(0)) context.set_input_grad(0, buffers.output);
-        if (!affine) return;
-        const Tensor totals = sum_values(sums, {2, rows.size});
-        for (const std::size_t input : {1U, 2U}) {
-            if (!context.needs_grad(input)) continue;
-            Tensor gradient = allocate(norm_.row_shape, dtype_of<T>);
-            std::copy_n(raw<T>(totals) + (input == 1 ? 0 : rows.size), rows.size, raw_mut<T>(gradient));
-            context.set_input_grad(input, std::move(gradient));
-        }
-    }
-
-    RowNorm norm_;
+    RowNorm norm;
+    Tensor x, weight, statistics;
 };
+
+/// The result, and as a note each row's statistics. `x` is not empty.
+std::array<Tensor, 2> normalize_rows(const Tensor& x, const Tensor& weight, const Tensor& bias, const RowNorm& norm,
+                                     OpName shown) {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return normalize_rows(c[0], c[1], c[2], c.state<RowNorm>(), "normalize_rows"); }>(
+            "normalize_rows", [](BatchedCall& b) {
+                if (b.maps_only(0)) return b.run();
+                const std::int64_t rank = b.shape_of(0).rank();
+                const Tensor scale = std::move(b.align(1, rank)), shift = std::move(b.align(2, rank));
+                Tensors outputs = (b.spread(0), b.run());
+                if (scale.defined()) outputs[0] *= scale;
+                if (shift.defined()) outputs[0] += shift;
+                return outputs;
+            });
+    Op op(definition, x, weight, bias, with_state(norm));
+    const std::int64_t size = norm.row_shape.numel();
+    const Tensor dense[] = {packed(x), packed_if_defined(weight), packed_if_defined(bias)};
+    Tensor statistics = allocate({x.numel() / size, std::int64_t{RowStatistics::count}}, x.dtype());
+    Tensor y = allocate(x.shape(), x.dtype());
+    visit_float(y.dtype(), [&]<class T>(T) {
+        const NormalizedRows<T> rows = norm.for_kernel<T>(dense[0], dense[1], statistics);
+        parallel_for(statistics.size(0), grain_for(size * work_per_element), [&](std::int64_t begin, std::int64_t end) {
+            normalization_kernels(T{}).rows(rows, raw_or_null<T>(dense[2]), norm.eps, raw_mut<T>(y), begin, end);
+        });
+    });
+    if (!all_suit_kernels(statistics)) y = norm.plain(x).forward(x, weight, bias);
+    op.note(statistics);
+    return {record(op.as(shown), std::move(y), {x, weight, bias},
+                   std::make_unique<RowNormBackward>(norm, x, weight, statistics)),
+            statistics};
+}
 
 Tensor record_row_norm(Op& op, const Tensor& x, const Shape& row_shape, const Tensor& weight, const Tensor& bias,
                        double eps, bool centered) {
@@ -107,42 +175,25 @@ Tensor record_row_norm(Op& op, const Tensor& x, const Shape& row_shape, const Te
         op.fail("an input of ", x.shape(), " must end in one or more normalized sizes, not in ", row_shape);
     }
     const AffineOperands in(op, x, weight, bias, row_shape);
-    const std::int64_t size = row_shape.numel();
-    RowNorm norm{.x = in.x,
-                 .weight = in.weight,
-                 .row_shape = row_shape,
-                 .rows = size == 0 ? 0 : x.numel() / size,
-                 .size = size,
-                 .eps = eps,
-                 .centered = centered};
-    Tensor y = allocate(x.shape(), in.x.dtype());
-    visit_float(y.dtype(), [&]<class T>(T) {
-        parallel_for(norm.rows, grain_for(size * work_per_element), [&](std::int64_t begin, std::int64_t end) {
-            normalization_kernels(T{}).rows(norm.for_kernel<T>(), raw_or_null<T>(in.bias), eps, raw_mut<T>(y), begin,
-                                            end);
-        });
-        for (std::int64_t row = 0; row < norm.rows; ++row) {
-            const T* const of_row = raw<T>(norm.statistics) + row * RowStatistics::count;
-            norm.fused &= suits_kernels<T>(of_row[RowStatistics::center], of_row[RowStatistics::scale]);
-        }
-    });
-    if (!norm.fused) y = norm.plain().forward(in.x, in.weight, in.bias);
-    return record(op, std::move(y), {in.x, in.weight, in.bias}, std::make_unique<RowNormBackward>(std::move(norm)));
+    if (x.empty()) return op.result(in.for_no_elements());
+    return op.result(normalize_rows(in.x, in.weight, in.bias, {row_shape, eps, centered}, op.name())[0]);
 }
 
 }  // namespace
 
+const Definition detail::layer_norm_op{"layer_norm"};
+
 Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight, const Tensor& bias, double eps) {
-    Op op("layer_norm", x, weight, bias, attribute("normalized_shape", normalized_shape), attribute("eps", eps),
-          general_op<layer_norm>);
+    Op op(layer_norm_op, x, weight, bias, attribute("normalized_shape", normalized_shape), attribute("eps", eps));
     return record_row_norm(op, x, normalized_shape, weight, bias, eps, true);
 }
+
+const Definition detail::rms_norm_op{"rms_norm"};
 
 Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight, std::optional<double> eps) {
     const double floor = eps.value_or(x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon()
                                                               : std::numeric_limits<float>::epsilon());
-    Op op("rms_norm", x, weight, attribute("normalized_shape", normalized_shape), attribute("eps", floor),
-          general_op<rms_norm>);
+    Op op(rms_norm_op, x, weight, attribute("normalized_shape", normalized_shape), attribute("eps", floor));
     return record_row_norm(op, x, normalized_shape, weight, {}, floor, false);
 }
 

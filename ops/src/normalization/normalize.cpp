@@ -12,7 +12,9 @@
 #include <spool/ops/views.hpp>
 
 #include "normalization/kernels/cosine.hpp"
+#include "support/batching.hpp"
 #include "support/float_range.hpp"
+#include "support/fused.hpp"
 
 namespace spool {
 
@@ -36,6 +38,17 @@ struct ScaledVectors {
     Tensor unit, values, length, least;
 };
 
+std::array<Tensor, 2> cosine_gradients(const Tensor& a, const Tensor& b, const Tensor& notes, const Tensor& g,
+                                       std::int64_t dim, Wanted wanted) {
+    static constexpr Definition definition = general_op<cosine_gradients>("cosine_backward", along_dims);
+    Op op(definition, a, b, notes, g, attribute("dim", dim), attribute("wanted", wanted));
+    std::array<Tensor, 2> gradients;
+    for (const std::size_t k : {0U, 1U}) gradients[k] = wants(wanted, k) ? allocate(a.shape(), a.dtype()) : Tensor();
+    Lines(a.shape(), dim).map(cosine_kernels().backward, {a, b, notes, g}, {gradients[0], gradients[1]});
+    op.end({&gradients[0], &gradients[1]});
+    return gradients;
+}
+
 class CosineBackward final : public BackwardOp {
 public:
     CosineBackward(Tensor a, Tensor b, Tensor notes, std::int64_t dim, double eps)
@@ -43,16 +56,9 @@ public:
 
     void backward(BackwardContext& context) override {
         const Tensor& a = operands_[0];
-        const Lines lines(a.shape(), dim_);
-        if (grad_enabled()) return plain(context, reshape(context.output_grad(0), lines.kept));
-        Tensor gradients[2];
-        for (const std::size_t k : {0U, 1U})
-            gradients[k] = context.needs_grad(k) ? allocate(a.shape(), a.dtype()) : Tensor();
-        lines.map(cosine_kernels().backward, {a, operands_[1], notes_, context.output_grad(0)},
-                  {gradients[0], gradients[1]});
-        for (const std::size_t k : {0U, 1U}) {
-            if (context.needs_grad(k)) context.set_input_grad(k, std::move(gradients[k]));
-        }
+        if (grad_enabled()) return plain(context, reshape(context.output_grad(0), Lines(a.shape(), dim_).kept));
+        auto gradients = cosine_gradients(a, operands_[1], notes_, context.output_grad(0), dim_, wanted_in(context, 2));
+        set_input_grads(context, gradients);
     }
 
 private:
@@ -76,6 +82,22 @@ private:
     double eps_;
 };
 
+/// The cosines, and the kernel's notes.
+std::array<Tensor, 2> cosines_of(const Tensor& a, const Tensor& b, std::int64_t dim, double eps) {
+    static constexpr Definition definition = general_op<cosines_of>("cosine", along_dims);
+    Op op(definition, a, b, attribute("dim", dim), attribute("eps", eps));
+    Shape shape = a.shape();
+    const Lines lines(shape, dim);
+    if (!shape.empty()) shape.erase(dim);
+    Tensor cosines = allocate(shape, a.dtype());
+    Tensor notes = allocate({lines.count * CosineKernels::notes}, a.dtype());
+    lines.map(cosine_kernels().forward, {a, b}, {cosines, notes}, &eps);
+    op.note(notes);
+    return {record(op.as("cosine_similarity"), std::move(cosines), {a, b},
+                   std::make_unique<CosineBackward>(a, b, notes, dim, eps)),
+            notes};
+}
+
 }  // namespace
 
 Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
@@ -86,8 +108,10 @@ Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
     return op.result(vectors.values / where(vectors.length < vectors.least, vectors.least, vectors.length));
 }
 
+const Definition detail::cosine_similarity_op{"cosine_similarity"};
+
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, std::int64_t dim, double eps) {
-    Op op("cosine_similarity", a, b, attribute("dim", dim), attribute("eps", eps), general_op<cosine_similarity>);
+    Op op(cosine_similarity_op, a, b, attribute("dim", dim), attribute("eps", eps));
     if (!(eps >= 0)) op.fail<Error>("eps must not be negative, and is ", eps);
     auto [first, second] = promote(op.name(), a, b, DType::f32);
     Shape shape = broadcast_shapes(op.name(), a.shape(), b.shape());
@@ -96,13 +120,7 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, std::int64_t dim, dou
     for (Tensor* operand : {&first, &second}) {
         if (operand->shape() != shape) *operand = broadcast_to(*operand, shape);
     }
-    const Lines lines(shape, dim);
-    if (!shape.empty()) shape.erase(dim);
-    Tensor cosines = allocate(shape, first.dtype());
-    Tensor notes = allocate({lines.count * CosineKernels::notes}, first.dtype());
-    lines.map(cosine_kernels().forward, {first, second}, {cosines, notes}, &eps);
-    return record(op, std::move(cosines), {first, second},
-                  std::make_unique<CosineBackward>(first, second, std::move(notes), dim, eps));
+    return op.result(cosines_of(first, second, dim, eps)[0]);
 }
 
 }  // namespace spool

@@ -10,6 +10,7 @@
 #include <spool/ops/softmax.hpp>
 #include <spool/ops/sums.hpp>
 
+#include "support/batching.hpp"
 #include "support/fused.hpp"
 
 namespace spool {
@@ -25,18 +26,20 @@ Tensor softmax_backward(Tensor g, const Tensor& y, std::int64_t dim, bool logari
         const Tensor total = sum(g, dim, keepdim);
         return g - exp(where(logical_and(total == 0, isnan(y)), -HUGE_VAL, y)) * total;
     }
+    static constexpr Definition definition = general_op<softmax_backward>("softmax_backward", along_dims);
+    Op op(definition, g, y, attribute("dim", dim), attribute("logarithm", logarithm));
     const SoftmaxKernels& kernels = softmax_kernels();
     const Overwrite buffers(g);
     Lines(y.shape(), dim)
         .map(logarithm ? kernels.log_softmax_backward : kernels.softmax_backward, {buffers.input, y}, {buffers.output});
-    return buffers.output;
+    return op.result(buffers.output);
 }
 
-Tensor record_softmax(OpName name, Tensor& x, std::int64_t dim, bool logarithm) {
+Tensor record_softmax(Tensor& x, std::int64_t dim, bool logarithm) {
     if (is_bf16(x)) x = widen(x);
-    Op op(name, x, attribute("dim", dim), logarithm ? general_op<log_softmax> : general_op<softmax>);
-    require_floating(name, x);
-    dim = wrap_dim(name, dim, x.shape());
+    Op op(logarithm ? log_softmax_op : softmax_op, x, attribute("dim", dim));
+    require_floating(op.name(), x);
+    dim = wrap_dim(op.name(), dim, x.shape());
     const Lines lines(x.shape(), dim);
     const Overwrite buffers(x);
     lines.map(logarithm ? softmax_kernels().log_softmax : softmax_kernels().softmax, {buffers.input}, {buffers.output});
@@ -47,9 +50,12 @@ Tensor record_softmax(OpName name, Tensor& x, std::int64_t dim, bool logarithm) 
 
 }  // namespace
 
-Tensor softmax(Tensor x, std::int64_t dim) { return record_softmax("softmax", x, dim, false); }
+const Definition detail::softmax_op = general_op<softmax>("softmax", along_dims);
+const Definition detail::log_softmax_op = general_op<log_softmax>("log_softmax", along_dims);
 
-Tensor log_softmax(Tensor x, std::int64_t dim) { return record_softmax("log_softmax", x, dim, true); }
+Tensor softmax(Tensor x, std::int64_t dim) { return record_softmax(x, dim, false); }
+
+Tensor log_softmax(Tensor x, std::int64_t dim) { return record_softmax(x, dim, true); }
 
 Tensor softmin(Tensor x, std::int64_t dim) {
     if (is_bf16(x)) x = widen(x);

@@ -25,11 +25,9 @@ AffineOperands::AffineOperands(const Op& op, const Tensor& input, const Tensor& 
     require_shape(op, "bias", shift, affine, input);
     DType dtype = wider(input.dtype());
     for (const Tensor* part : {&scale, &shift}) dtype = part->defined() ? wider(dtype, part->dtype()) : dtype;
-    const auto prepared = [dtype](const Tensor& part) {
-        return !part.defined() || (part.dtype() == dtype && part.is_contiguous()) ? part
-                                                                                  : contiguous(as_type(part, dtype));
-    };
+    const auto prepared = [dtype](const Tensor& part) { return part.defined() ? as_type(part, dtype) : part; };
     x = prepared(input);
+    if (!x.is_contiguous()) x = clone(x);  // Once, for both passes.
     weight = prepared(scale);
     bias = prepared(shift);
 }
@@ -41,15 +39,13 @@ Standardization::Moments Standardization::moments(const Tensor& x) const {
     if (mean.defined()) {
         m.deviation = values - mean;
     } else {
-        if (!x.empty()) {
-            // The result depends on neither the pivot nor the unit, so they count as constants.
-            const Tensor low = amin(values.detach(), dims, keepdim);
-            const Tensor high = amax(values.detach(), dims, keepdim);
-            if (centered) m.pivot = low * 0.5 + high * 0.5;
-            const double least = std::max(std::sqrt(std::abs(eps)), least_normal(x.dtype()));
-            m.unit = clamp(maximum(high - m.pivot, m.pivot - low), least);
-            m.deviation = (values - m.pivot) / m.unit;
-        }
+        // The result depends on neither the pivot nor the unit, so they count as constants.
+        const Tensor low = amin(values.detach(), dims, keepdim);
+        const Tensor high = amax(values.detach(), dims, keepdim);
+        if (centered) m.pivot = low * 0.5 + high * 0.5;
+        const double least = std::max(std::sqrt(std::abs(eps)), least_normal(x.dtype()));
+        m.unit = clamp(maximum(high - m.pivot, m.pivot - low), least);
+        m.deviation = (values - m.pivot) / m.unit;
         if (centered) m.offset = spool::mean(m.deviation, dims, keepdim);
         if (centered) m.deviation = std::move(m.deviation) - m.offset;
         m.variance = spool::mean(square(m.deviation), dims, keepdim);
@@ -66,23 +62,25 @@ Tensor Standardization::forward(const Tensor& x, const Tensor& weight, const Ten
     return reshape(std::move(y), x.shape());
 }
 
-void Standardization::backward(BackwardContext& context, const Tensor& x, const Tensor& weight,
-                               const Shape& parameters) const {
+AffineGradients Standardization::backward(const Tensor& given, const Tensor& x, const Tensor& weight,
+                                          const Shape& parameters, Wanted wanted) const {
     const auto average = [this](const Tensor& values) { return spool::mean(values, dims, keepdim); };
     const bool fixed = mean.defined();
-    const Tensor g = reshape(context.output_grad(0), layout);
+    const Tensor g = reshape(given, layout);
     const Moments m = moments(x);
     const Tensor standard = m.deviation * m.scale;
 
-    if (context.needs_grad(0)) {
+    AffineGradients gradients;
+    if (wants(wanted, 0)) {
         const Tensor h = weight.defined() ? g * reshape(weight, affine) : g;
         Tensor free = h;  // The part of `h` that would move neither statistic.
         if (!fixed) free -= standard * average(h * standard);
         if (!fixed && centered) free -= average(h);
-        context.set_input_grad(0, reshape(free * (m.scale / m.unit), x.shape()));
+        gradients[0] = reshape(free * (m.scale / m.unit), x.shape());
     }
-    if (context.needs_grad(1)) context.set_input_grad(1, reshape(sum_to(g * standard, affine), parameters));
-    if (context.needs_grad(2)) context.set_input_grad(2, reshape(sum_to(g, affine), parameters));
+    if (wants(wanted, 1)) gradients[1] = reshape(sum_to(g * standard, affine), parameters);
+    if (wants(wanted, 2)) gradients[2] = reshape(sum_to(g, affine), parameters);
+    return gradients;
 }
 
 }  // namespace spool::detail

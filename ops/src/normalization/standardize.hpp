@@ -5,6 +5,8 @@
 #include <limits>
 #include <spool/detail/op.hpp>
 
+#include "support/fused.hpp"
+
 namespace spool::detail {
 
 /// `x`, then an optional weight and bias, as floating tensors of one type.
@@ -12,10 +14,15 @@ struct AffineOperands {
     /// Checks that the weight and the bias have the shape `affine`.
     AffineOperands(const Op& op, const Tensor& input, const Tensor& scale, const Tensor& shift, const Shape& affine);
 
+    [[nodiscard]] Tensor for_no_elements() const { return unrelated_zeros(x.shape(), x.dtype(), {x, weight, bias}); }
+
     Tensor x;
     Tensor weight;
     Tensor bias;
 };
+
+/// The gradients of those three. One that is not wanted is undefined.
+using AffineGradients = std::array<Tensor, 3>;
 
 /// Throws unless `part` is undefined or has the shape `expected`.
 void require_shape(const Op& op, const char* what, const Tensor& part, const Shape& expected, const Tensor& x);
@@ -46,9 +53,9 @@ struct Standardization {
     [[nodiscard]] Moments moments(const Tensor& x) const;
     /// The value alone, without a history.
     [[nodiscard]] Tensor forward(const Tensor& x, const Tensor& weight, const Tensor& bias) const;
-    /// Sets the gradients of `x`, the weight and the bias, which are inputs 0, 1 and 2. The last two have the shape
-    /// `parameters`.
-    void backward(BackwardContext& context, const Tensor& x, const Tensor& weight, const Shape& parameters) const;
+    /// The gradients of the weight and the bias have the shape `parameters`.
+    [[nodiscard]] AffineGradients backward(const Tensor& given, const Tensor& x, const Tensor& weight,
+                                           const Shape& parameters, Wanted wanted) const;
 };
 
 }  // namespace spool::detail

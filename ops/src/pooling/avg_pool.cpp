@@ -1,4 +1,5 @@
 // Average pooling: sums over boxes, one axis at a time, and then one division.
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
@@ -49,10 +50,10 @@ Tensor divide_by_volumes(Tensor sums, const Dims& sizes, const WindowOf& window)
 /// Integers are averaged in f64, and then lose the fraction.
 Tensor widened(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::f64); }
 
-Tensor avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& kernel_size,
-                const AvgPoolOptions& options) {
+Tensor avg_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
+    const OpName name = avg_pool_ops[rank - 1].name;
     const PoolSteps steps(name, rank, kernel_size, options.stride, options.padding, 1);
-    Op op(name, x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
+    Op op(avg_pool_ops[rank - 1], x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
           attribute("padding", steps.padding), attribute("ceil_mode", options.ceil_mode),
           attribute("count_include_pad", options.count_include_pad),
           attribute("divisor_override", options.divisor_override));
@@ -74,9 +75,10 @@ Tensor avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& ker
     return op.result(as_type(std::move(means), wider(x.dtype())));
 }
 
-Tensor adaptive_avg_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size) {
-    const Dims sizes = adaptive_sizes(name, x, output_size, rank);
-    Op op(name, x, attribute("output_size", sizes));
+Tensor adaptive_avg_pool(std::int64_t rank, const Tensor& x, const Dims& output_size) {
+    const Definition& definition = adaptive_avg_pool_ops[rank - 1];
+    const Dims sizes = adaptive_sizes(definition.name, x, output_size, rank);
+    Op op(definition, x, attribute("output_size", sizes));
     return op.result(as_type(adaptive_means(widened(x), sizes), wider(x.dtype())));
 }
 
@@ -95,24 +97,22 @@ Tensor detail::adaptive_means(const Tensor& x, const Dims& sizes) {
     return divide_by_volumes(window_sums(x, sizes, std::cref(window)), sizes, std::cref(window));
 }
 
+const Definition detail::avg_pool_ops[] = {{"avg_pool1d"}, {"avg_pool2d"}, {"avg_pool3d"}};
+const Definition detail::adaptive_avg_pool_ops[] = {
+    {"adaptive_avg_pool1d"}, {"adaptive_avg_pool2d"}, {"adaptive_avg_pool3d"}};
+
 Tensor avg_pool1d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
-    return avg_pool("avg_pool1d", 1, x, kernel_size, options);
+    return avg_pool(1, x, kernel_size, options);
 }
 Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
-    return avg_pool("avg_pool2d", 2, x, kernel_size, options);
+    return avg_pool(2, x, kernel_size, options);
 }
 Tensor avg_pool3d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
-    return avg_pool("avg_pool3d", 3, x, kernel_size, options);
+    return avg_pool(3, x, kernel_size, options);
 }
 
-Tensor adaptive_avg_pool1d(const Tensor& x, const Dims& output_size) {
-    return adaptive_avg_pool("adaptive_avg_pool1d", 1, x, output_size);
-}
-Tensor adaptive_avg_pool2d(const Tensor& x, const Dims& output_size) {
-    return adaptive_avg_pool("adaptive_avg_pool2d", 2, x, output_size);
-}
-Tensor adaptive_avg_pool3d(const Tensor& x, const Dims& output_size) {
-    return adaptive_avg_pool("adaptive_avg_pool3d", 3, x, output_size);
-}
+Tensor adaptive_avg_pool1d(const Tensor& x, const Dims& output_size) { return adaptive_avg_pool(1, x, output_size); }
+Tensor adaptive_avg_pool2d(const Tensor& x, const Dims& output_size) { return adaptive_avg_pool(2, x, output_size); }
+Tensor adaptive_avg_pool3d(const Tensor& x, const Dims& output_size) { return adaptive_avg_pool(3, x, output_size); }
 
 }  // namespace spool

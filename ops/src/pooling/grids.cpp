@@ -1,4 +1,5 @@
 // Each axis gives a few taps for each point, and the result adds up every combination of them.
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
@@ -76,8 +77,10 @@ Tensor cell_centres(std::int64_t count, bool align_corners, DType dtype) {
 
 }  // namespace
 
+const Definition detail::grid_sample_op{"grid_sample"};
+
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
-    Op op("grid_sample", x, grid, attribute("mode", options.mode), attribute("padding_mode", options.padding_mode),
+    Op op(grid_sample_op, x, grid, attribute("mode", options.mode), attribute("padding_mode", options.padding_mode),
           attribute("align_corners", options.align_corners));
     const std::int64_t axes = x.dim() - 2;
     if (axes < 1 || axes > 3 || grid.dim() != x.dim() || grid.size(0) != x.size(0) || grid.size(-1) != axes) {

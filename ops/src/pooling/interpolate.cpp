@@ -1,5 +1,6 @@
 // Each mode of interpolation says, for one axis, which inputs an output reads and with which weights.
 #include <cmath>
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/ops/interpolate.hpp>
@@ -164,10 +165,12 @@ Tensor interpolate_floats(const Tensor& x, const Dims& sizes, const InterpolateO
 
 }  // namespace
 
+const Definition detail::interpolate_op{"interpolate"};
+
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
     if (is_bf16(x)) return interpolate(widen(x), options);
     // An attribute holds no list of reals, so the factors go by the names that PyTorch's kernels give them.
-    Op op("interpolate", x, attribute("size", options.size), attribute("scales_d", factor_of(x, options, -3)),
+    Op op(interpolate_op, x, attribute("size", options.size), attribute("scales_d", factor_of(x, options, -3)),
           attribute("scales_h", factor_of(x, options, -2)), attribute("scales_w", factor_of(x, options, -1)),
           attribute("mode", options.mode), attribute("align_corners", options.align_corners),
           attribute("recompute_scale_factor", options.recompute_scale_factor),

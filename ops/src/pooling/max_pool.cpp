@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
-#include <spool/detail/nesting.hpp>
+#include <spool/basic_ops.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
@@ -11,6 +11,7 @@
 #include <spool/factories.hpp>
 #include <spool/ops/pooling.hpp>
 
+#include "support/batching.hpp"
 #include "support/kernels/conv_scratch.hpp"
 #include "support/kernels/unfolding.hpp"
 #include "support/kernels/window_loops.hpp"
@@ -46,7 +47,7 @@ void describe(OpEvent& event, const Winners& winners) {
     add_attribute(event, "rank", winners.rank);
 }
 
-Winners winners_in(Call c) { return {c["input"].as<Shape>(), c["rank"], packed(c[1])}; }
+Winners winners_in(Call c) { return {c["input"].as<Shape>(), c["rank"], contiguous(c[1])}; }
 
 template <class T>
 void search_channel(const Windows& windows, const std::array<PoolVector<Taps>, 3>& taps, const T* in, T* out,
@@ -184,13 +185,17 @@ Tensor move_along(const Winners& winners, const Tensor& from, Towards towards) {
 Tensor add_to_winners(const Winners& winners, const Tensor& y);
 
 Tensor pick_winners(const Winners& winners, const Tensor& x) {
-    Op op("max_pool_double_backward", x, winners, general_op<[](Call c) { return pick_winners(winners_in(c), c[0]); }>);
+    static constexpr Definition definition =
+        general_op<[](Call c) { return pick_winners(winners_in(c), c[0]); }>("max_pool_double_backward", prefixing);
+    Op op(definition, x, winners);
     return record(op, move_along(winners, x, Towards::windows),
                   wrt(x, [winners](const Tensor& g) { return add_to_winners(winners, g); }));
 }
 
 Tensor add_to_winners(const Winners& winners, const Tensor& y) {
-    Op op("max_pool_backward", y, winners, general_op<[](Call c) { return add_to_winners(winners_in(c), c[0]); }>);
+    static constexpr Definition definition =
+        general_op<[](Call c) { return add_to_winners(winners_in(c), c[0]); }>("max_pool_backward", prefixing);
+    Op op(definition, y, winners);
     return record(op, move_along(winners, y, Towards::winners),
                   wrt(y, [winners](const Tensor& g) { return pick_winners(winners, g); }));
 }
@@ -213,41 +218,53 @@ struct MaxPoolBackward final : BackwardOp {
 
 enum class Indices : bool { dropped, returned };
 
+/// Indices that are dropped are a note, and may be of the input's type.
 MaxPoolResult record_winners(Op& op, const Tensor& x, std::int64_t rank, MaxPoolResult found, Indices indices) {
-    // `vmap` has to see where the indices that the derivative reads come from.
-    const bool shown = indices == Indices::returned || nesting.traced;
-    if (shown && found.indices.dtype() != DType::i64) found.indices = found.indices.to(DType::i64);
+    if (indices == Indices::dropped) op.note(found.indices);
+    if (indices == Indices::returned) found.indices = found.indices.to(DType::i64);
     auto derivative = std::make_unique<MaxPoolBackward>(Winners{x.shape(), rank, found.indices});
-    if (!shown) return {record(op, std::move(found.values), {x}, std::move(derivative)), {}};
+    if (indices == Indices::dropped)
+        return {record(op, std::move(found.values), {x}, std::move(derivative)), found.indices};
     const std::vector<Tensor> both = record(op, {found.values, found.indices}, {x}, std::move(derivative));
     return {both[0], both[1]};
 }
 
-std::vector<Tensor> max_pool_again(const OpEvent& op) {
-    const Call c(op);
-    const auto kernel = c["kernel_size"].as<Dims>();
-    constexpr std::array by_rank{max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices};
-    const auto [values, indices] = by_rank[kernel.size() - 1](
-        c[0], kernel, {c["stride"].as<Dims>(), c["padding"].as<Dims>(), c["dilation"].as<Dims>(), c["ceil_mode"]});
-    return {values, indices};
+MaxPoolResult max_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options,
+                       Indices indices);
+MaxPoolResult adaptive_max_pool(std::int64_t rank, const Tensor& x, const Dims& output_size, Indices indices);
+
+/// The samples join the batch or, if there is none, the channels.
+template <Indices indices, bool adaptive>
+consteval Definition pool_op(OpName name) {
+    return general_op<[](Call c) {
+        const Dims sizes = c[adaptive ? "output_size" : "kernel_size"].template as<Dims>();
+        const auto [values, places] =
+            adaptive
+                ? adaptive_max_pool(sizes.rank(), c[0], sizes, indices)
+                : max_pool(sizes.rank(), c[0], sizes,
+                           {c["stride"].as<Dims>(), c["padding"].as<Dims>(), c["dilation"].as<Dims>(), c["ceil_mode"]},
+                           indices);
+        return Tensors{values, places};
+    }>(name, [](BatchedCall& b) { return folding(b, {0}, {0, 0}); });
 }
 
-std::vector<Tensor> adaptive_max_pool_again(const OpEvent& op) {
-    const auto sizes = Call(op)["output_size"].as<Dims>();
-    constexpr std::array by_rank{adaptive_max_pool1d_with_indices, adaptive_max_pool2d_with_indices,
-                                 adaptive_max_pool3d_with_indices};
-    const auto [values, indices] = by_rank[sizes.size() - 1](op.inputs[0], sizes);
-    return {values, indices};
-}
+constexpr Definition with_indices_ops[] = {pool_op<Indices::returned, false>("max_pool1d_with_indices"),
+                                           pool_op<Indices::returned, false>("max_pool2d_with_indices"),
+                                           pool_op<Indices::returned, false>("max_pool3d_with_indices")};
+constexpr Definition adaptive_with_indices_ops[] = {
+    pool_op<Indices::returned, true>("adaptive_max_pool1d_with_indices"),
+    pool_op<Indices::returned, true>("adaptive_max_pool2d_with_indices"),
+    pool_op<Indices::returned, true>("adaptive_max_pool3d_with_indices")};
 
-MaxPoolResult max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& kernel_size,
-                       const MaxPoolOptions& options, Indices indices) {
-    if (is_bf16(x)) return max_pool(name, rank, widen(x), kernel_size, options, indices);
-    const PoolSteps steps(name, rank, kernel_size, options.stride, options.padding, options.dilation);
-    Op op(name, x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
+MaxPoolResult max_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options,
+                       Indices indices) {
+    if (is_bf16(x)) return max_pool(rank, widen(x), kernel_size, options, indices);
+    const Definition& definition = (indices == Indices::dropped ? max_pool_ops : with_indices_ops)[rank - 1];
+    const PoolSteps steps(definition.name, rank, kernel_size, options.stride, options.padding, options.dilation);
+    Op op(definition, x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
           attribute("padding", steps.padding), attribute("dilation", steps.dilation),
-          attribute("ceil_mode", options.ceil_mode), Rules{Form::general, max_pool_again});
-    const Windows windows = steps.over(name, x, options.ceil_mode);
+          attribute("ceil_mode", options.ceil_mode));
+    const Windows windows = steps.over(op.name(), x, options.ceil_mode);
     const Shape shape = with_outputs(x.shape(), windows, rank);
     if (!suits_vectors(x, windows))
         return record_winners(op, x, rank, search(x, shape, windows, sliding_taps), indices);
@@ -255,11 +272,12 @@ MaxPoolResult max_pool(OpName name, std::int64_t rank, const Tensor& x, const Di
     return record_winners(op, x, rank, std::move(found), indices);
 }
 
-MaxPoolResult adaptive_max_pool(OpName name, std::int64_t rank, const Tensor& x, const Dims& output_size,
-                                Indices indices) {
-    if (is_bf16(x)) return adaptive_max_pool(name, rank, widen(x), output_size, indices);
-    const Dims sizes = adaptive_sizes(name, x, output_size, rank);
-    Op op(name, x, attribute("output_size", sizes), Rules{Form::general, adaptive_max_pool_again});
+MaxPoolResult adaptive_max_pool(std::int64_t rank, const Tensor& x, const Dims& output_size, Indices indices) {
+    if (is_bf16(x)) return adaptive_max_pool(rank, widen(x), output_size, indices);
+    const Definition& definition =
+        (indices == Indices::dropped ? adaptive_max_pool_ops : adaptive_with_indices_ops)[rank - 1];
+    const Dims sizes = adaptive_sizes(definition.name, x, output_size, rank);
+    Op op(definition, x, attribute("output_size", sizes));
     Windows windows{};
     for (std::int64_t a = 0; a < rank; ++a) windows.spatial(a, rank) = {.input = x.size(a - rank), .output = sizes[a]};
     const Shape shape = with_outputs(x.shape(), windows, rank);
@@ -268,44 +286,51 @@ MaxPoolResult adaptive_max_pool(OpName name, std::int64_t rank, const Tensor& x,
 
 }  // namespace
 
+const Definition detail::max_pool_ops[] = {pool_op<Indices::dropped, false>("max_pool1d"),
+                                           pool_op<Indices::dropped, false>("max_pool2d"),
+                                           pool_op<Indices::dropped, false>("max_pool3d")};
+const Definition detail::adaptive_max_pool_ops[] = {pool_op<Indices::dropped, true>("adaptive_max_pool1d"),
+                                                    pool_op<Indices::dropped, true>("adaptive_max_pool2d"),
+                                                    pool_op<Indices::dropped, true>("adaptive_max_pool3d")};
+
 Tensor max_pool1d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
-    return max_pool("max_pool1d", 1, x, kernel_size, options, Indices::dropped).values;
+    return max_pool(1, x, kernel_size, options, Indices::dropped).values;
 }
 Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
-    return max_pool("max_pool2d", 2, x, kernel_size, options, Indices::dropped).values;
+    return max_pool(2, x, kernel_size, options, Indices::dropped).values;
 }
 Tensor max_pool3d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
-    return max_pool("max_pool3d", 3, x, kernel_size, options, Indices::dropped).values;
+    return max_pool(3, x, kernel_size, options, Indices::dropped).values;
 }
 
 MaxPoolResult max_pool1d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
-    return max_pool("max_pool1d_with_indices", 1, x, kernel_size, options, Indices::returned);
+    return max_pool(1, x, kernel_size, options, Indices::returned);
 }
 MaxPoolResult max_pool2d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
-    return max_pool("max_pool2d_with_indices", 2, x, kernel_size, options, Indices::returned);
+    return max_pool(2, x, kernel_size, options, Indices::returned);
 }
 MaxPoolResult max_pool3d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
-    return max_pool("max_pool3d_with_indices", 3, x, kernel_size, options, Indices::returned);
+    return max_pool(3, x, kernel_size, options, Indices::returned);
 }
 
 Tensor adaptive_max_pool1d(const Tensor& x, const Dims& output_size) {
-    return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size, Indices::dropped).values;
+    return adaptive_max_pool(1, x, output_size, Indices::dropped).values;
 }
 Tensor adaptive_max_pool2d(const Tensor& x, const Dims& output_size) {
-    return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size, Indices::dropped).values;
+    return adaptive_max_pool(2, x, output_size, Indices::dropped).values;
 }
 Tensor adaptive_max_pool3d(const Tensor& x, const Dims& output_size) {
-    return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size, Indices::dropped).values;
+    return adaptive_max_pool(3, x, output_size, Indices::dropped).values;
 }
 
 MaxPoolResult adaptive_max_pool1d_with_indices(const Tensor& x, const Dims& output_size) {
-    return adaptive_max_pool("adaptive_max_pool1d_with_indices", 1, x, output_size, Indices::returned);
+    return adaptive_max_pool(1, x, output_size, Indices::returned);
 }
 MaxPoolResult adaptive_max_pool2d_with_indices(const Tensor& x, const Dims& output_size) {
-    return adaptive_max_pool("adaptive_max_pool2d_with_indices", 2, x, output_size, Indices::returned);
+    return adaptive_max_pool(2, x, output_size, Indices::returned);
 }
 MaxPoolResult adaptive_max_pool3d_with_indices(const Tensor& x, const Dims& output_size) {
-    return adaptive_max_pool("adaptive_max_pool3d_with_indices", 3, x, output_size, Indices::returned);
+    return adaptive_max_pool(3, x, output_size, Indices::returned);
 }
 
 }  // namespace spool

@@ -6,6 +6,7 @@
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 
+#include "support/batching.hpp"
 #include "support/kernels/window_loops.hpp"
 
 namespace spool::detail {
@@ -120,8 +121,10 @@ void run_passes(const PoolVector<AxisPass<T>>& passes, const Tensor& x, const Te
 }
 
 Tensor apply_bands(const Tensor& x, const BandTables& tables) {
-    Op op("resample", x, tables,
-          general_op<[](Call c) { return apply_bands(c[0], {c.inputs().begin() + 1, c.inputs().end()}); }>);
+    static constexpr Definition definition =
+        general_op<[](Call c) { return apply_bands(c[0], {c.inputs().begin() + 1, c.inputs().end()}); }>("resample",
+                                                                                                         leading);
+    Op op(definition, x, tables);
     const std::int64_t rank = std::ssize(tables) / 2;
     const Shape sizes(x.shape().end() - rank, x.shape().end());
     Shape shape = x.shape();
@@ -143,19 +146,12 @@ Tensor apply_bands(const Tensor& x, const BandTables& tables) {
                       [tables](const Tensor& tangent) { return apply_bands(tangent, tables); }));
 }
 
-/// Zeros that depend on `x`, for a result in which no element of `x` has a part.
-Tensor unrelated(const Tensor& x, const Shape& shape) {
-    Op op("unrelated_zeros", x, attribute("shape", shape), linear_op<unrelated>);
-    return record(op, zeros(shape, x.dtype()),
-                  wrt(x, [from = x.shape()](const Tensor& g) { return unrelated(g, from); }));
-}
-
 }  // namespace
 
 Tensor resample(const Tensor& x, const Dims& sizes, const std::function<Bands(std::int64_t)>& bands_of) {
     Shape shape = x.shape();
     std::ranges::copy(sizes, shape.end() - sizes.rank());
-    if (shape.numel() == 0) return unrelated(x, shape);
+    if (shape.numel() == 0) return unrelated_zeros(shape, x.dtype(), {x});
     BandTables tables;
     for (std::int64_t a = 0; a < sizes.rank(); ++a) append_tables(tables, bands_of(a), x.dtype());
     return apply_bands(x, tables);

@@ -6,6 +6,7 @@
 #include <spool/ops/rearrange.hpp>
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
+#include <spool/detail/definitions.hpp>
 
 #include "products/einsum_equation.hpp"
 
@@ -161,8 +162,10 @@ private:
 
 }  // namespace
 
+const Definition detail::einsum_op{"einsum"};
+
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
-    Op op("einsum", operands, attribute("equation", equation));
+    Op op(einsum_op, operands, attribute("equation", equation));
     const Equation parsed = parse_equation(op, equation, operands);
     DType dtype = DType::boolean;
     for (const Tensor& operand : operands) dtype = detail::wider(dtype, operand.dtype());

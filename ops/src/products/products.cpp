@@ -8,6 +8,7 @@
 #include <spool/ops/views.hpp>
 
 #include "products/batched.hpp"
+#include "products/product_rules.hpp"
 #include "support/fused.hpp"
 
 namespace spool {
@@ -93,18 +94,18 @@ Tensor record_product(Op& op, const Factor& a, const Factor& b, const Tensor& bi
                   wrt_adding(b.tensor, FactorShare(b, a, true)), wrt(accumulate ? total : bias, same));
 }
 
-constexpr Rules add_product_rules{
-    Form::bilinear,
-    again<[](Call c) { return add_product(c[2], {c[0], c["transpose_a"]}, {c[1], c["transpose_b"]}); }>};
-
 /// `total + a · b`, where `total` may be undefined, or smaller along batch dimensions that broadcast.
 Tensor add_product(Tensor total, const Factor& a, const Factor& b) {
     if (total.defined() && (a.tensor.dim() > 2 || b.tensor.dim() > 2) && total.shape() != product_shape(a, b)) {
         Tensor share = sum_to(add_product({}, a, b), total.shape());
         return std::move(total) + std::move(share);
     }
-    Op op("matmul_backward", a.tensor, b.tensor, total, attribute("transpose_a", a.transposed),
-          attribute("transpose_b", b.transposed), add_product_rules);
+    static constexpr Definition definition = bilinear_op<[](Call c) {
+        return add_product(std::move(c[2]), {c[0], c["transpose_a"]}, {c[1], c["transpose_b"]});
+    }>("matmul_backward",
+       [](BatchedCall& batch) { return batched_product(batch, batch["transpose_a"], batch["transpose_b"]); });
+    Op op(definition, a.tensor, b.tensor, total, attribute("transpose_a", a.transposed),
+          attribute("transpose_b", b.transposed));
     return record_product(op, a, b, {}, std::move(total));
 }
 
@@ -119,6 +120,9 @@ void require_vectors(const Op& op, const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
+const Definition detail::matmul_op =
+    bilinear_op<matmul>("matmul", [](BatchedCall& b) { return batched_product(b, false, false); });
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
     const DType dtype = wider(a.dtype(), b.dtype());
     // The kernel reads one factor of bf16 in place. Of two, that is the larger.
@@ -126,7 +130,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
     const DType left = dtype == DType::f32 && is_bf16(a) && !keeps_b ? DType::bf16 : dtype;
     const DType right = keeps_b ? DType::bf16 : dtype;
     if (a.dtype() != left || b.dtype() != right) return matmul(as_type(a, left), as_type(b, right));
-    Op op("matmul", a, b, bilinear_op<matmul>);
+    Op op(matmul_op, a, b);
     if (a.dim() == 0 || b.dim() == 0) op.fail("needs vectors or matrices, not ", a.shape(), " and ", b.shape());
     if (a.shape().back() != b.shape().end()[b.dim() == 1 ? -1 : -2]) {
         op.fail("inner sizes differ: ", a.shape(), " and ", b.shape());
@@ -139,10 +143,13 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
     return is_floating(dtype) ? record_product(op, {a}, {b, b.dim() == 1}, {}, {}) : op.result(integer_product(a, b));
 }
 
+const Definition detail::linear_layer_op =
+    bilinear_op<linear>("linear", [](BatchedCall& b) { return batched_product(b, false, true); });
+
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     if (is_bf16(x) || (bias.defined() && is_bf16(bias)))
         return linear(widen(x), weight, bias.defined() ? widen(bias) : bias);
-    Op op("linear", x, weight, bias, bilinear_op<linear>);
+    Op op(linear_layer_op, x, weight, bias);
     if (x.dim() == 0 || weight.dim() == 0 || weight.dim() > 2 || x.shape().back() != weight.shape().back()) {
         op.fail("an input of ", x.shape(), " does not fit a weight of ", weight.shape());
     }
@@ -151,6 +158,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
         weight.dim() == 2 && is_floating(x.dtype()) && wider(weight.dtype()) == x.dtype() &&
         (!has_bias || (bias.dtype() == x.dtype() && bias.dim() == 1 && bias.shape()[0] == weight.shape()[0]));
     if (fused) return record_product(op, {x}, {weight, true}, bias, {});
+    op.in_parts();
     Tensor product = matmul(x, weight.dim() == 2 ? transpose(weight) : weight);
     if (has_bias && !broadcasts_to(bias.shape(), product.shape())) {
         op.fail("a bias of ", bias.shape(), " does not fit a weight of ", weight.shape());
@@ -158,15 +166,17 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     return op.result(has_bias ? std::move(product) + bias : product);
 }
 
+const Definition detail::dot_op{"dot"};
+
 Tensor dot(const Tensor& a, const Tensor& b) {
-    Op op("dot", a, b, bilinear_op<dot>);
+    Op op(dot_op, a, b);
     require_vectors(op, a, b);
     if (a.shape() != b.shape()) op.fail("sizes differ: ", a.shape(), " and ", b.shape());
     return op.result(as_type(sum(a * b), wider(a.dtype(), b.dtype())));
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {
-    Op op("outer", a, b, bilinear_op<outer>);
+    Op op("outer", a, b);
     require_vectors(op, a, b);
     return op.result(unsqueeze(a, 1) * b);
 }

@@ -56,10 +56,8 @@ void prepare(const Op& op, RecurrentLayer& layer) {
 
 /// Clears the padding of the input, since a NaN there would reach the weights' gradient.
 void mark_padding(const Op& op, RecurrentLayer& layer) {
-    const Tensor given = layer.lengths;
-    layer.lengths = checked_lengths(op, "lengths", given, layer.batch(), layer.steps());
-    layer.is_real = reshape(arange(layer.steps()), {layer.steps(), 1, 1}) < reshape(given, {layer.batch(), 1});
-    layer.inputs[x] = where(layer.is_real, layer.inputs[x], 0);
+    layer.lengths = checked_lengths(op, "lengths", layer.lengths, layer.batch(), layer.steps());
+    layer.inputs[x] = where(layer.is_real(), layer.inputs[x], 0);
 }
 
 /// Without steps the states pass through. The output is empty, but still linked to the input and the weights.
@@ -74,7 +72,7 @@ std::vector<Tensor> run_empty(const RecurrentLayer& layer) {
 std::vector<Tensor> run(Op& op, RecurrentLayer layer) {
     prepare(op, layer);
     if (layer.lengths.defined()) mark_padding(op, layer);
-    return layer.steps() == 0 || layer.inputs[h0].empty() ? op.results(run_empty(layer)) : run_fused(op, layer);
+    return op.results(layer.steps() == 0 || layer.inputs[h0].empty() ? run_empty(layer) : run_fused(layer, op.name()));
 }
 
 /// The lengths are a further input of the op's scope only if there are any.
@@ -82,29 +80,12 @@ std::vector<Tensor> listed_lengths(const RecurrentOptions& options) {
     return options.lengths.defined() ? std::vector{options.lengths} : std::vector<Tensor>();
 }
 
-RecurrentOptions options_in(Call c, int lengths) {
-    return {c["reverse"], lengths < std::ssize(c.inputs()) ? c[lengths] : Tensor()};
-}
-
-template <auto function>
-constexpr Rules cell_rules{Form::general, again<[](Call c) {
-                               const auto [output, h] =
-                                   function(c[0], c[1], {c[2], c[3], c[4], c[5]}, options_in(c, 6));
-                               return std::vector{output, h};
-                           }>};
-
-constexpr Rules lstm_rules{Form::general, again<[](Call c) {
-                               const auto [output, h, cell] =
-                                   lstm(c[0], c[1], c[2], {c[3], c[4], c[5], c[6]}, options_in(c, 7));
-                               return std::vector{output, h, cell};
-                           }>};
-
-RecurrentResult run_without_cell_state(OpName name, Rules rules, CellKind kind, const Tensor& input,
+RecurrentResult run_without_cell_state(const Definition& definition, CellKind kind, const Tensor& input,
                                        const Tensor& state, const RecurrentWeights& w,
                                        const RecurrentOptions& options) {
     const auto& [reverse, lengths] = options;
-    Op op(name, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, listed_lengths(options),
-          attribute("reverse", reverse), rules);
+    Op op(definition, input, state, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, listed_lengths(options),
+          attribute("reverse", reverse));
     const auto outputs =
         run(op, {kind, reverse, {input, state, {}, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh}, lengths});
     return {outputs[0], outputs[1]};
@@ -112,7 +93,10 @@ RecurrentResult run_without_cell_state(OpName name, Rules rules, CellKind kind, 
 
 }  // namespace
 
+Tensor RecurrentLayer::is_real() const { return reshape(arange(steps()), {steps(), 1, 1}) < unsqueeze(lengths, 1); }
+
 std::vector<Tensor> detail::run_unrolled(const RecurrentLayer& layer) {
+    const Tensor are_real = layer.lengths.defined() ? layer.is_real() : Tensor();
     const std::vector<Tensor>& in = layer.inputs;
     std::vector<Tensor> steps = unbind(linear(in[x], in[weight_ih], in[bias_ih]));
     Tensor h = in[h0];
@@ -137,7 +121,7 @@ std::vector<Tensor> detail::run_unrolled(const RecurrentLayer& layer) {
         }
         step = h;
         if (!layer.lengths.defined()) continue;
-        const Tensor is_real = select(layer.is_real, 0, static_cast<std::int64_t>(t));
+        const Tensor is_real = select(are_real, 0, static_cast<std::int64_t>(t));
         step = where(is_real, h, 0);
         h = where(is_real, h, h_before);
         if (c.defined()) c = where(is_real, c, c_before);
@@ -147,27 +131,32 @@ std::vector<Tensor> detail::run_unrolled(const RecurrentLayer& layer) {
     return outputs;
 }
 
+const Definition detail::lstm_op{"lstm"};
+const Definition detail::gru_op{"gru"};
+const Definition detail::rnn_tanh_op{"rnn_tanh"};
+const Definition detail::rnn_relu_op{"rnn_relu"};
+
 LstmResult lstm(const Tensor& x, const Tensor& h0, const Tensor& c0, const RecurrentWeights& weights,
                 const RecurrentOptions& options) {
     const std::vector<Tensor> inputs{x, h0, c0, weights.weight_ih, weights.weight_hh, weights.bias_ih, weights.bias_hh};
-    Op op("lstm", inputs, listed_lengths(options), attribute("reverse", options.reverse), lstm_rules);
+    Op op(lstm_op, inputs, listed_lengths(options), attribute("reverse", options.reverse));
     const auto outputs = run(op, {CellKind::lstm, options.reverse, inputs, options.lengths});
     return {outputs[0], outputs[1], outputs[2]};
 }
 
 RecurrentResult gru(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                     const RecurrentOptions& options) {
-    return run_without_cell_state("gru", cell_rules<gru>, CellKind::gru, x, h0, weights, options);
+    return run_without_cell_state(gru_op, CellKind::gru, x, h0, weights, options);
 }
 
 RecurrentResult rnn_tanh(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options) {
-    return run_without_cell_state("rnn_tanh", cell_rules<rnn_tanh>, CellKind::tanh, x, h0, weights, options);
+    return run_without_cell_state(rnn_tanh_op, CellKind::tanh, x, h0, weights, options);
 }
 
 RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options) {
-    return run_without_cell_state("rnn_relu", cell_rules<rnn_relu>, CellKind::relu, x, h0, weights, options);
+    return run_without_cell_state(rnn_relu_op, CellKind::relu, x, h0, weights, options);
 }
 
 }  // namespace spool

@@ -12,6 +12,7 @@
 #include <spool/ops/views.hpp>
 
 #include "recurrent/recurrent_layer.hpp"
+#include "support/batching.hpp"
 #include "support/fused.hpp"
 #include "support/matrix_batch.hpp"
 
@@ -20,16 +21,14 @@ namespace {
 
 using enum RecurrentLayer::Input;
 
-Tensor packed_if_defined(const Tensor& x) { return x.defined() ? packed(x) : x; }
-
-/// A row for each step and sample. Rows lie an odd number of cache lines apart, or else a product that walks down a
+/// [steps, batch, gates * hidden]. Rows lie an odd number of cache lines apart, or else a product that walks down a
 /// column would use only a few of the cache's sets.
 Tensor allocate_gates(const RecurrentLayer& layer) {
     const auto line = static_cast<std::int64_t>(block_alignment / size_of(layer.dtype()));
-    const std::int64_t rows = layer.steps() * layer.batch();
+
     const std::int64_t columns = gate_count(layer.kind) * layer.hidden();
     const std::int64_t stride = columns < 4 * line ? columns : (ceil_div(columns, line) | 1) * line;
-    return narrow(allocate({rows, stride}, layer.dtype()), 1, 0, columns);
+    return narrow(allocate({layer.steps(), layer.batch(), stride}, layer.dtype()), 2, 0, columns);
 }
 
 /// Room for the state before and after each step, with the initial one in place.
@@ -37,6 +36,23 @@ Tensor allocate_states(const RecurrentLayer& layer, const Tensor& initial) {
     Tensor states = allocate({layer.steps() + 1, layer.batch(), layer.hidden()}, layer.dtype());
     if (initial.defined()) copy_into(select(states, 0, layer.reverse ? -1 : 0), initial);
     return states;
+}
+
+/// A layer is the first inputs of both sweeps, and its lengths follow.
+template <class... Arguments>
+Op scope_of(const Definition& definition, const RecurrentLayer& layer, const Arguments&... further) {
+    return Op(definition, layer.inputs, layer.lengths, further..., attribute("kind", layer.kind),
+              attribute("reverse", layer.reverse));
+}
+
+constexpr int lengths_input = bias_hh + 1;
+
+RecurrentLayer layer_in(Call c) {
+    const Tensor& lengths = c[lengths_input];
+    return {c["kind"],
+            c["reverse"],
+            {c.inputs().begin(), c.inputs().begin() + lengths_input},
+            lengths.defined() ? contiguous(lengths) : lengths};
 }
 
 /// What a forward sweep leaves behind, as described at `Sequence`.
@@ -52,7 +68,7 @@ struct Activations {
                 .hidden = layer.hidden(),
                 .weight_hh = matrix_of<T>(layer.inputs[weight_hh]),
                 .gates = raw_mut<T>(gates),
-                .gate_stride = gates.strides()[0],
+                .gate_stride = gates.strides()[1],
                 .states = raw_mut<T>(states),
                 .cells = raw_or_null<T>(cells),
                 .lengths = raw_or_null<std::int64_t>(layer.lengths)};
@@ -70,7 +86,7 @@ Activations activate(const RecurrentLayer& layer) {
     visit_float(layer.dtype(), [&]<class T>(T) {
         const Sequence<T> sequence = result.sequence<T>(layer);
         gemm(Gemm<T>{.m = rows.size(0),
-                     .n = result.gates.size(1),
+                     .n = result.gates.size(2),
                      .k = rows.size(1),
                      .a = matrix_of<T>(rows),
                      .b = matrix_of<T>(in[weight_ih]).transposed(),
@@ -80,6 +96,40 @@ Activations activate(const RecurrentLayer& layer) {
         sweep_forward(sequence, raw_or_null<T>(state_bias));
     });
     return result;
+}
+
+/// What flows back into the first states, then into the gates from the input and from the state, and their sums over
+/// the steps. Only a GRU has two kinds of those.
+using Flows = std::array<Tensor, 6>;
+
+/// From the gradients of the output, which may be undefined, and of the last states.
+Flows sweep_back(const RecurrentLayer& layer, const Activations& noted, const Tensor& output, const Tensor& h,
+                 const Tensor& c) {
+    static constexpr Definition definition = general_op<[](Call call) {
+        return sweep_back(layer_in(call), {call[8], call[9], call[10]}, call[11], call[12], call[13]);
+    }>("recurrent_backward", [](BatchedCall& b) {
+        return folding(b, {1, 0, 0, unfolded, unfolded, unfolded, unfolded, 0, 1, 1, 1, 1, 0, 0}, {0, 0, 1, 1, 0, 0});
+    });
+    Op op = scope_of(definition, layer, noted.gates, noted.states, noted.cells, output, h, c);
+    const bool gru = layer.kind == CellKind::gru;
+    const Tensor from_input = allocate_gates(layer);
+    Activations saved{noted.gates, packed(noted.states), packed_if_defined(noted.cells)};
+    if (saved.gates.strides() != from_input.strides()) copy_into(saved.gates = allocate_gates(layer), noted.gates);
+    const Tensor given = packed_if_defined(output);
+    const Tensor sums = zeros({layer.batch(), from_input.size(2)}, layer.dtype());
+    Flows flows{copy_of(h), c.defined() ? copy_of(c) : c,     from_input, gru ? allocate_gates(layer) : Tensor(),
+                sums,       gru ? zeros_like(sums) : Tensor()};
+    visit_float(layer.dtype(), [&]<class T>(T) {
+        sweep_backward(saved.sequence<T>(layer), {.output = raw_or_null<T>(given),
+                                                  .state = raw_mut<T>(flows[0]),
+                                                  .cell = raw_or_null<T>(flows[1]),
+                                                  .from_input = raw_mut<T>(flows[2]),
+                                                  .from_state = raw_mut<T>(flows[gru ? 3 : 2]),
+                                                  .from_input_sums = raw_mut<T>(flows[4]),
+                                                  .from_state_sums = raw_mut<T>(flows[gru ? 5 : 4])});
+    });
+    op.end({&flows[0], &flows[1], &flows[2], &flows[3], &flows[4], &flows[5]});
+    return flows;
 }
 
 class RecurrentBackward final : public BackwardOp {
@@ -107,22 +157,11 @@ private:
 
     void fused(BackwardContext& context) const {
         const bool gru = layer_.kind == CellKind::gru;
-        const Tensor output = context.has_output_grad(0) ? packed(context.output_grad(0)) : Tensor();
-        const Tensor state = copy_of(context.output_grad(1));
-        const Tensor cell = layer_.kind == CellKind::lstm ? copy_of(context.output_grad(2)) : Tensor();
-        const Tensor from_input = allocate_gates(layer_);
-        const Tensor from_state = gru ? allocate_gates(layer_) : from_input;
-        const Tensor from_input_sums = zeros({layer_.batch(), from_input.size(1)}, layer_.dtype());
-        const Tensor from_state_sums = gru ? zeros_like(from_input_sums) : from_input_sums;
-        visit_float(layer_.dtype(), [&]<class T>(T) {
-            sweep_backward(saved_.sequence<T>(layer_), {.output = raw_or_null<T>(output),
-                                                        .state = raw_mut<T>(state),
-                                                        .cell = raw_or_null<T>(cell),
-                                                        .from_input = raw_mut<T>(from_input),
-                                                        .from_state = raw_mut<T>(from_state),
-                                                        .from_input_sums = raw_mut<T>(from_input_sums),
-                                                        .from_state_sums = raw_mut<T>(from_state_sums)});
-        });
+        const Flows flows =
+            sweep_back(layer_, saved_, context.has_output_grad(0) ? context.output_grad(0) : Tensor(),
+                       context.output_grad(1), layer_.kind == CellKind::lstm ? context.output_grad(2) : Tensor());
+        const Tensor from_input = flatten(flows[2], 0, 1);
+        const Tensor from_state = gru ? flatten(flows[3], 0, 1) : from_input;
 
         const std::vector<Tensor>& in = layer_.inputs;
         const Tensor states_before = narrow(saved_.states, 0, layer_.reverse ? 1 : 0, layer_.steps());
@@ -130,33 +169,46 @@ private:
             if (context.needs_grad(input)) context.set_input_grad(input, gradient());
         };
         give(x, [&] { return reshape(matmul(from_input, in[weight_ih]), in[x].shape()); });
-        give(h0, [&] { return Tensor(state); });
-        give(c0, [&] { return Tensor(cell); });
+        give(h0, [&] { return flows[0]; });
+        give(c0, [&] { return flows[1]; });
         give(weight_ih, [&] { return matmul(transpose(from_input), flatten(in[x], 0, 1)); });
         give(weight_hh, [&] { return matmul(transpose(from_state), flatten(states_before, 0, 1)); });
-        give(bias_ih, [&] { return sum(from_input_sums, 0); });
-        give(bias_hh, [&] { return sum(from_state_sums, 0); });
+        give(bias_ih, [&] { return sum(flows[4], 0); });
+        give(bias_hh, [&] { return sum(flows[gru ? 5 : 4], 0); });
     }
 
     RecurrentLayer layer_;
     Activations saved_;
 };
 
-}  // namespace
-
-std::vector<Tensor> run_fused(Op& op, const RecurrentLayer& layer) {
+/// The outputs, and then the activations as notes. The kernel takes one set of weights for all its batch.
+Tensors sweep_through(const RecurrentLayer& layer, OpName shown) {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return sweep_through(layer_in(c), "recurrent"); }>("recurrent", [](BatchedCall& b) {
+            return folding(b, {1, 0, 0, unfolded, unfolded, unfolded, unfolded, 0},
+                           b[c0].defined() ? Dims{1, 0, 0, 1, 1, 1} : Dims{1, 0, 1, 1, 1});
+        });
+    Op op = scope_of(definition, layer);
     Activations activations = activate(layer);
     // The last states are copies, so that carrying them on does not keep the whole sequence alive.
     const auto last = [&](const Tensor& states) { return copy_of(select(states, 0, layer.reverse ? 0 : -1)); };
     std::vector<Tensor> outputs{narrow(activations.states, 0, layer.reverse ? 0 : 1, layer.steps()),
                                 last(activations.states)};
-    if (layer.lengths.defined()) outputs[0] = where(layer.is_real, outputs[0], 0);
+    if (layer.lengths.defined()) outputs[0] = where(layer.is_real(), outputs[0], 0);
     if (layer.kind == CellKind::lstm) outputs.push_back(last(activations.cells));
-    if (!grad_enabled() || std::ranges::none_of(layer.inputs, &Tensor::requires_grad)) {
-        return op.results(std::move(outputs));
-    }
-    return record(op, std::move(outputs), layer.inputs,
-                  std::make_unique<RecurrentBackward>(layer, std::move(activations)));
+    op.note(activations.gates), op.note(activations.states), op.note(activations.cells);
+    outputs =
+        record(op.as(shown), std::move(outputs), layer.inputs, std::make_unique<RecurrentBackward>(layer, activations));
+    outputs.insert(outputs.end(), {activations.gates, activations.states, activations.cells});
+    return outputs;
+}
+
+}  // namespace
+
+std::vector<Tensor> run_fused(const RecurrentLayer& layer, OpName shown) {
+    Tensors outputs = sweep_through(layer, shown);
+    outputs.resize(outputs.size() - 3);
+    return outputs;
 }
 
 }  // namespace spool::detail

@@ -16,11 +16,12 @@ struct RecurrentLayer {
     bool reverse;
     std::vector<Tensor> inputs;  ///< Of one type. The biases may be undefined, and `c0` is unless this is an LSTM.
     Tensor lengths{};            ///< Contiguous, or undefined if there is no padding.
-    Tensor is_real{};            ///< With lengths: [steps, batch, 1], false at the padding.
 
     [[nodiscard]] std::int64_t steps() const { return inputs[x].size(0); }
     [[nodiscard]] std::int64_t batch() const { return inputs[x].size(1); }
     [[nodiscard]] std::int64_t hidden() const { return inputs[weight_hh].size(1); }
+    /// With lengths: [steps, batch, 1], false at the padding.
+    [[nodiscard]] Tensor is_real() const;
     [[nodiscard]] DType dtype() const { return inputs[x].dtype(); }
 };
 
@@ -30,6 +31,6 @@ struct RecurrentLayer {
 std::vector<Tensor> run_unrolled(const RecurrentLayer& layer);
 
 /// As one node, whose derivative falls back on `run_unrolled` when it is differentiated itself.
-std::vector<Tensor> run_fused(Op& op, const RecurrentLayer& layer);
+std::vector<Tensor> run_fused(const RecurrentLayer& layer, OpName shown);
 
 }  // namespace spool::detail

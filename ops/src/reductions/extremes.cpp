@@ -11,6 +11,7 @@
 #include "reductions/chosen.hpp"
 #include "reductions/kernels/statistics.hpp"
 #include "reductions/reduced_shapes.hpp"
+#include "support/batching.hpp"
 
 namespace spool {
 
@@ -40,78 +41,86 @@ Tensor extremes_over(Tensor values, const Shape& kept, Extreme extreme) {
     return values;
 }
 
-Tensor shared_extreme(OpName name, const Tensor& x, const Dims& dims, bool keep, Extreme extreme) {
-    if (is_bf16(x)) return shared_extreme(name, widen(x), dims, keep, extreme);
-    Op op(name, x, attribute("dims", dims), attribute("keepdim", keep),
-          extreme == Extreme::greatest ? general_op<amax> : general_op<amin>);
+/// The elements that equal `best` share its gradient evenly. `g` and `best` keep the reduced dimensions.
+Tensor shared_among_ties(const Tensor& g, const Tensor& x, const Tensor& best) {
+    if (grad_enabled()) {
+        Tensor wins = (x == best).to(x.dtype());
+        const Tensor share = g / sum_to(wins, best.shape());
+        return std::move(wins) * share;
+    }
+    static constexpr Definition definition = general_op<shared_among_ties>("extreme_backward", spreading);
+    Op op(definition, g, x, best);
+    Tensor dx = allocate(x.shape(), x.dtype());
+    Lines(x.shape(), best.shape()).map(statistics_kernels().ties_backward, {x, best, g}, {dx});
+    return op.result(std::move(dx));
+}
+
+Tensor shared_extreme(const Definition& definition, const Tensor& x, const Dims& dims, bool keep, Extreme extreme) {
+    if (is_bf16(x)) return shared_extreme(definition, widen(x), dims, keep, extreme);
+    Op op(definition, x, attribute("dims", dims), attribute("keepdim", keep));
     const ReducedShapes reduction = nonempty_reduction(op, x, dims, keep);
     const Tensor best = extremes_over(x.detach(), reduction.kept, extreme);
-    return record(op, reshape(best, reduction.result), wrt(x, [x = x.detach(), best](Tensor g) {
-                      if (grad_enabled()) {
-                          Tensor wins = (x == best).to(x.dtype());
-                          const Tensor share = reshape(std::move(g), best.shape()) / sum_to(wins, best.shape());
-                          return std::move(wins) * share;
-                      }
-                      Tensor dx = allocate(x.shape(), x.dtype());
-                      Lines(x.shape(), best.shape()).map(statistics_kernels().ties_backward, {x, best, g}, {dx});
-                      return dx;
+    return record(op, shaped(best, reduction.result), wrt(x, [x = x.detach(), kept = reduction.kept](Tensor g, const Tensor& y) {
+                      return shared_among_ties(shaped(std::move(g), kept), x, shaped(y.detach(), kept));
                   }));
 }
 
-Tensor first_indices(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape) {
-    return x.empty() ? allocate(shape, DType::i64) : extreme_indices(x, around, extreme, shape);
-}
-
-Tensor locate_extreme(OpName name, const Tensor& x, std::optional<std::int64_t> dim, bool keep, Extreme extreme) {
-    if (is_bf16(x)) return locate_extreme(name, widen(x), dim, keep, extreme);
-    Op op(name, x, attribute("dim", dim), attribute("keepdim", keep),
-          extreme == Extreme::greatest ? general_op<argmax> : general_op<argmin>);
+Tensor locate_extreme(const Definition& definition, const Tensor& x, std::optional<std::int64_t> dim, bool keep, Extreme extreme) {
+    if (is_bf16(x)) return locate_extreme(definition, widen(x), dim, keep, extreme);
+    Op op(definition, x, attribute("dim", dim), attribute("keepdim", keep));
     const ReducedShapes reduction = nonempty_reduction(op, x, dim ? Dims(*dim) : Dims(), keep);
-    const Around around = dim ? Around(x.shape(), wrap_dim(name, *dim, x.shape())) : Around({x.numel()}, 0);
-    return op.result(first_indices(x, around, extreme, reduction.result));
+    const Around around = dim ? Around(x.shape(), wrap_dim(op.name(), *dim, x.shape())) : Around({x.numel()}, 0);
+    return op.result(x.empty() ? allocate(reduction.result, DType::i64) : extreme_indices(x, around, extreme, reduction.result));
 }
 
-ValuesAndIndices first_extreme(OpName name, const Tensor& x, std::int64_t dim, bool keep, Extreme extreme) {
-    if (is_bf16(x)) return first_extreme(name, widen(x), dim, keep, extreme);
-    Op op(name, x, attribute("dim", dim), attribute("keepdim", keep),
-          extreme == Extreme::greatest ? choosing_op<AlongDim{max}> : choosing_op<AlongDim{min}>);
+ValuesAndIndices first_extreme(const Definition& definition, const Tensor& x, std::int64_t dim, bool keep, Extreme extreme) {
+    if (is_bf16(x)) return first_extreme(definition, widen(x), dim, keep, extreme);
+    Op op(definition, x, attribute("dim", dim), attribute("keepdim", keep));
     const ReducedShapes reduction = nonempty_reduction(op, x, dim, keep);
-    const Tensor indices = first_indices(x, Around(x.shape(), wrap_dim(name, dim, x.shape())), extreme, reduction.kept);
+    const Tensor indices = (extreme == Extreme::greatest ? argmax : argmin)(x, dim, true);
     return chosen(op, reshape(gather(x, dim, indices), reduction.result), reshape(indices, reduction.result));
 }
 
-Tensor quantify(OpName name, const Tensor& x, const Dims& dims, bool keep, Extreme extreme) {
-    Op op(name, x, attribute("dims", dims), attribute("keepdim", keep),
-          extreme == Extreme::greatest ? general_op<any> : general_op<all>);
-    const ReducedShapes reduction(name, x.shape(), dims, keep);
+Tensor quantify(const Definition& definition, const Tensor& x, const Dims& dims, bool keep, Extreme extreme) {
+    Op op(definition, x, attribute("dims", dims), attribute("keepdim", keep));
+    const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
     if (x.empty()) return op.result(full(reduction.result, extreme == Extreme::least, DType::boolean));
     return op.result(reshape(extremes_over(x.to(DType::boolean), reduction.kept, extreme), reduction.result));
 }
 
 }  // namespace
 
+const Definition detail::amax_op = general_op<amax>("amax", reducing);
+const Definition detail::amin_op = general_op<amin>("amin", reducing);
+const Definition detail::argmax_op = general_op<argmax>("argmax", reducing);
+const Definition detail::argmin_op = general_op<argmin>("argmin", reducing);
+const Definition detail::any_op = general_op<any>("any", reducing);
+const Definition detail::all_op = general_op<all>("all", reducing);
+const Definition detail::max_op{"max"};
+const Definition detail::min_op{"min"};
+
 Tensor amax(const Tensor& x, const Dims& dims, bool keep) {
-    return shared_extreme("amax", x, dims, keep, Extreme::greatest);
+    return shared_extreme(amax_op, x, dims, keep, Extreme::greatest);
 }
 Tensor amin(const Tensor& x, const Dims& dims, bool keep) {
-    return shared_extreme("amin", x, dims, keep, Extreme::least);
+    return shared_extreme(amin_op, x, dims, keep, Extreme::least);
 }
 
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keep) {
-    return locate_extreme("argmax", x, dim, keep, Extreme::greatest);
+    return locate_extreme(argmax_op, x, dim, keep, Extreme::greatest);
 }
 Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim, bool keep) {
-    return locate_extreme("argmin", x, dim, keep, Extreme::least);
+    return locate_extreme(argmin_op, x, dim, keep, Extreme::least);
 }
 
 ValuesAndIndices max(const Tensor& x, std::int64_t dim, bool keep) {
-    return first_extreme("max", x, dim, keep, Extreme::greatest);
+    return first_extreme(max_op, x, dim, keep, Extreme::greatest);
 }
 ValuesAndIndices min(const Tensor& x, std::int64_t dim, bool keep) {
-    return first_extreme("min", x, dim, keep, Extreme::least);
+    return first_extreme(min_op, x, dim, keep, Extreme::least);
 }
 
-Tensor any(const Tensor& x, const Dims& dims, bool keep) { return quantify("any", x, dims, keep, Extreme::greatest); }
-Tensor all(const Tensor& x, const Dims& dims, bool keep) { return quantify("all", x, dims, keep, Extreme::least); }
+Tensor any(const Tensor& x, const Dims& dims, bool keep) { return quantify(any_op, x, dims, keep, Extreme::greatest); }
+Tensor all(const Tensor& x, const Dims& dims, bool keep) { return quantify(all_op, x, dims, keep, Extreme::least); }
 
 }  // namespace spool

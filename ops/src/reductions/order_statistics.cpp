@@ -9,6 +9,7 @@
 #include <spool/ops/views.hpp>
 
 #include "reductions/chosen.hpp"
+#include "support/batching.hpp"
 
 namespace spool {
 
@@ -28,10 +29,20 @@ struct EqualRuns {
     Tensor order, is_first, starts;
 };
 
+/// The middle element of each row, whose gradient the elements that equal it share.
+Tensor shared_middle(const Tensor& x) {
+    static constexpr Definition definition = general_op<shared_middle>("middle", leading);
+    Op op(definition, x);
+    return record(op, gather(x.detach(), -1, middle_indices(x, x.dim() - 1)), wrt(x, [x](const Tensor& g, const Tensor& middle) {
+                      const Tensor ties = logical_or(x == middle, isnan(x)).to(x.dtype());
+                      return g * (ties / sum(ties, -1, keepdim));
+                  }));
+}
+
 }  // namespace
 
 ValuesAndIndices median(const Tensor& x, std::int64_t dim, bool keep) {
-    Op op("median", x, attribute("dim", dim), attribute("keepdim", keep), choosing_op<AlongDim{median}>);
+    Op op("median", x, attribute("dim", dim), attribute("keepdim", keep));
     dim = wrap_dim(op.name(), dim, x.shape());
     const Tensor lines = x.dim() == 0 ? flatten(x) : x;
     if (lines.size(dim) == 0) op.fail("dimension ", dim, " of ", x.shape(), " is empty");
@@ -41,27 +52,20 @@ ValuesAndIndices median(const Tensor& x, std::int64_t dim, bool keep) {
 }
 
 Tensor median(const Tensor& x) {
-    Op op("median", x, general_op<[](Call c) { return median(c[0]); }>);
+    Op op("median", x);
     if (x.empty()) op.fail("the tensor ", x.shape(), " is empty");
-    const Tensor values = flatten(x.detach());
-    const Tensor middle = reshape(gather(values, 0, middle_indices(values, 0)), {});
-    if (!needs_grad(x)) return op.result(middle);
-    const Tensor ties = logical_or(x == middle, isnan(x)).to(x.dtype());
-    return record(op, middle, wrt(x, [shares = ties / sum(ties)](const Tensor& g) { return g * shares; }));
+    return op.result(reshape(shared_middle(flatten(x)), {}));
 }
 
 Tensor unique(const Tensor& x) {
-    Op op("unique", x, general_op<unique>);
+    Op op("unique", x);
     const Tensor values = flatten(x);
     const EqualRuns runs(values);
     return op.result(index_select(values, 0, index_select(runs.order, 0, runs.starts)));
 }
 
 UniqueResult unique_all(const Tensor& x) {
-    Op op("unique_all", x, general_op<[](Call c) {
-              const auto [values, indices, inverse_indices, counts] = unique_all(c[0]);
-              return std::vector{values, indices, inverse_indices, counts};
-          }>);
+    Op op("unique_all", x);
     const Tensor values = flatten(x);
     const EqualRuns runs(values);
     const Tensor indices = index_select(runs.order, 0, runs.starts);

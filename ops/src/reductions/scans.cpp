@@ -12,6 +12,7 @@
 
 #include "reductions/reduced_shapes.hpp"
 #include "support/float_range.hpp"
+#include "support/batching.hpp"
 
 namespace spool {
 
@@ -39,15 +40,16 @@ Tensor shifted(const Tensor& x, std::int64_t dim, int places, int gap) {
 }
 
 Tensor cumsum_backward(const Tensor& g, std::int64_t dim) {
-    Op op("cumsum_backward", g, attribute("dim", dim), linear_op<cumsum_backward>);
+    static constexpr Definition definition = linear_op<cumsum_backward>("cumsum_backward", along_dims);
+    Op op(definition, g, attribute("dim", dim));
     return record(op, running_sums(g, dim, Direction::backward),
                   wrt(g, [dim](const Tensor& h) { return cumsum(h, dim); }));
 }
 
 /// The two directions are each other's transpose, so they are closed under differentiation.
 Tensor recurrence(const Tensor& terms, const Tensor& links, std::int64_t dim, Direction direction) {
-    Op op("linear_recurrence", terms, links, attribute("dim", dim), attribute("direction", direction),
-          general_op<recurrence>);
+    static constexpr Definition definition = general_op<recurrence>("linear_recurrence", along_dims);
+    Op op(definition, terms, links, attribute("dim", dim), attribute("direction", direction));
     const auto transposed = [=](const Tensor& g) { return recurrence(g, links, dim, opposite(direction)); };
     return record(op, linear_recurrence(terms, links, dim, direction), wrt(terms, transposed),
                   wrt(links, [=](const Tensor& g, const Tensor& y) {
@@ -58,7 +60,8 @@ Tensor recurrence(const Tensor& terms, const Tensor& links, std::int64_t dim, Di
 
 /// `before * recurrence(g, x, backward)`, as one op, because either factor may be out of range where it is not.
 Tensor cumprod_backward(const Tensor& g, const Tensor& x, std::int64_t dim) {
-    Op op("cumprod_backward", g, x, attribute("dim", dim), general_op<cumprod_backward>);
+    static constexpr Definition definition = general_op<cumprod_backward>("cumprod_backward", along_dims);
+    Op op(definition, g, x, attribute("dim", dim));
     const auto tangent = [=](const Tensor& h) {
         return recurrence(h * shifted(cumprod(x, dim), dim, 1, 1), x, dim, Direction::forward);
     };
@@ -73,42 +76,50 @@ Tensor cumprod_backward(const Tensor& g, const Tensor& x, std::int64_t dim) {
 /// quotient.
 Tensor prod_backward(const Tensor& g, const Tensor& x, const Tensor& y, std::int64_t dim) {
     if (x.empty()) return zeros_like(x);
-    if (!grad_enabled()) {
-        const Tensor scaled = g * y;
-        const double least = least_normal(y.dtype());
-        if (all_finite_from(y, least) && all_finite_from(scaled, least)) return scaled / x;
-    }
-    return cumprod_backward(padded_along(g, dim, x.size(dim) - 1, 0, 0), x, dim);
+    const auto plain = [&] { return cumprod_backward(padded_along(g, dim, x.size(dim) - 1, 0, 0), x, dim); };
+    if (grad_enabled()) return plain();
+    static constexpr Definition definition = general_op<prod_backward>("prod_backward", along_dims);
+    Op op(definition, g, x, y, attribute("dim", dim));
+    const Tensor scaled = g * y;
+    const double least = least_normal(y.dtype());
+    return op.result(all_finite_from(packed(y), least) && all_finite_from(scaled, least) ? scaled / x : plain());
 }
 
 /// The product along one dimension, which stays.
 Tensor product_along(const Tensor& x, std::int64_t dim) {
-    Op op("prod", x, attribute("dims", Dims(dim)), attribute("keepdim", true), general_op<prod>);
+    static constexpr Definition definition = general_op<product_along>("product_along", along_dims);
+ Op op(definition, x, attribute("dim", dim));
     Shape kept = x.shape();
     kept[dim] = 1;
-    return record(op, x.empty() ? ones(kept, x.dtype()) : whole_products(x, dim),
+    return record(op.as("prod"), x.empty() ? ones(kept, x.dtype()) : whole_products(x, dim),
                   wrt(x, [x, dim](const Tensor& g, const Tensor& y) { return prod_backward(g, x, y, dim); }));
 }
 
 }  // namespace
 
+const Definition detail::cumsum_op = linear_op<cumsum>("cumsum", along_dims);
+
 Tensor cumsum(const Tensor& x, std::int64_t dim) {
-    Op op("cumsum", x, attribute("dim", dim), linear_op<cumsum>);
+    Op op(cumsum_op, x, attribute("dim", dim));
     dim = wrap_dim(op.name(), dim, x.shape());
     return record(op, running_sums(as_number(x), dim, Direction::forward),
                   wrt(x, [dim](const Tensor& g) { return cumsum_backward(g, dim); }));
 }
 
+const Definition detail::cumprod_op = general_op<cumprod>("cumprod", along_dims);
+
 Tensor cumprod(const Tensor& x, std::int64_t dim) {
-    Op op("cumprod", x, attribute("dim", dim), general_op<cumprod>);
+    Op op(cumprod_op, x, attribute("dim", dim));
     dim = wrap_dim(op.name(), dim, x.shape());
     return record(op, running_products(as_number(x), dim),
                   wrt(x, [x, dim](const Tensor& g) { return cumprod_backward(g, x, dim); }));
 }
 
+const Definition detail::prod_op{"prod"};
+
 Tensor prod(const Tensor& x, const Dims& dims, bool keep) {
     if (is_bf16(x)) return prod(widen(x), dims, keep);
-    Op op("prod", x, attribute("dims", dims), attribute("keepdim", keep), general_op<prod>);
+    Op op(prod_op, x, attribute("dims", dims), attribute("keepdim", keep));
     const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
     if (dims.size() == 1 && x.dim() > 0) {
         return op.result(

@@ -12,6 +12,7 @@
 #include <spool/ops/sorting.hpp>
 
 #include "reductions/chosen.hpp"
+#include "support/batching.hpp"
 
 namespace spool {
 
@@ -150,9 +151,11 @@ Tensor indices_along(const Tensor& x, std::int64_t dim, std::int64_t count, cons
 
 /// The first `count` indices of the order along `dim`.
 Tensor leading_indices(const Tensor& x, std::int64_t dim, std::int64_t count, bool descending) {
-    return indices_along(x, dim, count, [=](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
+    static constexpr Definition definition = general_op<leading_indices>("leading_indices", along_dims);
+    Op op(definition, x, attribute("dim", dim), attribute("count", count), attribute("descending", descending));
+    return op.result(indices_along(x, dim, count, [=](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
         order_line(line, step, size, count, descending, items);
-    });
+    }));
 }
 
 Tensor order_along(const Op& op, const Tensor& x, std::int64_t dim, bool descending) {
@@ -163,29 +166,37 @@ Tensor order_along(const Op& op, const Tensor& x, std::int64_t dim, bool descend
 }  // namespace
 
 Tensor detail::middle_indices(const Tensor& x, std::int64_t dim) {
-    return indices_along(x, dim, 1, [](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
+    static constexpr Definition definition = general_op<middle_indices>("middle_indices", along_dims);
+ Op op(definition, x, attribute("dim", dim));
+ return op.result(indices_along(x, dim, 1, [](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
         bool has_nan = false;
         for (std::int64_t i = 0; i < size; ++i) {
             items[i] = {key_of(line[i * step]), i};
             has_nan |= std::isnan(line[i * step]);
         }
         select_rank(items, size, has_nan ? size - 1 : (size - 1) / 2);
-    });
+ }));
 }
 
+const Definition detail::sort_op{"sort"};
+
 ValuesAndIndices sort(const Tensor& x, std::int64_t dim, bool descending) {
-    Op op("sort", x, attribute("dim", dim), attribute("descending", descending), choosing_op<sort>);
+    Op op(sort_op, x, attribute("dim", dim), attribute("descending", descending));
     const Tensor indices = order_along(op, x, dim, descending);
     return chosen(op, gather(x, dim, indices), indices);
 }
 
+const Definition detail::argsort_op{"argsort"};
+
 Tensor argsort(const Tensor& x, std::int64_t dim, bool descending) {
-    Op op("argsort", x, attribute("dim", dim), attribute("descending", descending), general_op<argsort>);
+    Op op(argsort_op, x, attribute("dim", dim), attribute("descending", descending));
     return op.result(order_along(op, x, dim, descending));
 }
 
+const Definition detail::topk_op{"topk"};
+
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim, bool largest) {
-    Op op("topk", x, attribute("k", k), attribute("dim", dim), attribute("largest", largest), choosing_op<topk>);
+    Op op(topk_op, x, attribute("k", k), attribute("dim", dim), attribute("largest", largest));
     dim = wrap_dim(op.name(), dim, x.shape());
     if (k < 0 || k > Around(x.shape(), dim).size)
         op.fail("cannot take ", k, " from dimension ", dim, " of ", x.shape());

@@ -17,6 +17,7 @@
 #include "reductions/reduced_shapes.hpp"
 #include "support/float_range.hpp"
 #include "support/kernels/softmax.hpp"
+#include "support/batching.hpp"
 
 namespace spool {
 
@@ -39,35 +40,42 @@ Tensor spread_backward(const Tensor& g, const Tensor& x, const Tensor& y, const 
     return deviation / where(vanishes, 1, y) * where(vanishes, 0, g * factor);
 }
 
-Tensor record_spread(Op& op, const Tensor& x, const Dims& dims, const ReducedShapes& reduction, SpreadForm form) {
-    const Lines lines(x.shape(), reduction.kept);
-    Tensor value = allocate(reduction.result, x.dtype());
-    const Tensor notes = allocate({lines.count * SpreadForm::notes}, x.dtype());
-    lines.map(statistics_kernels().spread, {x}, {value, notes}, &form);
-    return record(op, std::move(value), wrt(x, [x, dims, lines, form, notes](const Tensor& g, const Tensor& y) {
-                      if (grad_enabled()) {
-                          return spread_backward(reshape(g, lines.kept), x, reshape(y, lines.kept), dims, form);
-                      }
-                      Tensor dx = allocate(x.shape(), x.dtype());
-                      lines.map(statistics_kernels().spread_backward, {x, notes, g}, {dx});
-                      return dx;
-                  }));
+/// The same from the kernel's notes.
+Tensor spread_from_notes(const Tensor& g, const Tensor& x, const Tensor& notes, const Shape& kept) {
+    static constexpr Definition definition = general_op<spread_from_notes>("spread_backward", prefixing);
+    Op op(definition, g, x, notes, attribute("kept", kept));
+    Tensor dx = allocate(x.shape(), x.dtype());
+    Lines(x.shape(), kept).map(statistics_kernels().spread_backward, {x, notes, g}, {dx});
+    return op.result(std::move(dx));
 }
 
-template <auto spread>
-constexpr auto with_options =
-    [](Call c) { return spread(c[0], c["dims"].as<Dims>(), {c["correction"], c["keepdim"]}); };
+/// The spread, and the kernel's notes.
+std::array<Tensor, 2> spread_of(const Tensor& x, const Dims& dims, bool keep, SpreadForm form, OpName shown) {
+    static constexpr Definition definition = general_op<[](Call c) {
+        return spread_of(c[0], c["dims"].as<Dims>(), c["keepdim"], c.state<SpreadForm>(), "spread");
+    }>("spread", reducing);
+    Op op(definition, x, attribute("dims", dims), attribute("keepdim", keep), with_state(form));
+    const ReducedShapes reduction(shown, x.shape(), dims, keep);
+    const Lines lines(x.shape(), reduction.kept);
+    Tensor value = allocate(reduction.result, x.dtype());
+    Tensor notes = allocate({lines.count * SpreadForm::notes}, x.dtype());
+    lines.map(statistics_kernels().spread, {x}, {value, notes}, &form);
+    op.note(notes);
+    const auto derivative = [x, dims, kept = lines.kept, form, notes](const Tensor& g, const Tensor& y) {
+        return grad_enabled() ? spread_backward(reshape(g, kept), x, reshape(y, kept), dims, form) : spread_from_notes(g, x, notes, kept);
+    };
+    return {record(op.as(shown), std::move(value), wrt(x, derivative)), notes};
+}
 
-Tensor record_variance(OpName name, const Tensor& x, const Dims& dims, const VarOptions& options, bool root) {
-    if (is_bf16(x)) return record_variance(name, widen(x), dims, options, root);
-    Op op(name, x, attribute("dims", dims), attribute("correction", options.correction),
-          attribute("keepdim", options.keepdim),
-          root ? general_op<with_options<stddev>> : general_op<with_options<var>>);
-    require_floating(name, x);
-    const ReducedShapes reduction(name, x.shape(), dims, options.keepdim);
+Tensor record_variance(const Definition& definition, const Tensor& x, const Dims& dims, const VarOptions& options, bool root) {
+    if (is_bf16(x)) return record_variance(definition, widen(x), dims, options, root);
+    Op op(definition, x, attribute("dims", dims), attribute("correction", options.correction),
+          attribute("keepdim", options.keepdim));
+    require_floating(op.name(), x);
+    const ReducedShapes reduction(op.name(), x.shape(), dims, options.keepdim);
     if (x.empty()) return op.result(sum(x, dims, options.keepdim) + std::numeric_limits<double>::quiet_NaN());
     const double freedom = std::max(static_cast<double>(reduction.count) - options.correction, 0.0);
-    return record_spread(op, x, dims, reduction, {.divisor = freedom, .centered = true, .root = root});
+    return op.result(spread_of(x, dims, options.keepdim, {.divisor = freedom, .centered = true, .root = root}, op.name())[0]);
 }
 
 /// Between the orders 0 and 1, every power lies nearer to 1 than its base. The others need a unit.
@@ -93,6 +101,16 @@ Tensor power_norm_backward(const Tensor& g, const Tensor& x, const Tensor& norm,
     return where(idle, 0, sign(x)) * slope * where(vanishes, 0, g);
 }
 
+Tensor norm_of_order(const Tensor& x, double ord, const Dims& dims, bool keep) {
+    static constexpr Definition definition = general_op<norm_of_order>("power_norm", reducing);
+    Op op(definition, x, attribute("ord", ord), attribute("dims", dims), attribute("keepdim", keep));
+    const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
+    return record(op.as("vector_norm"), reshape(power_norm(x.detach(), ord, dims), reduction.result),
+                  wrt(x, [x, ord, kept = reduction.kept](const Tensor& g, const Tensor& norm) {
+                      return power_norm_backward(reshape(g, kept), x, reshape(norm, kept), ord);
+                  }));
+}
+
 /// `g * softmax(x)` in differentiable ops. Any shift gives the same function, and a finite one keeps `-inf` as it is.
 Tensor logsumexp_backward(const Tensor& g, const Tensor& x, const Tensor& y, const Dims& dims) {
     const double finite = largest_finite(x.dtype());
@@ -101,34 +119,51 @@ Tensor logsumexp_backward(const Tensor& g, const Tensor& x, const Tensor& y, con
     return weights * (g / where(total == 0, 1, total));
 }
 
+/// The same from the two parts of the result.
+Tensor logsumexp_from_notes(const Tensor& g, const Tensor& x, const Tensor& shift, const Tensor& rest, const Shape& kept) {
+    static constexpr Definition definition = general_op<logsumexp_from_notes>("logsumexp_backward", prefixing);
+    Op op(definition, g, x, shift, rest, attribute("kept", kept));
+    return op.result(LogSumExp(Lines(x.shape(), kept), shift, rest).scaled_softmax(x, g));
+}
+
+/// The result, and its two parts.
+std::array<Tensor, 3> noted_logsumexp(const Tensor& x, const Dims& dims, bool keep) {
+    Op op(logsumexp_op, x, attribute("dims", dims), attribute("keepdim", keep));
+    const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
+    if (x.empty()) return {(op.in_parts(), op.result(sum(x, dims, keep) - HUGE_VAL))};
+    LogSumExp totals(x, Lines(x.shape(), reduction.kept));
+    op.note(totals.shift), op.note(totals.rest);
+    const auto derivative = [x, dims, totals](const Tensor& g, const Tensor& y) {
+        const Shape& kept = totals.lines.kept;
+        if (grad_enabled()) return logsumexp_backward(reshape(g, kept), x, reshape(y, kept), dims);
+        return logsumexp_from_notes(where(y == -HUGE_VAL, 0, g), x, totals.shift, totals.rest, kept);
+    };
+    return {record(op, reshape(totals.shift + totals.rest, reduction.result), wrt(x, derivative)), totals.shift, totals.rest};
+}
+
 }  // namespace
 
+const Definition detail::var_op{"var"};
+const Definition detail::std_op{"std"};
+const Definition detail::logsumexp_op = general_op<noted_logsumexp>("logsumexp", reducing);
+
 Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options) {
-    return record_variance("var", x, dims, options, false);
+    return record_variance(var_op, x, dims, options, false);
 }
 
 Tensor stddev(const Tensor& x, const Dims& dims, const VarOptions& options) {
-    return record_variance("std", x, dims, options, true);
+    return record_variance(std_op, x, dims, options, true);
 }
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keep) {
-    const Tensor terms = as_floating(x);
-    Op op("logsumexp", terms, attribute("dims", dims), attribute("keepdim", keep), general_op<logsumexp>);
-    const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
-    if (x.empty()) return op.result(sum(terms, dims, keep) - HUGE_VAL);
-    const LogSumExp totals(terms, Lines(x.shape(), reduction.kept));
-    return record(op, reshape(totals.shift + totals.rest, reduction.result),
-                  wrt(terms, [terms, dims, totals](const Tensor& g, const Tensor& y) {
-                      if (!grad_enabled()) return totals.scaled_softmax(terms, where(y == -HUGE_VAL, 0, g));
-                      return logsumexp_backward(reshape(g, totals.lines.kept), terms, reshape(y, totals.lines.kept),
-                                                dims);
-                  }));
+    return noted_logsumexp(as_floating(x), dims, keep)[0];
 }
+
+const Definition detail::vector_norm_op{"vector_norm"};
 
 Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
     if (is_bf16(x)) return vector_norm(widen(x), ord, dims, keep);
-    Op op("vector_norm", x, attribute("ord", ord), attribute("dims", dims), attribute("keepdim", keep),
-          general_op<vector_norm>);
+    Op op(vector_norm_op, x, attribute("ord", ord), attribute("dims", dims), attribute("keepdim", keep));
     require_floating(op.name(), x);
     const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
     if (std::isnan(ord)) op.fail<Error>("the order cannot be NaN");
@@ -136,16 +171,10 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
         op.fail("an empty dimension of ", x.shape(), " has no norm of order ", ord);
     }
     if (ord == 1 || x.empty()) return op.result(sum(abs(x), dims, keep));
-    if (ord == 2) return record_spread(op, x, dims, reduction, {.divisor = 1, .centered = false, .root = true});
+    if (ord == 2) return op.result(spread_of(x, dims, keep, {.divisor = 1, .centered = false, .root = true}, op.name())[0]);
     if (std::isinf(ord)) return op.result(ord > 0 ? amax(abs(x), dims, keep) : amin(abs(x), dims, keep));
-    if (ord == 0) {
-        return record(op, sum(x != 0, dims, keep).to(x.dtype()),
-                      wrt(x, [shape = x.shape()](const Tensor& g) { return zeros(shape, g.dtype()); }));
-    }
-    return record(op, reshape(power_norm(x.detach(), ord, dims), reduction.result),
-                  wrt(x, [x, ord, kept = reduction.kept](const Tensor& g, const Tensor& norm) {
-                      return power_norm_backward(reshape(g, kept), x, reshape(norm, kept), ord);
-                  }));
+    if (ord == 0) return op.result(unrelated_zeros(reduction.result, x.dtype(), {x}) + sum(x != 0, dims, keep));
+ return op.result(norm_of_order(x, ord, dims, keep));
 }
 
 }  // namespace spool

@@ -8,6 +8,7 @@
 
 #include "reductions/reduced_shapes.hpp"
 #include "support/float_range.hpp"
+#include "support/batching.hpp"
 
 namespace spool {
 
@@ -30,8 +31,10 @@ Tensor mean_values(const Tensor& x, const Shape& shape, std::int64_t count) {
 
 }  // namespace
 
+const Definition detail::sum_op = linear_op<sum>("sum", reducing);
+
 Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
-    Op op("sum", x, attribute("dims", dims), attribute("keepdim", keep), linear_op<sum>);
+    Op op(sum_op, x, attribute("dims", dims), attribute("keepdim", keep));
     const ReducedShapes reduction("sum", x.shape(), dims, keep);
     const Shape& kept = summed_shape(reduction);
     return record(op, reshape(sum_values(x, kept), reduction.result), wrt(x, [kept, shape = x.shape()](Tensor g) {
@@ -39,9 +42,11 @@ Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
                   }));
 }
 
+const Definition detail::mean_op = linear_op<mean>("mean", reducing);
+
 Tensor mean(const Tensor& x, const Dims& dims, bool keep) {
     if (is_bf16(x)) return mean(widen(x), dims, keep);
-    Op op("mean", x, attribute("dims", dims), attribute("keepdim", keep), linear_op<mean>);
+    Op op(mean_op, x, attribute("dims", dims), attribute("keepdim", keep));
     require_floating("mean", x);
     const ReducedShapes reduction("mean", x.shape(), dims, keep);
     const Shape& kept = summed_shape(reduction);

@@ -8,6 +8,7 @@
 
 #include "support/fused.hpp"
 #include "support/region.hpp"
+#include "support/batching.hpp"
 
 namespace spool {
 
@@ -20,8 +21,7 @@ enum class Triangle : bool { lower, upper };
 Tensor keep_triangle(Tensor x, std::int64_t diagonal, Triangle kept) {
     if (is_bf16(x)) x = widen(x);
     const bool lower = kept == Triangle::lower;
-    Op op(lower ? OpName("tril") : OpName("triu"), x, attribute("diagonal", diagonal),
-          lower ? linear_op<tril> : linear_op<triu>);
+    Op op(lower ? tril_op : triu_op, x, attribute("diagonal", diagonal));
     if (x.dim() < 2) op.fail("needs a matrix or a batch of them, not ", x.shape());
     const std::int64_t rows = x.size(-2);
     const std::int64_t columns = x.size(-1);
@@ -88,19 +88,24 @@ private:
 
 }  // namespace
 
+const Definition detail::tril_op = linear_op<tril>("tril", leading);
+const Definition detail::triu_op = linear_op<triu>("triu", leading);
+
 Tensor tril(const Tensor& x, std::int64_t diagonal) { return keep_triangle(x, diagonal, Triangle::lower); }
 Tensor triu(const Tensor& x, std::int64_t diagonal) { return keep_triangle(x, diagonal, Triangle::upper); }
 
+const Definition detail::diagonal_op = linear_op<diagonal>("diagonal", along_dims);
+
 Tensor diagonal(Tensor x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
-    Op op("diagonal", x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2),
-          linear_op<diagonal>);
+    Op op(diagonal_op, x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2));
     return record_part(op, std::move(x), Diagonal(op, x.shape(), offset, dim1, dim2));
 }
 
+const Definition detail::diag_embed_op = linear_op<diag_embed>("diag_embed", along_dims);
+
 Tensor diag_embed(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
     if (is_bf16(x)) return diag_embed(widen(x), offset, dim1, dim2);
-    Op op("diag_embed", x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2),
-          linear_op<diag_embed>);
+    Op op(diag_embed_op, x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2));
     if (x.dim() == 0) op.fail("needs a vector or a batch of them, not a scalar");
     Shape widened = x.shape();
     widened.push_back(widened.back());
@@ -111,7 +116,7 @@ Tensor diag_embed(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::
 }
 
 Tensor trace(const Tensor& x) {
-    Op op("trace", x, linear_op<trace>);
+    Op op("trace", x);
     if (x.dim() != 2) op.fail("needs a matrix, not ", x.shape());
     return op.result(sum(diagonal(x)));
 }

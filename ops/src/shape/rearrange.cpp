@@ -7,6 +7,7 @@
 #include <spool/ops/rearrange.hpp>
 #include <spool/ops/views.hpp>
 
+#include "support/batching.hpp"
 #include "support/region.hpp"
 
 namespace spool {
@@ -149,8 +150,9 @@ Tensor unpad(const Tensor& g, const Shape& shape, const Dims& padding, PadMode m
         for (std::int64_t& amount : undoing) amount = -amount;
         return pad(g, undoing);
     }
-    Op op("pad_backward", g, attribute("shape", shape), attribute("pad", padding), attribute("mode", mode),
-          linear_op<unpad>);
+    static constexpr Definition definition = linear_op<unpad>(
+        "pad_backward", [](BatchedCall& b) { return b.attribute<Shape>("shape").insert(0, b.size), b.run(); });
+    Op op(definition, g, attribute("shape", shape), attribute("pad", padding), attribute("mode", mode));
     Tensor sums = zeros(shape, g.dtype());
     for_boxes_on_threads(margins_of(shape, padding, mode), g, sums,
                          [](const Tensor& box, const Tensor& to) { add_into(to, box); });
@@ -161,9 +163,11 @@ constexpr auto pad_again = [](Call c) { return pad(c[0], c["pad"].as<Dims>(), {c
 
 }  // namespace
 
+const Definition detail::flip_op = linear_op<flip>("flip", along_dims);
+
 Tensor flip(const Tensor& x, const Dims& dims) {
     if (is_bf16(x)) return flip(widen(x), dims);
-    Op op("flip", x, attribute("dims", dims), linear_op<flip>);
+    Op op(flip_op, x, attribute("dims", dims));
     const Dims flipped = wrap_dims(op.name(), dims, x.shape());
     if (x.numel() <= 1) return op.result(x);
     Strides strides = x.strides();
@@ -177,9 +181,17 @@ Tensor flip(const Tensor& x, const Dims& dims) {
                   wrt(x, [flipped](const Tensor& g) { return flip(g, flipped); }));
 }
 
+const Definition detail::roll_op = linear_op<roll>("roll", [](BatchedCall& b) {
+    if (Shape& dims = b.attribute<Shape>("dims"); dims.empty()) {  // The sample rolls as one row.
+        b[0] = shaped(std::move(b[0]), {b.size, b.shape_of(0).numel()});
+        dims = {0};
+    }
+    return along_dims(b);
+});
+
 Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
     if (is_bf16(x)) return roll(widen(x), shifts, dims);
-    Op op("roll", x, attribute("shifts", shifts), attribute("dims", dims), linear_op<roll>);
+    Op op(roll_op, x, attribute("shifts", shifts), attribute("dims", dims));
     if (shifts.rank() != std::max<std::int64_t>(dims.rank(), 1)) {
         op.fail("needs one shift for each of the dimensions ", dims, ", or one alone, not ", shifts);
     }
@@ -202,9 +214,11 @@ Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
     return record(op, std::move(value), wrt(x, [back, dims](const Tensor& g) { return roll(g, back, dims); }));
 }
 
+const Definition detail::repeat_op{"repeat"};
+
 Tensor repeat(const Tensor& x, const Dims& repeats) {
     if (is_bf16(x)) return repeat(widen(x), repeats);
-    Op op("repeat", x, attribute("repeats", repeats), linear_op<repeat>);
+    Op op(repeat_op, x, attribute("repeats", repeats));
     const std::int64_t added = repeats.rank() - x.dim();
     if (added < 0) op.fail("needs a count for each dimension of ", x.shape(), ", not ", repeats);
     Shape single;  // Each dimension of `x` behind one of size 1, which then broadcasts to its count.
@@ -224,12 +238,15 @@ Tensor repeat(const Tensor& x, const Dims& repeats) {
     return op.result(reshape(broadcast_to(reshape(x, single), tiled), merged));
 }
 
+const Definition detail::pad_op = linear_op<pad_again>("pad", leading);
+const Definition detail::pad_with_value_op = general_op<pad_again>("pad", leading);
+
 Tensor pad(const Tensor& x, const Dims& padding, const PadOptions& options) {
     if (is_bf16(x)) return pad(widen(x), padding, options);
     const PadMode mode = options.mode;
     const bool adds_constant = options.value.as<double>() != 0;
-    Op op("pad", x, attribute("pad", padding), attribute("mode", mode), attribute("value", options.value),
-          Rules{adds_constant ? Form::general : Form::linear, again<pad_again>});
+    Op op(adds_constant ? pad_with_value_op : pad_op, x, attribute("pad", padding), attribute("mode", mode),
+          attribute("value", options.value));
     const Shape shape = padded_shape(op, x.shape(), padding, mode);
     if (adds_constant && mode != PadMode::constant) op.fail<Error>("only the constant mode takes a value");
     if (std::ranges::all_of(padding, [](auto amount) { return amount <= 0; }))

@@ -3,6 +3,7 @@
 #include <spool/detail/promote.hpp>
 #include <spool/ops/slices.hpp>
 
+#include "support/batching.hpp"
 #include "support/region.hpp"
 
 namespace spool {
@@ -51,32 +52,44 @@ Tensor record_replacement(Op& op, Tensor& x, const Region& region, const Tensor&
     return record(op, std::move(value), wrt(part, of_part), wrt(x, of_rest));
 }
 
+/// The value broadcasts to a part that has lost `dropped` dimensions.
+template <int dropped>
+Tensors writing(BatchedCall& b) {
+    b.spread(0);
+    b.align(1, b.shape_of(0).rank() - dropped);
+    b.shift_dims();
+    return b.run();
+}
+
 Tensor replace_slice(Tensor& x, Operand value, std::int64_t dim, Bound start, Bound end, std::int64_t step) {
     if (is_bf16(x)) x = widen(x);
     const Tensor part = as_tensor(std::move(value), x.dtype());
-    Op op("slice_scatter", x, part, attribute("dim", dim), attribute("start", start), attribute("end", end),
-          attribute("step", step), linear_op<slice_scatter>);
+    Op op(slice_scatter_op, x, part, attribute("dim", dim), attribute("start", start), attribute("end", end),
+          attribute("step", step));
     return record_replacement(op, x, slice_region(op, x.shape(), dim, start, end, step), part);
 }
 
 Tensor replace_entry(Tensor& x, Operand value, std::int64_t dim, std::int64_t index) {
     if (is_bf16(x)) x = widen(x);
     const Tensor part = as_tensor(std::move(value), x.dtype());
-    Op op("select_scatter", x, part, attribute("dim", dim), attribute("index", index), linear_op<select_scatter>);
+    Op op(select_scatter_op, x, part, attribute("dim", dim), attribute("index", index));
     return record_replacement(op, x, select_region(op, x.shape(), dim, index), part);
 }
 
 }  // namespace
 
+const Definition detail::slice_op = linear_op<slice>("slice", along_dims);
+
 Tensor slice(Tensor x, std::int64_t dim, Bound start, Bound end, std::int64_t step) {
-    Op op("slice", x, attribute("dim", dim), attribute("start", start), attribute("end", end), attribute("step", step),
-          linear_op<slice>);
+    Op op(slice_op, x, attribute("dim", dim), attribute("start", start), attribute("end", end),
+          attribute("step", step));
     return record_part(op, std::move(x), slice_region(op, x.shape(), dim, start, end, step));
 }
 
+const Definition detail::narrow_op = linear_op<narrow>("narrow", along_dims);
+
 Tensor narrow(Tensor x, std::int64_t dim, std::int64_t start, std::int64_t length) {
-    Op op("narrow", x, attribute("dim", dim), attribute("start", start), attribute("length", length),
-          linear_op<narrow>);
+    Op op(narrow_op, x, attribute("dim", dim), attribute("start", start), attribute("length", length));
     dim = existing_dim(op, dim, x.shape());
     const std::int64_t size = x.shape()[dim];
     const std::int64_t first = start < 0 ? start + size : start;
@@ -86,10 +99,16 @@ Tensor narrow(Tensor x, std::int64_t dim, std::int64_t start, std::int64_t lengt
     return record_part(op, std::move(x), Region{.dim = dim, .start = first, .length = length});
 }
 
+const Definition detail::select_op = linear_op<select>("select", along_dims);
+
 Tensor select(Tensor x, std::int64_t dim, std::int64_t index) {
-    Op op("select", x, attribute("dim", dim), attribute("index", index), linear_op<select>);
+    Op op(select_op, x, attribute("dim", dim), attribute("index", index));
     return record_part(op, std::move(x), select_region(op, x.shape(), dim, index));
 }
+
+const Definition detail::slice_scatter_op = linear_op<slice_scatter>("slice_scatter", writing<0>, {.overwrites = true});
+const Definition detail::select_scatter_op =
+    linear_op<select_scatter>("select_scatter", writing<1>, {.overwrites = true});
 
 Tensor slice_scatter(Tensor x, Operand value, std::int64_t dim, Bound start, Bound end, std::int64_t step) {
     return replace_slice(x, std::move(value), dim, start, end, step);

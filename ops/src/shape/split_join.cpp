@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <spool/basic_ops.hpp>
-#include <spool/detail/nesting.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
+#include "support/batching.hpp"
 #include "support/region.hpp"
 
 namespace spool {
@@ -37,6 +38,19 @@ Tensor joined_in_place(const std::vector<Tensor>& parts, std::int64_t dim, bool 
     return view(first, shape, strides);
 }
 
+Tensor joined(const Tensors& parts, std::int64_t dim, bool stacked) {
+    return stacked ? stack(parts, dim) : cat(parts, dim);
+}
+
+/// The same without history, and without a copy where it can.
+Tensor joined_gradients(const Tensors& parts, std::int64_t dim, bool stacked) {
+    static constexpr Definition definition = fused_op<joined_gradients, joined>(
+        "split_backward", [](BatchedCall& b) { return b.shift_dims(), spreading(b); });
+    Op op(definition, parts, attribute("dim", dim), attribute("stacked", stacked));
+    Tensor whole = joined_in_place(parts, dim, stacked);
+    return op.result(whole.defined() ? std::move(whole) : joined(parts, dim, stacked));
+}
+
 /// The derivative of `split` and `unbind`: one join, if all parts were used.
 struct JoinGradients final : PartsBackward {
     explicit JoinGradients(PoolVector<Region> taken) : PartsBackward(taken.size()), regions(std::move(taken)) {}
@@ -53,11 +67,8 @@ struct JoinGradients final : PartsBackward {
             if (!context.has_output_grad(k)) return PartsBackward::backward(context);
             parts.push_back(context.output_grad(k));
         }
-        const std::int64_t dim = regions[0].dim;
-        const bool stacked = regions[0].drops_dim;
-        Tensor whole = grad_enabled() || nesting.traced ? Tensor() : joined_in_place(parts, dim, stacked);
-        if (!whole.defined()) whole = stacked ? stack(parts, dim) : cat(parts, dim);
-        context.set_input_grad(0, std::move(whole));
+        context.set_input_grad(
+            0, (grad_enabled() ? joined : joined_gradients)(parts, regions[0].dim, regions[0].drops_dim));
     }
 
     PoolVector<Region> regions;
@@ -77,7 +88,7 @@ struct SplitGradient final : BackwardOp {
 
     void backward(BackwardContext& context) override {
         const Tensor& g = context.output_grad(0);
-        if (grad_enabled() || nesting.traced) {
+        if (grad_enabled()) {  // One node for all parts.
             std::vector<Tensor> parts = stacked ? unbind(g, dim) : split(g, sizes, dim);
             for (std::size_t i = 0; i < parts.size(); ++i) context.set_input_grad(i, std::move(parts[i]));
             return;
@@ -85,7 +96,9 @@ struct SplitGradient final : BackwardOp {
         Region region{.dim = dim, .drops_dim = stacked};
         for (std::size_t i = 0; i < sizes.size(); ++i, region.start += region.length) {
             region.length = sizes[static_cast<std::int64_t>(i)];
-            if (context.needs_grad(i)) context.set_input_grad(i, view_of(g, region));
+            if (context.needs_grad(i))
+                context.set_input_grad(
+                    i, stacked ? select(g, dim, region.start) : narrow(g, dim, region.start, region.length));
         }
     }
 
@@ -96,13 +109,11 @@ struct SplitGradient final : BackwardOp {
 
 Tensor record_join(Op& op, const std::vector<Tensor>& tensors, const Shape& shape, Shape sizes, std::int64_t dim,
                    bool stacked) {
-    DType dtype = DType::boolean;
-    for (const Tensor& part : tensors) dtype = wider(dtype, part.dtype());
-    Tensor value = allocate(shape, dtype);
+    Tensor value = allocate(shape, tensors[0].dtype());
     Region region{.dim = dim, .drops_dim = stacked};
     for (std::size_t i = 0; i < tensors.size(); ++i, region.start += region.length) {
         region.length = sizes[static_cast<std::int64_t>(i)];
-        copy_into(view_of(value, region), tensors[i].dtype() == dtype ? tensors[i] : cast(tensors[i].detach(), dtype));
+        copy_into(view_of(value, region), tensors[i]);
     }
     if (!grad_enabled() || std::ranges::none_of(tensors, &Tensor::requires_grad)) return op.result(std::move(value));
     return record(op, {std::move(value)}, tensors, std::make_unique<SplitGradient>(std::move(sizes), dim, stacked))[0];
@@ -114,16 +125,23 @@ Shape equal_parts(std::int64_t total, std::int64_t size, std::int64_t count) {
     return sizes;
 }
 
-/// An integer part has no tangent that could stand in for it.
-Form form_of_join(const std::vector<Tensor>& parts) {
-    return std::ranges::all_of(parts, is_floating, &Tensor::dtype) ? Form::linear : Form::general;
+/// The parts in the type of their join. None if they all have it.
+Tensors promoted(const Tensors& parts) {
+    DType dtype = DType::boolean;
+    for (const Tensor& part : parts) dtype = wider(dtype, part.dtype());
+    if (std::ranges::count(parts, dtype, &Tensor::dtype) == std::ssize(parts)) return {};
+    Tensors alike;
+    for (const Tensor& part : parts) alike.push_back(as_type(part, dtype));
+    return alike;
 }
 
 }  // namespace
 
+const Definition detail::split_op =
+    linear_op<[](Call c) { return split(c[0], c["sizes"].as<Shape>(), c["dim"]); }>("split", along_dims);
+
 std::vector<Tensor> split(const Tensor& x, const Shape& sizes, std::int64_t dim) {
-    Op op("split", x, attribute("sizes", sizes), attribute("dim", dim),
-          linear_op<[](Call c) { return split(c[0], c["sizes"].as<Shape>(), c["dim"]); }>);
+    Op op(split_op, x, attribute("sizes", sizes), attribute("dim", dim));
     Region region{.dim = existing_dim(op, dim, x.shape())};
     PoolVector<Region> parts;
     parts.reserve(sizes.size());
@@ -153,22 +171,27 @@ std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) 
 }
 
 std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
-    Op op("chunk", x, attribute("chunks", chunks), attribute("dim", dim), linear_op<chunk>);
+    Op op("chunk", x, attribute("chunks", chunks), attribute("dim", dim));
     const std::int64_t total = x.shape()[existing_dim(op, dim, x.shape())];
     if (chunks <= 0) op.fail("the number of chunks must be positive, not ", chunks);
     return op.results(total == 0 ? split(x, Shape::filled(chunks, 0), dim) : split(x, (total - 1) / chunks + 1, dim));
 }
 
+const Definition detail::unbind_op = linear_op<unbind>("unbind", along_dims);
+
 std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim) {
-    Op op("unbind", x, attribute("dim", dim), linear_op<unbind>);
+    Op op(unbind_op, x, attribute("dim", dim));
     Region region{.dim = existing_dim(op, dim, x.shape()), .drops_dim = true};
     PoolVector<Region> parts;
     for (; region.start < x.shape()[region.dim]; ++region.start) parts.push_back(region);
     return record_parts(op, x, std::move(parts));
 }
 
+const Definition detail::cat_op = linear_op<cat>("cat", along_dims);
+
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
-    Op op("cat", tensors, attribute("dim", dim), Rules{form_of_join(tensors), again<cat>});
+    if (const Tensors alike = promoted(tensors); !alike.empty()) return cat(alike, dim);
+    Op op(cat_op, tensors, attribute("dim", dim));
     if (tensors.empty()) op.fail("needs at least one tensor");
     // As in PyTorch, a tensor of shape [0] joins any others: it is the usual start of a growing list.
     const auto is_blank = [](const Tensor& part) { return part.dim() == 1 && part.empty(); };
@@ -177,6 +200,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
     Shape shape = (model == tensors.end() ? tensors[0] : *model).shape();
     dim = existing_dim(op, dim, shape);
     if (shape.rank() > 1 && std::ranges::any_of(tensors, is_blank)) {
+        op.in_parts();
         shape[dim] = 0;
         std::vector<Tensor> widened = tensors;
         for (Tensor& part : widened) part = is_blank(part) ? reshape(part, shape) : part;
@@ -196,8 +220,12 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
     return record_join(op, tensors, shape, std::move(sizes), dim, false);
 }
 
+const Definition detail::stack_op =
+    linear_op<stack>("stack", [](BatchedCall& b) { return b.shift_dims(), spreading(b); });
+
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
-    Op op("stack", tensors, attribute("dim", dim), Rules{form_of_join(tensors), again<stack>});
+    if (const Tensors alike = promoted(tensors); !alike.empty()) return stack(alike, dim);
+    Op op(stack_op, tensors, attribute("dim", dim));
     if (tensors.empty()) op.fail("needs at least one tensor");
     Shape shape = tensors[0].shape();
     for (const Tensor& part : tensors) {

@@ -3,6 +3,7 @@
 
 #include <spool/detail/op.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/record.hpp>
 
 namespace spool::detail {
 
@@ -19,6 +20,26 @@ struct Overwrite {
     Tensor input;
     Tensor output;
 };
+
+/// Which inputs' gradients a fused derivative is asked for: a bit for each.
+using Wanted = std::int64_t;
+
+inline bool wants(Wanted wanted, std::size_t input) { return (wanted >> input & 1) != 0; }
+
+inline Wanted wanted_in(const BackwardContext& context, std::size_t inputs) {
+    Wanted wanted = 0;
+    for (std::size_t i = 0; i < inputs; ++i) wanted |= Wanted{context.needs_grad(i)} << i;
+    return wanted;
+}
+
+/// Hands over a gradient for each input that needs one.
+inline void set_input_grads(BackwardContext& context, std::span<Tensor> gradients) {
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+        if (context.needs_grad(i)) context.set_input_grad(i, std::move(gradients[i]));
+    }
+}
+
+inline Tensor packed_if_defined(const Tensor& x) { return x.defined() ? packed(x) : x; }
 
 /// The elements of an optional tensor, or null.
 template <class T>

@@ -7,10 +7,84 @@
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 
+#include "support/batching.hpp"
+
 namespace spool::detail {
 namespace {
 
 constexpr bool has_bit(unsigned bits, std::size_t index) { return (bits >> index & 1) != 0; }
+
+/// The kernel of a formula's derivative. It reads the output's gradient and then the operands.
+struct Sweep {
+    const Formula& formula;
+    const Constants& constants;
+    std::span<const MapInput> inputs;
+    std::span<MapOutput> gradients;
+};
+
+/// What a step keeps of it.
+struct SweepState {
+    Formula formula;
+    Constants constants;
+    boost::container::small_vector<std::optional<Shape>, max_map_outputs> shapes;  ///< Of each gradient that is wanted.
+};
+
+void describe(OpEvent& event, const Sweep& sweep) {
+    SweepState state{sweep.formula, sweep.constants, {}};
+    Shape whole;
+    for (const MapInput& input : sweep.inputs) {
+        if (event.inputs.emplace_back(input.tensor ? *input.tensor : Tensor()).defined())
+            whole = broadcast_shapes("backward", whole, input.tensor->shape());
+    }
+    for (const auto& [wanted, summed_to, value] : sweep.gradients)
+        state.shapes.push_back(wanted ? std::optional(summed_to ? *summed_to : whole) : std::nullopt);
+    detail::describe(event, with_state(state));
+}
+
+Tensors sweep_again(Call c, const SweepState& state);
+
+Tensors sweep_batch(BatchedCall& b) {
+    SweepState state = b.state<SweepState>();
+    const std::int64_t rank = b.highest_rank();
+    for (int i = 0; i < std::ssize(b.inputs()); ++i) b.align(i, rank);
+    for (std::optional<Shape>& shape : state.shapes) shape = shape ? std::optional(b.batched(*shape, rank)) : shape;
+    if (!b.maps_only(0)) return sweep_again(b, state);
+    // As for the rows of a Jacobian. In ops, what depends on the operands alone is computed once for all samples.
+    Tensors gradients(state.shapes.size());
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+        if (state.shapes[i])
+            gradients[i] =
+                sum_to(state.formula.baseline->on_tensors(i, b[0], &b[1], state.constants), *state.shapes[i]);
+    }
+    return gradients;
+}
+
+constexpr Definition sweep_op =
+    general_op<[](Call c) { return sweep_again(c, c.state<SweepState>()); }>("elementwise_backward", sweep_batch);
+
+template <std::size_t... i>
+void run(const Sweep& sweep, DType dtype, std::index_sequence<i...> /*gradients*/) {
+    Op op(sweep_op, sweep);
+    map(sweep.formula.best->gradients, dtype, sweep.inputs, sweep.gradients, &sweep.constants);
+    op.end({&sweep.gradients[i].value...});
+}
+
+Tensors sweep_again(Call c, const SweepState& state) {
+    const std::size_t count = state.shapes.size();
+    MapInput inputs[max_map_inputs] = {reuse(c[0])};
+    for (std::size_t k = 1; k < c.inputs().size(); ++k)
+        inputs[k] = c.inputs()[k].defined() ? c.inputs()[k] : MapInput();
+    MapOutput gradients[max_map_outputs];
+    for (std::size_t i = 0; i < count; ++i)
+        gradients[i] = {state.shapes[i].has_value(), state.shapes[i] ? &*state.shapes[i] : nullptr};
+    const Sweep sweep{state.formula, state.constants, {inputs, count + 2}, {gradients, count}};
+    count == 1   ? run(sweep, c[0].dtype(), std::make_index_sequence<1>())
+    : count == 2 ? run(sweep, c[0].dtype(), std::make_index_sequence<2>())
+                 : run(sweep, c[0].dtype(), std::make_index_sequence<3>());
+    Tensors values;
+    for (MapOutput& gradient : sweep.gradients) values.push_back(std::move(gradient.value));
+    return values;
+}
 
 // On a few elements, the loops over the inputs would cost more than the formula. So their count is fixed in the type.
 
@@ -54,7 +128,7 @@ struct FormulaDerivative : ElementwiseOp {
             if (count > 1 && broadcasts && gradients[i].wanted)
                 gradients[i].summed_to = &shapes[i].emplace(context.input_shape(i));
         }
-        map(formula.best->gradients, dtype, operands, gradients, &constants);
+        run({formula, constants, operands, gradients}, dtype, std::make_index_sequence<count>());
         for (std::size_t i = 0; i < count; ++i) {
             if (gradients[i].wanted) context.set_input_grad(i, std::move(gradients[i].value));
         }

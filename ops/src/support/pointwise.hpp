@@ -1,7 +1,7 @@
 // Running and recording a floating elementwise op from its formula, which support/kernels/formula-inl.hpp compiles.
 //
 //     auto [x, y] = promote("hypot", std::move(a), std::move(b), DType::f32);
-//     Op op("hypot", x, y);
+//     Op op(hypot_op, x, y);
 //     return pointwise(op, formula(&Formulas::hypot), {&x, &y});
 //
 // A plain backward pass gives all gradients in one sweep, and sums those of broadcast inputs as it goes. A pass that

@@ -4,6 +4,8 @@
 #include <spool/basic_ops.hpp>
 #include <spool/factories.hpp>
 
+#include "support/batching.hpp"
+
 namespace spool::detail {
 namespace {
 
@@ -11,10 +13,21 @@ Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const 
 
 Layout place_in(Call call) { return {call["shape"].as<Shape>(), call["strides"].as<Shape>(), call["offset"]}; }
 
+/// A part is a layout within the dense whole, so the samples' parts lie one whole apart.
+Tensors part_of_whole(BatchedCall& b) {
+    const bool adds = b.inputs().size() == 2;
+    if (adds) b.attribute<Shape>("whole").insert(0, b.size);
+    b.attribute<Shape>("shape").insert(0, b.size);
+    b.attribute<Shape>("strides").insert(0, (adds ? b.output_shape() : b.shape_of(0)).numel());
+    return spreading(b);
+}
+
 /// A copy, since a view would keep the rest of the pass from writing to `x` in place.
 Tensor take_part(const Tensor& x, const Layout& place) {
-    Op op("take_part", x, attribute("shape", place.shape), attribute("strides", place.strides),
-          attribute("offset", place.offset), linear_op<[](Call c) { return take_part(c[0], place_in(c)); }>);
+    static constexpr Definition definition =
+        linear_op<[](Call c) { return take_part(c[0], place_in(c)); }>("take_part", part_of_whole);
+    Op op(definition, x, attribute("shape", place.shape), attribute("strides", place.strides),
+          attribute("offset", place.offset));
     return record(op, copy_of(view(packed(x), place)),
                   wrt_adding(x, [whole = x.shape(), place](const Tensor& g, Tensor sum) {
                       return add_to_part(std::move(sum), whole, place, g);
@@ -23,9 +36,11 @@ Tensor take_part(const Tensor& x, const Layout& place) {
 
 /// An undefined `total` stands for zeros.
 Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const Tensor& part) {
-    Op op("add_to_part", total, part, attribute("whole", whole), attribute("shape", place.shape),
-          attribute("strides", place.strides), attribute("offset", place.offset),
-          linear_op<[](Call c) { return add_to_part(c[0], c["whole"].as<Shape>(), place_in(c), c[1]); }>);
+    static constexpr Definition definition =
+        linear_op<[](Call c) { return add_to_part(std::move(c[0]), c["whole"].as<Shape>(), place_in(c), c[1]); }>(
+            "add_to_part", part_of_whole, {.overwrites = true});
+    Op op(definition, total, part, attribute("whole", whole), attribute("shape", place.shape),
+          attribute("strides", place.strides), attribute("offset", place.offset));
     Tensor value = total.defined() ? writable_value(total) : zeros(whole, part.dtype());
     add_into(view(value, place), part);
     // The gradient is packed once, and not again for each earlier part.

@@ -4,7 +4,9 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <spool/basic_ops.hpp>
 #include <spool/detail/bfloat16.hpp>
+#include <spool/detail/gradient_sum.hpp>
 #include <spool/detail/map.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/promote.hpp>
@@ -77,7 +79,7 @@ bool move_patch(T* __restrict whole, T* __restrict part, const std::int64_t* ind
     return complete;
 }
 
-enum class Access : bool { read, write };
+enum class Motion : bool { read, write };
 
 // These two compute nothing, so they serve `bf16` too.
 using CopyOut = decltype([](const auto& whole, auto& part) { part = whole; });
@@ -86,24 +88,25 @@ using CopyIn = decltype([](auto& whole, auto part) { whole = part; });
 /// The same for contiguous tensors. Writers share out the columns, so that each place is written by one thread, in the
 /// order of the indices.
 template <class Move>
-bool move_selected(const Tensor& whole, const Selection& selection, const Tensor& part, Access access, Move move) {
+bool move_selected(const Tensor& whole, const Selection& selection, const Tensor& part, Motion motion, Move move) {
     if (part.empty()) return true;
     constexpr std::int64_t strip = 64;
     const auto [outer, size, inner] = selection.around;
     const std::int64_t slab_size = part.numel() / outer;
     const std::int64_t count = slab_size / inner;
-    const std::int64_t cuts = access == Access::read ? count : ceil_div(inner, strip);
+    const std::int64_t cuts = motion == Motion::read ? count : ceil_div(inner, strip);
+    const std::int64_t slabs_in_list = outer / selection.lists;
     std::atomic<bool> complete = true;
     const auto move_range = [&, size = size, inner = inner](std::int64_t begin, std::int64_t end) {
         const auto move_as = [&]<class T>(T) {
             for (std::int64_t slab = begin / cuts; slab * cuts < end; ++slab) {
                 const std::int64_t first = std::max<std::int64_t>(begin - slab * cuts, 0);
                 const std::int64_t last = std::min(end - slab * cuts, cuts);
-                const Patch patch = access == Access::read
+                const Patch patch = motion == Motion::read
                                         ? Patch{first, last, 0, inner}
                                         : Patch{0, count, first * strip, std::min(last * strip, inner)};
-                const auto* indices =
-                    raw<std::int64_t>(selection.indices) + (selection.per_element ? slab * slab_size : 0);
+                const auto* indices = raw<std::int64_t>(selection.indices) +
+                                      (selection.per_element ? slab * slab_size : slab / slabs_in_list * count);
                 if (!move_patch(raw_mut<T>(whole) + slab * size * inner, raw_mut<T>(part) + slab * slab_size, indices,
                                 selection, patch, move)) {
                     complete.store(false, std::memory_order_relaxed);
@@ -121,7 +124,7 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
 }
 
 bool read_into(const Tensor& part, const Tensor& x, const Selection& selection) {
-    return move_selected(x, selection, part, Access::read, CopyOut());
+    return move_selected(x, selection, part, Motion::read, CopyOut());
 }
 
 Tensor spread(const Tensor& part, const Shape& shape) {
@@ -129,20 +132,28 @@ Tensor spread(const Tensor& part, const Shape& shape) {
     return packed(view(part, shape, broadcast_strides(part.shape(), part.strides(), shape)));
 }
 
+/// The indices without those that a later one in their list repeats.
+Tensor last_occurrences(const Tensor& indices, std::int64_t lists) {
+    static constexpr Definition definition = general_op<last_occurrences>(
+        "last_writes", [](BatchedCall& b) { return b.attribute<std::int64_t>("lists") *= b.size, b.run(); });
+    Op op(definition, indices, attribute("lists", lists));
+    const auto unless_replaced = [](std::int64_t index, std::int64_t later) { return later > 0 ? nowhere : index; };
+    return op.result(map_same<std::int64_t>(unless_replaced, indices, count_repeats(packed(indices), true, lists)));
+}
+
 /// The selection without the writes that a later one replaces.
 Selection last_writes(const Selection& all) {
     Selection last = all.per_element ? all.flat() : all;
-    Op op("last_writes", last.indices);
-    const auto unless_replaced = [](std::int64_t index, std::int64_t later) { return later > 0 ? nowhere : index; };
-    last.indices = op.result(map_same<std::int64_t>(unless_replaced, last.indices, count_repeats(last.indices, true)));
+    last.indices = last_occurrences(last.indices, last.lists);
     return last;
 }
 
 struct TakeBackward final : BackwardOp {
-    explicit TakeBackward(Selection taken) : selection(std::move(taken)) {}
+    TakeBackward(Selection taken, bool as_rows) : selection(std::move(taken)), sparse(as_rows) {}
 
     void backward(BackwardContext& context) override {
         const Tensor& g = context.output_grad(0);
+        if (sparse && offer_rows(context, selection.indices, g)) return;
         if (!is_sparse(selection)) return context.set_input_grad(0, add_at(context.take_input_grad(0), selection, g));
         const Origin origin = Origin::of_input(context);
         const bool is_whole = origin.shape == selection.whole && origin.layout.is_contiguous();
@@ -151,28 +162,76 @@ struct TakeBackward final : BackwardOp {
         origin.set_gradient(context, add_at(origin.take_gradient(context), places, g));
     }
 
+    Tensors push_tangents(const Tensors& tangents, const Tensors& /*outputs*/) override {
+        return {take_at(tangents[0], selection)};
+    }
+
     Selection selection;
+    bool sparse;
 };
 
-using ValueToWrite = Tensor (*)(Tensor& x, std::int64_t count);
-
-Tensor own_value(Tensor& x, std::int64_t /*count*/) { return writable_value(x); }
-
-Tensor add_with(ValueToWrite value_of, Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
-    const Tensor source = spread(part, selection.part);
-    Tensor whole = x.defined() ? value_of(x, source.numel()) : zeros(selection.whole, part.dtype());
-    move_selected(whole, selection, source, Access::write,
-                  []<class T>(T& sum, T added) { sum = static_cast<T>(wrapping(sum) + wrapping(added)); });
-    return record(op, std::move(whole), wrt(part, [selection](const Tensor& g) { return take_at(g, selection); }),
-                  wrt(x, [](Tensor g) { return g; }));
+Tensors taking(BatchedCall& b) {
+    if (b.is_mapped(0) || b["around"].as<Shape>()[0] != 1) return {take_at(b.spread(0), batched_selection(b))};
+    b.attribute<Shape>("part").insert(0, b.size);  // The samples' lists follow each other.
+    return b.run();
 }
 
-Tensor put_with(ValueToWrite value_of, Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
+/// The part, and the indices counted from the front.
+using Taken = std::array<Tensor, 2>;
+
+Taken check_then_take(Call c) {
+    Selection selection = selection_in(c);
+    selection.indices = checked_indices(selection.indices, c.state<IndexRange>());
+    return {take_at(c[0], selection), selection.indices};
+}
+
+/// Most indices are in range, and reading finds that out by itself.
+Taken take_and_check(const Tensor& x, Selection selection, const IndexRange& range, OpName shown) {
+    static constexpr Definition definition =
+        fused_op<[](Call c) { return take_and_check(c[0], selection_in(c), c.state<IndexRange>(), "take_at"); },
+                 [](Call c) { return check_then_take(c); }>("take_at", nullptr, {.checks = true});
+    Op op(definition, x, selection, with_state(range));
+    Tensor part = allocate(selection.part, x.dtype());
+    if (part.empty() || !x.is_contiguous() || !read_into(part, x, selection)) {
+        selection.indices = checked_indices(selection.indices, range);
+        part = read_selection(x, selection);
+    }
+    op.note(selection.indices);
+    Tensor indices = selection.indices;
+    return {record_taken(op, shown, x, std::move(selection), std::move(part)), std::move(indices)};
+}
+
+template <Tensor (*write)(Tensor, const Selection&, const Tensor&)>
+consteval Definition writing_op(OpName name) {
+    const BatchRule rule = [](BatchedCall& b) {
+        b.align(2, b["part"].as<Shape>().rank());
+        return as_outputs(write(std::move(b.spread(0)), batched_selection(b), b[2]));
+    };
+    return linear_op<[](Call c) { return write(std::move(c[0]), selection_in(c), c[2]); }>(name, rule,
+                                                                                           {.overwrites = true});
+}
+
+constexpr Definition add_at_op = writing_op<add_at>("add_at");
+constexpr Definition put_at_op = writing_op<put_at>("put_at");
+
+/// `user` is the op that the program called, if this is no part of a derivative.
+Tensor write_at(const Definition& definition, Tensor& x, const Selection& selection, const Tensor& part,
+                const Op* user) {
+    Op op(definition, x, selection, part);
+    const OpInfo info = op.as(user ? user->name() : op.name());
     const Tensor source = spread(part, selection.part);
-    Tensor whole = value_of(x, source.numel());
-    move_selected(whole, selection, source, Access::write, CopyIn());
+    Tensor whole = !x.defined() ? zeros(selection.whole, part.dtype())
+                   : user       ? value_for_partial_write(x, source.numel())
+                                : writable_value(x);
+    if (&definition == &add_at_op) {
+        move_selected(whole, selection, source, Motion::write,
+                      []<class T>(T& sum, T added) { sum = static_cast<T>(wrapping(sum) + wrapping(added)); });
+        return record(info, std::move(whole), wrt(part, [selection](const Tensor& g) { return take_at(g, selection); }),
+                      wrt(x, [](Tensor g) { return g; }));
+    }
+    move_selected(whole, selection, source, Motion::write, CopyIn());
     // The part's gradient comes first, so that the other can clear the selection in place.
-    return record(op, std::move(whole),
+    return record(info, std::move(whole),
                   wrt(part, [selection](const Tensor& g) { return take_at(g, last_writes(selection)); }),
                   wrt(x, [selection](Tensor g) {
                       const Tensor zero = scalar(0, g.dtype());
@@ -180,13 +239,25 @@ Tensor put_with(ValueToWrite value_of, Op& op, Tensor& x, const Selection& selec
                   }));
 }
 
-/// The reverse of `describe`. The indices are the call's second input.
-Selection selection_in(Call c) {
-    return {c["whole"].as<Shape>(), c["part"].as<Shape>(), Around(c["around"].as<Shape>(), 1), packed(c[1]),
-            c["per_element"]};
-}
+Layout layout_in(Call c) { return {c["shape"].as<Shape>(), c["strides"].as<Shape>(), c["offset"]}; }
 
 }  // namespace
+
+Selection selection_in(Call c) {
+    return {c["whole"].as<Shape>(), c["part"].as<Shape>(), Around(c["around"].as<Shape>(), 1),
+            contiguous(c[1]),       c["per_element"],      c["lists"]};
+}
+
+Selection batched_selection(BatchedCall& b) {
+    const bool has_own_lists = b.is_mapped(1) || b["per_element"].as<bool>() || b["lists"].as<std::int64_t>() > 1;
+    if (has_own_lists) b.spread(1);
+    Selection selection = selection_in(b);
+    selection.whole.insert(0, b.size);
+    selection.part.insert(0, b.size);
+    selection.around.outer *= b.size;
+    selection.lists *= has_own_lists ? b.size : 1;
+    return selection;
+}
 
 void describe(OpEvent& event, const Selection& selection) {
     const auto [outer, size, inner] = selection.around;
@@ -195,11 +266,22 @@ void describe(OpEvent& event, const Selection& selection) {
     add_attribute(event, "part", selection.part);
     add_attribute(event, "around", Shape{outer, size, inner});
     add_attribute(event, "per_element", selection.per_element);
+    add_attribute(event, "lists", selection.lists);
 }
 
 Tensor Selection::offsets_in(const Layout& layout) const {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return selection_in(c).offsets_in(layout_in(c)); }>(
+            "element_offsets", [](BatchedCall& b) {
+                const Layout own = layout_in(b);
+                Strides strides = own.strides;
+                strides.insert(0, 0);  // Each sample counts from its own start.
+                return as_outputs(batched_selection(b).offsets_in({b.batched(own.shape), strides, own.offset}));
+            });
+    Op op(definition, Tensor(), *this, attribute("shape", layout.shape), attribute("strides", layout.strides),
+          attribute("offset", layout.offset));
     Tensor offsets = allocate(part, DType::i64);
-    if (offsets.empty()) return offsets;
+    if (offsets.empty()) return op.result(std::move(offsets));
     const StridedRuns runs(layout.shape, layout.strides);
     const bool contiguous = layout.is_contiguous();
     const std::int64_t count = offsets.numel() / (around.outer * around.inner);
@@ -208,7 +290,7 @@ Tensor Selection::offsets_in(const Layout& layout) const {
     for (std::int64_t slab = 0, at = 0; slab < around.outer; ++slab) {
         for (std::int64_t i = 0; i < count; ++i) {
             for (std::int64_t c = 0; c < around.inner; ++c, ++at) {
-                const std::int64_t index = given[per_element ? at : i];
+                const std::int64_t index = given[per_element ? at : slab / (around.outer / lists) * count + i];
                 std::int64_t offset = (slab * around.size + index) * around.inner + c;
                 if (!contiguous && index != nowhere)
                     runs.for_each(offset, 1, [&](auto found, auto) { offset = found; });
@@ -216,45 +298,58 @@ Tensor Selection::offsets_in(const Layout& layout) const {
             }
         }
     }
-    return offsets;
+    return op.result(std::move(offsets));
 }
 
 Tensor integer_indices(const Op& op, const Tensor& index) {
     if (index.dtype() != DType::i64 && index.dtype() != DType::u8) {
         op.fail<Error>("indices must be i64 or u8, not ", index.dtype());
     }
-    return index.dtype() == DType::i64 ? packed(index) : index.to(DType::i64);
+    return contiguous(as_type(index, DType::i64));
 }
 
-Tensor checked_indices(const Op& op, const Tensor& index, std::int64_t dim, const Shape& shape) {
-    if (shape.empty()) return checked_indices(op, index, 0, {1});
-    const Tensor indices = integer_indices(op, index);
+Tensor checked_indices(const Tensor& listed, const IndexRange& range) {
+    static constexpr Definition definition =
+        elementwise_op<[](Call c) { return checked_indices(c[0], c.state<IndexRange>()); }>("check_indices",
+                                                                                            {.checks = true});
+    Op op(definition, listed, with_state(range));
+    const Tensor indices = packed(listed);
+    const std::int64_t size = range.shape.empty() ? 1 : range.shape[range.dim];
     // An index outside [0, size) sets the sign bit. Without a branch, the loop runs on vectors.
     std::atomic<bool> inside = true;
     parallel_for(indices.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) {
         const auto* const given = raw<std::uint64_t>(indices);
-        const auto last = static_cast<std::uint64_t>(shape[dim] - 1);
+        const auto last = static_cast<std::uint64_t>(size - 1);
         std::uint64_t bits = 0;
         for (std::int64_t i = begin; i < end; ++i) bits |= given[i] | (last - given[i]);
         if (bits >> 63 != 0) inside = false;
     });
-    if (inside) return indices;
+    if (inside) return op.result(indices);
     Tensor wrapped = copy_of(indices);
-    for (std::int64_t& i : wrapped.mutable_data<std::int64_t>()) i = wrap_index(op.name(), i, dim, shape);
-    return wrapped;
+    for (std::int64_t& i : wrapped.mutable_data<std::int64_t>()) {
+        if (op.stands_in()) {
+            i = nowhere;
+        } else if (range.things.empty()) {
+            i = wrap_index(range.op, i, range.dim, range.shape.empty() ? Shape{1} : range.shape);
+        } else if (i < 0 || i >= size) {
+            fail<ShapeError>(range.op, ": index ", i, " is out of range for ", size, " ", range.things);
+        }
+    }
+    return op.result(std::move(wrapped));
 }
 
 // A hash table keeps the cost in line with the number of indices, however large the tensor that they point into.
-Tensor count_repeats(const Tensor& indices, bool from_end) {
+Tensor count_repeats(const Tensor& indices, bool from_end, std::int64_t lists) {
     struct Tally {
         std::int64_t index = 0;
         std::int64_t seen = 0;
     };
     const std::int64_t count = indices.numel();
-    const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count))) + 1;
+    const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count / lists))) + 1;
     PoolVector<Tally> table(std::size_t{1} << bits);
     Tensor repeats = allocate(indices.shape(), DType::i64);
     for (std::int64_t step = 0; step < count; ++step) {
+        if (lists > 1 && step % (count / lists) == 0) std::ranges::fill(table, Tally());
         const std::int64_t i = from_end ? count - 1 - step : step;
         const std::int64_t index = raw<std::int64_t>(indices)[i];
         std::size_t slot = (static_cast<std::uint64_t>(index) * 0x9E3779B97F4A7C15) >> (64 - bits);
@@ -282,48 +377,42 @@ Tensor read_selection(const Tensor& x, const Selection& selection) {
 
 void keep_extremes(const Tensor& whole, const Selection& selection, const Tensor& offers, bool greatest) {
     // Only a NaN takes a branch, since which of two numbers wins cannot be predicted.
-    move_selected(whole, selection, packed(offers), Access::write, [greatest](auto& best, auto offer) {
+    move_selected(whole, selection, packed(offers), Motion::write, [greatest](auto& best, auto offer) {
         best = std::isnan(offer) ? offer : greatest ? std::max(best, offer) : std::min(best, offer);
     });
 }
 
-Tensor record_taken(Op& op, const Tensor& x, Selection selection, Tensor part) {
+Tensor record_taken(Op& op, OpName name, const Tensor& x, Selection selection, Tensor part, bool sparse) {
     if (is_bf16(x)) return op.result(widen(part));
     if (!needs_grad(x)) return op.result(std::move(part));
-    return record(op, std::move(part), {x}, std::make_unique<TakeBackward>(std::move(selection)));
+    return record(op.as(name), std::move(part), {x}, std::make_unique<TakeBackward>(std::move(selection), sparse));
 }
 
-Tensor record_take(Op& op, const Tensor& x, Selection selection, std::int64_t dim) {
-    Tensor part = allocate(selection.part, x.dtype());
-    if (part.empty() || !x.is_contiguous() || !read_into(part, x, selection)) {
-        selection.indices = checked_indices(op, selection.indices, dim, x.shape());
-        part = read_selection(x, selection);
-    }
-    return record_taken(op, x, std::move(selection), std::move(part));
-}
-
-Tensor record_add(Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
-    return add_with(value_for_partial_write, op, x, selection, part);
-}
-
-Tensor record_put(Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
-    return put_with(value_for_partial_write, op, x, selection, part);
-}
-
-Tensor take_at(const Tensor& x, Selection selection) {
-    Op op("take_at", x, selection, linear_op<[](Call c) { return take_at(c[0], selection_in(c)); }>);
+Tensor take_at(const Tensor& x, Selection selection, OpName shown) {
+    static constexpr Definition definition =
+        linear_op<[](Call c) { return take_at(c[0], selection_in(c)); }>("take_at", taking);
+    Op op(definition, x, selection);
     Tensor part = read_selection(x, selection);
-    return record_taken(op, x, std::move(selection), std::move(part));
+    return record_taken(op, shown, x, std::move(selection), std::move(part));
 }
 
 Tensor add_at(Tensor x, const Selection& selection, const Tensor& part) {
-    Op op("add_at", x, selection, part, linear_op<[](Call c) { return add_at(c[0], selection_in(c), c[2]); }>);
-    return add_with(own_value, op, x, selection, part);
+    return write_at(add_at_op, x, selection, part, nullptr);
+}
+Tensor put_at(Tensor x, const Selection& selection, const Tensor& part) {
+    return write_at(put_at_op, x, selection, part, nullptr);
 }
 
-Tensor put_at(Tensor x, const Selection& selection, const Tensor& part) {
-    Op op("put_at", x, selection, part, linear_op<[](Call c) { return put_at(c[0], selection_in(c), c[2]); }>);
-    return put_with(own_value, op, x, selection, part);
+Tensor record_take(Op& op, const Tensor& x, Selection selection, std::int64_t dim) {
+    return op.result(std::move(take_and_check(x, std::move(selection), {op.name(), x.shape(), dim}, op.name())[0]));
+}
+
+Tensor record_add(Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
+    return op.result(write_at(add_at_op, x, selection, part, &op));
+}
+
+Tensor record_put(Op& op, Tensor& x, const Selection& selection, const Tensor& part) {
+    return op.result(write_at(put_at_op, x, selection, part, &op));
 }
 
 }  // namespace spool::detail

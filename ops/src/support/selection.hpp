@@ -5,6 +5,8 @@
 #include <spool/detail/op.hpp>
 #include <spool/detail/strided.hpp>
 
+#include "support/batching.hpp"
+
 namespace spool::detail {
 
 /// As an index in a selection, reads as zero and takes no write.
@@ -31,37 +33,57 @@ struct Selection {
     Around around;
     Tensor indices;            ///< Contiguous `i64`, each within the size or `nowhere`.
     bool per_element = false;  ///< Whether each element of the part has an index of its own.
+    std::int64_t lists = 1;    ///< If not, the indices are this many lists, each for an equal run of the outer entries.
 };
 
 /// As an argument of an op's scope, a selection is its indices and some attributes.
 void describe(OpEvent& event, const Selection& selection);
 
+/// The reverse, for a call whose second input is the indices.
+Selection selection_in(Call c);
+/// The same for a whole and a part that both have the samples of a batch.
+Selection batched_selection(BatchedCall& b);
+
 /// `index` as contiguous `i64`. Throws unless it holds integers.
 Tensor integer_indices(const Op& op, const Tensor& index);
-/// The same, each checked against dimension `dim` of `shape` and counted from the front.
-Tensor checked_indices(const Op& op, const Tensor& index, std::int64_t dim, const Shape& shape);
-/// For each of `indices`, how often it occurs before there, or with `from_end` after.
-Tensor count_repeats(const Tensor& indices, bool from_end);
+
+/// What a user's indices must lie within: dimension `dim` of `shape`, from either end.
+struct IndexRange {
+    std::string_view op;
+    Shape shape;
+    std::int64_t dim = 0;
+    /// If given, the indices name these. A negative one is then more likely a marker gone astray than a count from the
+    /// end.
+    std::string_view things{};
+};
+
+/// Contiguous `i64` indices, each checked and counted from the front.
+Tensor checked_indices(const Tensor& indices, const IndexRange& range);
+/// For each of `indices`, how often it occurs before there in its list, or with `from_end` after.
+Tensor count_repeats(const Tensor& indices, bool from_end, std::int64_t lists = 1);
 
 /// The selected part, without history.
 Tensor read_selection(const Tensor& x, const Selection& selection);
 /// Keeps the greatest, or the least, of each selected element and what is offered to it. A NaN wins.
 void keep_extremes(const Tensor& whole, const Selection& selection, const Tensor& offers, bool greatest);
 
-// These record under the name of `op`. `part` has the type of `x`, and a shape that broadcasts to the selection's.
+/// Ends a primitive with `part`, whose gradient goes to `selection` in `x`, as rows if it is `sparse`.
+Tensor record_taken(Op& op, OpName name, const Tensor& x, Selection selection, Tensor part, bool sparse = false);
 
-/// Records `part` as what `selection` reads of `x`.
-Tensor record_taken(Op& op, const Tensor& x, Selection selection, Tensor part);
-/// Reads at a user's indices along `dim`, and checks them on the way.
-Tensor record_take(Op& op, const Tensor& x, Selection selection, std::int64_t dim);
-/// The value of `x` is taken over if nothing shares it.
-Tensor record_add(Op& op, Tensor& x, const Selection& selection, const Tensor& part);
-Tensor record_put(Op& op, Tensor& x, const Selection& selection, const Tensor& part);
+// The ops. Their nodes have the name `shown`. `part` has the type of `x`, and a shape that broadcasts to the
+// selection's.
 
-// The same as ops of their own, for derivatives and as steps of other ops. Their copies are not counted as
-// a user's are, and to `add_at` an undefined `x` stands for zeros.
-Tensor take_at(const Tensor& x, Selection selection);
+Tensor take_at(const Tensor& x, Selection selection, OpName shown = "take_at");
+/// An undefined `x` stands for zeros.
 Tensor add_at(Tensor x, const Selection& selection, const Tensor& part);
 Tensor put_at(Tensor x, const Selection& selection, const Tensor& part);
+
+// The same as the last step of the composition `op`.
+
+/// Reads at a user's indices along `dim`, and checks them on the way.
+Tensor record_take(Op& op, const Tensor& x, Selection selection, std::int64_t dim);
+/// The value of `x` is taken over if nothing shares it. If not, `memory_stats` counts the copy.
+Tensor record_add(Op& op, Tensor& x, const Selection& selection, const Tensor& part);
+Tensor record_put(Op& op, Tensor& x, const Selection& selection, const Tensor& part);
 
 }  // namespace spool::detail

@@ -8,7 +8,6 @@
 #include <Eigen/Core>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/storage.hpp>
-#include <spool/detail/watcher.hpp>
 #include <spool/scalars/eigen.hpp>
 #include <spool/tensor.hpp>
 
@@ -28,10 +27,10 @@ template <Element T>
 EigenView<T> as_eigen(const Tensor& x) {
     if (x.dim() > 2) detail::fail<ShapeError>("as_eigen: needs at most two dimensions, not ", x.shape());
     if (x.dtype() != dtype_of<T>) detail::fail("as_eigen: the tensor holds ", x.dtype(), ", not ", dtype_of<T>);
-    detail::tell_watchers(&detail::Watcher::on_read, x);
+    const void* const first = detail::elements_of(detail::TensorAccess::array(x), detail::Access::all_elements);
     const auto size = [&](std::int64_t dim) { return dim < x.dim() ? x.shape()[dim] : 1; };
     const auto stride = [&](std::int64_t dim) { return dim < x.dim() ? x.strides()[dim] : 1; };
-    return {detail::raw<T>(x), size(0), size(1), {stride(0), stride(1)}};
+    return {static_cast<const T*>(first), size(0), size(1), {stride(0), stride(1)}};
 }
 
 /// The map would outlive a temporary. Name the tensor first.

@@ -62,11 +62,12 @@ TEST_CASE("attention has its derivatives") {
         {"values alone", {in[2]}, [&](In v) { return attention()({in[0], in[1], v[0]}); }},
         {"learned mask", {in[0], in[1], in[2], sample({4, 5})}, [](In v) { return attention({.attn_mask = v[3]})(v); }},
         {"one projection", {sample({1, 4, 24})}, [](In v) { return attention()(by_unbind(v[0])); }},
-        {"dropout", in,
+        {"dropout", in, attention({.dropout_p = 0.3})},
+        {"dropout after a seed", in,
          [](In v) {
              manual_seed(2);
              return attention({.dropout_p = 0.3})(v);
-         }},
+         }, "each sample sets the generator"},
     });
 }
 

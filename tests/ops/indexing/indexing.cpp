@@ -22,6 +22,8 @@ std::int64_t bytes_for_rows(std::int64_t rows, const std::function<Tensor(const 
 }  // namespace
 
 TEST_CASE("derivatives of indexing") {
+    const std::string rounds_follow_indices = "a product takes a round for each repeat of an index";
+
     const Tensor list = tensor({2, 0, -1});
     const Tensor grid = tensor({2, 0, 2, 1, 1, 1}, {2, 3});
     const Tensor x = sample({3, 4});
@@ -47,7 +49,7 @@ TEST_CASE("derivatives of indexing") {
         {"masked_select", {sample({4}), x > 0}, [](In in) { return masked_select(in[0], in[1]); }},
         {"a product at zeros",
          {x, grid, tensor({0., 2., 3., 0., 0., 2.}, {2, 3})},
-         [](In in) { return scatter_reduce(in[0], 1, in[1], in[2], {.reduce = ScatterReduction::prod}); }},
+         [](In in) { return scatter_reduce(in[0], 1, in[1], in[2], {.reduce = ScatterReduction::prod}); }, rounds_follow_indices},
     });
     for (const auto reduce : {ScatterReduction::sum, ScatterReduction::prod, ScatterReduction::mean,
                               ScatterReduction::amax, ScatterReduction::amin}) {
@@ -55,7 +57,7 @@ TEST_CASE("derivatives of indexing") {
             CAPTURE(reduce);
             CAPTURE(include_self);
             check_ops({{"scatter_reduce", elements,
-                        [=](In in) { return scatter_reduce(in[0], 1, in[1], in[2], {reduce, include_self}); }}});
+                        [=](In in) { return scatter_reduce(in[0], 1, in[1], in[2], {reduce, include_self}); }, reduce == ScatterReduction::prod ? rounds_follow_indices : ""}});
         }
     }
 }

@@ -137,6 +137,8 @@ TEST_CASE("repeated values: a derivative that depends on the choice of vectors t
         check_refused([&](const Tensor& x) { return weighted(rebuilt(x)); }, a);
         CHECK(close(slope([&](const Tensor& x) { return vector_norm(rebuilt(x)); }, a), a / vector_norm(a)));
     }
+    // With the unit vectors for a basis, every gradient that reaches the repeated pair would be zero.
+    check_refused([](const Tensor& x) { return by_vectors(x, logarithm)[0][1]; }, diag_embed(tensor({1.0, 1.0, 4.0})));
     const Tensor unit = eye(2, DType::f64);
     check_refused([](const Tensor& x) { return sum(eigenvectors(x, 0, 2)); }, unit);
     check_refused([](const Tensor& x) { return by_vectors(x, root)[0][1]; }, unit);

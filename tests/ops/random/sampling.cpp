@@ -28,10 +28,12 @@ Tensor plain_mask(std::int64_t count, const Generator& generator) {
 }  // namespace
 
 TEST_CASE("the derivative of dropout uses the same mask") {
-    check_ops({{"dropout", {sample({3, 5})}, [](In in) {
-                    Generator generator(3);
-                    return square(dropout(in[0], 0.4, true, generator));
-                }}});
+    const auto with_own_generator = [](In in) {
+        Generator generator(3);
+        return square(dropout(in[0], 0.4, true, generator));
+    };
+    check_ops({{"dropout", {sample({3, 5})}, [](In in) { return square(dropout(in[0], 0.4)); }},
+               {"dropout with a generator", {sample({3, 5})}, with_own_generator, "a program holds no generator"}});
 }
 
 TEST_CASE("dropout's mask is the generator's own bits on each instruction set") {
@@ -101,7 +103,7 @@ TEST_CASE("sampling names what is wrong") {
     CHECK(fails_with([] { normal({2}, 0, -1); }, {"normal", "-1"}));
     CHECK(fails_with([] { bernoulli(tensor({0.5, 2.})); }, {"bernoulli", "2"}));
     CHECK(fails_with([] { multinomial(tensor({1., -1.}), 1); }, {"multinomial", "-1"}));
-    CHECK(fails_with([] { multinomial(tensor({1., 0.}), 2); }, {"multinomial", "2 weights", "has 1"}));
+    CHECK(fails_with([] { multinomial(tensor({1., 0.}), 2); }, {"multinomial", "2 weights", "not 1"}));
     CHECK(fails_with([] { categorical(full({2}, -HUGE_VAL)); }, {"categorical", "-inf"}));
     CHECK(fails_with([] { categorical(zeros({2, 0})); }, {"categorical", "[2, 0]"}));
 }

@@ -81,10 +81,19 @@ Tensors with_gradients(decltype(run)* layer, const Cell& cell, Tensors in, bool 
 
 TEST_CASE("recurrent: derivatives") {
     manual_seed(1);
+    const std::string own_weights = "the kernel takes one set of weights";
     for (const Cell& cell : cells) {
         const auto row = [&](const char* variant, TensorFunction function) {
-            return OpRow{cell.name + variant, draw(cell, {3, 2, 2, 2}), std::move(function)};
+            return OpRow{cell.name + variant, draw(cell, {3, 2, 2, 2}), std::move(function), own_weights};
         };
+        const Tensors fixed = draw(cell, {3, 2, 2, 2});
+        const auto with_fixed_weights = [&](In in) {
+            Tensors all = fixed;
+            std::ranges::copy(in, all.begin());
+            return joined(run(cell, all));
+        };
+        check_ops({{cell.name + " with fixed weights", {fixed[0], fixed[1]}, with_fixed_weights}});
+
         check_ops({row("", [&](In in) { return joined(run(cell, in)); }),
                    row(" reversed", [&](In in) { return joined(run(cell, in, true)); }),
                    row(" last state only", [&](In in) { return run(cell, in).back(); })});
@@ -93,7 +102,7 @@ TEST_CASE("recurrent: derivatives") {
         {{"lstm with one tensor in several places, and no biases", {sample({2, 2, 2}), sample({8, 2})}, [](In in) {
               const Tensor state = select(in[0], 0, 0);
               return lstm(in[0], state, state, {in[1], in[1]}).output;
-          }}});
+          }, own_weights}});
 }
 
 TEST_CASE("recurrent: the kernels agree with the equations at awkward sizes") {

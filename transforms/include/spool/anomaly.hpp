@@ -19,6 +19,7 @@ private:
 
     // Mutable, so that a detector can be declared const.
     mutable std::optional<int> outer_depth_;
+    mutable std::optional<int> given_to_write_;  // The damage in the inputs of an open op that writes in place.
     mutable std::string first_inside_;
     mutable std::string first_given_;
 };

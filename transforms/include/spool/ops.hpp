@@ -49,3 +49,4 @@
 #include <spool/registry.hpp>
 #include <spool/tensor.hpp>
 #include <spool/threads.hpp>
+#include <spool/define_op.hpp>

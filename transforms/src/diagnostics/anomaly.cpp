@@ -43,14 +43,19 @@ std::string shapes_of(const std::vector<Tensor>& tensors) {
 
 void DetectAnomaly::on_begin(const OpEvent& op) {
     if (!outer_depth_) outer_depth_ = op.depth;
-    if (op.depth <= *outer_depth_) first_inside_.clear();
+    if (op.depth > *outer_depth_) return;
+    first_inside_.clear();
+    given_to_write_ = op.details.overwrites ? std::optional(static_cast<int>(damage_given_to(op))) : std::nullopt;
 }
 
 void DetectAnomaly::on_end(const OpEvent& op) {
+    const bool is_inner = outer_depth_ && op.depth > *outer_depth_;
+    if (is_inner && op.details.overwrites) return;  // To read the whole for each part would be quadratic.
     const Damage made = damage_of(op.outputs);
     if (made == Damage::none) return;
-    const bool is_inner = outer_depth_ && op.depth > *outer_depth_;
-    if (const Damage given = damage_given_to(op); made <= given) {
+    
+    const Damage given = !is_inner && given_to_write_ ? static_cast<Damage>(*given_to_write_) : damage_given_to(op);
+    if (made <= given) {
         if (!is_inner && given == Damage::nan && first_given_.empty()) first_given_ = title_of(op);
         return;
     }

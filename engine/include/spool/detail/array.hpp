@@ -6,6 +6,7 @@
 #include <spool/detail/ref.hpp>
 #include <spool/dtype.hpp>
 #include <spool/shape.hpp>
+#include <spool/detail/marks.hpp>
 
 namespace spool::detail {
 
@@ -16,17 +17,31 @@ struct Array : Counted {
 
     DType dtype;
     bool contiguous = true;
+    bool holds_elements = false;  ///< Whether they lie in its own block.
     std::int64_t numel = 0;
     void* data = nullptr;
     Shape shape;
     Strides strides;
     Ref<Array> base;                 ///< For a view, the array that owns the storage.
     std::shared_ptr<void> external;  ///< Storage taken over from a user.
-    std::size_t block_bytes = 0;
+    Mark mark;
 
     [[nodiscard]] const Array& owner() const { return base ? *base : *this; }
     /// Whether a write can happen in place.
     [[nodiscard]] bool exclusive() const { return contiguous && refs.is_one() && owner().refs.is_one(); }
 };
+
+/// Who takes elements out of an array: one of Spool's kernels, or the program, which may then branch on them.
+enum class Access : std::uint8_t { kernel, all_elements, one_element };
+
+[[gnu::cold]] void note_access(const Array& array, Access access);
+
+/// The one way to the elements, so that no use of a traced value goes unnoticed.
+inline void* elements_of(const Array& array, Access access = Access::kernel) {
+    if (array.mark) [[unlikely]] {
+        note_access(array, access);
+    }
+    return array.data;
+}
 
 }  // namespace spool::detail

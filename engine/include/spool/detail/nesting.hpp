@@ -8,8 +8,6 @@ namespace spool::detail {
 struct Nesting {
     /// A transform may differentiate what is computed here, so a gradient taken here keeps its history.
     bool differentiated = false;
-    /// `vmap` is tracing, so derivatives must run as ops that it can see.
-    bool traced = false;
     /// False in forward mode while nothing will go backward: a node is then dropped as soon as it has its tangent.
     bool keeps_tape = true;
 };

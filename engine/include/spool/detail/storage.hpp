@@ -35,13 +35,13 @@ inline Tensor take_value(Tensor& x) { return TensorAccess::wrap(std::move(Tensor
 /// The first element. Neither the type nor the strides are checked.
 template <class T>
 const T* raw(const Tensor& x) {
-    return static_cast<const T*>(TensorAccess::array(x).data);
+    return static_cast<const T*>(elements_of(TensorAccess::array(x)));
 }
 
 /// The same for writing, to a tensor that is new or exclusive.
 template <class T>
 T* raw_mut(const Tensor& x) {
-    return static_cast<T*>(TensorAccess::array(x).data);
+    return static_cast<T*>(elements_of(TensorAccess::array(x)));
 }
 
 }  // namespace spool::detail

@@ -4,14 +4,15 @@
 #pragma once
 
 #include <spool/detail/watcher.hpp>
-#include <spool/record.hpp>
+#include <spool/detail/definition.hpp>
 
 namespace spool::detail {
 
 /// The tangents of one `jvp`. Those of a level are plain values to the levels around it, which keeps them apart.
 class TangentLevel final : Watcher {
 public:
-    /// Thrown where the level cannot go on: an op has no forward rule, or the function needs the tape that was dropped.
+    /// Thrown where the level cannot go on: an op has no forward rule or ran on another thread, or the function needs
+    /// the tape that was dropped.
     struct Refused : GraphError {
         Refused(const TangentLevel* source, const std::string& reason) : GraphError(reason), level(source) {}
         const TangentLevel* level;
@@ -32,21 +33,23 @@ public:
     static Tensor by_backward_rule(Node& node, std::span<Tensor> tangents);
 
 private:
-    using Tensors = std::vector<Tensor>;
+    
 
     void on_recorded(const OpEvent& op, Node& node) override;
     void on_tape_use(TapeUse use) override;
 
+    [[nodiscard]] Tensor* place_of(const Edge& edge) const;
     [[nodiscard]] Tensor tangent_at(const Edge& edge) const;
     void set_tangent(Node& node, std::uint32_t output, Tensor tangent);
     void push_through(const OpEvent& op, Node& node);
-    [[nodiscard]] Tensors by_rule(const OpEvent& op, Node& node, const Tensors& tangents) const;
+    [[nodiscard]] Tensors by_rule(const OpEvent& op, Node& node, Tensors& tangents) const;
     [[nodiscard]] Tensors by_linearity(const OpEvent& op) const;
     static Tensors by_transposing(Node& node, const Tensors& tangents, const Tensors& outputs);
     static Tensors call_backward(Node& node, Tensors output_grads, const Tensors& wanted);
 
     std::uint64_t id_;
     TangentLevel* outer_;
+    PoolVector<std::uint64_t> own_batches_;  // Of the numbers of the nodes that it has seen recorded.
     std::vector<Ref<Node>> on_tape_;  // Their tangents' histories lead back to them, so the level must part the two.
 };
 

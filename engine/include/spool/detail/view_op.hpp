@@ -41,6 +41,11 @@ Tensor record_view(Op& op, Tensor&& x, Tensor value, Arrange arrange, Derivative
     return record_spending<Backward>(op, x, std::move(value), std::move(arrange), std::move(derivative));
 }
 
+/// `sizes` with its -1, if any, chosen so that they multiply to `count`.
+Shape resolve_sizes(const Op& op, const Tensor& x, Shape sizes, std::int64_t count);
+/// Ends `op` with the elements of `x` under another shape.
+Tensor record_reshape(Op& op, Tensor& x, const Shape& shape);
+
 /// The earliest tensor that an op's input is a view of, with no view between whose own gradient anything asks for.
 struct Origin {
     /// That of the first input.

@@ -1,4 +1,4 @@
-// Spool's own observers, which see more than ops: the tracers, forward mode, `recompute` and the audit.
+// Spool's own observers, which see more than ops: the tracer, forward mode, `recompute` and the audit.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@ namespace spool::detail {
 
 struct Slot;
 
-enum class TapeUse : std::uint8_t { grad, backward, hook };
+enum class TapeUse : std::uint8_t { grad, backward, hook, cell };
 
 /// It has a place in the thread's one list of observers, like any other.
 class Watcher : public Observer {
@@ -21,17 +21,20 @@ public:
     /// False if `on_end` reads no input. An op may then still take over an input's buffer.
     [[nodiscard]] virtual bool keeps_inputs() const { return true; }
 
-    /// An op is about to return `x`, which may share its array with an input. An equal tensor may take its place.
-    virtual void on_result(Tensor& /*x*/) {}
+    /// An op begins. Unlike in `on_begin`, the thread is in the op's own mode.
+    virtual void on_open(OpEvent& /*op*/) {}
+    /// The open op turns out to be a composition, or has a note: see `Op`.
+    virtual void on_parts(const OpEvent& /*op*/) {}
+    virtual void on_note(const OpEvent& /*op*/, Tensor& /*saved*/) {}
+    /// An op is about to return `outputs`, and perhaps to record them. Equal tensors may take their places.
+    virtual void on_results(const OpEvent& /*op*/, std::span<Tensor> /*outputs*/, bool /*records*/) {}
+    /// An op ends without a result.
+    virtual void on_failure(const OpEvent& /*op*/) noexcept {}
     /// An op has ended, and `node` is its node. Unlike in `on_end`, the ops that run here are observed and recorded.
     virtual void on_recorded(const OpEvent& /*op*/, Node& /*node*/) {}
-    /// The program takes values out of `x`, and so may branch on them.
-    virtual void on_read(const Tensor& /*x*/) {}
-    /// The same for one of them.
-    virtual void on_element_read(const Tensor& x) { on_read(x); }
-    virtual void on_new_array(const Array& /*array*/) {}
-    /// `x` was made from numbers alone, and no kernel will write to it.
-    virtual void on_constant(const Tensor& /*x*/) {}
+    /// Elements are taken out of an array that has a mark.
+    virtual void on_access(const Array& /*array*/, Access /*access*/) {}
+    virtual void on_new_array(Array& /*array*/) {}
     virtual void on_slot_read(const std::shared_ptr<Slot>& /*slot*/) {}
     /// Called before the write.
     virtual void on_slot_write(const std::shared_ptr<Slot>& /*slot*/) {}

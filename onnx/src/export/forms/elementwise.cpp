@@ -7,34 +7,34 @@ namespace spool::detail::onnx_export {
 namespace {
 
 /// An op that ONNX has under another name.
-NamedForm renamed(std::string_view op, const char* op_type) {
+OpAndForm renamed(const Definition& op, const char* op_type) {
     return {op, [op_type](Call& c) { return c.write(op_type, {c[0], c[1]}); }};
 }
 
-NamedForm comparison(std::string_view op, const char* op_type) {
+OpAndForm comparison(const Definition& op, const char* op_type) {
     return {op, [op_type](Call& c) {
                 const DType dtype = wider(c.dtype(0), DType::i64);
                 const Names operands{c.input_as(0, dtype), c.input_as(1, dtype)};
                 const Name strict = c.write(op_type, operands);
-                if (c.op() == "ne") return c.write("Not", {strict});
-                return c.op() == "le" || c.op() == "ge" ? c.write("Or", {strict, c.write("Equal", operands)}) : strict;
+                if (c.is(ne_op)) return c.write("Not", {strict});
+                return c.is(le_op) || c.is(ge_op) ? c.write("Or", {strict, c.write("Equal", operands)}) : strict;
             }};
 }
 
-NamedForm logical(std::string_view op, const char* op_type) {
+OpAndForm logical(const Definition& op, const char* op_type) {
     return {op, [op_type](Call& c) {
                 return c.write(op_type, {c.input_as(0, DType::boolean), c.has(1) ? c.input_as(1, DType::boolean) : ""});
             }};
 }
 
-NamedForm extreme(std::string_view op, bool greatest) {
+OpAndForm extreme(const Definition& op, bool greatest) {
     return {op, [greatest](Call& c) {
                 if (is_floating(c.working_type())) return c.write(greatest ? "Max" : "Min", {c[0], c[1]});
                 return c.write("Where", {c.write(greatest ? "Greater" : "Less", {c[0], c[1]}), c[0], c[1]});
             }};
 }
 
-NamedForm rounding(std::string_view op, const char* op_type) {
+OpAndForm rounding(const Definition& op, const char* op_type) {
     return {op, [op_type](Call& c) { return is_floating(c.result_type()) ? c.write(op_type, {c[0]}) : c.input(0); }};
 }
 
@@ -138,77 +138,79 @@ Name x_log_y(Call& c) {
 
 Family elementwise_forms() {
     return {
-        renamed("add", "Add"),
-        renamed("sub", "Sub"),
-        renamed("mul", "Mul"),
-        renamed("div", "Div"),
-        renamed("neg", "Neg"),
-        renamed("abs", "Abs"),
-        renamed("sign", "Sign"),
-        renamed("sqrt", "Sqrt"),
-        renamed("reciprocal", "Reciprocal"),
-        {"square", [](Call& c) { return c.write("Mul", {c[0], c[0]}); }},
-        {"rsqrt", [](Call& c) { return c.write("Reciprocal", {c.write("Sqrt", {c[0]})}); }},
-        {"pow", power},
-        {"hypot", hypotenuse},
-        {"mul_div", [](Call& c) { return c.write("Mul", {c[0], c.write("Div", {c[1], c[2]})}); }},
-        {"remainder", remainder},
-        {"round_to_half", through_half},
-        {"cast", [](Call& c) { return c.input_as(0, c.result_type()); }},
+        renamed(add_op, "Add"),
+        renamed(sub_op, "Sub"),
+        renamed(mul_op, "Mul"),
+        renamed(div_op, "Div"),
+        renamed(neg_op, "Neg"),
+        renamed(abs_op, "Abs"),
+        renamed(sign_op, "Sign"),
+        renamed(sqrt_op, "Sqrt"),
+        renamed(reciprocal_op, "Reciprocal"),
+        {square_op, [](Call& c) { return c.write("Mul", {c[0], c[0]}); }},
+        {rsqrt_op, [](Call& c) { return c.write("Reciprocal", {c.write("Sqrt", {c[0]})}); }},
+        {pow_op, power},
+        {pow_of_number_op, power},
+        {hypot_op, hypotenuse},
+        {mul_div_op, [](Call& c) { return c.write("Mul", {c[0], c.write("Div", {c[1], c[2]})}); }},
+        {remainder_op, remainder},
+        {round_to_half_op, through_half},
+        {cast_op, [](Call& c) { return c.input_as(0, c.result_type()); }},
 
-        extreme("maximum", true),
-        extreme("minimum", false),
-        {"clamp", clamped},
-        extreme("clamp_min", true),
-        extreme("clamp_max", false),
-        rounding("floor", "Floor"),
-        rounding("ceil", "Ceil"),
-        rounding("round", "Round"),
-        {"trunc", truncated},
+        extreme(maximum_op, true),
+        extreme(minimum_op, false),
+        {clamp_op, clamped},
+        extreme(clamp_min_op, true),
+        extreme(clamp_max_op, false),
+        rounding(floor_op, "Floor"),
+        rounding(ceil_op, "Ceil"),
+        rounding(round_op, "Round"),
+        {trunc_op, truncated},
 
-        comparison("eq", "Equal"),
-        comparison("ne", "Equal"),
-        comparison("lt", "Less"),
-        comparison("le", "Less"),
-        comparison("gt", "Greater"),
-        comparison("ge", "Greater"),
-        logical("logical_and", "And"),
-        logical("logical_or", "Or"),
-        logical("logical_xor", "Xor"),
-        logical("logical_not", "Not"),
-        {"isfinite", is_finite},
-        {"isnan", [](Call& c) { return c.write("Not", {is_number(c)}); }},
-        {"isinf", [](Call& c) { return c.write("Xor", {is_number(c), is_finite(c)}); }},
-        {"where", [](Call& c) { return c.write("Where", {c.input(0), c[1], c[2]}); }},
+        comparison(eq_op, "Equal"),
+        comparison(ne_op, "Equal"),
+        comparison(lt_op, "Less"),
+        comparison(le_op, "Less"),
+        comparison(gt_op, "Greater"),
+        comparison(ge_op, "Greater"),
+        logical(logical_and_op, "And"),
+        logical(logical_or_op, "Or"),
+        logical(logical_xor_op, "Xor"),
+        logical(logical_not_op, "Not"),
+        {isfinite_op, is_finite},
+        {isnan_op, [](Call& c) { return c.write("Not", {is_number(c)}); }},
+        {isinf_op, [](Call& c) { return c.write("Xor", {is_number(c), is_finite(c)}); }},
+        {where_op, [](Call& c) { return c.write("Where", {c.input(0), c[1], c[2]}); }},
 
-        renamed("exp", "Exp"),
-        renamed("log", "Log"),
-        {"expm1", [](Call& c) { return c.write("Sub", {c.write("Exp", {c[0]}), c.number(1)}); }},
-        {"log1p", [](Call& c) { return c.write("Log", {c.write("Add", {c[0], c.number(1)})}); }},
-        {"log2", [](Call& c) { return c.write("Div", {c.write("Log", {c[0]}), c.number(std::numbers::ln2)}); }},
-        {"log10", [](Call& c) { return c.write("Div", {c.write("Log", {c[0]}), c.number(std::numbers::ln10)}); }},
-        {"logaddexp", log_add_exp},
-        {"logit", logit},
-        {"xlogy", x_log_y},
-        renamed("erf", "Erf"),
-        {"erfc", [](Call& c) { return c.write("Sub", {c.number(1), c.write("Erf", {c[0]})}); }},
-        {"ndtr", normal_distribution},
-        renamed("sigmoid", "Sigmoid"),
-        renamed("relu", "Relu"),
+        renamed(exp_op, "Exp"),
+        renamed(log_op, "Log"),
+        {expm1_op, [](Call& c) { return c.write("Sub", {c.write("Exp", {c[0]}), c.number(1)}); }},
+        {log1p_op, [](Call& c) { return c.write("Log", {c.write("Add", {c[0], c.number(1)})}); }},
+        {log2_op, [](Call& c) { return c.write("Div", {c.write("Log", {c[0]}), c.number(std::numbers::ln2)}); }},
+        {log10_op, [](Call& c) { return c.write("Div", {c.write("Log", {c[0]}), c.number(std::numbers::ln10)}); }},
+        {logaddexp_op, log_add_exp},
+        {logit_op, logit},
+        {xlogy_op, x_log_y},
+        renamed(erf_op, "Erf"),
+        {erfc_op, [](Call& c) { return c.write("Sub", {c.number(1), c.write("Erf", {c[0]})}); }},
+        {ndtr_op, normal_distribution},
+        renamed(sigmoid_op, "Sigmoid"),
+        renamed(logistic_op, "Sigmoid"),
+        renamed(relu_op, "Relu"),
 
-        renamed("sin", "Sin"),
-        {"cos", cosine},
-        renamed("tan", "Tan"),
-        renamed("asin", "Asin"),
-        renamed("acos", "Acos"),
-        renamed("atan", "Atan"),
-        renamed("sinh", "Sinh"),
-        renamed("cosh", "Cosh"),
-        renamed("tanh", "Tanh"),
-        renamed("asinh", "Asinh"),
-        renamed("acosh", "Acosh"),
-        renamed("atanh", "Atanh"),
-        {"atan2", angle},
+        renamed(sin_op, "Sin"),
+        {cos_op, cosine},
+        renamed(tan_op, "Tan"),
+        renamed(asin_op, "Asin"),
+        renamed(acos_op, "Acos"),
+        renamed(atan_op, "Atan"),
+        renamed(sinh_op, "Sinh"),
+        renamed(cosh_op, "Cosh"),
+        renamed(tanh_op, "Tanh"),
+        renamed(asinh_op, "Asinh"),
+        renamed(acosh_op, "Acosh"),
+        renamed(atanh_op, "Atanh"),
+        {atan2_op, angle},
     };
 }
 

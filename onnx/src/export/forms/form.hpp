@@ -1,22 +1,25 @@
 // How each op is written in ONNX. A family of forms is a table in a file of its own.
 #pragma once
 
+#include <spool/detail/definitions.hpp>
+
 #include "export/call.hpp"
+#include "format/own_ops.hpp"
 
 namespace spool::detail::onnx_export {
 
 using Form = std::function<Names(Call&)>;
 
-struct NamedForm {
+struct OpAndForm {
     /// For a function that returns one name, or several.
     template <class Function>
-    NamedForm(std::string_view name, Function function)
-        : op(name), form([function](Call& call) { return Names{function(call)}; }) {}
+    OpAndForm(const Definition& definition, Function function)
+        : op(&definition), form([function](Call& call) { return Names{function(call)}; }) {}
 
-    std::string_view op;
+    const Definition* op;
     Form form;
 };
-using Family = std::vector<NamedForm>;
+using Family = std::vector<OpAndForm>;
 
 Family elementwise_forms();
 Family activation_forms();
@@ -29,13 +32,9 @@ Family sequence_forms();
 Family loss_forms();
 Family resampling_forms();
 
-/// A user's form, or else Spool's own. Empty if there is none.
-Form form_of(std::string_view op);
-/// Whether the op is known to be the ops that it calls. The tracer finds that out for most, but not for one that reads
-/// its inputs to check them, or that starts from `zeros`.
-bool is_composed(std::string_view op);
-/// Whether Spool has a form for the op, or composes it.
-bool is_built_in(std::string_view op);
+/// Spool's own form of an op, and the one that a user gave for a name. Empty if there is none.
+Form own_form(const Definition* op);
+Form users_form(std::string_view name);
 
 /// Along an axis of a tensor of that rank. Before opset 13, ONNX would take all later axes with it.
 Name softmax_along(Call& call, const std::string& op_type, const Name& x, std::int64_t rank, std::int64_t axis);

@@ -124,18 +124,19 @@ Name on_diagonal(Call& c) {
 
 Family indexing_forms() {
     return {
-        {"index_select", entries},
-        {"embedding", [](Call& c) { return c.write("Gather", {c.input(0), indices(c)}); }},
-        {"one_hot", one_hot},
-        {"gather", [](Call& c) { return c.write("GatherElements", {c.input(0), indices(c)}, {{"axis", c.axis()}}); }},
-        {"scatter", [](Call& c) { return scattered(c, c[0], indices(c), updates(c)); }},
-        {"scatter_add", [](Call& c) { return scattered(c, c[0], indices(c), updates(c), "add"); }},
-        {"scatter_reduce", scattered_and_reduced},
-        {"index_add", added_entries},
-        {"index_copy", [](Call& c) { return written_entries(c, c[2]); }},
-        {"set_at", written_elements},
-        {"diagonal", diagonal_of},
-        {"diag_embed", on_diagonal},
+        {index_select_op, entries},
+        {embedding_op, [](Call& c) { return c.write("Gather", {c.input(0), indices(c)}); }},
+        {one_hot_op, one_hot},
+        {one_hot_to_fit_op, one_hot},
+        {gather_op, [](Call& c) { return c.write("GatherElements", {c.input(0), indices(c)}, {{"axis", c.axis()}}); }},
+        {scatter_op, [](Call& c) { return scattered(c, c[0], indices(c), updates(c)); }},
+        {scatter_add_op, [](Call& c) { return scattered(c, c[0], indices(c), updates(c), "add"); }},
+        {scatter_reduce_op, scattered_and_reduced},
+        {index_add_op, added_entries},
+        {index_copy_op, [](Call& c) { return written_entries(c, c[2]); }},
+        {set_at_op, written_elements},
+        {diagonal_op, diagonal_of},
+        {diag_embed_op, on_diagonal},
     };
 }
 

@@ -120,15 +120,15 @@ Name class_loss(Call& c, bool takes_logits) {
 
 Family loss_forms() {
     return {
-        {"mse_loss", squared_distance},
-        {"l1_loss", [](Call& c) { return reduced_losses(c, distance(c)); }},
-        {"huber_loss", [](Call& c) { return huber(c, c.real("delta"), 1); }},
-        {"smooth_l1_loss", smooth_distance},
-        {"binary_cross_entropy", of_probabilities},
-        {"binary_cross_entropy_with_logits", of_logits},
-        {"kl_div", divergence},
-        {"cross_entropy", [](Call& c) { return class_loss(c, true); }},
-        {"nll_loss", [](Call& c) { return class_loss(c, false); }},
+        {mse_loss_op, squared_distance},
+        {l1_loss_op, [](Call& c) { return reduced_losses(c, distance(c)); }},
+        {huber_loss_op, [](Call& c) { return huber(c, c.real("delta"), 1); }},
+        {smooth_l1_loss_op, smooth_distance},
+        {binary_cross_entropy_op, of_probabilities},
+        {binary_cross_entropy_with_logits_op, of_logits},
+        {kl_div_op, divergence},
+        {cross_entropy_op, [](Call& c) { return class_loss(c, true); }},
+        {nll_loss_op, [](Call& c) { return class_loss(c, false); }},
     };
 }
 

@@ -87,9 +87,9 @@ Name instance_norm(Call& c) {
 }  // namespace
 
 Family normalization_forms() {
-    return {{"layer_norm", layer_norm}, {"rms_norm", rms_norm},
-            {"group_norm", group_norm}, {"cosine_similarity", cosine_similarity},
-            {"batch_norm", batch_norm}, {"instance_norm", instance_norm}};
+    return {{layer_norm_op, layer_norm}, {rms_norm_op, rms_norm},
+            {group_norm_op, group_norm}, {cosine_similarity_op, cosine_similarity},
+            {batch_norm_op, batch_norm}, {instance_norm_op, instance_norm}};
 }
 
 }  // namespace spool::detail::onnx_export

@@ -11,7 +11,7 @@ Name reduced(Call& c, const char* op_type, const Name& x) {
     return c.write.reduce(op_type, x, c.axes(), c.flag("keepdim"));
 }
 
-NamedForm reduction(std::string_view op, const char* op_type) {
+OpAndForm reduction(const Definition& op, const char* op_type) {
     return {op, [op_type](Call& c) { return reduced(c, op_type, c[0]); }};
 }
 
@@ -24,7 +24,7 @@ Name position_of(Call& c, const char* op_type) {
     return c.reshaped_to_result(c.write(op_type, {flat}, {{"axis", 0}}));
 }
 
-NamedForm first_extreme(std::string_view op, const char* values, const char* indices) {
+OpAndForm first_extreme(const Definition& op, const char* values, const char* indices) {
     return {op, [=](Call& c) {
                 return Names{c.write.reduce(values, c[0], {c.axis()}, c.flag("keepdim")), position_of(c, indices)};
             }};
@@ -130,33 +130,34 @@ Name running_product(Call& c) {
 
 Family reduction_forms() {
     return {
-        reduction("sum", "ReduceSum"),
-        reduction("mean", "ReduceMean"),
-        reduction("prod", "ReduceProd"),
-        reduction("amax", "ReduceMax"),
-        reduction("amin", "ReduceMin"),
-        reduction("logsumexp", "ReduceLogSumExp"),
-        {"argmax", [](Call& c) { return position_of(c, "ArgMax"); }},
-        {"argmin", [](Call& c) { return position_of(c, "ArgMin"); }},
-        first_extreme("max", "ReduceMax", "ArgMax"),
-        first_extreme("min", "ReduceMin", "ArgMin"),
-        {"any", [](Call& c) { return c.write("Greater", {count_of(c, false, DType::i64), c.number(0)}); }},
-        {"all", [](Call& c) { return c.write("Equal", {count_of(c, true, DType::i64), c.number(0)}); }},
-        {"var", variance},
-        {"std", [](Call& c) { return c.write("Sqrt", {variance(c)}); }},
-        {"vector_norm", norm},
-        {"cumsum", [](Call& c) { return c.write("CumSum", {c[0], c.write.number(c.axis(), DType::i64)}); }},
-        {"cumprod", running_product},
+        reduction(sum_op, "ReduceSum"),
+        reduction(mean_op, "ReduceMean"),
+        reduction(prod_op, "ReduceProd"),
+        reduction(amax_op, "ReduceMax"),
+        reduction(amin_op, "ReduceMin"),
+        reduction(logsumexp_op, "ReduceLogSumExp"),
+        {argmax_op, [](Call& c) { return position_of(c, "ArgMax"); }},
+        {argmin_op, [](Call& c) { return position_of(c, "ArgMin"); }},
+        first_extreme(max_op, "ReduceMax", "ArgMax"),
+        first_extreme(min_op, "ReduceMin", "ArgMin"),
+        {any_op, [](Call& c) { return c.write("Greater", {count_of(c, false, DType::i64), c.number(0)}); }},
+        {all_op, [](Call& c) { return c.write("Equal", {count_of(c, true, DType::i64), c.number(0)}); }},
+        {var_op, variance},
+        {std_op, [](Call& c) { return c.write("Sqrt", {variance(c)}); }},
+        {vector_norm_op, norm},
+        {cumsum_op, [](Call& c) { return c.write("CumSum", {c[0], c.write.number(c.axis(), DType::i64)}); }},
+        {cumprod_op, running_product},
 
-        {"sort", [](Call& c) { return sorted(c, c[0]); }},
-        {"argsort", [](Call& c) { return sorted(c, comparable(c))[1]; }},
-        {"topk", [](Call& c) { return ordered(c, c[0], c.list(c.in_each_run<std::int64_t>("k")), c.flag("largest")); }},
+        {sort_op, [](Call& c) { return sorted(c, c[0]); }},
+        {argsort_op, [](Call& c) { return sorted(c, comparable(c))[1]; }},
+        {topk_op,
+         [](Call& c) { return ordered(c, c[0], c.list(c.in_each_run<std::int64_t>("k")), c.flag("largest")); }},
 
-        {"matmul", [](Call& c) { return c.write("MatMul", {c[0], c[1]}); }},
-        {"dot", [](Call& c) { return c.write("MatMul", {c[0], c[1]}); }},
-        {"linear", linear},
-        {"einsum", einsum},
-        {"det", [](Call& c) { return c.write("Det", {c[0]}); }},
+        {matmul_op, [](Call& c) { return c.write("MatMul", {c[0], c[1]}); }},
+        {dot_op, [](Call& c) { return c.write("MatMul", {c[0], c[1]}); }},
+        {linear_layer_op, linear},
+        {einsum_op, einsum},
+        {det_op, [](Call& c) { return c.write("Det", {c[0]}); }},
     };
 }
 

@@ -138,7 +138,7 @@ Name sampled_on_grid(Call& c) {
 }  // namespace
 
 Family resampling_forms() {
-    return {{"interpolate", resized}, {"resize_nearest", resized_again}, {"grid_sample", sampled_on_grid}};
+    return {{interpolate_op, resized}, {resize_nearest_op, resized_again}, {grid_sample_op, sampled_on_grid}};
 }
 
 }  // namespace spool::detail::onnx_export

@@ -76,11 +76,11 @@ Names recurrent(Call& c, const char* op_type, const Ints& gates, io::OnnxAttribu
 
 Family sequence_forms() {
     return {
-        {"scaled_dot_product_attention", attention},
-        {"lstm", [](Call& c) { return recurrent(c, "LSTM", {0, 3, 1, 2}, {}); }},
-        {"gru", [](Call& c) { return recurrent(c, "GRU", {1, 0, 2}, {{"linear_before_reset", 1}}); }},
-        {"rnn_tanh", [](Call& c) { return recurrent(c, "RNN", {0}, {}); }},
-        {"rnn_relu", [](Call& c) { return recurrent(c, "RNN", {0}, {{"activations", Names{"Relu"}}}); }},
+        {scaled_dot_product_attention_op, attention},
+        {lstm_op, [](Call& c) { return recurrent(c, "LSTM", {0, 3, 1, 2}, {}); }},
+        {gru_op, [](Call& c) { return recurrent(c, "GRU", {1, 0, 2}, {{"linear_before_reset", 1}}); }},
+        {rnn_tanh_op, [](Call& c) { return recurrent(c, "RNN", {0}, {}); }},
+        {rnn_relu_op, [](Call& c) { return recurrent(c, "RNN", {0}, {{"activations", Names{"Relu"}}}); }},
     };
 }
 

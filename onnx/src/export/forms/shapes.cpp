@@ -84,7 +84,7 @@ Name joined(Call& c) {
     Names parts;
     for (std::size_t i = 0; i < c.input_count(); ++i) {
         const Name part = c.input_as(i, c.result_type());
-        if (c.op() == "stack") parts.push_back(c.write.unsqueeze(part, {axis}));
+        if (c.is(stack_op)) parts.push_back(c.write.unsqueeze(part, {axis}));
         if (c.rank(i) == rank) parts.push_back(part);  // `cat` passes over an empty vector.
     }
     return c.write.concat(parts, axis);
@@ -146,7 +146,7 @@ Name padded(Call& c) {
 }
 
 Name triangle(Call& c) {
-    const bool is_upper = c.op() == "triu";
+    const bool is_upper = c.is(triu_op);
     PerRun<std::int64_t> diagonal = c.in_each_run<std::int64_t>("diagonal");
     for (std::int64_t& offset : diagonal) offset = std::max(offset, -max_elements) - (is_upper ? 1 : 0);
     const Name above = above_diagonal(c, c[0], c.rank(), c.list(diagonal));
@@ -179,38 +179,39 @@ Name above_diagonal(Call& c, const Name& x, std::int64_t rank, const Name& diago
 
 Family shape_forms() {
     return {
-        {"reshape", reshaped},
-        {"flatten", reshaped},
-        {"unflatten", reshaped},
-        {"unsqueeze", [](Call& c) { return c.write.unsqueeze(c.input(0), {new_axis(c)}); }},
-        {"squeeze", squeezed},
-        {"permute",
+        {reshape_op, reshaped},
+        {flatten_op, reshaped},
+        {unflatten_op, reshaped},
+        {unsqueeze_op, [](Call& c) { return c.write.unsqueeze(c.input(0), {new_axis(c)}); }},
+        {squeeze_op, squeezed},
+        {permute_op,
          [](Call& c) { return c.rank() < 2 ? c.input(0) : c.write("Transpose", {c.input(0)}, {{"perm", c.axes()}}); }},
-        {"transpose",
+        {transpose_op,
          [](Call& c) {
              return c.rank() < 2 ? c.input(0) : c.write.swap_axes(c.input(0), c.rank(), c.axis("dim0"), c.axis("dim1"));
          }},
-        {"broadcast_to", expanded},
-        {"slice", [](Call& c) { return sliced(c, c.input(0), c.axis()); }},
-        {"narrow", narrowed},
-        {"select",
+        {broadcast_to_op, expanded},
+        {slice_op, [](Call& c) { return sliced(c, c.input(0), c.axis()); }},
+        {narrow_op, narrowed},
+        {select_op,
          [](Call& c) {
              const PerRun<std::int64_t> index = c.in_each_run<std::int64_t>("index");
              return selected(
                  c, is_fixed(index) ? c.write.number(index[0], DType::i64) : c.write.squeeze(c.list(index), {0}));
          }},
-        {"unbind", unbound},
-        {"split", split_up},
-        {"cat", joined},
-        {"stack", joined},
-        {"flip", flipped},
-        {"roll", rolled},
-        {"repeat", repeated},
-        {"pad", padded},
-        {"tril", triangle},
-        {"triu", triangle},
-        {"slice_scatter", with_slice},
-        {"select_scatter", with_entry},
+        {unbind_op, unbound},
+        {split_op, split_up},
+        {cat_op, joined},
+        {stack_op, joined},
+        {flip_op, flipped},
+        {roll_op, rolled},
+        {repeat_op, repeated},
+        {pad_op, padded},
+        {pad_with_value_op, padded},
+        {tril_op, triangle},
+        {triu_op, triangle},
+        {slice_scatter_op, with_slice},
+        {select_scatter_op, with_entry},
     };
 }
 

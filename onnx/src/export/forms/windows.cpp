@@ -10,7 +10,7 @@ namespace {
 using WindowForm = Name (*)(Call& c, const Name& x, std::int64_t axes);
 
 /// Adds the op for one to three spatial axes. ONNX always wants a batch.
-void add_each_rank(Family& family, const std::array<std::string_view, 3>& ops, WindowForm form) {
+void add_each_rank(Family& family, std::span<const Definition, 3> ops, WindowForm form) {
     for (std::int64_t axes = 1; axes <= 3; ++axes) {
         family.emplace_back(ops[axes - 1], [=](Call& c) {
             if (!is_floating(c.result_type())) c.refuse("ONNX has it only for floats");
@@ -152,13 +152,13 @@ Name adaptive_pool(Call& c, Name x, std::int64_t axes, bool takes_means) {
 
 Family window_forms() {
     Family family;
-    add_each_rank(family, {"conv1d", "conv2d", "conv3d"}, convolution);
-    add_each_rank(family, {"conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}, transposed_convolution);
-    add_each_rank(family, {"max_pool1d", "max_pool2d", "max_pool3d"}, max_pool);
-    add_each_rank(family, {"avg_pool1d", "avg_pool2d", "avg_pool3d"}, avg_pool);
-    add_each_rank(family, {"adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d"},
+    add_each_rank(family, conv_ops, convolution);
+    add_each_rank(family, conv_transpose_ops, transposed_convolution);
+    add_each_rank(family, max_pool_ops, max_pool);
+    add_each_rank(family, avg_pool_ops, avg_pool);
+    add_each_rank(family, adaptive_avg_pool_ops,
                   [](Call& c, const Name& x, std::int64_t axes) { return adaptive_pool(c, x, axes, true); });
-    add_each_rank(family, {"adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d"},
+    add_each_rank(family, adaptive_max_pool_ops,
                   [](Call& c, const Name& x, std::int64_t axes) { return adaptive_pool(c, x, axes, false); });
     return family;
 }

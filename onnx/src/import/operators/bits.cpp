@@ -9,13 +9,20 @@
 namespace spool::detail::onnx_operators {
 namespace {
 
-Tensor combine_bits(const Call& call, OpName name, std::uint64_t (*function)(std::uint64_t, std::uint64_t)) {
+using BitFunction = std::uint64_t (*)(std::uint64_t, std::uint64_t);
+
+Tensor map_bits(const Tensor& a, const Tensor& b, BitFunction function) {
+    static constexpr Definition definition =
+        elementwise_op<[](detail::Call c) { return map_bits(c[0], c[1], c.state<BitFunction>()); }>("bits");
+    return Op(definition, a, b, with_state(function))
+        .result(map_as<std::int64_t, std::int64_t, std::int64_t>(function, {a, b}));
+}
+
+Tensor combine_bits(const Call& call, OpName name, BitFunction function) {
     Op op(name, call[0], call[1]);
     if (is_floating(call[0].dtype()) || is_floating(call[1].dtype())) op.fail<Error>("needs integers");
     broadcast_shapes(op.name(), call[0].shape(), call[1].shape());
-    const Tensor a = call[0].to(DType::i64);
-    const Tensor b = call[1].to(DType::i64);
-    return op.result(map_as<std::int64_t, std::int64_t, std::int64_t>(function, {a, b}).to(call[0].dtype()));
+    return op.result(map_bits(call[0].to(DType::i64), call[1].to(DType::i64), function).to(call[0].dtype()));
 }
 
 Tensor shift_bits(const Call& call) {

@@ -4,6 +4,7 @@
 #include <spool/detail/op.hpp>
 #include <spool/ops.hpp>
 
+#include "format/own_ops.hpp"
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {
@@ -199,7 +200,7 @@ Tensor nearest_positions(const Axis& axis, Transform transform) {
 Tensor take_nearest(const Tensor& x, const Axis& axis, const Settings& settings) {
     const Rounding rounding = settings.rounding.value_or(axis.scale() < 1 ? Rounding::up : Rounding::down);
     // The scope lets the exporter write this as a `Resize` again, for any size.
-    Op op("resize_nearest", x, attribute("dim", axis.number), attribute("size", axis.output),
+    Op op(resize_nearest_op, x, attribute("dim", axis.number), attribute("size", axis.output),
           attribute("scale", axis.is_scaled ? std::optional<double>(axis.factor) : std::nullopt),
           attribute("transform", transform_names.begin()[static_cast<int>(settings.transform)]),
           attribute("rounding", rounding_names.begin()[static_cast<int>(rounding)]));
@@ -291,3 +292,5 @@ Tensor resize(const Call& call) {
 Family resize_family() { return {{"Resize", "d---", resize}, {"Upsample", "d-", resize}}; }
 
 }  // namespace spool::detail::onnx_operators
+
+const spool::detail::Definition spool::detail::resize_nearest_op{"resize_nearest"};

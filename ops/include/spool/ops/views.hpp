@@ -1,12 +1,10 @@
-// Other shapes over the same storage. Only `reshape` and `flatten` may have to copy.
+// Other shapes over the same storage. Only `flatten`, like `reshape`, may have to copy.
 #pragma once
 
-#include <spool/tensor.hpp>
+#include <spool/basic_ops.hpp>
 
 namespace spool {
 
-/// The same elements, in row-major order, in another shape. One size may be -1, for whatever is left.
-Tensor reshape(Tensor x, const Shape& shape);
 /// Merges the dimensions from `start_dim` to `end_dim`, both included.
 Tensor flatten(Tensor x, std::int64_t start_dim = 0, std::int64_t end_dim = -1);
 /// Splits one dimension into `sizes`, of which one may be -1.

@@ -3,6 +3,7 @@
 
 #include <limits>
 #include <spool/detail/promote.hpp>
+#include <spool/detail/definitions.hpp>
 
 #include "support/pointwise.hpp"
 
@@ -30,28 +31,17 @@ using FormulaName = CompiledFormula Formulas::*;
 const Formulas& formulas();
 Formula formula(FormulaName name);
 
+/// The whole of an op that has one input, and takes integers as `f32`.
 template <class... Attributes>
-Tensor unary_with(const Rules& rules, OpName name, FormulaName formula_name, Tensor&& input, const Constants& constants,
-                  const Attributes&... attributes) {
-    Tensor x = as_floating(std::move(input));
-    Op op(name, x, attributes..., rules);
-    return pointwise(op, formula(formula_name), {&x}, constants);
-}
-
-/// The whole of the op `function`, which has one input and takes integers as `f32`.
-template <auto function, class... Attributes>
-Tensor unary(OpName name, FormulaName formula_name, Tensor&& x, const Constants& constants = {},
+Tensor unary(const Definition& definition, FormulaName name, Tensor&& input, const Constants& constants = {},
              const Attributes&... attributes) {
-    return unary_with(elementwise_op<function>, name, formula_name, std::move(x), constants, attributes...);
+    Tensor x = as_floating(std::move(input));
+    Op op(definition, x, attributes...);
+    return pointwise(op, formula(name), {&x}, constants);
 }
-
-Tensor binary_with(const Rules& rules, OpName name, FormulaName formula_name, Operand&& a, Operand&& b);
 
 /// The same for two operands.
-template <auto function>
-Tensor binary(OpName name, FormulaName formula_name, Operand&& a, Operand&& b) {
-    return binary_with(elementwise_op<function>, name, formula_name, std::move(a), std::move(b));
-}
+Tensor binary(const Definition& definition, FormulaName name, Operand&& a, Operand&& b);
 
 /// `x y / z`, without an overflow or underflow on the way.
 Tensor mul_div(Tensor x, Tensor y, Tensor z);

@@ -142,7 +142,8 @@ Formula loss_formula(LossName name) {
 
 Tensor weigh(Tensor weight, Tensor term) {
     auto [x, y] = promote("weigh", std::move(weight), std::move(term), DType::f32);
-    Op op("weigh", x, y, elementwise_op<weigh>);
+    static constexpr Definition definition = elementwise_op<weigh>("weigh");
+    Op op(definition, x, y);
     return pointwise(op, loss_formula(&LossFormulas::weigh), {&x, &y});
 }
 

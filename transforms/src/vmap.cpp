@@ -2,11 +2,10 @@
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/subgraph.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/slices.hpp>
 #include <spool/vmap.hpp>
+#include <spool/ops/views.hpp>
 
-#include "vmap/program.hpp"
+#include "program/batching.hpp"
 
 namespace spool {
 
@@ -14,9 +13,20 @@ using namespace detail;
 
 namespace {
 
+/// `x` with its dimension `from` moved to `to`. Both count from the front.
+Tensor moved_dim(const Tensor& x, std::int64_t from, std::int64_t to) {
+    if (from == to) return x;
+    Dims order;
+    for (std::int64_t dim = 0; dim < x.dim(); ++dim) {
+        if (dim != from) order.push_back(dim);
+    }
+    order.insert(to, from);
+    return permute(x, order);
+}
+
 /// The inputs of `vmap`, with the samples in front where they are mapped.
-struct Batch {
-    Batch(const Tensors& given, const VmapOptions& options) : inputs(given) {
+struct Samples {
+    Samples(const Tensors& given, const VmapOptions& options) : inputs(given) {
         if (!options.in_dims.empty() && options.in_dims.size() != given.size()) {
             fail<ShapeError>("vmap: ", options.in_dims.size(), " in_dims for ", given.size(), " inputs");
         }
@@ -36,56 +46,39 @@ struct Batch {
         if (size < 0) fail<ShapeError>("vmap: needs an input to map over");
     }
 
-    /// An empty batch has a sample of zeros, to find the shapes by.
-    [[nodiscard]] Tensors sample(std::int64_t index) const {
-        Tensors sample = inputs;
-        for (std::size_t i = 0; i < inputs.size(); ++i) {
-            if (!mapped[i]) continue;
-            const Shape& shape = inputs[i].shape();
-            sample[i] =
-                size > 0 ? select(inputs[i], 0, index) : zeros({shape.begin() + 1, shape.end()}, inputs[i].dtype());
-        }
-        return sample;
-    }
-
-    [[nodiscard]] Tensors mapped_part(std::int64_t first, std::int64_t count) const {
-        Tensors part;
-        for (std::size_t i = 0; i < inputs.size(); ++i) {
-            if (mapped[i]) part.push_back(count == size ? inputs[i] : narrow(inputs[i], 0, first, count));
-        }
-        return part;
-    }
-
     Tensors inputs;
     std::vector<bool> mapped;
     std::int64_t size = -1;
 };
 
+/// Zeros stand in for a sample, to find the shapes by. No value of theirs is rejected, and none reaches a gradient.
+Tensors for_no_samples(const TensorsFunction& function, const Samples& batch) {
+    Tensors sample = batch.inputs;
+    for (std::size_t i = 0; i < sample.size(); ++i) {
+        if (!batch.mapped[i]) continue;
+        Tensor source;  // It has the history alone, so that no enclosing transform follows the stand-in.
+        TensorAccess::edge(source) = TensorAccess::edge(sample[i]);
+        sample[i] = unrelated_zeros({sample[i].shape().begin() + 1, sample[i].shape().end()}, sample[i].dtype(), {source});
+    }
+    const std::uint64_t mark = mark_tape();
+    Tensors results = trace_sample(function, sample, batch.mapped, {.stand_ins = true}).results;
+    for (Tensor& result : results) {
+        Shape shape = result.shape();
+        shape.insert(0, 0);
+        result = unrelated_zeros(shape, result.dtype(), boundary_of({&result, 1}, mark));
+    }
+    return results;
+}
+
 }  // namespace
 
 Tensors vmap(const TensorsFunction& function, const Tensors& inputs, const VmapOptions& options) {
     if (options.chunk_size.value_or(1) < 1) fail("vmap: chunk_size must be positive, not ", *options.chunk_size);
-    const Batch batch(inputs, options);
+    const Samples batch(inputs, options);
     const Replace<bool> nested(nesting.differentiated, true);
-    const std::uint64_t mark = mark_tape();
-    const Program program = trace(function, batch.sample(0), batch.mapped, Draws::separate);
-    Tensors results = program.sample_results;
-    if (batch.size == 0) {
-        for (Tensor& result : results) result = repeated(result, 0);
-    } else if (!program.obstacle.empty()) {
-        results = loop_over(batch.size, program.obstacle, [&](std::int64_t index) {
-            Tensors own = index == 0 ? program.sample_results : function(batch.sample(index));
-            // A history that ends at the sample's own variables would only hold memory.
-            for (Tensor& result : own)
-                result = nesting.keeps_tape && boundary_of({&result, 1}, mark).empty() ? result.detach() : result;
-            return own;
-        });
-    } else {
-        results =
-            in_chunks(batch.size, options.chunk_size.value_or(batch.size), [&](std::int64_t first, std::int64_t count) {
-                return run(program, batch.mapped_part(first, count), count);
-            });
-    }
+    Tensors results = batch.size == 0 ? for_no_samples(function, batch)
+                                      : map_samples(function, batch.inputs, batch.mapped, batch.size,
+                                                    options.chunk_size.value_or(batch.size));
     for (Tensor& result : results)
         result = alias(moved_dim(result, 0, wrap_dim("vmap", options.out_dim, result.shape())));
     return results;

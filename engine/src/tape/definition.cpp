@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <spool/detail/fail.hpp>
-#include <spool/detail/rules.hpp>
+#include <spool/detail/definition.hpp>
 
 namespace spool::detail {
 
@@ -16,6 +16,10 @@ AttributeValue Call::operator[](std::string_view name) const {
     return AttributeValue(*found);
 }
 
-std::vector<Tensor> as_outputs(Tensor output) { return {std::move(output)}; }
+Tensors as_outputs(Tensor output) {
+    Tensors outputs;
+    outputs.push_back(std::move(output));
+    return outputs;
+}
 
 }  // namespace spool::detail
