@@ -39,6 +39,9 @@ set(SPOOL_BATCH_SIZE 16)
 # The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
 target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
 spool_add_folder(ops)
+# A short loop that straddles two cache lines loses a fifth of its speed, so an unrelated change could cost that.
+target_compile_options(spool_ops PRIVATE $<$<CONFIG:Release>:-falign-loops=64>)
+
 # Formulas are hundreds of straight loops, and the products are unrolled already. -O3 would only copy them.
 set_source_files_properties(ops/src/elementwise/kernels/formulas.cpp ops/src/support/kernels/gemm.cpp
                             ops/src/attention/kernels/attention.cpp ops/src/recurrent/kernels/recurrent.cpp

@@ -5,6 +5,7 @@ spool_add_program(spool_op_sweep ops.cpp)
 spool_add_program(spool_model_sweep models.cpp)
 spool_add_program(spool_derivatives derivatives.cpp)
 spool_add_program(spool_scaling scaling.cpp)
+spool_add_program(spool_tapes tapes.cpp)
 spool_add_program(spool_scalars scalars.cpp)
 target_link_libraries(spool_scalars PRIVATE Eigen3::Eigen)
 

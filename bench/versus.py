@@ -37,7 +37,8 @@ TARGETS = [
     "models --dtype f64 --scale 0.77 --mean 3.0 --least 1.1",
     "derivatives --mean 1.2 --least 0.5",
     "derivatives --peer torch --least 2.5",
-    "scalars --dtype f64 --mean 2.0 --least 1.0",
+    "scalars --dtype f64 --mean 2.3 --least 1.0",
+    "scalars --dtype f64 --scale 9 --mean 2.0 --least 0.85",
 ]
 
 Timings = dict[str, tuple[float, float]]  # For each case, microseconds and a checksum.

@@ -19,7 +19,7 @@
 #include <spool/threads.hpp>
 #include <vector>
 
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 
 namespace {
 

@@ -1,11 +1,9 @@
-#include <bit>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
 #include <spool/scalars/apply.hpp>
 
-#include "recording.hpp"
+#include "call.hpp"
+#include "tensor_numbers.hpp"
 
 namespace spool {
 
@@ -13,82 +11,81 @@ using namespace detail;
 
 namespace {
 
-std::vector<double> numbers_of(const Tensor& x) {
-    const Tensor dense = packed(x);
-    return visit_float(x.dtype(),
-                       [&]<class T>(T) { return std::vector<double>(raw<T>(dense), raw<T>(dense) + dense.numel()); });
-}
+/// One call, copied off its tape, so that any thread may sweep it at any time.
+struct Recording {
+    Recording(const TapedCall& call, Shape input)
+        : outputs(call.outputs), input_shape(std::move(input)), blocks(call.memory.blocks), entries(call.memory.end()) {
+        const TapeEntry* const source = call.memory.view().entries;
+        std::size_t first = 1;
+        const auto copy_up_to = [&](std::size_t end) {
+            if (first < end) std::copy(source + first, source + end, &entries[first]);
+        };
+        for (const TapeBlock& block : blocks.list) copy_up_to(block.first), first = block.first + block.size;
+        copy_up_to(entries.size());
+    }
 
-template <class Numbers>
-Tensor tensor_of(const Numbers& numbers, const Shape& shape, DType dtype) {
-    const Tensor result = allocate(shape, dtype);
-    visit_float(dtype, [&]<class T>(T) {
-        std::ranges::transform(numbers, raw_mut<T>(result), [](const auto& x) { return static_cast<T>(x); });
-    });
-    return result;
-}
+    [[nodiscard]] Tensor pull_back(const Tensor& seeds) const {
+        std::vector<double> adjoints(entries.size());
+        for (std::size_t i = 0; const double seed : numbers_of(seeds)) {
+            const scalars::Real& y = outputs.numbers[i++];
+            adjoints[index_of(y)] += flow(seed, TapeAccess::slope(y));
+        }
+        sweep_backward(view(), adjoints.data());
+        return tensor_of(std::span(adjoints).subspan(1, input_shape.numel()), input_shape, seeds.dtype());
+    }
 
-using SharedFunction = std::shared_ptr<const scalars::VectorFunction>;
+    [[nodiscard]] Tensor push_forward(const Tensor& direction) const {
+        std::vector<double> tangents(entries.size()), found;
+        std::ranges::copy(numbers_of(direction), tangents.begin() + 1);
+        sweep_forward(view(), tangents.data());
+        for (const scalars::Real& y : outputs.numbers) found.push_back(tangent_of(y, tangents.data()));
+        return tensor_of(found, outputs.shape, direction.dtype());
+    }
 
-/// The product of the function's Jacobian at a point with a vector, from either side, as an op on those two.
+    [[nodiscard]] TapeView view() const { return {entries.data(), &blocks, entries.size()}; }
+
+    RealOutputs outputs;
+    Shape input_shape;
+    TapeBlocks blocks;
+    std::vector<TapeEntry> entries;
+};
+
+/// The product of a call's Jacobian with a vector, from either side, as an op on the call's input and that vector.
 struct JacobianProduct {
-    SharedFunction function;
     std::shared_ptr<const Recording> call;
     bool forward;
 
-    Tensor operator()(const std::vector<Tensor>& inputs) const {
-        const Tensor &x = inputs[0], &vector = inputs[1];
+    Tensor operator()(const Tensor& x, const Tensor& vector) const {
         static constexpr Definition definition =
-            general_op<[](Call c) { return c.state<JacobianProduct>()(c.inputs()); }>("apply_backward", nullptr);
+            general_op<[](Call c) { return c.state<JacobianProduct>()(c[0], c[1]); }>("apply_backward", nullptr);
         Op op(definition, x, vector, with_state(*this));
-        const std::vector<double> point = numbers_of(x), given = numbers_of(vector);
-        // Under `vmap`, the point may be another sample's.
-        const auto bits = [](double number) { return std::bit_cast<std::uint64_t>(number); };
-        const auto here = std::ranges::equal(point, call->inputs(), {}, bits, bits)
-                              ? call
-                              : std::make_shared<const Recording>("apply", *function, point);
-        if (here->shape() != call->shape()) op.fail("the function gave ", call->shape(), ", and then ", here->shape());
-
-        const Tensor product = forward ? tensor_of(here->push_forward(given), here->shape(), x.dtype())
-                                       : tensor_of(here->pull_back(given), x.shape(), x.dtype());
         const auto refuse = [](const Tensor&) -> Tensor {
             fail<GraphError>("apply: has a first derivative only; scalars::hessian and hvp give second ones");
         };
-        return record(op, product, wrt(x, refuse, refuse),
-                      wrt(vector, JacobianProduct{function, here, !forward}.at(x),
-                          JacobianProduct{function, here, forward}.at(x)));
+        return record(op, forward ? call->push_forward(vector) : call->pull_back(vector), wrt(x, refuse, refuse),
+                      wrt(vector, JacobianProduct{call, !forward}.at(x), at(x)));
     }
 
     [[nodiscard]] std::function<Tensor(const Tensor&)> at(const Tensor& x) const {
-        return [*this, x](const Tensor& vector) { return (*this)({x, vector}); };
-    }
-};
-
-struct Application {
-    SharedFunction function;
-
-    Tensor operator()(const std::vector<Tensor>& inputs) const {
-        const Tensor& x = inputs[0];
-        static constexpr Definition definition =
-            general_op<[](Call c) { return c.state<Application>()(c.inputs()); }>("apply", nullptr);
-        Op op(definition, x, with_state(*this));
-        const std::vector<double> point = numbers_of(x);
-        if (!needs_grad(x)) {
-            std::vector<scalars::Real> constants(point.begin(), point.end());
-            const RealOutputs result = (*function)(constants);
-            return op.result(tensor_of(result.numbers, result.shape, x.dtype()));
-        }
-        const auto call = std::make_shared<const Recording>("apply", *function, point);
-        return record(
-            op, tensor_of(call->outputs(), call->shape(), x.dtype()),
-            wrt(x, JacobianProduct{function, call, false}.at(x), JacobianProduct{function, call, true}.at(x)));
+        return [*this, x](const Tensor& vector) { return (*this)(x, vector); };
     }
 };
 
 }  // namespace
 
-Tensor scalars::apply(VectorFunction function, const Tensor& x) {
-    return Application{std::make_shared<const VectorFunction>(std::move(function))}({as_floating(x)});
+// It has no definition, so no transform can call the function after this call has returned: `vmap` loops around it.
+Tensor scalars::apply(const VectorFunction& function, const Tensor& given) {
+    const Tensor x = as_floating(given);
+    Op op("apply", x);
+    const std::vector<double> point = numbers_of(x);
+    if (!needs_grad(x)) {
+        std::vector<Real> constants(point.begin(), point.end());
+        const RealOutputs result = function(constants);
+        return op.result(tensor_of(result.numbers, result.shape, x.dtype()));
+    }
+    const auto call = std::make_shared<const Recording>(TapedCall("apply", function, point, Recorded::products), x.shape());
+    return record(op, tensor_of(call->outputs.numbers, call->outputs.shape, x.dtype()),
+                  wrt(x, JacobianProduct{call, false}.at(x), JacobianProduct{call, true}.at(x)));
 }
 
 }  // namespace spool

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 namespace spool::detail {
 namespace {
@@ -26,25 +27,55 @@ namespace {
     return adjoints[next];
 }
 
-}  // namespace
-
-void sweep_backward(const TapeEntry* entries, double* adjoints, std::size_t first, std::size_t end) {
+void sweep_entries(const TapeEntry* entries, double* adjoints, std::size_t first, std::size_t end) {
     if (first >= end) return;
     constexpr std::size_t block = 4, lookahead = 96;
-    double adjoint = adjoints[first];
-    std::size_t i = first;
-    for (; i + block <= end; i += block) {
-        __builtin_prefetch(entries + i + lookahead);
-        __builtin_prefetch(entries + i + lookahead + block / 2);
+    std::size_t i = end - 1;
+    double adjoint = adjoints[i];
+    for (; i + 1 >= first + block; i -= block) {
+        const auto ahead = reinterpret_cast<std::uintptr_t>(entries + i) - lookahead * sizeof(TapeEntry);
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead));
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead - block / 2 * sizeof(TapeEntry)));
 #pragma GCC unroll 4
-        for (std::size_t k = 0; k < block; ++k) adjoint = pass_on(entries[i + k], adjoint, adjoints, i + k + 1);
-        std::fill_n(adjoints + i, block, 0.0);
+        for (std::size_t k = 0; k < block; ++k) adjoint = pass_on(entries[i - k], adjoint, adjoints, i - k - 1);
+        std::fill_n(adjoints + i + 1 - block, block, 0.0);
     }
-    for (; i < end; ++i) {
-        adjoint = pass_on(entries[i], adjoint, adjoints, i + 1);
+    for (; i >= first; --i) {
+        adjoint = pass_on(entries[i], adjoint, adjoints, i - 1);
         adjoints[i] = 0;
     }
-    adjoints[end] = adjoint;
+    adjoints[first - 1] = adjoint;
+}
+
+}  // namespace
+
+void sweep_backward(const TapeView& tape, double* adjoints, std::size_t first) {
+    std::size_t end = tape.end;
+    for (const TapeBlock& block : tape.blocks->list | std::views::reverse) {
+        if (block.first < first) break;
+        if (block.first >= end) continue;
+        sweep_entries(tape.entries, adjoints, block.first + block.size, end);
+        tape.blocks->pull(block, adjoints);
+        end = block.first;
+    }
+    sweep_entries(tape.entries, adjoints, first, end);
+}
+
+void sweep_forward(const TapeView& tape, double* tangents) {
+    std::size_t i = 1;
+    const auto go_to = [&](std::size_t end) {
+        for (; i < end; ++i) {
+            const auto [by_a, by_b, a, b] = tape.entries[i];
+            // Only an entry that no output uses can hold an index of another tape.
+            tangents[i] = std::max(a, b) < i ? flow(tangents[a], by_a) + flow(tangents[b], by_b) : 0;
+        }
+    };
+    for (const TapeBlock& block : tape.blocks->list) {
+        go_to(block.first);
+        tape.blocks->push(block, tangents);
+        i += block.size;
+    }
+    go_to(tape.end);
 }
 
 }  // namespace spool::detail

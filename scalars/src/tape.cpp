@@ -4,7 +4,6 @@
 #include <spool/detail/fail.hpp>
 #include <spool/scalars/tape.hpp>
 
-#include "sweep.hpp"
 #include "tape_memory.hpp"
 
 namespace spool {
@@ -19,9 +18,29 @@ std::atomic<std::int64_t> chosen_limit = std::int64_t{1} << 28;
 constinit thread_local TapeMemory* innermost = nullptr;
 constinit thread_local TapeMemory* spares = nullptr;
 
+TapeMemory* take_memory() {
+    if (spares) return std::exchange(spares, spares->next);
+    static thread_local const struct AtExit {
+        ~AtExit() { scalars::release_tape_memory(); }
+    } at_exit;
+    return new TapeMemory;
+}
+
+/// The last index that the limit allows, plus one.
+std::size_t most_for(const TapeMemory& memory) { return 1 + memory.variables.size() + memory.limit; }
+
+void record_on(TapeMemory* memory, TapePlace next) {
+    innermost = memory;
+    if (!memory) return void(recorder = {});
+    const std::size_t room = std::min(memory->entries.size() / sizeof(TapeEntry), most_for(*memory));
+    recorder = {memory->entries.as<TapeEntry>(), next, std::max(index_of(next), static_cast<std::uint32_t>(room))};
+}
+
+}  // namespace
+
 /// A serial number beside the count of its zeros: a mark with more of the first's bits has a lower count, and so lacks
 /// one of the count's. Threads draw the numbers in blocks, so that they seldom meet.
-TapePlace new_mark() {
+TapePlace detail::new_mark() {
     constexpr std::uint32_t block = 64, serial_bits = 27;
     static std::atomic<std::uint32_t> drawn = 0;
     static constinit thread_local std::uint32_t next = 0;
@@ -30,46 +49,76 @@ TapePlace new_mark() {
     return TapePlace{(serial_bits - std::popcount(serial)) << serial_bits | serial} << 32;
 }
 
-TapeMemory* take_memory() {
-    const auto limit = static_cast<std::size_t>(scalars::tape_limit());
-    if (spares && spares->limit == limit) return std::exchange(spares, spares->next);
-    static thread_local const struct AtExit {
-        ~AtExit() { scalars::release_tape_memory(); }
-    } at_exit;
-    scalars::release_tape_memory();
-    return new TapeMemory(limit);
+SparePages::SparePages() : memory_(take_memory()), pages_(&memory_->entries) {}
+SparePages::~SparePages() { memory_->next = std::exchange(spares, memory_); }
+
+TapeMemory* detail::innermost_tape() { return innermost; }
+
+void detail::grow_tape() {
+    if (!innermost) fail_without_tape();
+    const std::size_t wanted = index_of(recorder.next) + std::size_t{1};
+    if (wanted > most_for(*innermost)) fail_at_limit(static_cast<std::int64_t>(innermost->limit), "entries");
+    innermost->entries.reserve(wanted * sizeof(TapeEntry));
+    record_on(innermost, recorder.next);
 }
 
-void record_on(TapeMemory* memory) {
-    innermost = memory;
-    recorder = memory ? Recorder{memory->entries, memory->paused_at} : Recorder();
-}
-
-[[noreturn]] void fail_at_limit(const TapeMemory& memory, const char* things) {
-    fail<MemoryError>("Tape: is full at ", memory.capacity, " ", things, "; ",
-                      memory.capacity < memory.limit ? "the system refused the addresses for more"
-                                                     : "scalars::set_tape_limit allows more");
-}
-
-}  // namespace
-
-void detail::fail_to_record() {
-    if (innermost) fail_at_limit(*innermost, "entries");
+void detail::fail_without_tape() {
     fail<GraphError>("Real: this thread has no open tape, so the number is from one that has ended or from another ",
                      "thread; take its value() to use it as a constant");
+}
+
+void detail::fail_on_foreign(const char* call, double number) {
+    fail<GraphError>(call, ": the number ", number, " depends on another tape: one that has ended, one around this one, ",
+                     "or another thread's; take a number's value() to use it as a constant");
+}
+
+void detail::fail_at_limit(std::int64_t limit, const char* things) {
+    fail<MemoryError>("Tape: is full at ", limit, " ", things, "; scalars::set_tape_limit allows more");
+}
+
+std::size_t TapeMemory::end() const { return index_of(this == innermost ? recorder.next : paused_at); }
+
+TapePlace TapeMemory::add_block(TapeBlock block) {
+    const TapePlace first = recorder.next;
+    block.first = index_of(first);
+    if (block.first + block.size > most_for(*this)) fail_at_limit(static_cast<std::int64_t>(limit), "entries");
+    record_on(this, first + block.size);
+    blocks.list.push_back(std::move(block));
+    return first;
+}
+
+TapePlace TapeMemory::add_variables(std::span<const double> values) {
+    check("Tape::variable");
+    if (this != innermost) fail<GraphError>("Tape::variable: a later tape is open on this thread");
+    const std::size_t known = variables.size();
+    if (values.size() > limit - known) fail_at_limit(static_cast<std::int64_t>(limit), "variables");
+    variables.insert(variables.end(), values.begin(), values.end());
+    const TapePlace first = recorder.next;
+    TapeBlock* const last = blocks.list.empty() ? nullptr : &blocks.list.back();
+    if (!last || last->kind != TapeBlock::Kind::variables || last->first + last->size != index_of(first))
+        return add_block({TapeBlock::Kind::variables, 0, values.size(), known});
+    last->size += values.size();
+    record_on(this, first + values.size());
+    return first;
+}
+
+void TapeMemory::rewind(std::size_t index, std::size_t kept_blocks) {
+    blocks.keep(kept_blocks);
+    record_on(this, mark | index);
 }
 
 namespace scalars {
 
 Tape::Tape() : memory_(take_memory()) {
     memory_->mark = new_mark();
+    memory_->limit = static_cast<std::size_t>(tape_limit());
+    memory_->recorded = Recorded::everything;
     memory_->thread = &recorder;
-    memory_->paused_at = memory_->mark | memory_->capacity;
     memory_->variables.clear();
-    memory_->swept.reset();
+    memory_->is_swept = false;
     memory_->next = innermost;
     if (innermost) innermost->paused_at = recorder.next;
-    record_on(memory_);
+    record_on(memory_, memory_->mark | 1);
 }
 
 Tape::~Tape() {
@@ -77,72 +126,53 @@ Tape::~Tape() {
     while (*link && *link != memory_) link = &(*link)->next;
     if (!*link) return;  // Its own thread may still record there, so no other can free it.
     *link = memory_->next;
-    if (link == &innermost) record_on(innermost);
+    if (link == &innermost) record_on(innermost, innermost ? innermost->paused_at : 0);
+    memory_->blocks.keep(0);
     memory_->next = std::exchange(spares, memory_);
 }
 
-void Tape::check(const char* call, const Real& number) const {
-    if (memory_->thread != &recorder) fail<GraphError>(call, ": the tape belongs to another thread");
-    if (number.is_constant() || marks_of(number.place_) == memory_->mark) return;
-    fail<GraphError>(call, ": the number ", number.value_, " depends on another tape: one that has ended, one around ",
-                     "this one, or another thread's; take a number's value() to use it as a constant");
-}
-
-TapePlace Tape::add_variables(std::span<const double> values) {
-    check("Tape::variable");
-    if (memory_ != innermost) fail<GraphError>("Tape::variable: a later tape is open on this thread");
-    std::vector<double>& known = memory_->variables;
-    if (values.size() > memory_->capacity - known.size()) fail_at_limit(*memory_, "variables");
-    known.insert(known.end(), values.begin(), values.end());
-    return memory_->mark + memory_->first_variable() + known.size() - values.size();
-}
-
-Real Tape::variable(double value) { return {value, 1, add_variables({&value, 1})}; }
+Real Tape::variable(double value) { return TapeAccess::number(value, memory_->add_variables({&value, 1})); }
 
 std::vector<Real> Tape::variables(std::span<const double> values) {
-    TapePlace place = add_variables(values);
+    TapePlace place = memory_->add_variables(values);
     std::vector<Real> made;
     made.reserve(values.size());
-    for (const double value : values) made.push_back({value, 1, place++});
+    for (const double value : values) made.push_back(TapeAccess::number(value, place++));
     return made;
 }
 
 void Tape::backward(const Real& output) {
-    check("Tape::backward", output);
-    double* const adjoints = memory_->adjoints;
-    const std::size_t end = memory_->first_variable();
-    memory_->swept = memory_->variables.size();
-    std::fill_n(adjoints + end, *memory_->swept, 0.0);
-    if (output.is_constant()) return;
-    adjoints[index_of(output.place_)] += output.slope_;
-    sweep_backward(memory_->entries, adjoints, index_of(output.place_), end);
+    memory_->check("Tape::backward", output);
+    constexpr double seed = 1;
+    memory_->pull_back({&output, 1}, {&seed, 1});
+    memory_->collect();
 }
 
 double Tape::grad(const Real& variable) const {
-    check("Tape::grad", variable);
-    const std::size_t nth = index_of(variable.place_) - memory_->first_variable();
+    memory_->check("Tape::grad", variable);
+    const std::size_t index = index_of(TapeAccess::place(variable));
+    const auto after = std::ranges::upper_bound(memory_->blocks.list, index, {}, &TapeBlock::first);
+    const TapeBlock* const block = after == memory_->blocks.list.begin() ? nullptr : &after[-1];
+    const bool is_among = block && block->kind == TapeBlock::Kind::variables && index < block->first + block->size;
+    const std::size_t nth = is_among ? block->operands + index - block->first : 0;
     const auto bits = [](double x) { return std::bit_cast<std::uint64_t>(x); };
-    if (nth >= memory_->variables.size() || variable.slope_ != 1 ||
-        bits(variable.value_) != bits(memory_->variables[nth])) {
-        fail<GraphError>("Tape::grad: the number ", variable.value_, " is not a variable; only those keep a gradient");
-    }
-    if (!memory_->swept) fail<GraphError>("Tape::grad: there is no gradient before backward");
-    return nth < *memory_->swept ? memory_->adjoints[index_of(variable.place_)] : 0;
+    if (!is_among || TapeAccess::slope(variable) != 1 || bits(variable.value()) != bits(memory_->variables[nth]))
+        fail<GraphError>("Tape::grad: the number ", variable.value(), " is not a variable; only those keep a gradient");
+    if (!memory_->is_swept) fail<GraphError>("Tape::grad: there is no gradient before backward");
+    return nth < memory_->grads.size() ? memory_->grads[nth] : 0;
 }
 
 std::vector<double> Tape::grads() const {
-    check("Tape::grads");
-    if (!memory_->swept) fail<GraphError>("Tape::grads: there is no gradient before backward");
-    const double* const first = memory_->adjoints + memory_->first_variable();
-    std::vector<double> all(first, first + *memory_->swept);
+    memory_->check("Tape::grads");
+    if (!memory_->is_swept) fail<GraphError>("Tape::grads: there is no gradient before backward");
+    std::vector<double> all = memory_->grads;
     all.resize(memory_->variables.size());
     return all;
 }
 
 std::int64_t Tape::size() const {
-    check("Tape::size");
-    return static_cast<std::int64_t>(memory_->capacity) -
-           index_of(memory_ == innermost ? recorder.next : memory_->paused_at);
+    memory_->check("Tape::size");
+    return static_cast<std::int64_t>(memory_->end() - 1 - memory_->variables.size());
 }
 
 void set_tape_limit(std::int64_t entries) {

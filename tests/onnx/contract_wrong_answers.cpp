@@ -1,9 +1,11 @@
-// Wrong results of the second release. Each case stands for a kind of fault: mend the kind.
+// Wrong results of the second release, in three suites. Each case stands for a kind of fault: mend the kind.
 #include <doctest/doctest.h>
 #include <unistd.h>
 
+#include <Eigen/Dense>
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -12,12 +14,15 @@
 #include <limits>
 #include <set>
 #include <spool/distributions.hpp>
+#include <spool/eigen.hpp>
 #include <spool/onnx.hpp>
+#include <spool/scalars.hpp>
 #include <spool/spool.hpp>
 #include <spool/vmap.hpp>
 
 using namespace spool;
 using namespace spool::distributions;
+using scalars::Real;
 
 namespace {
 
@@ -39,8 +44,14 @@ bool near(const Tensor& got, const Tensor& want, double tolerance = 1e-7) {
 Tensor symmetric(const Tensor& a) { return (a + transpose(a)) / 2; }
 Tensor slope(const UnaryFunction& function, const Tensor& at) { return value_and_grad(function, at).grad; }
 
-/// The steps of one tag as TensorBoard's Python reader keeps them: a `SessionLog` takes back its step and all later
-/// ones.
+/// By rows.
+Eigen::MatrixX<Real> square_matrix(const std::vector<Real>& x, int size) {
+    Eigen::MatrixX<Real> matrix(size, size);
+    for (int i = 0; i < size * size; ++i) matrix(i / size, i % size) = x[i];
+    return matrix;
+}
+
+/// The steps of one tag as TensorBoard's Python reader keeps them: a `SessionLog` takes back its step and all later ones.
 std::vector<std::uint64_t> shown_steps(const std::filesystem::path& folder, const std::string& tag) {
     std::vector<std::uint64_t> steps;
     for (const auto& path : std::set<std::filesystem::path>(std::filesystem::directory_iterator(folder), {})) {
@@ -205,8 +216,7 @@ TEST_CASE("a zero singular value does not spoil the gradient of another value's 
 TEST_CASE("the lowest finite logit masks a class in the gradient of an entropy") {
     const auto bonus = [](const Tensor& logits) { return 4 * Categorical::from_logits(logits).entropy(); };
     const double p = 1 / (1 + std::exp(1.0)), want = 4 * p * (1 - p);
-    CHECK(
-        near(slope(bonus, tensor({0.F, 1.F, std::numeric_limits<float>::lowest()})), tensor({want, -want, 0.0}), 1e-5));
+    CHECK(near(slope(bonus, tensor({0.F, 1.F, std::numeric_limits<float>::lowest()})), tensor({want, -want, 0.0}), 1e-5));
 }
 
 TEST_CASE("a quantized NaN lies within its type") {
@@ -253,8 +263,7 @@ TEST_CASE("a header one cell short, as R writes it, is still the header") {
 }
 
 TEST_CASE("an export that is wrong in one column of a hundred is refused") {
-    io::register_onnx_form("spike",
-                           [](io::OnnxCall& call) { return std::vector{call.add("Identity", {call.input(0)})}; });
+    io::register_onnx_form("spike", [](io::OnnxCall& call) { return std::vector{call.add("Identity", {call.input(0)})}; });
     const auto spiked = [](const std::vector<Tensor>& in) {
         return std::vector{record({.name = "spike"}, in[0].detach() + (arange(100) == 0) * 1000.F,
                                   wrt(in[0], [](const Tensor& g) { return g; }))};
@@ -267,10 +276,8 @@ TEST_CASE("freezing an imported layer by its path reaches a matrix that the expo
     graph.add_input("x", DType::f32, {1, 2});
     graph.add_initializer("onnx::MatMul_7", ones({2, 2}));
     graph.add_initializer("encoder.dense.bias", ones({2}));
-    graph.add_node(
-        {.op_type = "MatMul", .inputs = {"x", "onnx::MatMul_7"}, .outputs = {"h"}, .name = "/encoder/dense/MatMul"});
-    graph.add_node(
-        {.op_type = "Add", .inputs = {"encoder.dense.bias", "h"}, .outputs = {"y"}, .name = "/encoder/dense/Add"});
+    graph.add_node({.op_type = "MatMul", .inputs = {"x", "onnx::MatMul_7"}, .outputs = {"h"}, .name = "/encoder/dense/MatMul"});
+    graph.add_node({.op_type = "Add", .inputs = {"encoder.dense.bias", "h"}, .outputs = {"y"}, .name = "/encoder/dense/Add"});
     graph.outputs.push_back({"y", io::OnnxType::f32});
     io::OnnxModel model(graph);
     CHECK(right_or_refused([&] {
@@ -416,7 +423,7 @@ TEST_CASE("vmap of a loop that fills rows takes linear memory") {
 TEST_CASE("accumulate_grad inside vmap sees all samples, or is refused") {
     const Tensor w = variable(scalar(0.0));
     check_right_or_refused([&] { return vmap([&](const Tensor& x) { return w.accumulate_grad(x), x; }, x3), w.grad(); },
-                           scalar(6.0));
+                     scalar(6.0));
 }
 
 TEST_CASE("an observer does not change what a backward pass costs") {
@@ -426,11 +433,54 @@ TEST_CASE("an observer does not change what a backward pass costs") {
 
 TEST_CASE("a custom op is not taken for the built-in one of its name") {
     const auto capped = [](const std::vector<Tensor>& in) {
-        return std::vector{
-            record({.name = "relu"}, clamp(in[0].detach(), 0, 6), wrt(in[0], [](const Tensor& g) { return g; }))};
+        return std::vector{record({.name = "relu"}, clamp(in[0].detach(), 0, 6), wrt(in[0], [](const Tensor& g) { return g; }))};
     };
-    CHECK(right_or_refused(
-        [&] { return io::OnnxModel(io::trace_onnx(capped, {randn({2, 1})}))(full({1, 1}, 10.F)).item() == 6; }));
+    CHECK(right_or_refused([&] { return io::OnnxModel(io::trace_onnx(capped, {randn({2, 1})}))(full({1, 1}, 10.F)).item() == 6; }));
+}
+
+TEST_SUITE_END();
+TEST_SUITE_BEGIN("numbers");
+
+TEST_CASE("the gradient of Eigen's determinant is the cofactors, also at a singular matrix") {
+    const auto volume = [](const std::vector<Real>& x) { return square_matrix(x, 2).determinant(); };
+    CHECK(right_or_refused([&] {
+        return near(tensor(scalars::value_and_grad(volume, {0, 2, 0, 5}).grad), tensor({5.0, 0.0, -2.0, 0.0}));
+    }));
+}
+
+TEST_CASE("Eigen's singular value solver gives the right gradient at a symmetric matrix with no zeros") {
+    const auto total = [](const std::vector<Real>& x) {
+        const Eigen::VectorX<Real> b = Eigen::Vector2d(1, 2).cast<Real>();
+        return square_matrix(x, 2).jacobiSvd(Eigen::ComputeFullU | Eigen::ComputeFullV).solve(b).sum();
+    };
+    // Minus the product of the adjoint, [0.4, 0.2], and the solution, [0.2, 0.6].
+    CHECK(right_or_refused([&] {
+        return near(tensor(scalars::value_and_grad(total, {2, 1, 1, 3}).grad), tensor({-0.08, -0.24, -0.04, -0.12}));
+    }));
+}
+
+TEST_CASE("the gradient of a solve by Eigen's QR at the identity") {
+    const auto f = [](const std::vector<Real>& x) {
+        const Eigen::MatrixX<Real> a{{1, 0}, {x[0], 1}};
+        return Eigen::VectorX<Real>(a.householderQr().solve(Eigen::VectorX<Real>::Ones(2)))[1];
+    };
+    check_right_or_refused([&] { return tensor(scalars::value_and_grad(f, {0}).grad); }, tensor({-1.0}));
+}
+
+TEST_CASE("the gradient through Eigen's sparseView at a zero") {
+    const auto f = [](const std::vector<Real>& x) {
+        const Eigen::SparseMatrix<Real> a = Eigen::MatrixX<Real>{{1, x[0]}}.sparseView();
+        return a.sum();
+    };
+    CHECK(scalars::value_and_grad(f, {0}).grad[0] == 1);
+}
+
+TEST_CASE("complex pow and sqrt on the axes") {
+    using Complex = std::complex<Real>;
+    const auto power = [](const std::vector<Real>& x) { return pow(Complex(x[0], x[1]), Real(2)).imag(); };
+    const auto root = [](const std::vector<Real>& x) { return sqrt(Complex(x[0], x[1])).real(); };
+    CHECK(scalars::value_and_grad(power, {2, 0}).grad[1] == doctest::Approx(4));
+    CHECK(scalars::value_and_grad(root, {0, 2}).grad[0] == doctest::Approx(0.25));
 }
 
 TEST_SUITE_END();

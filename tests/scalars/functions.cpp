@@ -19,6 +19,7 @@ using std::abs, std::hypot, std::lerp;
 namespace {
 
 using Point = std::vector<double>;
+using Second = scalars::Nested<Dual<>>;
 
 /// A function of two numbers in every form.
 struct Forms {
@@ -26,7 +27,7 @@ struct Forms {
     std::function<double(double, double)> plain;
     std::function<Real(Real, Real)> reverse;
     std::function<Dual<>(Dual<>, Dual<>)> forward;
-    std::function<Dual<Real>(Dual<Real>, Dual<Real>)> second;
+    std::function<Second(Second, Second)> second;
     std::function<Tensor(Tensor, Tensor)> on_tensors;
 
     [[nodiscard]] scalars::ValueAndGrad at(const Point& p) const {
@@ -43,7 +44,7 @@ struct Forms {
 #define OF(T, expression) (+[]([[maybe_unused]] T x, [[maybe_unused]] T y) -> T { return expression; })
 #define LIKE(on_numbers, on_tensors)                                                                                   \
     Forms {                                                                                                            \
-        #on_numbers, OF(double, on_numbers), OF(Real, on_numbers), OF(Dual<>, on_numbers), OF(Dual<Real>, on_numbers), \
+        #on_numbers, OF(double, on_numbers), OF(Real, on_numbers), OF(Dual<>, on_numbers), OF(Second, on_numbers), \
             OF(Tensor, on_tensors)                                                                                     \
     }
 #define BOTH(expression) LIKE(expression, expression)

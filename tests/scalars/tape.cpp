@@ -49,6 +49,16 @@ TEST_CASE("only an operation on two different numbers takes an entry") {
     CHECK(tape.grad(x) == Approx(15 * std::exp(5.0)));
 }
 
+TEST_CASE("a constant operand takes no entry, and a constant zero ends a product's history") {
+    Tape tape;
+    const Real x = tape.variable(2), y = tape.variable(3);
+    const Real alone = (Real(5) * x + Real(1)) / Real(2) - Real(0) * y * x + pow(Real(1), y * Real(0));
+    CHECK(tape.size() == 0);
+    CHECK((y * Real(0)).is_constant());
+    tape.backward(alone);
+    CHECK(tape.grads() == Point{2.5, 0});
+}
+
 TEST_CASE("only a variable has a gradient, and only after backward") {
     Tape tape;
     const Real x = tape.variable(2), y = tape.variable(3);

@@ -81,12 +81,12 @@ struct ProductBackward final : ElementwiseOp {
             if (!context.needs_grad(input)) continue;
             Tensor g = input == 0 && context.needs_grad(1) ? context.output_grad(0) : context.take_output_grad(0);
             const Tensor& other = factors[1 - input];
-            context.set_input_grad(input, grad_enabled() ? with_graph(context, std::move(g), 1 - input)
-                                                         : Op(mul_op, g, other).result(times(reuse(g), other)));
+            const bool needs_op = grad_enabled() || observed || is_any_thread_tracing();
+            context.set_input_grad(input, needs_op ? by_op(context, std::move(g), 1 - input) : times(reuse(g), other));
         }
     }
-    [[gnu::noinline]] Tensor with_graph(const BackwardContext& context, Tensor g, std::size_t other) const {
-        return std::move(g) * context.with_history(other, factors[other]);
+    [[gnu::noinline]] Tensor by_op(const BackwardContext& context, Tensor g, std::size_t other) const {
+        return std::move(g) * (grad_enabled() ? context.with_history(other, factors[other]) : factors[other]);
     }
 
     [[gnu::noinline]] void in_one_sweep(BackwardContext& context) const {

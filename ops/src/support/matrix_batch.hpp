@@ -3,7 +3,7 @@
 
 #include <spool/detail/storage.hpp>
 
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 
 namespace spool::detail {
 

@@ -11,3 +11,4 @@
 #include <spool/scalars/minimize.hpp>
 #include <spool/scalars/real.hpp>
 #include <spool/scalars/tape.hpp>
+#include <spool/scalars/iterate.hpp>

@@ -1,7 +1,7 @@
 // Convolution as one matrix product for each group, with a row for each position of each image.
 #include "convolution/kernels/convolution.hpp"
 #include "support/kernels/conv_scratch.hpp"
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 
 namespace spool::detail {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <spool/detail/pool.hpp>
 
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 
 namespace spool::detail {
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 
 namespace spool::detail {
 

@@ -1,4 +1,4 @@
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 
 namespace spool::detail {
 

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <spool/detail/simd-inl.hpp>
 
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -4,7 +4,7 @@
 #include <span>
 #include <spool/detail/pool.hpp>
 
-#include "support/kernels/gemm.hpp"
+#include <spool/detail/gemm.hpp>
 #include "support/windows.hpp"
 
 namespace spool::detail {

@@ -8,6 +8,7 @@
 #include <numbers>
 #include <type_traits>
 #include <utility>
+#include <complex>
 
 namespace spool::detail::calculus {
 
@@ -19,6 +20,24 @@ using std::abs, std::acos, std::acosh, std::asin, std::asinh, std::atan, std::at
 /// Unlike `std::lgamma`, it writes no global, so threads may call it.
 [[gnu::const]] double lgamma(double x);
 [[gnu::const]] double polygamma(int n, double x);
+
+template <class N>
+std::complex<N> complex_root(const std::complex<N>& z) {
+    const N x = z.real(), y = z.imag();
+    const N larger = sqrt((hypot(x, y) + (x < 0 ? -x : x)) / 2);
+    if (larger == 0) return {sqrt(x), y};
+    if (!(x < 0)) return {larger, y / (2 * larger)};
+    return signbit(y) ? std::complex<N>(-y / (2 * larger), -larger) : std::complex<N>(y / (2 * larger), larger);
+}
+
+template <class N>
+std::complex<N> complex_power(const std::complex<N>& z, const N& exponent) {
+    const N radius = hypot(z.real(), z.imag());
+    // At the origin there is no angle, and only a whole power has derivatives.
+    if (radius == 0 && exponent == round(exponent) && abs(exponent) < 64) return std::pow(z, static_cast<int>(exponent));
+    const N size = pow(radius, exponent), angle = exponent * atan2(z.imag(), z.real());
+    return {size * cos(angle), size * sin(angle)};
+}
 
 /// The base of a number `N` whose `value()` is a `Value`, and which stands in for the built-in type `Plain`.
 /// `N::chain(value, x, slope)` is the result of a function of `x`, and `N::chain(value, a, by_a, b, by_b)` that of a
@@ -147,7 +166,13 @@ public:
         return N::chain(lerp(a.value(), b.value(), t.value()), a + t * (b - a), 1);
     }
 
+    // The standard library's versions of these two take shortcuts on the axes, which lose derivatives.
+
+    friend std::complex<N> sqrt(const std::complex<N>& z) { return complex_root(z); }
+    friend std::complex<N> pow(const std::complex<N>& z, const N& exponent) { return complex_power(z, exponent); }
+
     // Angles.
+
 
     friend N sin(const N& x) { return N::chain(sin(x.value()), x, cos(x.value())); }
     friend N cos(const N& x) { return N::chain(cos(x.value()), x, -sin(x.value())); }
@@ -269,3 +294,16 @@ struct Limits : std::numeric_limits<Plain> {
 };
 
 }  // namespace spool::detail::calculus
+
+namespace spool::detail {
+
+template <class N>
+concept Differentiable = requires(N x) { []<class V, class P>(calculus::Functions<N, V, P>&) {}(x); };
+
+/// How many times a result in this type of number may be differentiated.
+template <class N>
+inline constexpr int orders_of = 0;
+template <Differentiable N>
+inline constexpr int orders_of<N> = 1 + orders_of<decltype(std::declval<N>().value())>;
+
+}  // namespace spool::detail

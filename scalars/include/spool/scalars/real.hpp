@@ -13,7 +13,7 @@
 #include <spool/detail/recorder.hpp>
 
 namespace spool::detail {
-class Recording;
+struct TapeAccess;
 }
 
 namespace spool::scalars {
@@ -34,17 +34,21 @@ public:
     [[gnu::always_inline]] static Real chain(double value, const Real& x, double slope) {
         return {value, x.slope_ * slope, x.place_};
     }
-    /// The same for a function of two numbers, which takes one.
+        /// The same for a function of two numbers, which takes one unless either is a constant.
     [[gnu::always_inline]] static Real chain(double value, const Real& a, double by_a, const Real& b, double by_b) {
-        if ((a.place_ | b.place_) == 0) [[unlikely]] {
-            return {value, 1, 0};
+        if ((a.place_ & b.place_) == 0) [[unlikely]] {  // Two numbers of one tape share its mark.
+            return {value, a.place_ != 0 ? by_a * a.slope_ : by_b * b.slope_, a.place_ | b.place_};
         }
         return {value, 1, enter(a.place_, by_a * a.slope_, b.place_, by_b * b.slope_)};
     }
-    /// `a * b`. Factors that share their place, as in a square, take no entry. The test would slow other operations by
-    /// more than it saves them.
+    /// `a * b`. A product with a constant zero is a constant. Factors that share their place, as in a square, take no
+    /// entry; that test would slow other operations by more than it saves them.
     [[gnu::always_inline]] static Real product(const Real& a, const Real& b) {
         const double value = a.value_ * b.value_, by_a = b.value_ * a.slope_, by_b = a.value_ * b.slope_;
+        if ((a.place_ & b.place_) == 0) [[unlikely]] {
+            if (b.place_ == 0) return {value, by_a, b.value_ == 0 ? 0 : a.place_};
+            return {value, by_b, a.place_ == 0 && a.value_ == 0 ? 0 : a.place_ | b.place_};
+        }
         if (a.place_ == b.place_) [[unlikely]] {
             return {value, by_a + by_b, a.place_};
         }
@@ -52,8 +56,7 @@ public:
     }
 
 private:
-    friend class Tape;
-    friend class detail::Recording;
+    friend struct detail::TapeAccess;
 
     constexpr Real(double value, double slope, detail::TapePlace place) : value_(value), place_(place), slope_(slope) {}
 
@@ -61,13 +64,15 @@ private:
                                                           double by_b) {
         using namespace detail;
         const TapePlace place = recorder.next;
-        if (index_of(place) == 0) fail_to_record();
+        if (index_of(place) == recorder.end) [[unlikely]] {
+            make_room();
+        }
         TapeEntry& entry = recorder.entries[index_of(place)];
         entry.by_a = by_a;
         entry.by_b = by_b;
         entry.a = index_of(a);
         entry.b = index_of(b);
-        recorder.next = place - 1;
+        recorder.next = place + 1;
         return place | marks_of(a | b);
     }
 

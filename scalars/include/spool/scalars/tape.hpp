@@ -34,16 +34,12 @@ public:
     /// The same for all variables, in the order in which they were made.
     [[nodiscard]] std::vector<double> grads() const;
 
-    /// The entries so far. Each takes 32 bytes, with its adjoint.
+    /// The entries so far. Each takes 32 bytes, with its adjoint. A product of matrices counts its result's elements.
     [[nodiscard]] std::int64_t size() const;
 
 private:
-    friend class detail::Recording;
+    friend struct detail::TapeAccess;
 
-    /// Throws unless this is the tape's own thread, and `number` is a constant or the tape's own.
-    void check(const char* call, const Real& number = {}) const;
-    /// The place of the first of these new variables.
-    detail::TapePlace add_variables(std::span<const double> values);
 
     detail::TapeMemory* memory_;
 };
