@@ -1,6 +1,6 @@
-// Shows in a Markdown table, on one thread, what the drivers of plain C++ cost beside a tape that is driven by hand, and
-// how many addresses a tape takes. It fails if a Jacobian of one observation takes more than 1.3 times as long, or if the
-// addresses are out of proportion.
+// Shows in a Markdown table, on one thread, what the drivers of plain C++ cost beside a tape that is driven by hand,
+// and how many addresses a tape takes. It fails if a Jacobian of one observation takes more than 1.3 times as long, or
+// if the addresses are out of proportion.
 #include <unistd.h>
 
 #include <array>
@@ -32,7 +32,8 @@ std::array<T, 2> projected(const T* c, const T* point, const T& weight) {
     const T along = (w[0] * p[0] + w[1] * p[1] + w[2] * p[2]) * (1.0 - cosine);
     std::array<T, 3> q;
     for (std::size_t i = 0; i < 3; ++i)
-        q[i] = p[i] * cosine + (w[(i + 1) % 3] * p[(i + 2) % 3] - w[(i + 2) % 3] * p[(i + 1) % 3]) * sine + w[i] * along;
+        q[i] =
+            p[i] * cosine + (w[(i + 1) % 3] * p[(i + 2) % 3] - w[(i + 2) % 3] * p[(i + 1) % 3]) * sine + w[i] * along;
     const T u = q[0] / q[2], v = q[1] / q[2], radius = u * u + v * v;
     const T lens = c[6] * (1.0 + c[9] * radius + c[10] * radius * radius);
     return {weight * (lens * u + c[7]), weight * (lens * v + c[8])};

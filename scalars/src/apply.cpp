@@ -83,7 +83,8 @@ Tensor scalars::apply(const VectorFunction& function, const Tensor& given) {
         const RealOutputs result = function(constants);
         return op.result(tensor_of(result.numbers, result.shape, x.dtype()));
     }
-    const auto call = std::make_shared<const Recording>(TapedCall("apply", function, point, Recorded::products), x.shape());
+    const auto call =
+        std::make_shared<const Recording>(TapedCall("apply", function, point, Recorded::products), x.shape());
     return record(op, tensor_of(call->outputs.numbers, call->outputs.shape, x.dtype()),
                   wrt(x, JacobianProduct{call, false}.at(x), JacobianProduct{call, true}.at(x)));
 }

@@ -21,26 +21,33 @@ constexpr std::int64_t most_parts = 64;
 
 struct Rows {
     Rows(const scalars::RowFunction& each, const Tensor& rows, const Tensor& shared_numbers)
-        : function(each), count(rows.size(0)), width(static_cast<std::size_t>(Shape(rows.shape().begin() + 1, rows.shape().end()).numel())),
-          numbers(numbers_of(rows)), shared(numbers_of(shared_numbers)) {}
+        : function(each),
+          count(rows.size(0)),
+          width(static_cast<std::size_t>(Shape(rows.shape().begin() + 1, rows.shape().end()).numel())),
+          numbers(numbers_of(rows)),
+          shared(numbers_of(shared_numbers)) {}
 
     [[nodiscard]] std::int64_t parts() const { return std::min(count, most_parts); }
 
     /// Calls `body(part, first, end)` on runs of rows.
     void in_parts(const auto& body) const {
         parallel_for(parts(), 1, [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t part = begin; part < end; ++part) body(part, count * part / parts(), count * (part + 1) / parts());
+            for (std::int64_t part = begin; part < end; ++part)
+                body(part, count * part / parts(), count * (part + 1) / parts());
         });
     }
 
-    [[nodiscard]] RealOutputs call(const std::vector<Real>& row, const std::vector<Real>& common, std::int64_t number) const {
+    [[nodiscard]] RealOutputs call(const std::vector<Real>& row, const std::vector<Real>& common,
+                                   std::int64_t number) const {
         RealOutputs result = function(row, common);
-        if (result.shape != output) fail<ShapeError>("apply_rows: the function gives ", output, " for row 0, and ", result.shape, " for row ", number);
+        if (result.shape != output)
+            fail<ShapeError>("apply_rows: the function gives ", output, " for row 0, and ", result.shape, " for row ",
+                             number);
         return result;
     }
 
-    /// Tapes each row of a run, and calls `sweep(number, outputs, tape)`. The shared numbers have the indices from 1, and
-    /// the row's follow. The result is the shared numbers' adjoints, summed.
+    /// Tapes each row of a run, and calls `sweep(number, outputs, tape)`. The shared numbers have the indices from 1,
+    /// and the row's follow. The result is the shared numbers' adjoints, summed.
     Doubles tape_each(std::int64_t first, std::int64_t end, Recorded recorded, const auto& sweep) const {
         scalars::Tape tape;
         TapeMemory& memory = TapeAccess::memory(tape);
@@ -50,7 +57,8 @@ struct Rows {
         const std::size_t start = memory.end();
         try {
             for (std::int64_t number = first; number < end; ++number) {
-                for (std::size_t j = 0; j < width; ++j) row[j] = TapeAccess::number(numbers[number * width + j], TapeAccess::place(row[j]));
+                for (std::size_t j = 0; j < width; ++j)
+                    row[j] = TapeAccess::number(numbers[number * width + j], TapeAccess::place(row[j]));
                 const RealOutputs result = call(row, common, number);
                 for (const Real& y : result.numbers) memory.check("apply_rows", y);
                 sweep(number, result.numbers, memory);
@@ -75,7 +83,10 @@ struct Rows {
 class RowsBackward final : public BackwardOp {
 public:
     RowsBackward(scalars::RowFunction function, Tensor rows, Tensor shared, Shape output)
-        : function_(std::move(function)), rows_(std::move(rows)), shared_(std::move(shared)), output_(std::move(output)) {}
+        : function_(std::move(function)),
+          rows_(std::move(rows)),
+          shared_(std::move(shared)),
+          output_(std::move(output)) {}
 
     void backward(BackwardContext& context) override {
         const Rows rows = read();
@@ -84,11 +95,14 @@ public:
         Doubles by_rows(rows.numbers.size()), by_shared(rows.shared.size());
         std::vector<Doubles> sums(rows.parts());
         rows.in_parts([&](std::int64_t part, std::int64_t first, std::int64_t end) {
-            sums[part] = rows.tape_each(first, end, Recorded::everything, [&](std::int64_t number, const std::vector<Real>& y, TapeMemory& tape) {
-                tape.pull_back(y, std::span(seeds).subspan(number * y.size(), y.size()), start + rows.width);
-                double* const adjoints = tape.zeros() + start;
-                for (std::size_t j = 0; j < rows.width; ++j) by_rows[number * rows.width + j] = std::exchange(adjoints[j], 0);
-            });
+            sums[part] = rows.tape_each(first, end, Recorded::everything,
+                                        [&](std::int64_t number, const std::vector<Real>& y, TapeMemory& tape) {
+                                            tape.pull_back(y, std::span(seeds).subspan(number * y.size(), y.size()),
+                                                           start + rows.width);
+                                            double* const adjoints = tape.zeros() + start;
+                                            for (std::size_t j = 0; j < rows.width; ++j)
+                                                by_rows[number * rows.width + j] = std::exchange(adjoints[j], 0);
+                                        });
         });
         for (const Doubles& sum : sums) std::ranges::transform(by_shared, sum, by_shared.begin(), std::plus());
         if (context.needs_grad(0)) context.set_input_grad(0, tensor_of(by_rows, rows_.shape(), rows_.dtype()));
@@ -103,12 +117,14 @@ public:
         rows.in_parts([&](std::int64_t /*part*/, std::int64_t first, std::int64_t end) {
             Doubles all{0};
             all.insert(all.end(), of_shared.begin(), of_shared.end());
-            rows.tape_each(first, end, Recorded::products, [&](std::int64_t number, const std::vector<Real>& y, TapeMemory& tape) {
-                all.resize(tape.end());
-                std::copy_n(of_rows.data() + number * rows.width, rows.width, all.data() + 1 + of_shared.size());
-                sweep_forward(tape.view(), all.data());
-                for (std::size_t k = 0; k < y.size(); ++k) found[number * y.size() + k] = tangent_of(y[k], all.data());
-            });
+            rows.tape_each(
+                first, end, Recorded::products, [&](std::int64_t number, const std::vector<Real>& y, TapeMemory& tape) {
+                    all.resize(tape.end());
+                    std::copy_n(of_rows.data() + number * rows.width, rows.width, all.data() + 1 + of_shared.size());
+                    sweep_forward(tape.view(), all.data());
+                    for (std::size_t k = 0; k < y.size(); ++k)
+                        found[number * y.size() + k] = tangent_of(y[k], all.data());
+                });
         });
         const Tensor tangent = tensor_of(found, outputs[0].shape(), outputs[0].dtype());
         return {tangent};
@@ -134,7 +150,9 @@ Tensor scalars::apply_rows(RowFunction function, const Tensor& given_rows, const
     if (x.dim() == 0) op.fail("needs a tensor of rows, not a scalar");
     Rows rows(function, x, shared);
     const std::vector<Real> common(rows.shared.begin(), rows.shared.end());
-    const auto row_at = [&](std::int64_t number) { return std::span(rows.numbers).subspan(number * rows.width, rows.width); };
+    const auto row_at = [&](std::int64_t number) {
+        return std::span(rows.numbers).subspan(number * rows.width, rows.width);
+    };
     // The first row tells the shape. If there is none, zeros do.
     std::vector<Real> first(rows.width);
     if (rows.count > 0) std::ranges::copy(row_at(0), first.begin());

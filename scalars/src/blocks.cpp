@@ -53,14 +53,20 @@ const BlockOperand* hand_on(const double* shares, std::int64_t count, const Bloc
 
 }  // namespace
 
-bool record_product(const Factor& left, const Factor& right, std::int64_t rows, std::int64_t inner, std::int64_t columns,
-                    const ProductPlace& result) {
+bool record_product(const Factor& left, const Factor& right, std::int64_t rows, std::int64_t inner,
+                    std::int64_t columns, const ProductPlace& result) {
     TapeMemory* const tape = innermost_tape();
     if (tape && tape->recorded == Recorded::entries) return false;
     static thread_local TapeBlocks without_tape;
     TapeBlocks& blocks = tape ? tape->blocks : without_tape;
-    TapeBlock block{.kind = TapeBlock::Kind::product, .first = 0, .size = static_cast<std::size_t>(rows * columns),
-                .operands = blocks.operands.size(), .rows = rows, .inner = inner, .columns = columns, .values = blocks.values.size()};
+    TapeBlock block{.kind = TapeBlock::Kind::product,
+                    .first = 0,
+                    .size = static_cast<std::size_t>(rows * columns),
+                    .operands = blocks.operands.size(),
+                    .rows = rows,
+                    .inner = inner,
+                    .columns = columns,
+                    .values = blocks.values.size()};
     const TapePlace of_left = gather(left, rows, inner, blocks), of_right = gather(right, inner, columns, blocks);
     const double* const a = blocks.values.data() + block.values;
     double* const c = scratch(rows * columns);
@@ -69,7 +75,8 @@ bool record_product(const Factor& left, const Factor& right, std::int64_t rows, 
     // A block would spread a NaN or a stale number to results that do not depend on it.
     const TapePlace marks = marks_of(of_left | of_right);
     const bool is_constant = marks == 0;
-    const bool is_sound = is_constant || (tape && marks == tape->mark && std::all_of(c, c + block.size, [](double x) { return std::isfinite(x); }));
+    const bool is_sound = is_constant || (tape && marks == tape->mark &&
+                                          std::all_of(c, c + block.size, [](double x) { return std::isfinite(x); }));
     TapePlace place = 0;
     if (is_sound && !is_constant) {
         block.is_left_active = of_left != 0, block.is_right_active = of_right != 0;
@@ -118,7 +125,8 @@ void TapeBlocks::push(const TapeBlock& block, double* tangents) const {
     const BlockOperand* operand = operands.data() + block.operands;
     const auto moves = [&](std::int64_t rows, std::int64_t columns) {
         double* const found = scratch(rows * columns);
-        for (std::int64_t i = 0; i < rows * columns; ++i, ++operand) found[i] = flow(tangents[operand->index], operand->slope);
+        for (std::int64_t i = 0; i < rows * columns; ++i, ++operand)
+            found[i] = flow(tangents[operand->index], operand->slope);
         return View{found, columns, 1};
     };
     double* const c = tangents + block.first;
@@ -128,7 +136,8 @@ void TapeBlocks::push(const TapeBlock& block, double* tangents) const {
 
 void TapeBlocks::keep(std::size_t count) {
     const auto dropped = list.begin() + static_cast<std::ptrdiff_t>(count);
-    const auto first = std::find_if(dropped, list.end(), [](const TapeBlock& b) { return b.kind != TapeBlock::Kind::variables; });
+    const auto first =
+        std::find_if(dropped, list.end(), [](const TapeBlock& b) { return b.kind != TapeBlock::Kind::variables; });
     if (first != list.end()) operands.resize(first->operands), values.resize(first->values);
     list.erase(dropped, list.end());
 }

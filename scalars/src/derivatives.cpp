@@ -42,14 +42,15 @@ struct Jacobian {
     template <std::size_t width>
     void by_columns() const {
         auto* const tangents = reinterpret_cast<Lanes<width>*>(tape.zeros(width));
-        
+
         for (std::size_t left = 0; left < columns; left += width) {
             const std::size_t count = std::min(width, columns - left);
             for (std::size_t k = 0; k < count; ++k) tangents[left + k + 1].set(k, 1);
-                        push_lanes(tape.view(), columns + 1, tangents);
-for (std::size_t i = 0; i < rows; ++i) {
+            push_lanes(tape.view(), columns + 1, tangents);
+            for (std::size_t i = 0; i < rows; ++i) {
                 for (std::size_t k = 0; k < count; ++k)
-                    values[i * columns + left + k] = flow(tangents[index_of(outputs[i])][k], TapeAccess::slope(outputs[i]));
+                    values[i * columns + left + k] =
+                        flow(tangents[index_of(outputs[i])][k], TapeAccess::slope(outputs[i]));
             }
             std::fill_n(tangents + left + 1, count, Lanes<width>{});
         }
@@ -98,9 +99,12 @@ Tensor scalars::jacobian(const VectorFunction& function, const std::vector<doubl
 }
 
 void detail::check_direction(std::size_t direction, std::size_t point) {
-    if (direction != point) fail<ShapeError>("hvp: the direction has ", direction, " numbers, but the point has ", point);
+    if (direction != point)
+        fail<ShapeError>("hvp: the direction has ", direction, " numbers, but the point has ", point);
 }
 
-Tensor detail::square_matrix(const std::vector<double>& values, std::size_t size) { return tensor(values, {size, size}); }
+Tensor detail::square_matrix(const std::vector<double>& values, std::size_t size) {
+    return tensor(values, {size, size});
+}
 
 }  // namespace spool

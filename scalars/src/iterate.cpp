@@ -27,8 +27,11 @@ Reals run(const LoopStep& step, Reals state, const Reals& parameters, std::int64
 class Loop {
 public:
     Loop(LoopStep step, const Reals& start, const Reals& parameters, std::int64_t steps)
-        : step_(std::move(step)), parameters_(values_of(parameters)), steps_(steps),
-          stretch_(std::llround(std::ceil(std::sqrt(steps)))), saved_(states(values_of(start), 0, steps, stretch_)) {}
+        : step_(std::move(step)),
+          parameters_(values_of(parameters)),
+          steps_(steps),
+          stretch_(std::llround(std::ceil(std::sqrt(steps)))),
+          saved_(states(values_of(start), 0, steps, stretch_)) {}
 
     [[nodiscard]] const Doubles& last() const { return saved_.back(); }
 
@@ -36,7 +39,8 @@ public:
     Doubles operator()(std::span<const double> seeds) const {
         Pass pass{{seeds.begin(), seeds.end()}, Doubles(parameters_.size())};
         for (std::size_t k = saved_.size() - 1; k-- > 0;) {
-            const std::int64_t first = static_cast<std::int64_t>(k) * stretch_, end = std::min(first + stretch_, steps_);
+            const std::int64_t first = static_cast<std::int64_t>(k) * stretch_,
+                               end = std::min(first + stretch_, steps_);
             const std::int64_t group = pass.steps_per_tape;
             if (end - first <= group) {
                 reverse(saved_[k], saved_[k + 1], first, end, pass);
@@ -61,14 +65,16 @@ private:
     };
 
     /// `start`, and the state after each `stride` steps and at the end.
-    [[nodiscard]] std::vector<Doubles> states(const Doubles& start, std::int64_t first, std::int64_t end, std::int64_t stride) const {
+    [[nodiscard]] std::vector<Doubles> states(const Doubles& start, std::int64_t first, std::int64_t end,
+                                              std::int64_t stride) const {
         const Reals parameters(parameters_.begin(), parameters_.end());
         Reals state(start.begin(), start.end());
         std::vector<Doubles> found{start};
         for (; first < end; first += stride) {
             state = run(step_, std::move(state), parameters, first, std::min(first + stride, end));
             if (!std::ranges::all_of(state, &Real::is_constant))
-                fail<GraphError>("iterate: the step captures a number that is being differentiated; pass it among the parameters");
+                fail<GraphError>(
+                    "iterate: the step captures a number that is being differentiated; pass it among the parameters");
             found.push_back(values_of(state));
         }
         return found;
@@ -80,9 +86,13 @@ private:
         Reals state = tape.variables(start);
         state = run(step_, std::move(state), tape.variables(parameters_), first, end);
         // A product of matrices may round otherwise with constants, so this looks only for another function.
-        const auto agree = [](const Real& a, double b) { return !(std::abs(a.value() - b) > 1e-6 * (1 + std::abs(b))); };
+        const auto agree = [](const Real& a, double b) {
+            return !(std::abs(a.value() - b) > 1e-6 * (1 + std::abs(b)));
+        };
         if (!std::ranges::equal(state, reached, agree))
-            fail<GraphError>("iterate: step ", end - 1, " gives another state the second time; it must capture by value, and have no state of its own");
+            fail<GraphError>(
+                "iterate: step ", end - 1,
+                " gives another state the second time; it must capture by value, and have no state of its own");
         for (const Real& y : state) memory.check("iterate", y);
         memory.pull_back(state, pass.state);
         memory.collect();
@@ -90,7 +100,8 @@ private:
         for (std::size_t i = 0; i < parameters_.size(); ++i) pass.parameters[i] += memory.grads[start.size() + i];
 
         const auto room = static_cast<double>(std::min<std::int64_t>(scalars::tape_limit() / 4, 1 << 15));
-        pass.most_entries_per_step = std::max(pass.most_entries_per_step, static_cast<double>(tape.size()) / static_cast<double>(end - first));
+        pass.most_entries_per_step =
+            std::max(pass.most_entries_per_step, static_cast<double>(tape.size()) / static_cast<double>(end - first));
         pass.steps_per_tape = std::max<std::int64_t>(std::llround(room / pass.most_entries_per_step), 1);
     }
 
@@ -113,7 +124,8 @@ Reals iterate_reals(LoopStep step, Reals state, const Reals& parameters, std::in
     // Other sweeps than the plain backward one need the loop's whole Jacobian, which costs a pass for each row.
     constexpr std::size_t most_rows = 16;
     const bool is_deferred = tape && tape->recorded == Recorded::everything;
-    if (!tape || steps == 0 || std::ranges::all_of(inputs, &Real::is_constant) || (!is_deferred && state.size() > most_rows))
+    if (!tape || steps == 0 || std::ranges::all_of(inputs, &Real::is_constant) ||
+        (!is_deferred && state.size() > most_rows))
         return run(step, std::move(state), parameters, 0, steps);
 
     for (const Real& x : inputs) tape->check("iterate", x);
@@ -131,8 +143,12 @@ Reals iterate_reals(LoopStep step, Reals state, const Reals& parameters, std::in
         return state;
     }
     TapeBlocks& blocks = tape->blocks;
-    TapePlace place = tape->add_block({.kind = TapeBlock::Kind::later, .first = 0, .size = state.size(), .operands = blocks.operands.size(),
-                                       .values = blocks.values.size(), .pullback = std::make_shared<const Pullback>(std::move(loop))});
+    TapePlace place = tape->add_block({.kind = TapeBlock::Kind::later,
+                                       .first = 0,
+                                       .size = state.size(),
+                                       .operands = blocks.operands.size(),
+                                       .values = blocks.values.size(),
+                                       .pullback = std::make_shared<const Pullback>(std::move(loop))});
     for (const Real& x : inputs) blocks.operands.push_back({TapeAccess::slope(x), index_of(TapeAccess::place(x))});
     for (Real& y : state) y = TapeAccess::number(y.value(), place++);
     return state;

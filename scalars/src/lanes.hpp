@@ -17,7 +17,8 @@ struct Lanes {
 
     /// Adds what flows from `from` through this derivative: nothing from a zero, as in `flow`.
     [[gnu::always_inline]] void add(const Lanes& from, double derivative) {
-        for (std::size_t k = 0; k < width / 2; ++k) pairs[k] += from.pairs[k] != 0 ? from.pairs[k] * derivative : Pair{};
+        for (std::size_t k = 0; k < width / 2; ++k)
+            pairs[k] += from.pairs[k] != 0 ? from.pairs[k] * derivative : Pair{};
     }
 
     [[nodiscard]] bool is_zero() const {
@@ -36,7 +37,8 @@ void push_lanes(const TapeView& tape, std::size_t first, Lanes<width>* tangents)
         const TapeEntry entry = tape.entries[i];
         Lanes<width> tangent{};
         // Only an entry that no output uses can hold an index of another tape.
-        if (std::max(entry.a, entry.b) < i) tangent.add(tangents[entry.a], entry.by_a), tangent.add(tangents[entry.b], entry.by_b);
+        if (std::max(entry.a, entry.b) < i)
+            tangent.add(tangents[entry.a], entry.by_a), tangent.add(tangents[entry.b], entry.by_b);
         tangents[i] = tangent;
     }
 }

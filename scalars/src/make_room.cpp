@@ -16,8 +16,8 @@ extern "C" [[gnu::used, gnu::visibility("hidden")]] int spool_try_to_grow_tape()
     return 1;
 }
 
-// XSAVE keeps the vector registers of every width, in at most 2,688 bytes with a header of zeros. A processor without it
-// has only those that FXSAVE keeps.
+// XSAVE keeps the vector registers of every width, in at most 2,688 bytes with a header of zeros. A processor without
+// it has only those that FXSAVE keeps.
 asm(R"(
     .pushsection .text
     .globl spool_grow_tape_keeping_registers

@@ -1,9 +1,9 @@
-// A sparse Jacobian finds its pattern and its values together: each reverse sweep serves a few rows, and visits only the
-// entries that they reach. Where rows share so much that this grows slow, columns that meet in no row get one colour, and
-// a forward sweep serves several colours.
+// A sparse Jacobian finds its pattern and its values together: each reverse sweep serves a few rows, and visits only
+// the entries that they reach. Where rows share so much that this grows slow, columns that meet in no row get one
+// colour, and a forward sweep serves several colours.
 #include <algorithm>
-#include <numeric>
 #include <boost/container/small_vector.hpp>
+#include <numeric>
 #include <optional>
 #include <ranges>
 
@@ -27,7 +27,7 @@ public:
         groups_[index / 4096] |= bit(index / 64);
     }
 
-        /// Takes out the greatest, which is no more than `top`. 0 if there is none.
+    /// Takes out the greatest, which is no more than `top`. 0 if there is none.
     std::size_t take(std::size_t top) {
         std::size_t group = top / 4096;
         while (group > 0 && groups_[group] == 0) --group;
@@ -47,7 +47,9 @@ private:
 class RowSweeps {
 public:
     explicit RowSweeps(const TapedCall& call, std::size_t inputs)
-        : tape_(call.memory), outputs_(call.outputs.numbers), variables_(call.memory.variables.size()),
+        : tape_(call.memory),
+          outputs_(call.outputs.numbers),
+          variables_(call.memory.variables.size()),
           matrix{.rows = std::ssize(outputs_), .cols = static_cast<std::int64_t>(inputs)} {
         matrix.row_starts.reserve(outputs_.size() + 1);
     }
@@ -62,8 +64,6 @@ public:
                 std::fill_n(tape_.zeros(), tape_.end() * (width + 1), 0.0);
                 throw;
             }
-
-
         }
         return true;
     }
@@ -78,7 +78,7 @@ private:
     };
 
     void sweep(std::span<const scalars::Real> rows) {
-                Lanes<width>* const adjoints = adjoints_;
+        Lanes<width>* const adjoints = adjoints_;
         std::uint16_t* const by = reached_by_;
         const TapeEntry* const entries = entries_;
         const std::size_t variables = variables_;
@@ -117,7 +117,7 @@ private:
             const std::size_t likely = std::min(found_.size() * outputs_.size(), tape_.end());
             matrix.columns.reserve(likely), matrix.values.reserve(likely);
         }
-for (std::size_t k = 0; k < rows.size(); ++k) {
+        for (std::size_t k = 0; k < rows.size(); ++k) {
             const std::size_t first = matrix.values.size();
             matrix.columns.resize(first + found_.size()), matrix.values.resize(first + found_.size());
             std::size_t next = first;
@@ -135,10 +135,10 @@ for (std::size_t k = 0; k < rows.size(); ++k) {
     std::span<const scalars::Real> outputs_;
     std::size_t variables_;
     const TapeEntry* entries_ = tape_.view().entries;
-    
-        Lanes<width>* adjoints_ = reinterpret_cast<Lanes<width>*>(tape_.zeros(width + 1));
+
+    Lanes<width>* adjoints_ = reinterpret_cast<Lanes<width>*>(tape_.zeros(width + 1));
     std::uint16_t* reached_by_ = reinterpret_cast<std::uint16_t*>(adjoints_ + tape_.end());  // A bit for each row.
-Frontier frontier_{tape_.end()};
+    Frontier frontier_{tape_.end()};
     boost::container::small_vector<Found, 32> found_;
     std::size_t visits_ = 0;
 
@@ -179,12 +179,14 @@ std::vector<std::size_t> colours_of(const SparseMatrix& matrix) {
     const auto columns = static_cast<std::size_t>(matrix.cols);
     std::vector<std::vector<std::int64_t>> rows_of(columns);
     for (std::int64_t i = 0; i < matrix.rows; ++i) {
-        for (auto at = matrix.row_starts[i]; at < matrix.row_starts[i + 1]; ++at) rows_of[matrix.columns[at]].push_back(i);
+        for (auto at = matrix.row_starts[i]; at < matrix.row_starts[i + 1]; ++at)
+            rows_of[matrix.columns[at]].push_back(i);
     }
     std::vector<std::size_t> colours(columns), barred_for(columns + 1, columns);
     for (std::size_t j = 0; j < columns; ++j) {
         for (const std::int64_t i : rows_of[j]) {
-            for (auto at = matrix.row_starts[i]; std::cmp_less(matrix.columns[at], j); ++at) barred_for[colours[matrix.columns[at]]] = j;
+            for (auto at = matrix.row_starts[i]; std::cmp_less(matrix.columns[at], j); ++at)
+                barred_for[colours[matrix.columns[at]]] = j;
         }
         while (barred_for[colours[j]] == j) ++colours[j];
     }

@@ -68,7 +68,8 @@ void detail::fail_without_tape() {
 }
 
 void detail::fail_on_foreign(const char* call, double number) {
-    fail<GraphError>(call, ": the number ", number, " depends on another tape: one that has ended, one around this one, ",
+    fail<GraphError>(call, ": the number ", number,
+                     " depends on another tape: one that has ended, one around this one, ",
                      "or another thread's; take a number's value() to use it as a constant");
 }
 

@@ -1,8 +1,8 @@
 // A tape's state, and what the folder's sources may reach inside a tape and a number.
 #pragma once
 
-#include <spool/scalars/tape.hpp>
 #include <spool/detail/pages.hpp>
+#include <spool/scalars/tape.hpp>
 
 #include "blocks.hpp"
 #include "sweep.hpp"

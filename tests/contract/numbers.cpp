@@ -13,7 +13,9 @@ using Doubles = std::vector<double>;
 
 namespace {
 
-bool near(const Tensor& a, const Tensor& b) { return a.shape() == b.shape() && allclose(a, b, {.rtol = 1e-9, .atol = 1e-9}); }
+bool near(const Tensor& a, const Tensor& b) {
+    return a.shape() == b.shape() && allclose(a, b, {.rtol = 1e-9, .atol = 1e-9});
+}
 bool near(const Doubles& a, const Doubles& b) { return near(tensor(a), tensor(b)); }
 
 template <class Vector>
@@ -42,7 +44,9 @@ TEST_CASE("a long loop keeps a few states, and not its whole tape") {
         for (int i = 0; i < 200'000; ++i) state = step(state, std::vector{x[2]}, i);
         return state[0];
     };
-    const auto thrifty = [&](const auto& x) { return scalars::iterate(step, std::vector{x[0], x[1]}, std::vector{x[2]}, 200'000)[0]; };
+    const auto thrifty = [&](const auto& x) {
+        return scalars::iterate(step, std::vector{x[0], x[1]}, std::vector{x[2]}, 200'000)[0];
+    };
     const Doubles want = scalars::value_and_grad(plain, {1.0, 0.0, 9.8}).grad;
     scalars::set_tape_limit(20'000);
     CHECK(near(scalars::value_and_grad(thrifty, {1.0, 0.0, 9.8}).grad, want));

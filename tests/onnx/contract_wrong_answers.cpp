@@ -51,7 +51,8 @@ Eigen::MatrixX<Real> square_matrix(const std::vector<Real>& x, int size) {
     return matrix;
 }
 
-/// The steps of one tag as TensorBoard's Python reader keeps them: a `SessionLog` takes back its step and all later ones.
+/// The steps of one tag as TensorBoard's Python reader keeps them: a `SessionLog` takes back its step and all later
+/// ones.
 std::vector<std::uint64_t> shown_steps(const std::filesystem::path& folder, const std::string& tag) {
     std::vector<std::uint64_t> steps;
     for (const auto& path : std::set<std::filesystem::path>(std::filesystem::directory_iterator(folder), {})) {
@@ -216,7 +217,8 @@ TEST_CASE("a zero singular value does not spoil the gradient of another value's 
 TEST_CASE("the lowest finite logit masks a class in the gradient of an entropy") {
     const auto bonus = [](const Tensor& logits) { return 4 * Categorical::from_logits(logits).entropy(); };
     const double p = 1 / (1 + std::exp(1.0)), want = 4 * p * (1 - p);
-    CHECK(near(slope(bonus, tensor({0.F, 1.F, std::numeric_limits<float>::lowest()})), tensor({want, -want, 0.0}), 1e-5));
+    CHECK(
+        near(slope(bonus, tensor({0.F, 1.F, std::numeric_limits<float>::lowest()})), tensor({want, -want, 0.0}), 1e-5));
 }
 
 TEST_CASE("a quantized NaN lies within its type") {
@@ -263,7 +265,8 @@ TEST_CASE("a header one cell short, as R writes it, is still the header") {
 }
 
 TEST_CASE("an export that is wrong in one column of a hundred is refused") {
-    io::register_onnx_form("spike", [](io::OnnxCall& call) { return std::vector{call.add("Identity", {call.input(0)})}; });
+    io::register_onnx_form("spike",
+                           [](io::OnnxCall& call) { return std::vector{call.add("Identity", {call.input(0)})}; });
     const auto spiked = [](const std::vector<Tensor>& in) {
         return std::vector{record({.name = "spike"}, in[0].detach() + (arange(100) == 0) * 1000.F,
                                   wrt(in[0], [](const Tensor& g) { return g; }))};
@@ -276,8 +279,10 @@ TEST_CASE("freezing an imported layer by its path reaches a matrix that the expo
     graph.add_input("x", DType::f32, {1, 2});
     graph.add_initializer("onnx::MatMul_7", ones({2, 2}));
     graph.add_initializer("encoder.dense.bias", ones({2}));
-    graph.add_node({.op_type = "MatMul", .inputs = {"x", "onnx::MatMul_7"}, .outputs = {"h"}, .name = "/encoder/dense/MatMul"});
-    graph.add_node({.op_type = "Add", .inputs = {"encoder.dense.bias", "h"}, .outputs = {"y"}, .name = "/encoder/dense/Add"});
+    graph.add_node(
+        {.op_type = "MatMul", .inputs = {"x", "onnx::MatMul_7"}, .outputs = {"h"}, .name = "/encoder/dense/MatMul"});
+    graph.add_node(
+        {.op_type = "Add", .inputs = {"encoder.dense.bias", "h"}, .outputs = {"y"}, .name = "/encoder/dense/Add"});
     graph.outputs.push_back({"y", io::OnnxType::f32});
     io::OnnxModel model(graph);
     CHECK(right_or_refused([&] {
@@ -423,7 +428,7 @@ TEST_CASE("vmap of a loop that fills rows takes linear memory") {
 TEST_CASE("accumulate_grad inside vmap sees all samples, or is refused") {
     const Tensor w = variable(scalar(0.0));
     check_right_or_refused([&] { return vmap([&](const Tensor& x) { return w.accumulate_grad(x), x; }, x3), w.grad(); },
-                     scalar(6.0));
+                           scalar(6.0));
 }
 
 TEST_CASE("an observer does not change what a backward pass costs") {
@@ -433,9 +438,11 @@ TEST_CASE("an observer does not change what a backward pass costs") {
 
 TEST_CASE("a custom op is not taken for the built-in one of its name") {
     const auto capped = [](const std::vector<Tensor>& in) {
-        return std::vector{record({.name = "relu"}, clamp(in[0].detach(), 0, 6), wrt(in[0], [](const Tensor& g) { return g; }))};
+        return std::vector{
+            record({.name = "relu"}, clamp(in[0].detach(), 0, 6), wrt(in[0], [](const Tensor& g) { return g; }))};
     };
-    CHECK(right_or_refused([&] { return io::OnnxModel(io::trace_onnx(capped, {randn({2, 1})}))(full({1, 1}, 10.F)).item() == 6; }));
+    CHECK(right_or_refused(
+        [&] { return io::OnnxModel(io::trace_onnx(capped, {randn({2, 1})}))(full({1, 1}, 10.F)).item() == 6; }));
 }
 
 TEST_SUITE_END();

@@ -16,7 +16,8 @@ using Point = std::vector<double>;
 Point elements_of(const MatrixXd& a) { return {a.data(), a.data() + a.size()}; }
 
 MatrixXd waves(Eigen::Index rows, Eigen::Index columns) {
-    return MatrixXd::NullaryExpr(rows, columns, [](Eigen::Index i, Eigen::Index j) { return std::sin(1 + 3 * i + 7 * j * j + i * j); });
+    return MatrixXd::NullaryExpr(
+        rows, columns, [](Eigen::Index i, Eigen::Index j) { return std::sin(1 + 3 * i + 7 * j * j + i * j); });
 }
 
 /// A sum in which each element has another weight.
@@ -36,16 +37,19 @@ auto of_elements(const Function& f, const MatrixXd& like) {
 /// Checks the value, the slope along a direction and, for `order` 2, the Hessian's product with it.
 template <int order = 2, class Function>
 void check_at(const char* name, const Function& f, const MatrixXd& a) {
-    INFO(std::string(name), " at\n", a.topLeftCorner(std::min<Eigen::Index>(a.rows(), 4), std::min<Eigen::Index>(a.cols(), 4)));
+    INFO(std::string(name), " at\n",
+         a.topLeftCorner(std::min<Eigen::Index>(a.rows(), 4), std::min<Eigen::Index>(a.cols(), 4)));
     const auto flat = of_elements(f, a);
     const MatrixXd direction = waves(a.cols(), a.rows()).transpose();
     constexpr double step = 1e-5;
     const Point ahead = elements_of(a + step * direction), behind = elements_of(a - step * direction);
     const auto [value, slopes] = scalars::value_and_grad(flat, elements_of(a));
     CHECK(value == doctest::Approx(flat(elements_of(a))).epsilon(1e-10));
-    CHECK(dot(tensor(slopes), tensor(elements_of(direction))).item() == doctest::Approx((flat(ahead) - flat(behind)) / (2 * step)).epsilon(1e-6));
+    CHECK(dot(tensor(slopes), tensor(elements_of(direction))).item() ==
+          doctest::Approx((flat(ahead) - flat(behind)) / (2 * step)).epsilon(1e-6));
     if constexpr (order == 2) {
-        const Tensor change = tensor(scalars::value_and_grad(flat, ahead).grad) - tensor(scalars::value_and_grad(flat, behind).grad);
+        const Tensor change =
+            tensor(scalars::value_and_grad(flat, ahead).grad) - tensor(scalars::value_and_grad(flat, behind).grad);
         CHECK(close(tensor(scalars::hvp(flat, elements_of(a), elements_of(direction))), change / (2 * step), 1e-6));
     }
 }
@@ -63,13 +67,18 @@ auto of_vectors(const Eigen::MatrixBase<Derived>& vectors) {
 
 TEST_CASE("Eigen: products, factors and solves that are recorded as matrices") {
     const MatrixXd large = waves(40, 40) / 4 + 3 * MatrixXd::Identity(40, 40);
-    const auto products = [](const auto& a) { return weighted(a.transpose() * a * waves(a.cols(), 9) - a.topRows(a.cols()) * a.row(0).transpose().replicate(1, 9)); };
+    const auto products = [](const auto& a) {
+        return weighted(a.transpose() * a * waves(a.cols(), 9) -
+                        a.topRows(a.cols()) * a.row(0).transpose().replicate(1, 9));
+    };
     check_at<1>("products", products, waves(30, 12));
     const auto factors = [](const auto& a) {
         const auto llt = a.llt();
-        return weighted(llt.solve(a.col(0).reverse())) + weighted(llt.matrixL().toDenseMatrix()) + weighted(a.inverse()) + log(a.determinant());
+        return weighted(llt.solve(a.col(0).reverse())) + weighted(llt.matrixL().toDenseMatrix()) +
+               weighted(a.inverse()) + log(a.determinant());
     };
-    for (const MatrixXd& a : {large, MatrixXd(2 * MatrixXd::Identity(40, 40)), stretch}) check_at("factors", factors, a);
+    for (const MatrixXd& a : {large, MatrixXd(2 * MatrixXd::Identity(40, 40)), stretch})
+        check_at("factors", factors, a);
 
     const auto flat = of_elements(products, waves(30, 12));
     const Point at = elements_of(waves(30, 12));
@@ -113,17 +122,21 @@ TEST_CASE("Eigen: least squares and the factors of QR") {
         using Matrix = std::decay_t<decltype(a)>;
         return of_vectors(Matrix(qr.householderQ()).leftCols(3)) + weighted(qr.matrixQR().diagonal().cwiseAbs());
     };
-    for (const MatrixXd& a : {stretch, tall, waves(5, 3)}) check_at("solves", solves, a), check_at("factors", factors, a);
+    for (const MatrixXd& a : {stretch, tall, waves(5, 3)})
+        check_at("solves", solves, a), check_at("factors", factors, a);
     CHECK(fails_with([&] { check_at<1>("dependent", solves, MatrixXd::Ones(4, 3)); }, {"rank 1"}));
 }
 
 TEST_CASE("Eigen: singular values and vectors") {
     const auto f = [](const auto& a) {
         const auto svd = a.jacobiSvd(Eigen::ComputeThinU | Eigen::ComputeThinV);
-        return weighted(svd.singularValues()) + of_vectors(svd.matrixU()) + 2 * of_vectors(svd.matrixV()) + weighted(svd.solve(a.col(0).cwiseAbs2()));
+        return weighted(svd.singularValues()) + of_vectors(svd.matrixU()) + 2 * of_vectors(svd.matrixV()) +
+               weighted(svd.solve(a.col(0).cwiseAbs2()));
     };
     for (const MatrixXd& a : {stretch, tall, MatrixXd(tall.transpose()), waves(3, 5)}) check_at("svd", f, a);
-    const auto null_vector = [](const auto& a) { return of_vectors(a.jacobiSvd(Eigen::ComputeFullV).matrixV().col(2)); };
+    const auto null_vector = [](const auto& a) {
+        return of_vectors(a.jacobiSvd(Eigen::ComputeFullV).matrixV().col(2));
+    };
     check_at("the null vector", null_vector, stretch.topRows(2));
     CHECK(fails_with([&] { check_at<1>("equal values", f, MatrixXd::Identity(3, 3)); }, {"repeats"}));
 }
@@ -135,7 +148,9 @@ TEST_CASE("Eigen: eigenvalues and eigenvectors") {
     };
     for (const MatrixXd& a : {stretch, waves(4, 4)}) check_at("symmetric", symmetric, a);
     CHECK(fails_with([&] { check_at<1>("equal values", symmetric, MatrixXd::Identity(3, 3)); }, {"repeats"}));
-    const auto volume = []<class Matrix>(const Matrix& a) { return a.template selfadjointView<Eigen::Lower>().eigenvalues().prod(); };
+    const auto volume = []<class Matrix>(const Matrix& a) {
+        return a.template selfadjointView<Eigen::Lower>().eigenvalues().prod();
+    };
     check_at<1>("values alone", volume, 2 * MatrixXd::Identity(3, 3));
     const auto general = [](const auto& a) {
         const auto values = a.eigenvalues();
@@ -164,5 +179,6 @@ TEST_CASE("complex roots and powers on the axes") {
         const std::complex<T> z(a(0), a(1)), w = std::sqrt(z) + std::pow(z, T(1.5)) + sqrt(z + T(1)) * pow(z, T(2));
         return w.real() + 2 * w.imag();
     };
-    for (const MatrixXd& a : {MatrixXd{{2, 0}}, MatrixXd{{0, 2}}, MatrixXd{{0, -2}}, MatrixXd{{-3, 1}}}) check_at("z", f, a);
+    for (const MatrixXd& a : {MatrixXd{{2, 0}}, MatrixXd{{0, 2}}, MatrixXd{{0, -2}}, MatrixXd{{-3, 1}}})
+        check_at("z", f, a);
 }

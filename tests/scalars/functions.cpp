@@ -42,10 +42,10 @@ struct Forms {
 };
 
 #define OF(T, expression) (+[]([[maybe_unused]] T x, [[maybe_unused]] T y) -> T { return expression; })
-#define LIKE(on_numbers, on_tensors)                                                                                   \
-    Forms {                                                                                                            \
+#define LIKE(on_numbers, on_tensors)                                                                               \
+    Forms {                                                                                                        \
         #on_numbers, OF(double, on_numbers), OF(Real, on_numbers), OF(Dual<>, on_numbers), OF(Second, on_numbers), \
-            OF(Tensor, on_tensors)                                                                                     \
+            OF(Tensor, on_tensors)                                                                                 \
     }
 #define BOTH(expression) LIKE(expression, expression)
 

@@ -13,7 +13,8 @@ namespace {
 using Numbers = std::vector<Real>;
 
 const auto swing = [](const auto& state, const auto& rates, std::int64_t number) {
-    return std::vector{state[0] + 0.01 * state[1], state[1] - 0.01 * rates[0] * sin(state[0] + 1e-3 * static_cast<double>(number))};
+    return std::vector{state[0] + 0.01 * state[1],
+                       state[1] - 0.01 * rates[0] * sin(state[0] + 1e-3 * static_cast<double>(number))};
 };
 
 const auto misses = [](const auto& row, const auto& shared) {
@@ -51,7 +52,8 @@ TEST_CASE("iterate gives a plain loop's derivatives, for any count of steps and 
 
 TEST_CASE("iterate refuses a step that it cannot run again, and leaves the tape fit") {
     const auto captures = [](const Numbers& x) {
-        return scalars::iterate([x](const Numbers& s, const Numbers&, std::int64_t) { return Numbers{s[0] * x[0]}; }, x, {}, 9)[0];
+        return scalars::iterate([x](const Numbers& s, const Numbers&, std::int64_t) { return Numbers{s[0] * x[0]}; }, x,
+                                {}, 9)[0];
     };
     CHECK(fails_with([&] { scalars::value_and_grad(captures, {1.0}); }, {"iterate", "parameters"}));
     int calls = 0;
@@ -59,7 +61,8 @@ TEST_CASE("iterate refuses a step that it cannot run again, and leaves the tape 
     const auto drifts = [&](const Numbers& x) { return scalars::iterate(counting, x, {}, 9)[0] * x[0]; };
     CHECK(fails_with([&] { scalars::value_and_grad(drifts, {1.0}); }, {"iterate", "second time"}));
     CHECK(fails_with([] { scalars::iterate(swing, {1, 2}, {3}, -1); }, {"iterate", "-1"}));
-    CHECK(scalars::value_and_grad([](const Numbers& x) { return x[0] * x[1] + x[0]; }, {2.0, 3.0}).grad == std::vector{4.0, 2.0});
+    CHECK(scalars::value_and_grad([](const Numbers& x) { return x[0] * x[1] + x[0]; }, {2.0, 3.0}).grad ==
+          std::vector{4.0, 2.0});
 }
 
 TEST_CASE("apply_rows is the op that its function spells out, under every transform") {
@@ -68,14 +71,17 @@ TEST_CASE("apply_rows is the op that its function spells out, under every transf
         const auto loss = [&](In in) { return sum(sin(f(in))); };
         const Tensors in{rows, shared};
         const auto slope_at = [&](const Tensor& s) { return value_and_grad(loss, {rows, s}).grads[1]; };
-        return joined({f(in), joined(value_and_grad(loss, in).grads), jvp(f, in, {cos(rows), cos(shared)}), joined(jacobian(f, in)),
-                       vmap(slope_at, stack({shared, -shared})), f({slice(rows, 0, 0, 0), shared})});
+        return joined({f(in), joined(value_and_grad(loss, in).grads), jvp(f, in, {cos(rows), cos(shared)}),
+                       joined(jacobian(f, in)), vmap(slope_at, stack({shared, -shared})),
+                       f({slice(rows, 0, 0, 0), shared})});
     };
     const TensorFunction by_rows = [](In in) { return scalars::apply_rows(misses, in[0], in[1]); };
     CHECK(close(results(by_rows), results([](In in) { return misses_by_ops(in[0], in[1]); })));
-    check_reproducible([&] { return value_and_grad([&](In in) { return sum(by_rows(in)); }, {rows, shared}).grads[1]; });
+    check_reproducible(
+        [&] { return value_and_grad([&](In in) { return sum(by_rows(in)); }, {rows, shared}).grads[1]; });
     CHECK(by_rows({rows.to(DType::f32), shared.to(DType::f32)}).dtype() == DType::f32);
-    CHECK(fails_with([&] { hessian([&](const Tensor& s) { return sum(by_rows({rows, s})); }, shared); }, {"apply_rows"}));
+    CHECK(
+        fails_with([&] { hessian([&](const Tensor& s) { return sum(by_rows({rows, s})); }, shared); }, {"apply_rows"}));
     const auto ragged = [](const Numbers& row, const Numbers&) { return Numbers(row[0] > 0 ? 1 : 2); };
     CHECK(fails_with([&] { scalars::apply_rows(ragged, rows, shared); }, {"apply_rows", "row"}));
 }

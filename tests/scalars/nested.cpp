@@ -29,7 +29,11 @@ TEST_CASE("gradients nest four deep, and keep their variables apart") {
     // d/dx (x · d/dy (x + y)) is 1. Confusing the two variables gives 2.
     CHECK(slope([](auto x) { return x * slope([&](auto y) { return x + y; }, x); }, 3.0) == 1);
     const auto mixed = [](auto a) {
-        return slope([&](auto b) { return slope([&](auto c) { return slope([&](auto d) { return exp(a * d) * b * c * c; }, c); }, b); }, a);
+        return slope(
+            [&](auto b) {
+                return slope([&](auto c) { return slope([&](auto d) { return exp(a * d) * b * c * c; }, c); }, b);
+            },
+            a);
     };
     // By hand: the inner three give d/db (b a e^(ab) (a b² + 2 b)) at b = a.
     const auto by_hand = [](auto a) { return a * exp(a * a) * (a * a * a * a * a + 5 * a * a * a + 4 * a); };
@@ -47,7 +51,8 @@ TEST_CASE("an inner number that outlives its gradient is refused") {
 
 TEST_CASE("second derivatives take an entry for each operation, and agree in every form") {
     const Point at = sample({50}).to_vector<double>(), direction = sample({50}).to_vector<double>();
-    const Tensor expected = hessian([](const Tensor& x) { return square(x[0]) + sum(sin(slice(x, 0, 1, 50) * slice(x, 0, 0, 49))); }, tensor(at));
+    const Tensor expected = hessian(
+        [](const Tensor& x) { return square(x[0]) + sum(sin(slice(x, 0, 1, 50) * slice(x, 0, 0, 49))); }, tensor(at));
     const std::int64_t usual = scalars::tape_limit();
     scalars::set_tape_limit(3 * 50);
     const Tensor dense = scalars::hessian(chain, at);
@@ -74,7 +79,8 @@ TEST_CASE("Jacobians of each shape agree with gradients, also where columns are 
             Real shared = x[0];  // Each row's sweep would pass through all of this.
             for (int i = 0; i < 2000; ++i) shared = sin(shared * x[1]) + x[0];
             std::vector<Real> y;
-            for (std::size_t i = 0; std::ssize(y) < rows; ++i) y.push_back(i == 1 ? 2 : shared * x[i % x.size()] * x[(i + 1) % x.size()]);
+            for (std::size_t i = 0; std::ssize(y) < rows; ++i)
+                y.push_back(i == 1 ? 2 : shared * x[i % x.size()] * x[(i + 1) % x.size()]);
             return y;
         };
         const Point at = sample({columns}, 0.2, 0.9).to_vector<double>();

@@ -1,14 +1,12 @@
 // One call of a function that a transform differentiates, on the tape or in forward mode.
 #pragma once
 
+#include <spool/detail/definition.hpp>
 #include <spool/detail/nesting.hpp>
 #include <spool/functional.hpp>
 #include <spool/grad_mode.hpp>
-#include <spool/detail/definition.hpp>
 
 namespace spool::detail {
-
-
 
 /// Whether a transform's results need a history: on request, or for a transform around it.
 inline bool keeps_history(const DerivativeOptions& options) {

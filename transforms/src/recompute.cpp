@@ -1,17 +1,16 @@
 #include <algorithm>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/program.hpp>
 #include <spool/detail/replay.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/subgraph.hpp>
 #include <spool/detail/tangents.hpp>
 #include <spool/recompute.hpp>
 #include <string_view>
-#include <spool/detail/program.hpp>
 
 namespace spool::detail {
 namespace {
-
 
 using Block = std::function<Tensors()>;
 

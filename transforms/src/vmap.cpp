@@ -2,8 +2,8 @@
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/subgraph.hpp>
-#include <spool/vmap.hpp>
 #include <spool/ops/views.hpp>
+#include <spool/vmap.hpp>
 
 #include "program/batching.hpp"
 
@@ -58,7 +58,8 @@ Tensors for_no_samples(const TensorsFunction& function, const Samples& batch) {
         if (!batch.mapped[i]) continue;
         Tensor source;  // It has the history alone, so that no enclosing transform follows the stand-in.
         TensorAccess::edge(source) = TensorAccess::edge(sample[i]);
-        sample[i] = unrelated_zeros({sample[i].shape().begin() + 1, sample[i].shape().end()}, sample[i].dtype(), {source});
+        sample[i] =
+            unrelated_zeros({sample[i].shape().begin() + 1, sample[i].shape().end()}, sample[i].dtype(), {source});
     }
     const std::uint64_t mark = mark_tape();
     Tensors results = trace_sample(function, sample, batch.mapped, {.stand_ins = true}).results;

@@ -9,13 +9,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <spool/detail/marks.hpp>
 #include <spool/tensor.hpp>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <variant>
 #include <vector>
-#include <spool/detail/marks.hpp>
 
 namespace spool {
 
@@ -71,8 +71,9 @@ struct OpEvent {
     bool backward = false;
     /// How many ops enclose this one: a composed op, or a derivative, calls others.
     int depth = 0;
-    std::vector<OpAttribute> attributes;             ///< The arguments that are not tensors.
-    /// An absent one is undefined. One that the op writes to in place, as `set_slice` does, shows the result at the end.
+    std::vector<OpAttribute> attributes;  ///< The arguments that are not tensors.
+    /// An absent one is undefined. One that the op writes to in place, as `set_slice` does, shows the result at the
+    /// end.
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;                     ///< Empty until the op ends.
     std::chrono::steady_clock::time_point start;     ///< When the op began.
@@ -223,7 +224,7 @@ private:
     template <class... Arguments>
     [[gnu::cold, gnu::noinline]] void open(const Arguments&... arguments) {
         if (detail::observed || (detail::may_be_marked(arguments) || ...))
- begin({Argument{&arguments, describe_as<Arguments>}...});
+            begin({Argument{&arguments, describe_as<Arguments>}...});
     }
     void begin(std::initializer_list<Argument> arguments);
     void finish(std::span<Tensor> outputs);
@@ -231,7 +232,7 @@ private:
 
     OpName name_;
     std::uint64_t first_node_ = detail::next_number;
-    
+
     OpScope* outer_ = nullptr;
 };
 

@@ -44,9 +44,10 @@ bool Layout::is_contiguous() const { return is_row_major(shape, strides); }
 
 [[gnu::flatten, gnu::noinline]] static void destroy_array(Array* array) noexcept {
     const std::size_t bytes =
-        array->holds_elements ? static_cast<std::size_t>(static_cast<std::byte*>(array->data) - reinterpret_cast<std::byte*>(array)) +
-                                    static_cast<std::size_t>(array->numel) * size_of(array->dtype)
-                              : sizeof(Array);
+        array->holds_elements
+            ? static_cast<std::size_t>(static_cast<std::byte*>(array->data) - reinterpret_cast<std::byte*>(array)) +
+                  static_cast<std::size_t>(array->numel) * size_of(array->dtype)
+            : sizeof(Array);
     array->~Array();
     pool_free(array, bytes);
 }

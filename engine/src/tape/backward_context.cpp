@@ -15,7 +15,6 @@ void BackwardContext::fail_past(const char* kind, std::size_t index, std::size_t
 void BackwardContext::fill_with_zeros(std::size_t output) {
     if (taken_) fail<GraphError>(node_.name, ": the gradient of output ", output, " was read after one was taken");
     output_grads_[output] = zeros(node_.outputs()[output].shape(), node_.outputs()[output].dtype);
-    
 }
 
 Tensor BackwardContext::output(std::size_t output) const {

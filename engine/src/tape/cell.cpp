@@ -2,8 +2,8 @@
 #include <spool/basic_ops.hpp>
 #include <spool/detail/locks.hpp>
 #include <spool/detail/storage.hpp>
-#include <spool/graph.hpp>
 #include <spool/detail/watcher.hpp>
+#include <spool/graph.hpp>
 
 #include "runtime/kernels.hpp"
 #include "tape/node.hpp"

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <spool/detail/fail.hpp>
 #include <spool/detail/definition.hpp>
+#include <spool/detail/fail.hpp>
 
 namespace spool::detail {
 

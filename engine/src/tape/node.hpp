@@ -5,8 +5,8 @@
 #include <functional>
 #include <memory>
 #include <span>
-#include <spool/detail/gradient_sum.hpp>
 #include <spool/detail/definition.hpp>
+#include <spool/detail/gradient_sum.hpp>
 #include <vector>
 
 namespace spool::detail {
@@ -44,7 +44,11 @@ struct Node : Counted {
         Ref<Array> saved;
     };
 
-    explicit Node(const OpInfo& info) : order(info.order), sums_any_axes(info.sums_any_axes), overwrites(info.definition && info.definition->effects.overwrites), name(info.name) {}
+    explicit Node(const OpInfo& info)
+        : order(info.order),
+          sums_any_axes(info.sums_any_axes),
+          overwrites(info.definition && info.definition->effects.overwrites),
+          name(info.name) {}
 
     bool is_cell = false;
     Order order;

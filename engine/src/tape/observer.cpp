@@ -75,7 +75,8 @@ bool inputs_are_kept() {
 /// An event's own handle must not make an op copy what it would have written to in place. True if it let go.
 bool lets_go_of(Tensor& input) {
     detail::Ref<detail::Array>& array = detail::TensorAccess::array_ref(input);
-    if (!array || array->refs.count() != 2 || !array->contiguous || (array->base && !array->base->refs.is_one())) return false;
+    if (!array || array->refs.count() != 2 || !array->contiguous || (array->base && !array->base->refs.is_one()))
+        return false;
     array = {};
     return true;
 }

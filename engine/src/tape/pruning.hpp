@@ -1,9 +1,8 @@
 // Which part of a graph matters to a pass that wants only some gradients.
 #pragma once
 
-
-#include <unordered_map>
 #include <array>
+#include <unordered_map>
 
 #include "tape/node.hpp"
 
@@ -44,7 +43,8 @@ private:
     }
     [[nodiscard, gnu::noinline]] Page& find_page(std::uint64_t number) const;
     [[nodiscard]] bool is_listed(const Node& node, std::uint32_t output) const {
-        return (page_of(node).has_target & bit_of(node)) != 0 && std::ranges::binary_search(targets_, Target(node.number, output));
+        return (page_of(node).has_target & bit_of(node)) != 0 &&
+               std::ranges::binary_search(targets_, Target(node.number, output));
     }
 
     bool prunes_;

@@ -39,8 +39,8 @@ bool needs_care(std::span<const Tensor> outputs) {
 }
 
 /// For an observed op, or one whose outputs come with a history.
-[[gnu::noinline]] void attach_with_care(const OpInfo& info, std::span<Tensor> outputs,
-                                        std::vector<Tensor> inputs, std::unique_ptr<BackwardOp> op) {
+[[gnu::noinline]] void attach_with_care(const OpInfo& info, std::span<Tensor> outputs, std::vector<Tensor> inputs,
+                                        std::unique_ptr<BackwardOp> op) {
     if (grad_enabled() && std::ranges::any_of(outputs, &Tensor::requires_grad))
         check_history(info.name, outputs, inputs);
     for (Tensor& output : outputs) TensorAccess::edge(output) = {};
@@ -49,7 +49,8 @@ bool needs_care(std::span<const Tensor> outputs) {
     if (!scope) scope = &own.emplace(info.name, inputs);
     const bool records = grad_enabled() && std::ranges::any_of(inputs, &Tensor::requires_grad);
     ScopeAccess::prepare(*scope, outputs, records);
-    Node* const node = records ? point_at(new_op_node(info, outputs, std::span(inputs), std::move(op)), outputs) : nullptr;
+    Node* const node =
+        records ? point_at(new_op_node(info, outputs, std::span(inputs), std::move(op)), outputs) : nullptr;
     ScopeAccess::report(*scope, outputs, node);
 }
 

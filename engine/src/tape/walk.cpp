@@ -120,7 +120,7 @@ void Walk::send_rows(const Edge& cell, GradCell::Rows share) {
 }
 
 Tensor Walk::take_back(const Node& op, const Edge& edge) {
-    // A first-order op would cut the history of what it took. 
+    // A first-order op would cut the history of what it took.
     if (options_.create_graph && op.order == Order::first) return {};
     Agenda::Entry* const entry = agenda_.find(*edge.node);
     return entry ? std::move(entry->gradients()[edge.output]) : Tensor();

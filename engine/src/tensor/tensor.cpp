@@ -47,9 +47,7 @@ Scalar Tensor::element(const Position& position) const {
     return read(*this, offset_of("at", position, shape(), strides()));
 }
 
-Tensor Tensor::packed_as(DType dtype) const {
-    return contiguous(cast(detach(), dtype));
-}
+Tensor Tensor::packed_as(DType dtype) const { return contiguous(cast(detach(), dtype)); }
 
 const void* Tensor::readable(DType wanted) const {
     if (wanted != dtype()) fail("data: the tensor holds ", dtype(), ", not ", wanted);
@@ -68,7 +66,7 @@ void* Tensor::writable(DType wanted) {
     }
     detail::elements_of(array(), detail::Access::all_elements);
     array_ = detail::value_for_partial_write(*this, 1).array_;
-    
+
     return array().data;
 }
 

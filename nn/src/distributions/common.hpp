@@ -2,10 +2,10 @@
 #pragma once
 
 #include <limits>
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/definitions.hpp>
 #include <spool/distributions.hpp>
 #include <spool/ops.hpp>
 

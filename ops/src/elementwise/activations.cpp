@@ -51,7 +51,7 @@ Tensor mish(Tensor x) { return unary(mish_op, &Formulas::mish, std::move(x)); }
 
 Tensor leaky_relu(Tensor x, double negative_slope) {
     return unary(leaky_relu_op, &Formulas::leaky_relu, std::move(x), {.a = negative_slope},
-                             attribute("negative_slope", negative_slope));
+                 attribute("negative_slope", negative_slope));
 }
 
 Tensor prelu(Tensor x, const Tensor& weight) {
@@ -72,7 +72,7 @@ Tensor elu(Tensor x, double alpha) {
 Tensor celu(Tensor x, double alpha) {
     if (alpha == 0) fail("celu: alpha must not be 0");
     return unary(celu_op, &Formulas::elu, std::move(x), {.a = 1, .b = alpha, .c = 1 / alpha},
-                       attribute("alpha", alpha));
+                 attribute("alpha", alpha));
 }
 
 Tensor selu(Tensor x) {
@@ -82,8 +82,8 @@ Tensor selu(Tensor x) {
 }
 
 Tensor softplus(Tensor x, double beta, double threshold) {
-    return unary(softplus_op, &Formulas::softplus, std::move(x), {.a = beta, .b = threshold},
-                           attribute("beta", beta), attribute("threshold", threshold));
+    return unary(softplus_op, &Formulas::softplus, std::move(x), {.a = beta, .b = threshold}, attribute("beta", beta),
+                 attribute("threshold", threshold));
 }
 
 Tensor log_sigmoid(Tensor x) { return unary(log_sigmoid_op, &Formulas::log_sigmoid, std::move(x)); }
@@ -92,7 +92,7 @@ Tensor softsign(Tensor x) { return unary(softsign_op, &Formulas::softsign, std::
 Tensor hardtanh(Tensor x, double min_val, double max_val) {
     if (min_val > max_val) fail("hardtanh: min_val, ", min_val, ", exceeds max_val, ", max_val);
     return unary(hardtanh_op, &Formulas::clamp, std::move(x), {.a = min_val, .b = max_val},
-                           attribute("min_val", min_val), attribute("max_val", max_val));
+                 attribute("min_val", min_val), attribute("max_val", max_val));
 }
 
 Tensor relu6(Tensor x) { return unary(relu6_op, &Formulas::clamp, std::move(x), {.a = 0, .b = 6}); }
@@ -101,7 +101,7 @@ Tensor hardswish(Tensor x) { return unary(hardswish_op, &Formulas::hardswish, st
 
 Tensor threshold(Tensor x, double limit, double value) {
     return unary(threshold_op, &Formulas::threshold, std::move(x), {.a = limit, .b = value},
-                            attribute("threshold", limit), attribute("value", value));
+                 attribute("threshold", limit), attribute("value", value));
 }
 
 Tensor hardshrink(Tensor x, double lambd) {
@@ -110,8 +110,7 @@ Tensor hardshrink(Tensor x, double lambd) {
 
 Tensor softshrink(Tensor x, double lambd) {
     if (!(lambd >= 0)) fail("softshrink: lambd must not be negative, and is ", lambd);
-    return unary(softshrink_op, &Formulas::shrink, std::move(x), {.a = lambd, .b = lambd},
-                             attribute("lambd", lambd));
+    return unary(softshrink_op, &Formulas::shrink, std::move(x), {.a = lambd, .b = lambd}, attribute("lambd", lambd));
 }
 
 Tensor tanhshrink(Tensor x) { return unary(tanhshrink_op, &Formulas::tanhshrink, std::move(x)); }

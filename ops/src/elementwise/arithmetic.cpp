@@ -67,8 +67,8 @@ const Definition detail::remainder_op = elementwise_op<remainder>("remainder", {
 
 Tensor detail::binary(const Definition& definition, FormulaName name, Operand&& a, Operand&& b) {
     auto [x, y] = promote(definition.name, std::move(a), std::move(b), DType::f32);
- Op op(definition, x, y);
- return pointwise(op, formula(name), {&x, &y});
+    Op op(definition, x, y);
+    return pointwise(op, formula(name), {&x, &y});
 }
 
 Tensor detail::mul_div(Tensor x, Tensor y, Tensor z) {
@@ -133,7 +133,7 @@ Tensor pow(Operand base, Operand exponent) {
                                      : power == -0.5 ? &Formulas::rsqrt
                                                      : &Formulas::small_power;
             return unary(pow_of_number_op, name, as_tensor(std::move(base), dtype), {.a = power},
-                                      attribute("exponent", power));
+                         attribute("exponent", power));
         }
     }
     auto [x, y] = promote("pow", std::move(base), std::move(exponent));
@@ -147,7 +147,7 @@ Tensor remainder(Operand a, Operand b) {
     Op op(remainder_op, x, y);
     if (is_floating(x.dtype())) return pointwise(op, formula(&Formulas::remainder), {&x, &y});
     const auto floored = [&op](std::int64_t p, std::int64_t q) -> std::int64_t {
- if (q == 0) return op.reject<Error>("integer division by zero"), 0;
+        if (q == 0) return op.reject<Error>("integer division by zero"), 0;
         const std::int64_t rest = q == -1 ? 0 : p % q;  // The least integer would overflow.
         return rest != 0 && (rest > 0) != (q > 0) ? rest + q : rest;
     };

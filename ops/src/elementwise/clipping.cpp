@@ -1,8 +1,8 @@
 #include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/clipping.hpp>
-#include <spool/ops/reductions.hpp>
 #include <spool/ops/compare.hpp>
+#include <spool/ops/reductions.hpp>
 
 #include "elementwise/kernels/formulas.hpp"
 
@@ -10,14 +10,15 @@ namespace spool {
 
 using namespace detail;
 
-const Definition detail::clip_values_op = elementwise_op<static_cast<Tensor (*)(const Tensor&, double, double)>(clip_values)>("clip_values");
+const Definition detail::clip_values_op =
+    elementwise_op<static_cast<Tensor (*)(const Tensor&, double, double)>(clip_values)>("clip_values");
 
 Tensor clip_values(const Tensor& x, double min, double max) {
     if (is_bf16(x)) return clip_values(widen(x), min, max);
     require_floating("clip_values", x);
     if (!(min <= max)) fail("clip_values: min cannot exceed max: ", min, " and ", max);
     return unary(clip_values_op, &Formulas::clamp, Tensor(x), {.a = min, .b = max, .c = 1}, attribute("min", min),
-        attribute("max", max));
+                 attribute("max", max));
 }
 
 Tensor clip_values(const Tensor& x, double limit) { return clip_values(x, -limit, limit); }

@@ -2,12 +2,12 @@
 #include <cmath>
 #include <functional>
 #include <spool/basic_ops.hpp>
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/map.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/ops/compare.hpp>
-#include <spool/detail/definitions.hpp>
 
 namespace spool {
 
@@ -16,8 +16,7 @@ using namespace detail;
 namespace {
 
 template <class Predicate>
-Tensor compare(const Definition& definition, Operand&& a, Operand&& b, Predicate predicate,
-               const auto&... attributes) {
+Tensor compare(const Definition& definition, Operand&& a, Operand&& b, Predicate predicate, const auto&... attributes) {
     const NoGrad no_grad;
     const auto [x, y] = promote(definition.name, std::move(a), std::move(b));
     return Op(definition, x, y, attributes...).result(map_any(predicate, x, y));
@@ -25,7 +24,8 @@ Tensor compare(const Definition& definition, Operand&& a, Operand&& b, Predicate
 
 template <class Predicate>
 Tensor combine(const Definition& definition, Operand&& a, Operand&& b, Predicate predicate) {
-    const auto [x, y] = promote(definition.name, as_tensor(std::move(a), DType::boolean), as_tensor(std::move(b), DType::boolean));
+    const auto [x, y] =
+        promote(definition.name, as_tensor(std::move(a), DType::boolean), as_tensor(std::move(b), DType::boolean));
     return Op(definition, x, y).result(map_same<bool>(predicate, x, y));
 }
 
@@ -53,22 +53,12 @@ const Definition detail::logical_xor_op = elementwise_op<logical_xor>("logical_x
 const Definition detail::logical_not_op = elementwise_op<logical_not>("logical_not");
 const Definition detail::where_op = elementwise_op<where>("where");
 
-Tensor eq(Operand a, Operand b) {
-    return compare(eq_op, std::move(a), std::move(b), std::equal_to());
-}
-Tensor ne(Operand a, Operand b) {
-    return compare(ne_op, std::move(a), std::move(b), std::not_equal_to());
-}
+Tensor eq(Operand a, Operand b) { return compare(eq_op, std::move(a), std::move(b), std::equal_to()); }
+Tensor ne(Operand a, Operand b) { return compare(ne_op, std::move(a), std::move(b), std::not_equal_to()); }
 Tensor lt(Operand a, Operand b) { return compare(lt_op, std::move(a), std::move(b), std::less()); }
-Tensor le(Operand a, Operand b) {
-    return compare(le_op, std::move(a), std::move(b), std::less_equal());
-}
-Tensor gt(Operand a, Operand b) {
-    return compare(gt_op, std::move(a), std::move(b), std::greater());
-}
-Tensor ge(Operand a, Operand b) {
-    return compare(ge_op, std::move(a), std::move(b), std::greater_equal());
-}
+Tensor le(Operand a, Operand b) { return compare(le_op, std::move(a), std::move(b), std::less_equal()); }
+Tensor gt(Operand a, Operand b) { return compare(gt_op, std::move(a), std::move(b), std::greater()); }
+Tensor ge(Operand a, Operand b) { return compare(ge_op, std::move(a), std::move(b), std::greater_equal()); }
 
 Tensor isnan(const Tensor& x) {
     return classify(isnan_op, x, [](auto v) { return std::isnan(v); });
@@ -89,9 +79,7 @@ Tensor logical_or(Operand a, Operand b) {
 Tensor logical_xor(Operand a, Operand b) {
     return combine(logical_xor_op, std::move(a), std::move(b), std::not_equal_to());
 }
-Tensor logical_not(const Tensor& x) {
-    return Op(logical_not_op, x).result(map_any(std::logical_not(), widen(x)));
-}
+Tensor logical_not(const Tensor& x) { return Op(logical_not_op, x).result(map_any(std::logical_not(), widen(x))); }
 
 Tensor where(const Tensor& condition, Operand a, Operand b) {
     auto [x, y] = promote("where", std::move(a), std::move(b));
@@ -130,10 +118,9 @@ Tensor isclose(Operand a, Operand b, const AllcloseOptions& options) {
         return p == q || (options.equal_nan && std::isnan(p) && std::isnan(q));
     };
     static constexpr Definition definition =
- elementwise_op<[](Call c) { return isclose(c[0], c[1], {c["rtol"], c["atol"], c["equal_nan"]}); }>("isclose");
- return compare(definition, std::move(a), std::move(b), is_close,
-                   attribute("rtol", options.rtol), attribute("atol", options.atol),
-                   attribute("equal_nan", options.equal_nan));
+        elementwise_op<[](Call c) { return isclose(c[0], c[1], {c["rtol"], c["atol"], c["equal_nan"]}); }>("isclose");
+    return compare(definition, std::move(a), std::move(b), is_close, attribute("rtol", options.rtol),
+                   attribute("atol", options.atol), attribute("equal_nan", options.equal_nan));
 }
 
 bool allclose(Operand a, Operand b, const AllcloseOptions& options) {

@@ -80,8 +80,7 @@ Tensor clamp(Tensor x, std::optional<Operand> min, std::optional<Operand> max) {
     const std::optional<double> high = constant_bound(max);
     if (is_floating(x.dtype()) && (low || !min) && (high || !max)) {
         const Constants bounds{.a = low.value_or(no_bound), .b = high.value_or(no_bound)};
-        return unary(clamp_op, &Formulas::clamp, std::move(x), bounds, attribute("min", low),
-                                  attribute("max", high));
+        return unary(clamp_op, &Formulas::clamp, std::move(x), bounds, attribute("min", low), attribute("max", high));
     }
     if (min && max) return clamp(clamp(std::move(x), std::move(min)), std::nullopt, std::move(max));
     return min ? choose(clamp_min_op, std::move(x), std::move(*min), true)

@@ -65,19 +65,24 @@ long double detail::polygamma_of(long double order, long double x) {
 
 Tensor erf(Tensor x) { return unary(erf_op, &Formulas::erf, std::move(x)); }
 Tensor erfc(Tensor x) { return unary(erfc_op, &Formulas::erfc, std::move(x)); }
-Tensor erfinv(Tensor x) { static constexpr Definition definition = elementwise_op<erfinv>("erfinv");
-    return unary(definition, &Formulas::erfinv, std::move(x)); }
+Tensor erfinv(Tensor x) {
+    static constexpr Definition definition = elementwise_op<erfinv>("erfinv");
+    return unary(definition, &Formulas::erfinv, std::move(x));
+}
 Tensor ndtr(Tensor x) { return unary(ndtr_op, &Formulas::ndtr, std::move(x)); }
-Tensor lgamma(Tensor x) { static constexpr Definition definition = elementwise_op<lgamma>("lgamma");
-    return unary(definition, &Formulas::lgamma, std::move(x)); }
-Tensor digamma(Tensor x) { static constexpr Definition definition = elementwise_op<digamma>("digamma");
-    return unary(definition, &Formulas::polygamma, std::move(x)); }
+Tensor lgamma(Tensor x) {
+    static constexpr Definition definition = elementwise_op<lgamma>("lgamma");
+    return unary(definition, &Formulas::lgamma, std::move(x));
+}
+Tensor digamma(Tensor x) {
+    static constexpr Definition definition = elementwise_op<digamma>("digamma");
+    return unary(definition, &Formulas::polygamma, std::move(x));
+}
 
 Tensor polygamma(std::int64_t n, Tensor x) {
     if (n < 0 || n > max_polygamma_order) fail("polygamma: n must be from 0 to ", max_polygamma_order, ", not ", n);
     static constexpr Definition definition = elementwise_op<polygamma>("polygamma");
-    return unary(definition, &Formulas::polygamma, std::move(x), {.a = static_cast<double>(n)},
-                            attribute("n", n));
+    return unary(definition, &Formulas::polygamma, std::move(x), {.a = static_cast<double>(n)}, attribute("n", n));
 }
 
 Tensor logit(Tensor x, std::optional<double> eps) {

@@ -158,7 +158,7 @@ private:
         if (index->dtype() != DType::i64 && index->dtype() != DType::u8)
             fail(name_, ": a tensor of indices must be i64, u8 or boolean, not ", index->dtype());
         checked_indices(as_type(*index, DType::i64), {name_, shape_, term.dim});
-}
+    }
 
     /// Beside a tensor, an integer counts as one too.
     [[nodiscard]] bool is_pick(const Term& term) const {
@@ -214,16 +214,12 @@ private:
     int tensors_ = 0;
 };
 
-
-
 Tensor replace_elements(Tensor& x, const Tensor& offsets, const Tensor& part) {
     Op op(set_at_op, x, offsets, part);
     if (!broadcasts_to(part.shape(), offsets.shape()))
         op.fail("a value of ", part.shape(), " does not fit a part of ", offsets.shape());
     return record_put(op, x, Selection::elements(x.shape(), checked_indices(offsets, {op.name(), {x.numel()}})), part);
 }
-
-
 
 }  // namespace
 

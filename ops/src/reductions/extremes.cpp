@@ -60,20 +60,24 @@ Tensor shared_extreme(const Definition& definition, const Tensor& x, const Dims&
     Op op(definition, x, attribute("dims", dims), attribute("keepdim", keep));
     const ReducedShapes reduction = nonempty_reduction(op, x, dims, keep);
     const Tensor best = extremes_over(x.detach(), reduction.kept, extreme);
-    return record(op, shaped(best, reduction.result), wrt(x, [x = x.detach(), kept = reduction.kept](Tensor g, const Tensor& y) {
+    return record(op, shaped(best, reduction.result),
+                  wrt(x, [x = x.detach(), kept = reduction.kept](Tensor g, const Tensor& y) {
                       return shared_among_ties(shaped(std::move(g), kept), x, shaped(y.detach(), kept));
                   }));
 }
 
-Tensor locate_extreme(const Definition& definition, const Tensor& x, std::optional<std::int64_t> dim, bool keep, Extreme extreme) {
+Tensor locate_extreme(const Definition& definition, const Tensor& x, std::optional<std::int64_t> dim, bool keep,
+                      Extreme extreme) {
     if (is_bf16(x)) return locate_extreme(definition, widen(x), dim, keep, extreme);
     Op op(definition, x, attribute("dim", dim), attribute("keepdim", keep));
     const ReducedShapes reduction = nonempty_reduction(op, x, dim ? Dims(*dim) : Dims(), keep);
     const Around around = dim ? Around(x.shape(), wrap_dim(op.name(), *dim, x.shape())) : Around({x.numel()}, 0);
-    return op.result(x.empty() ? allocate(reduction.result, DType::i64) : extreme_indices(x, around, extreme, reduction.result));
+    return op.result(x.empty() ? allocate(reduction.result, DType::i64)
+                               : extreme_indices(x, around, extreme, reduction.result));
 }
 
-ValuesAndIndices first_extreme(const Definition& definition, const Tensor& x, std::int64_t dim, bool keep, Extreme extreme) {
+ValuesAndIndices first_extreme(const Definition& definition, const Tensor& x, std::int64_t dim, bool keep,
+                               Extreme extreme) {
     if (is_bf16(x)) return first_extreme(definition, widen(x), dim, keep, extreme);
     Op op(definition, x, attribute("dim", dim), attribute("keepdim", keep));
     const ReducedShapes reduction = nonempty_reduction(op, x, dim, keep);

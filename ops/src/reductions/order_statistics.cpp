@@ -33,7 +33,8 @@ struct EqualRuns {
 Tensor shared_middle(const Tensor& x) {
     static constexpr Definition definition = general_op<shared_middle>("middle", leading);
     Op op(definition, x);
-    return record(op, gather(x.detach(), -1, middle_indices(x, x.dim() - 1)), wrt(x, [x](const Tensor& g, const Tensor& middle) {
+    return record(op, gather(x.detach(), -1, middle_indices(x, x.dim() - 1)),
+                  wrt(x, [x](const Tensor& g, const Tensor& middle) {
                       const Tensor ties = logical_or(x == middle, isnan(x)).to(x.dtype());
                       return g * (ties / sum(ties, -1, keepdim));
                   }));

@@ -11,8 +11,8 @@
 #include <spool/ops/views.hpp>
 
 #include "reductions/reduced_shapes.hpp"
-#include "support/float_range.hpp"
 #include "support/batching.hpp"
+#include "support/float_range.hpp"
 
 namespace spool {
 
@@ -88,7 +88,7 @@ Tensor prod_backward(const Tensor& g, const Tensor& x, const Tensor& y, std::int
 /// The product along one dimension, which stays.
 Tensor product_along(const Tensor& x, std::int64_t dim) {
     static constexpr Definition definition = general_op<product_along>("product_along", along_dims);
- Op op(definition, x, attribute("dim", dim));
+    Op op(definition, x, attribute("dim", dim));
     Shape kept = x.shape();
     kept[dim] = 1;
     return record(op.as("prod"), x.empty() ? ones(kept, x.dtype()) : whole_products(x, dim),

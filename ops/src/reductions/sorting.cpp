@@ -153,9 +153,10 @@ Tensor indices_along(const Tensor& x, std::int64_t dim, std::int64_t count, cons
 Tensor leading_indices(const Tensor& x, std::int64_t dim, std::int64_t count, bool descending) {
     static constexpr Definition definition = general_op<leading_indices>("leading_indices", along_dims);
     Op op(definition, x, attribute("dim", dim), attribute("count", count), attribute("descending", descending));
-    return op.result(indices_along(x, dim, count, [=](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
-        order_line(line, step, size, count, descending, items);
-    }));
+    return op.result(
+        indices_along(x, dim, count, [=](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
+            order_line(line, step, size, count, descending, items);
+        }));
 }
 
 Tensor order_along(const Op& op, const Tensor& x, std::int64_t dim, bool descending) {
@@ -167,15 +168,15 @@ Tensor order_along(const Op& op, const Tensor& x, std::int64_t dim, bool descend
 
 Tensor detail::middle_indices(const Tensor& x, std::int64_t dim) {
     static constexpr Definition definition = general_op<middle_indices>("middle_indices", along_dims);
- Op op(definition, x, attribute("dim", dim));
- return op.result(indices_along(x, dim, 1, [](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
+    Op op(definition, x, attribute("dim", dim));
+    return op.result(indices_along(x, dim, 1, [](const auto* line, std::int64_t step, std::int64_t size, Keyed* items) {
         bool has_nan = false;
         for (std::int64_t i = 0; i < size; ++i) {
             items[i] = {key_of(line[i * step]), i};
             has_nan |= std::isnan(line[i * step]);
         }
         select_rank(items, size, has_nan ? size - 1 : (size - 1) / 2);
- }));
+    }));
 }
 
 const Definition detail::sort_op{"sort"};

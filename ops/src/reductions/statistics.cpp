@@ -15,9 +15,9 @@
 #include <spool/ops/views.hpp>
 
 #include "reductions/reduced_shapes.hpp"
+#include "support/batching.hpp"
 #include "support/float_range.hpp"
 #include "support/kernels/softmax.hpp"
-#include "support/batching.hpp"
 
 namespace spool {
 
@@ -62,12 +62,14 @@ std::array<Tensor, 2> spread_of(const Tensor& x, const Dims& dims, bool keep, Sp
     lines.map(statistics_kernels().spread, {x}, {value, notes}, &form);
     op.note(notes);
     const auto derivative = [x, dims, kept = lines.kept, form, notes](const Tensor& g, const Tensor& y) {
-        return grad_enabled() ? spread_backward(reshape(g, kept), x, reshape(y, kept), dims, form) : spread_from_notes(g, x, notes, kept);
+        return grad_enabled() ? spread_backward(reshape(g, kept), x, reshape(y, kept), dims, form)
+                              : spread_from_notes(g, x, notes, kept);
     };
     return {record(op.as(shown), std::move(value), wrt(x, derivative)), notes};
 }
 
-Tensor record_variance(const Definition& definition, const Tensor& x, const Dims& dims, const VarOptions& options, bool root) {
+Tensor record_variance(const Definition& definition, const Tensor& x, const Dims& dims, const VarOptions& options,
+                       bool root) {
     if (is_bf16(x)) return record_variance(definition, widen(x), dims, options, root);
     Op op(definition, x, attribute("dims", dims), attribute("correction", options.correction),
           attribute("keepdim", options.keepdim));
@@ -75,7 +77,8 @@ Tensor record_variance(const Definition& definition, const Tensor& x, const Dims
     const ReducedShapes reduction(op.name(), x.shape(), dims, options.keepdim);
     if (x.empty()) return op.result(sum(x, dims, options.keepdim) + std::numeric_limits<double>::quiet_NaN());
     const double freedom = std::max(static_cast<double>(reduction.count) - options.correction, 0.0);
-    return op.result(spread_of(x, dims, options.keepdim, {.divisor = freedom, .centered = true, .root = root}, op.name())[0]);
+    return op.result(
+        spread_of(x, dims, options.keepdim, {.divisor = freedom, .centered = true, .root = root}, op.name())[0]);
 }
 
 /// Between the orders 0 and 1, every power lies nearer to 1 than its base. The others need a unit.
@@ -120,7 +123,8 @@ Tensor logsumexp_backward(const Tensor& g, const Tensor& x, const Tensor& y, con
 }
 
 /// The same from the two parts of the result.
-Tensor logsumexp_from_notes(const Tensor& g, const Tensor& x, const Tensor& shift, const Tensor& rest, const Shape& kept) {
+Tensor logsumexp_from_notes(const Tensor& g, const Tensor& x, const Tensor& shift, const Tensor& rest,
+                            const Shape& kept) {
     static constexpr Definition definition = general_op<logsumexp_from_notes>("logsumexp_backward", prefixing);
     Op op(definition, g, x, shift, rest, attribute("kept", kept));
     return op.result(LogSumExp(Lines(x.shape(), kept), shift, rest).scaled_softmax(x, g));
@@ -138,7 +142,8 @@ std::array<Tensor, 3> noted_logsumexp(const Tensor& x, const Dims& dims, bool ke
         if (grad_enabled()) return logsumexp_backward(reshape(g, kept), x, reshape(y, kept), dims);
         return logsumexp_from_notes(where(y == -HUGE_VAL, 0, g), x, totals.shift, totals.rest, kept);
     };
-    return {record(op, reshape(totals.shift + totals.rest, reduction.result), wrt(x, derivative)), totals.shift, totals.rest};
+    return {record(op, reshape(totals.shift + totals.rest, reduction.result), wrt(x, derivative)), totals.shift,
+            totals.rest};
 }
 
 }  // namespace
@@ -171,10 +176,11 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
         op.fail("an empty dimension of ", x.shape(), " has no norm of order ", ord);
     }
     if (ord == 1 || x.empty()) return op.result(sum(abs(x), dims, keep));
-    if (ord == 2) return op.result(spread_of(x, dims, keep, {.divisor = 1, .centered = false, .root = true}, op.name())[0]);
+    if (ord == 2)
+        return op.result(spread_of(x, dims, keep, {.divisor = 1, .centered = false, .root = true}, op.name())[0]);
     if (std::isinf(ord)) return op.result(ord > 0 ? amax(abs(x), dims, keep) : amin(abs(x), dims, keep));
     if (ord == 0) return op.result(unrelated_zeros(reduction.result, x.dtype(), {x}) + sum(x != 0, dims, keep));
- return op.result(norm_of_order(x, ord, dims, keep));
+    return op.result(norm_of_order(x, ord, dims, keep));
 }
 
 }  // namespace spool

@@ -7,8 +7,8 @@
 #include <spool/ops/views.hpp>
 
 #include "reductions/reduced_shapes.hpp"
-#include "support/float_range.hpp"
 #include "support/batching.hpp"
+#include "support/float_range.hpp"
 
 namespace spool {
 

@@ -6,9 +6,9 @@
 #include <spool/ops/rearrange.hpp>
 #include <spool/ops/sums.hpp>
 
+#include "support/batching.hpp"
 #include "support/fused.hpp"
 #include "support/region.hpp"
-#include "support/batching.hpp"
 
 namespace spool {
 

@@ -8,7 +8,7 @@
 #include <spool/scalars/derivatives.hpp>
 #include <spool/scalars/dual.hpp>
 #include <spool/scalars/elementwise.hpp>
+#include <spool/scalars/iterate.hpp>
 #include <spool/scalars/minimize.hpp>
 #include <spool/scalars/real.hpp>
 #include <spool/scalars/tape.hpp>
-#include <spool/scalars/iterate.hpp>

@@ -67,7 +67,8 @@ TEST_CASE("attention has its derivatives") {
          [](In v) {
              manual_seed(2);
              return attention({.dropout_p = 0.3})(v);
-         }, "each sample sets the generator"},
+         },
+         "each sample sets the generator"},
     });
 }
 

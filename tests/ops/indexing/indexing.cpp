@@ -49,7 +49,8 @@ TEST_CASE("derivatives of indexing") {
         {"masked_select", {sample({4}), x > 0}, [](In in) { return masked_select(in[0], in[1]); }},
         {"a product at zeros",
          {x, grid, tensor({0., 2., 3., 0., 0., 2.}, {2, 3})},
-         [](In in) { return scatter_reduce(in[0], 1, in[1], in[2], {.reduce = ScatterReduction::prod}); }, rounds_follow_indices},
+         [](In in) { return scatter_reduce(in[0], 1, in[1], in[2], {.reduce = ScatterReduction::prod}); },
+         rounds_follow_indices},
     });
     for (const auto reduce : {ScatterReduction::sum, ScatterReduction::prod, ScatterReduction::mean,
                               ScatterReduction::amax, ScatterReduction::amin}) {
@@ -57,7 +58,8 @@ TEST_CASE("derivatives of indexing") {
             CAPTURE(reduce);
             CAPTURE(include_self);
             check_ops({{"scatter_reduce", elements,
-                        [=](In in) { return scatter_reduce(in[0], 1, in[1], in[2], {reduce, include_self}); }, reduce == ScatterReduction::prod ? rounds_follow_indices : ""}});
+                        [=](In in) { return scatter_reduce(in[0], 1, in[1], in[2], {reduce, include_self}); },
+                        reduce == ScatterReduction::prod ? rounds_follow_indices : ""}});
         }
     }
 }

@@ -12,12 +12,14 @@ TEST_CASE("derivatives of ragged batches") {
          [](In in) {
              const auto [output, h, c] = lstm(in[0], in[1], in[1], {in[2], in[3]}, {.lengths = in[4]});
              return joined({output, h, c});
-         }, "the kernel takes one set of weights"},
+         },
+         "the kernel takes one set of weights"},
         {"gru with lengths", inputs(3),
          [](In in) {
              const auto [output, h] = gru(in[0], in[1], {in[2], in[3]}, {.reverse = true, .lengths = in[4]});
              return joined({output, h});
-         }, "the kernel takes one set of weights"},
+         },
+         "the kernel takes one set of weights"},
         {"pad_sequence", {sample({1, 2}), sample({3, 2})}, [](In in) { return pad_sequence(in, false, 7); }},
     });
 }

@@ -98,11 +98,13 @@ TEST_CASE("recurrent: derivatives") {
                    row(" reversed", [&](In in) { return joined(run(cell, in, true)); }),
                    row(" last state only", [&](In in) { return run(cell, in).back(); })});
     }
-    check_ops(
-        {{"lstm with one tensor in several places, and no biases", {sample({2, 2, 2}), sample({8, 2})}, [](In in) {
-              const Tensor state = select(in[0], 0, 0);
-              return lstm(in[0], state, state, {in[1], in[1]}).output;
-          }, own_weights}});
+    check_ops({{"lstm with one tensor in several places, and no biases",
+                {sample({2, 2, 2}), sample({8, 2})},
+                [](In in) {
+                    const Tensor state = select(in[0], 0, 0);
+                    return lstm(in[0], state, state, {in[1], in[1]}).output;
+                },
+                own_weights}});
 }
 
 TEST_CASE("recurrent: the kernels agree with the equations at awkward sizes") {

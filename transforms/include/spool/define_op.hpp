@@ -32,7 +32,8 @@ public:
     /// The output from the inputs, which are contiguous and have no history. Those of an elementwise op have one shape.
     using Kernel = std::function<Tensor(std::vector<Tensor> inputs)>;
     /// The gradient of one input, from that of the output, the inputs and the output.
-    using Derivative = std::function<Tensor(std::size_t input, const Tensor& g, const std::vector<Tensor>& inputs, const Tensor& out)>;
+    using Derivative =
+        std::function<Tensor(std::size_t input, const Tensor& g, const std::vector<Tensor>& inputs, const Tensor& out)>;
 
     /// An op of any number of inputs. `define_op` is easier for a fixed number.
     DefinedOp(const OpDefinition& definition, Kernel kernel, Derivative derivative);
@@ -62,7 +63,8 @@ DefinedOp define_op(const OpDefinition& definition, Kernel kernel, Derivatives..
             detail::check_input_count(name, inputs.size(), sizeof...(i));
             return kernel(std::move(inputs[i])...);
         };
-        const auto gradient = [derivatives...](std::size_t input, const Tensor& g, const std::vector<Tensor>& inputs, const Tensor& out) {
+        const auto gradient = [derivatives...](std::size_t input, const Tensor& g, const std::vector<Tensor>& inputs,
+                                               const Tensor& out) {
             const auto call = [&](const auto& derivative) -> Tensor { return derivative(g, inputs[i]..., out); };
             Tensor found;
             ((input == i ? void(found = call(derivatives)) : void()), ...);

@@ -3,6 +3,7 @@
 
 #include <spool/anomaly.hpp>
 #include <spool/basic_ops.hpp>
+#include <spool/define_op.hpp>
 #include <spool/dot.hpp>
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
@@ -49,4 +50,3 @@
 #include <spool/registry.hpp>
 #include <spool/tensor.hpp>
 #include <spool/threads.hpp>
-#include <spool/define_op.hpp>

@@ -53,7 +53,7 @@ void DetectAnomaly::on_end(const OpEvent& op) {
     if (is_inner && op.details.overwrites) return;  // To read the whole for each part would be quadratic.
     const Damage made = damage_of(op.outputs);
     if (made == Damage::none) return;
-    
+
     const Damage given = !is_inner && given_to_write_ ? static_cast<Damage>(*given_to_write_) : damage_given_to(op);
     if (made <= given) {
         if (!is_inner && given == Damage::nan && first_given_.empty()) first_given_ = title_of(op);

@@ -3,10 +3,10 @@
 
 #include <cstddef>
 #include <memory>
+#include <spool/detail/marks.hpp>
 #include <spool/detail/ref.hpp>
 #include <spool/dtype.hpp>
 #include <spool/shape.hpp>
-#include <spool/detail/marks.hpp>
 
 namespace spool::detail {
 

@@ -1,4 +1,5 @@
-// The mark by which the tracer knows a value. It lies in the value's array, so it travels with each copy, to any thread.
+// The mark by which the tracer knows a value. It lies in the value's array, so it travels with each copy, to any
+// thread.
 #pragma once
 
 #include <atomic>

@@ -3,8 +3,8 @@
 // then lets go of all else, so no tape grows.
 #pragma once
 
-#include <spool/detail/watcher.hpp>
 #include <spool/detail/definition.hpp>
+#include <spool/detail/watcher.hpp>
 
 namespace spool::detail {
 
@@ -33,8 +33,6 @@ public:
     static Tensor by_backward_rule(Node& node, std::span<Tensor> tangents);
 
 private:
-    
-
     void on_recorded(const OpEvent& op, Node& node) override;
     void on_tape_use(TapeUse use) override;
 

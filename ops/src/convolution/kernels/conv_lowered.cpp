@@ -1,7 +1,7 @@
 // Convolution as one matrix product for each group, with a row for each position of each image.
+#include <spool/detail/gemm.hpp>
 #include "convolution/kernels/convolution.hpp"
 #include "support/kernels/conv_scratch.hpp"
-#include <spool/detail/gemm.hpp>
 
 namespace spool::detail {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <limits>
-#include <spool/detail/promote.hpp>
 #include <spool/detail/definitions.hpp>
+#include <spool/detail/promote.hpp>
 
 #include "support/pointwise.hpp"
 

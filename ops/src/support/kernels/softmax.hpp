@@ -16,7 +16,8 @@ const SoftmaxKernels& softmax_kernels();
 /// `log(sum(exp(x)))` of each line in two parts, which keeps its accuracy when the scores are large.
 struct LogSumExp {
     LogSumExp(const Tensor& x, const Lines& along);
-    LogSumExp(const Lines& along, const Tensor& first, const Tensor& second) : lines(along), shift(first), rest(second) {}
+    LogSumExp(const Lines& along, const Tensor& first, const Tensor& second)
+        : lines(along), shift(first), rest(second) {}
 
     /// `softmax(x)` times a factor for each line. Where that is 0, so is the result, whatever the scores.
     [[nodiscard]] Tensor scaled_softmax(const Tensor& x, const Tensor& factors) const;

@@ -3,12 +3,12 @@
 
 #include <cmath>
 #include <compare>
+#include <complex>
 #include <iosfwd>
 #include <limits>
 #include <numbers>
 #include <type_traits>
 #include <utility>
-#include <complex>
 
 namespace spool::detail::calculus {
 
@@ -34,7 +34,8 @@ template <class N>
 std::complex<N> complex_power(const std::complex<N>& z, const N& exponent) {
     const N radius = hypot(z.real(), z.imag());
     // At the origin there is no angle, and only a whole power has derivatives.
-    if (radius == 0 && exponent == round(exponent) && abs(exponent) < 64) return std::pow(z, static_cast<int>(exponent));
+    if (radius == 0 && exponent == round(exponent) && abs(exponent) < 64)
+        return std::pow(z, static_cast<int>(exponent));
     const N size = pow(radius, exponent), angle = exponent * atan2(z.imag(), z.real());
     return {size * cos(angle), size * sin(angle)};
 }
@@ -172,7 +173,6 @@ public:
     friend std::complex<N> pow(const std::complex<N>& z, const N& exponent) { return complex_power(z, exponent); }
 
     // Angles.
-
 
     friend N sin(const N& x) { return N::chain(sin(x.value()), x, cos(x.value())); }
     friend N cos(const N& x) { return N::chain(cos(x.value()), x, -sin(x.value())); }

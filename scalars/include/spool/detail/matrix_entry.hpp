@@ -18,7 +18,7 @@ struct ProductPlace {
 };
 
 /// False, with nothing written, if the caller must multiply number by number.
-bool record_product(const Factor& left, const Factor& right, std::int64_t rows, std::int64_t inner, std::int64_t columns,
-                    const ProductPlace& result);
+bool record_product(const Factor& left, const Factor& right, std::int64_t rows, std::int64_t inner,
+                    std::int64_t columns, const ProductPlace& result);
 
 }  // namespace spool::detail

@@ -14,7 +14,8 @@ public:
     Pages& operator=(const Pages&) = delete;
     ~Pages();
 
-    /// Keeps what it holds, perhaps at another address, and adds zeros. Throws a `MemoryError` if there is no room for `bytes`.
+    /// Keeps what it holds, perhaps at another address, and adds zeros. Throws a `MemoryError` if there is no room for
+    /// `bytes`.
     void reserve(std::size_t bytes) {
         if (bytes > size_) grow(bytes);
     }
@@ -45,6 +46,5 @@ private:
     TapeMemory* memory_;
     Pages* pages_;
 };
-
 
 }  // namespace spool::detail

@@ -58,7 +58,6 @@ inline constinit thread_local Recorder recorder;
 #endif
 }
 
-
 [[noreturn, gnu::cold]] void fail_without_tape();
 [[noreturn, gnu::cold]] void fail_on_foreign(const char* call, double number);
 [[noreturn, gnu::cold]] void fail_at_limit(std::int64_t limit, const char* things);

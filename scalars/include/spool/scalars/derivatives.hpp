@@ -28,7 +28,6 @@ struct RealOutputs {
 void check_direction(std::size_t direction, std::size_t point);
 Tensor square_matrix(const std::vector<double>& values, std::size_t size);
 
-
 }  // namespace spool::detail
 
 namespace spool::scalars {
@@ -87,7 +86,8 @@ SparseMatrix sparse_jacobian(const VectorFunction& function, const std::vector<d
 
 /// The output, its gradient, and the Hessian times `direction`, from one call of a generic function.
 template <class Function>
-ValueGradAndHvp value_grad_and_hvp(Function&& function, const std::vector<double>& at, const std::vector<double>& direction) {
+ValueGradAndHvp value_grad_and_hvp(Function&& function, const std::vector<double>& at,
+                                   const std::vector<double>& direction) {
     detail::check_direction(direction.size(), at.size());
     ValueGradAndHvp found{};
     if constexpr (std::invocable<Function&, std::vector<Nested<Dual<double>>>&>) {  // The slope of the gradient.
@@ -97,7 +97,8 @@ ValueGradAndHvp value_grad_and_hvp(Function&& function, const std::vector<double
         found.value = value.value();
         found.grad.reserve(at.size()), found.hvp.reserve(at.size());
 
-        for (const Dual<double>& slope : slopes) found.grad.push_back(slope.value()), found.hvp.push_back(slope.tangent());
+        for (const Dual<double>& slope : slopes)
+            found.grad.push_back(slope.value()), found.hvp.push_back(slope.tangent());
     } else {  // The gradient of the slope, which takes about five times the entries.
         Tape tape;
         std::vector<Dual<Real>> moving(at.size());

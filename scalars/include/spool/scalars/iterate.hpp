@@ -28,7 +28,8 @@ namespace spool::scalars {
 /// The backward pass runs a copy of `step` again, after the function around it has returned, so `step` captures by
 /// value. Whatever is to be differentiated goes into `parameters`. On other numbers than `Real`, it is a plain loop.
 template <class Step, class Number = Real>
-std::vector<Number> iterate(Step step, std::vector<Number> state, const std::vector<Number>& parameters, std::int64_t steps) {
+std::vector<Number> iterate(Step step, std::vector<Number> state, const std::vector<Number>& parameters,
+                            std::int64_t steps) {
     detail::check_step_count(steps);
     if constexpr (std::is_same_v<Number, Real>) {
         return detail::iterate_reals(std::move(step), std::move(state), parameters, steps);

@@ -6,11 +6,11 @@
 //     };
 #pragma once
 
+#include <memory>
+#include <spool/detail/pages.hpp>
 #include <spool/scalars/dual.hpp>
 #include <spool/scalars/tape.hpp>
 #include <vector>
-#include <spool/detail/pages.hpp>
-#include <memory>
 
 namespace spool::detail {
 template <class T>
@@ -92,16 +92,16 @@ public:
     }
     NestedTape(const NestedTape&) = delete;
     NestedTape& operator=(const NestedTape&) = delete;
-        ~NestedTape() { innermost = outer_; }
+    ~NestedTape() { innermost = outer_; }
 
-static TapePlace enter(TapePlace a, const T& by_a, TapePlace b, const T& by_b) {
+    static TapePlace enter(TapePlace a, const T& by_a, TapePlace b, const T& by_b) {
         NestedTape* const tape = innermost;
         if (!tape) fail_without_tape();
-                const std::size_t index = tape->next_;
+        const std::size_t index = tape->next_;
         if (index >= tape->end_) tape->grow();
         std::construct_at(tape->entries_ + index, BasicEntry<T>{by_a, by_b, index_of(a), index_of(b)});
         ++tape->next_;
-return tape->mark_ | index | marks_of(a | b);
+        return tape->mark_ | index | marks_of(a | b);
     }
 
     [[nodiscard]] std::vector<T> gradient_of(const Number& y) const {
@@ -124,7 +124,7 @@ return tape->mark_ | index | marks_of(a | b);
     std::vector<Number> inputs;
 
 private:
-        [[gnu::cold]] void grow() {
+    [[gnu::cold]] void grow() {
         const std::size_t most = 1 + variables_ + static_cast<std::size_t>(limit_);
         if (next_ == most) fail_at_limit(limit_, "entries");
         pages_->reserve((next_ + 1) * sizeof(BasicEntry<T>));
@@ -132,7 +132,7 @@ private:
         end_ = std::min(pages_->size() / sizeof(BasicEntry<T>), most);
     }
 
-static inline constinit thread_local NestedTape* innermost = nullptr;
+    static inline constinit thread_local NestedTape* innermost = nullptr;
 
     SparePages pages_;
     BasicEntry<T>* entries_ = nullptr;  // By index.
@@ -154,13 +154,13 @@ template <class T>
 struct Eigen::NumTraits<spool::scalars::Nested<T>>;  // A matrix of these needs <spool/eigen.hpp>.
 
 /// Calls `MACRO` on each type of number of first or second order, for what C++ can specialize only type by type.
-#define SPOOL_FOR_EACH_NUMBER(MACRO)                              \
-    MACRO(spool::scalars::Real)                                   \
-    MACRO(spool::scalars::Dual<double>)                           \
-    MACRO(spool::scalars::Dual<float>)                            \
-    MACRO(spool::scalars::Dual<spool::scalars::Real>)             \
-    MACRO(spool::scalars::Dual<spool::scalars::Dual<double>>)     \
-    MACRO(spool::scalars::Nested<spool::scalars::Real>)           \
+#define SPOOL_FOR_EACH_NUMBER(MACRO)                          \
+    MACRO(spool::scalars::Real)                               \
+    MACRO(spool::scalars::Dual<double>)                       \
+    MACRO(spool::scalars::Dual<float>)                        \
+    MACRO(spool::scalars::Dual<spool::scalars::Real>)         \
+    MACRO(spool::scalars::Dual<spool::scalars::Dual<double>>) \
+    MACRO(spool::scalars::Nested<spool::scalars::Real>)       \
     MACRO(spool::scalars::Nested<spool::scalars::Dual<double>>)
 
 // For calls with `std::` before them, which the library's own inverse functions make too.

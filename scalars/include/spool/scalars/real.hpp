@@ -34,7 +34,7 @@ public:
     [[gnu::always_inline]] static Real chain(double value, const Real& x, double slope) {
         return {value, x.slope_ * slope, x.place_};
     }
-        /// The same for a function of two numbers, which takes one unless either is a constant.
+    /// The same for a function of two numbers, which takes one unless either is a constant.
     [[gnu::always_inline]] static Real chain(double value, const Real& a, double by_a, const Real& b, double by_b) {
         if ((a.place_ & b.place_) == 0) [[unlikely]] {  // Two numbers of one tape share its mark.
             return {value, a.place_ != 0 ? by_a * a.slope_ : by_b * b.slope_, a.place_ | b.place_};

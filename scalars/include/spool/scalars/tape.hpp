@@ -40,7 +40,6 @@ public:
 private:
     friend struct detail::TapeAccess;
 
-
     detail::TapeMemory* memory_;
 };
 

@@ -24,7 +24,8 @@ public:
     void setThreshold(const Scalar& threshold) { plain_.setThreshold(static_cast<double>(threshold)); }
 
     template <class Rhs>
-    [[nodiscard]] Eigen::Matrix<Scalar, Matrix::ColsAtCompileTime, Rhs::ColsAtCompileTime> solve(const Eigen::MatrixBase<Rhs>& rhs) const {
+    [[nodiscard]] Eigen::Matrix<Scalar, Matrix::ColsAtCompileTime, Rhs::ColsAtCompileTime> solve(
+        const Eigen::MatrixBase<Rhs>& rhs) const {
         using Eigen::MatrixXd;
         const Numbers b = rhs.template cast<Scalar>();
         const MatrixXd values = plain_values(a_), found = plain_.solve(plain_values(b));
@@ -33,11 +34,16 @@ public:
         Index kept = tall.rank();
         if constexpr (requires { plain_.rank(); }) kept = plain_.rank();
         if (kept < tall.cols() || (is_wide && !gives_least_norm)) {
-            if (is_active(a_)) fail<GraphError>("solve: the matrix has rank ", kept, " and ", cols(), " columns, so this solution has no derivative");
-            return with_values(constants<Scalar>(MatrixXd(plain_.solve(MatrixXd::Identity(rows(), rows())))) * b, found);
+            if (is_active(a_))
+                fail<GraphError>("solve: the matrix has rank ", kept, " and ", cols(),
+                                 " columns, so this solution has no derivative");
+            return with_values(constants<Scalar>(MatrixXd(plain_.solve(MatrixXd::Identity(rows(), rows())))) * b,
+                               found);
         }
         const MatrixXd thin = tall.householderQ() * MatrixXd::Identity(tall.rows(), tall.cols());
-        const MatrixXd inverse = tall.colsPermutation() * tall.matrixR().topRows(tall.cols()).template triangularView<Eigen::Upper>().solve(thin.transpose());
+        const MatrixXd inverse =
+            tall.colsPermutation() *
+            tall.matrixR().topRows(tall.cols()).template triangularView<Eigen::Upper>().solve(thin.transpose());
         const Numbers p = constants<Scalar>(inverse);
         // A wide matrix gives x = aᵀ y. A tall one leaves a miss, which its columns must stay orthogonal to.
         Numbers x = constants<Scalar>(is_wide ? MatrixXd(inverse * found) : found);
@@ -48,7 +54,8 @@ public:
                 continue;
             }
             x += p * miss;
-            if (rows() > cols()) x += p * (p.transpose() * ((a_ - constants<Scalar>(values)).transpose() * miss).eval()).eval();
+            if (rows() > cols())
+                x += p * (p.transpose() * ((a_ - constants<Scalar>(values)).transpose() * miss).eval()).eval();
         }
         return with_values(is_wide ? Numbers(a_.transpose() * x) : x, found);
     }
@@ -93,7 +100,9 @@ public:
     [[nodiscard]] auto inverse() const { return this->solve(Numbers::Identity(a_.rows(), a_.rows())); }
     [[nodiscard]] auto pseudoInverse() const { return inverse(); }
     [[nodiscard]] Scalar absDeterminant() const { return abs(determinant_of(a_)); }
-    [[nodiscard]] Scalar logAbsDeterminant() const { return a_.partialPivLu().matrixLU().diagonal().array().abs().log().sum(); }
+    [[nodiscard]] Scalar logAbsDeterminant() const {
+        return a_.partialPivLu().matrixLU().diagonal().array().abs().log().sum();
+    }
 
     [[nodiscard]] const Matrix& matrixQR() const { return factors().packed; }
     [[nodiscard]] const Matrix& matrixR() const { return matrixQR(); }
@@ -120,11 +129,13 @@ private:
             auto tail = a.col(k).tail(a.rows() - k - 1);
             if (!is_active(tail) && plain_values(tail).isZero(0)) continue;
             const Scalar length = a.col(k).tail(a.rows() - k).norm(), head = a(k, k) >= 0 ? -length : length;
-            if (length == 0) fail<GraphError>("HouseholderQR: the columns are dependent, so the factors have no derivative");
+            if (length == 0)
+                fail<GraphError>("HouseholderQR: the columns are dependent, so the factors have no derivative");
             tail /= a(k, k) - head;
             weights(k) = (head - a(k, k)) / head;
             a(k, k) = head;
-            a.bottomRightCorner(a.rows() - k, a.cols() - k - 1).applyHouseholderOnTheLeft(tail, weights(k), room.data());
+            a.bottomRightCorner(a.rows() - k, a.cols() - k - 1)
+                .applyHouseholderOnTheLeft(tail, weights(k), room.data());
         }
         return factors_.emplace(Factors{a, weights});
     }
@@ -137,11 +148,11 @@ private:
 namespace Eigen {
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define SPOOL_QR(Class, gives_least_norm)                                                \
-    template <spool::detail::OfDifferentiable M>                                         \
+#define SPOOL_QR(Class, gives_least_norm)                                                  \
+    template <spool::detail::OfDifferentiable M>                                           \
     class Class<M> : public spool::detail::EigenQr<M, Class<MatrixXd>, gives_least_norm> { \
-    public:                                                                              \
-        using spool::detail::EigenQr<M, Class<MatrixXd>, gives_least_norm>::EigenQr;     \
+    public:                                                                                \
+        using spool::detail::EigenQr<M, Class<MatrixXd>, gives_least_norm>::EigenQr;       \
     };
 // NOLINTEND(bugprone-macro-parentheses)
 SPOOL_QR(HouseholderQR, false)

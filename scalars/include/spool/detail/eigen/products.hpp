@@ -1,5 +1,5 @@
-// Eigen's products of matrices of differentiable numbers. Its own kernels cannot mix types, and may start threads, which
-// have no tape. A product of `Real` is recorded as a whole if that saves entries, and any other is a plain loop.
+// Eigen's products of matrices of differentiable numbers. Its own kernels cannot mix types, and may start threads,
+// which have no tape. A product of `Real` is recorded as a whole if that saves entries, and any other is a plain loop.
 #pragma once
 
 #include <spool/detail/eigen/traits.hpp>
@@ -58,7 +58,8 @@ private:
                 const auto& b = in_memory(rhs);
                 typename Eigen::Product<Lhs, Rhs>::PlainObject c;
                 c.resize(a.rows(), b.cols());
-                if (record_product(factor_of(a), factor_of(b), a.rows(), a.cols(), b.cols(), {c.data(), c.rowStride(), c.colStride()}))
+                if (record_product(factor_of(a), factor_of(b), a.rows(), a.cols(), b.cols(),
+                                   {c.data(), c.rowStride(), c.colStride()}))
                     return Eigen::internal::call_assignment_no_alias(dst, c, op);
             }
         }

@@ -1,5 +1,6 @@
 // Eigen's eigenvalue and singular value solvers, for differentiable numbers. Their iterations stop when the values have
-// converged, whatever the derivatives do. So these run on doubles, and then correct the vectors as Ogita and Aishima do.
+// converged, whatever the derivatives do. So these run on doubles, and then correct the vectors as Ogita and Aishima
+// do.
 #pragma once
 
 #include <spool/detail/eigen/least_squares.hpp>
@@ -18,7 +19,9 @@ bool has_repeats(const Values& values) {
 }
 
 inline void refuse_repeats(bool repeats, const char* call) {
-    if (repeats) fail<GraphError>(call, ": a value repeats or is zero, so the result depends on a choice of vectors and has no derivative");
+    if (repeats)
+        fail<GraphError>(
+            call, ": a value repeats or is zero, so the result depends on a choice of vectors and has no derivative");
 }
 
 /// The eigenvectors of a symmetric `a`, from their values. `form(x)` is `xᵀ a x`.
@@ -31,7 +34,8 @@ Eigen::MatrixX<N> corrected_basis(const Eigen::MatrixXd& basis, const Form& form
         Eigen::MatrixX<N> turn(x.cols(), x.cols());
         for (Eigen::Index j = 0; j < x.cols(); ++j) {
             for (Eigen::Index i = 0; i < x.cols(); ++i)
-                turn(i, j) = i == j ? (1 - overlaps(j, j)) / 2 : (s(i, j) - values(j) * overlaps(i, j)) / (values(j) - values(i));
+                turn(i, j) = i == j ? (1 - overlaps(j, j)) / 2
+                                    : (s(i, j) - values(j) * overlaps(i, j)) / (values(j) - values(i));
         }
         x = with_values(x + x * turn, basis);
     }
@@ -40,7 +44,8 @@ Eigen::MatrixX<N> corrected_basis(const Eigen::MatrixXd& basis, const Form& form
 
 /// The diagonal of `leftᵀ a right`.
 template <class N>
-Eigen::VectorX<N> diagonal_between(const Eigen::MatrixX<N>& left, const Eigen::MatrixX<N>& a, const Eigen::MatrixX<N>& right) {
+Eigen::VectorX<N> diagonal_between(const Eigen::MatrixX<N>& left, const Eigen::MatrixX<N>& a,
+                                   const Eigen::MatrixX<N>& right) {
     return left.cwiseProduct(Eigen::MatrixX<N>(a * right)).colwise().sum().transpose();
 }
 
@@ -63,7 +68,8 @@ public:
         a_ = a;
         options_ = options;
         const auto either = [&](unsigned full, unsigned thin) { return (options & full) != 0 ? full : thin; };
-        plain_.compute(plain_values(a_), either(Eigen::ComputeFullU, Eigen::ComputeThinU) | either(Eigen::ComputeFullV, Eigen::ComputeThinV));
+        plain_.compute(plain_values(a_), either(Eigen::ComputeFullU, Eigen::ComputeThinU) |
+                                             either(Eigen::ComputeFullV, Eigen::ComputeThinV));
         values_.reset(), u_.reset(), v_.reset();
         return *this;
     }
@@ -78,11 +84,15 @@ public:
         // A first derivative needs no derivative of the vectors.
         const bool is_first = orders_of<Scalar> == 1 || !is_active(a_);
         refuse_repeats(!is_first && has_zero(), "singularValues");
-        const Numbers u = constants<Scalar>(plain_.matrixU().leftCols(count)), v = constants<Scalar>(plain_.matrixV().leftCols(count));
-        const Eigen::VectorX<Scalar> found = is_first ? diagonal_between(u, a_, v) : Eigen::VectorX<Scalar>(images().colwise().norm().transpose());
+        const Numbers u = constants<Scalar>(plain_.matrixU().leftCols(count)),
+                      v = constants<Scalar>(plain_.matrixV().leftCols(count));
+        const Eigen::VectorX<Scalar> found =
+            is_first ? diagonal_between(u, a_, v) : Eigen::VectorX<Scalar>(images().colwise().norm().transpose());
         return values_.emplace(with_values(found, plain_.singularValues()));
     }
-    [[nodiscard]] const auto& matrixU() const { return u_ ? *u_ : u_.emplace(vectors(plain_.matrixU(), a_.transpose())); }
+    [[nodiscard]] const auto& matrixU() const {
+        return u_ ? *u_ : u_.emplace(vectors(plain_.matrixU(), a_.transpose()));
+    }
     [[nodiscard]] const auto& matrixV() const { return v_ ? *v_ : v_.emplace(vectors(plain_.matrixV(), a_)); }
 
 private:
@@ -163,7 +173,8 @@ public:
         repeats_ = is_active(a) && has_repeats(plain.eigenvalues());
         Numbers x = constants<Scalar>(plain.eigenvectors());
         if (is_active(a) && !repeats_ && ((options & ComputeEigenvectors) != 0 || orders_of<Scalar> > 1))
-            x = corrected_basis<Scalar>(plain.eigenvectors(), [&](const Numbers& v) -> Numbers { return v.transpose() * a * v; });
+            x = corrected_basis<Scalar>(plain.eigenvectors(),
+                                        [&](const Numbers& v) -> Numbers { return v.transpose() * a * v; });
         values_ = with_values(diagonal_between(x, a, x), plain.eigenvalues());
         m_eivec = x;
         has_vectors_ = (options & ComputeEigenvectors) != 0;
@@ -181,7 +192,9 @@ public:
         spool::detail::refuse_repeats(repeats_, "eigenvectors");
         return m_eivec;
     }
-    [[nodiscard]] M operatorSqrt() const { return eigenvectors() * values_.cwiseSqrt().asDiagonal() * m_eivec.transpose(); }
+    [[nodiscard]] M operatorSqrt() const {
+        return eigenvectors() * values_.cwiseSqrt().asDiagonal() * m_eivec.transpose();
+    }
     [[nodiscard]] M operatorInverseSqrt() const {
         return eigenvectors() * values_.cwiseSqrt().cwiseInverse().asDiagonal() * m_eivec.transpose();
     }
@@ -214,14 +227,17 @@ public:
         const MatrixXcd right = plain.eigenvectors(), left = right.inverse().transpose();
         // Rounding splits a value that lacks a vector, and then the vectors are nearly dependent.
         refuse_repeats(is_active(a) && (has_repeats(plain.eigenvalues()) || !(left.norm() < 1e7)), "eigenvalues");
-        const auto part = [&](const MatrixXd& w, const MatrixXd& v) { return diagonal_between(constants<Scalar>(w), a, constants<Scalar>(v)); };
+        const auto part = [&](const MatrixXd& w, const MatrixXd& v) {
+            return diagonal_between(constants<Scalar>(w), a, constants<Scalar>(v));
+        };
         const VectorX<Scalar> real = part(left.real(), right.real()) - part(left.imag(), right.imag());
         const VectorX<Scalar> imaginary = part(left.real(), right.imag()) + part(left.imag(), right.real());
         values_.resize(a.rows());
         for (Index i = 0; i < a.rows(); ++i) {
             const std::complex<double> value = plain.eigenvalues()(i);
-            values_(i) = is_active(a) ? std::complex(with_value(real(i), value.real()), with_value(imaginary(i), value.imag()))
-                                      : std::complex<Scalar>(value.real(), value.imag());
+            values_(i) = is_active(a)
+                             ? std::complex(with_value(real(i), value.real()), with_value(imaginary(i), value.imag()))
+                             : std::complex<Scalar>(value.real(), value.imag());
         }
         return *this;
     }

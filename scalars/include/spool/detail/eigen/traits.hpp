@@ -43,7 +43,8 @@ N with_value(const N& x, double value) {
 }
 
 template <class Derived>
-Eigen::MatrixX<typename Derived::Scalar> with_values(const Eigen::MatrixBase<Derived>& a, const Eigen::MatrixXd& values) {
+Eigen::MatrixX<typename Derived::Scalar> with_values(const Eigen::MatrixBase<Derived>& a,
+                                                     const Eigen::MatrixXd& values) {
     Eigen::MatrixX<typename Derived::Scalar> result = a;
     for (Eigen::Index i = 0; i < result.size(); ++i) result(i) = with_value(result(i), values(i));
     return result;

@@ -27,7 +27,8 @@ void substitute(const Triangle& a, Unknowns&& x) {
     if constexpr (std::is_same_v<N, scalars::Real>) {
         if (x.cols() >= 8 && ((mode & Eigen::UnitDiag) != 0 ? size >= 32 : is_worth_correcting<N>(a))) {
             const Eigen::MatrixX<N> triangle = a.template triangularView<mode>();
-            const Eigen::MatrixXd values = plain_values(triangle), found = values.triangularView<mode>().solve(plain_values(x));
+            const Eigen::MatrixXd values = plain_values(triangle),
+                                  found = values.triangularView<mode>().solve(plain_values(x));
             x = with_values(triangular_inverse<mode>(values) * (x - triangle * found).eval(), found);
             return;
         }
@@ -84,7 +85,8 @@ N small_determinant(const Eigen::MatrixX<N>& a) {
 template <class N>
 N determinant_of(const Eigen::MatrixX<N>& given) {
     const Eigen::MatrixXd values = plain_values(given);
-    if (given.rows() >= 32 && is_worth_correcting<N>(values.partialPivLu().matrixLU())) return given.partialPivLu().determinant();
+    if (given.rows() >= 32 && is_worth_correcting<N>(values.partialPivLu().matrixLU()))
+        return given.partialPivLu().determinant();
     const Eigen::FullPivLU<Eigen::MatrixXd> pivots(values);
     Eigen::MatrixX<N> a = pivots.permutationP() * given * pivots.permutationQ();
     const Eigen::Index last = std::min<Eigen::Index>(orders_of<N>, a.rows()), steps = a.rows() - last;
@@ -99,9 +101,11 @@ N determinant_of(const Eigen::MatrixX<N>& given) {
 namespace Eigen::internal {
 
 template <class Lhs, spool::detail::OfDifferentiable Rhs, int side, int mode>
-struct triangular_solver_selector<Lhs, Rhs, side, mode, NoUnrolling, 1> : spool::detail::TriangularSolver<Lhs, Rhs, side, mode> {};
+struct triangular_solver_selector<Lhs, Rhs, side, mode, NoUnrolling, 1>
+    : spool::detail::TriangularSolver<Lhs, Rhs, side, mode> {};
 template <class Lhs, spool::detail::OfDifferentiable Rhs, int side, int mode>
-struct triangular_solver_selector<Lhs, Rhs, side, mode, NoUnrolling, Dynamic> : spool::detail::TriangularSolver<Lhs, Rhs, side, mode> {};
+struct triangular_solver_selector<Lhs, Rhs, side, mode, NoUnrolling, Dynamic>
+    : spool::detail::TriangularSolver<Lhs, Rhs, side, mode> {};
 
 template <spool::detail::Differentiable N>
 struct llt_inplace<N, Lower> {
@@ -149,19 +153,23 @@ struct partial_lu_impl<N, order, Pivot, size> {
         using namespace spool::detail;
         Map<Matrix<N, Dynamic, Dynamic, order>, 0, OuterStride<>> a(data, rows, columns, OuterStride<>(stride));
         Matrix<double, size, size, order> plain = a.unaryExpr([](const N& x) { return static_cast<double>(x); });
-        const Index first_zero = partial_lu_impl<double, order, Pivot, size>::blocked_lu(rows, columns, plain.data(), plain.outerStride(), swaps, swap_count);
+        const Index first_zero = partial_lu_impl<double, order, Pivot, size>::blocked_lu(
+            rows, columns, plain.data(), plain.outerStride(), swaps, swap_count);
         for (Index k = 0; k < rows; ++k) a.row(k).swap(a.row(swaps[k]));
         if constexpr (std::is_same_v<N, spool::scalars::Real> && size == Dynamic) {
             if (is_worth_correcting<N>(plain)) {
-                const MatrixXd lower = plain.template triangularView<UnitLower>(), upper = plain.template triangularView<Upper>();
+                const MatrixXd lower = plain.template triangularView<UnitLower>(),
+                               upper = plain.template triangularView<Upper>();
                 const MatrixX<N> change = triangular_inverse<UnitLower>(lower) * a * triangular_inverse<Upper>(upper);
-                const MatrixX<N> below = change.template triangularView<StrictlyLower>(), above = change.template triangularView<Upper>();
+                const MatrixX<N> below = change.template triangularView<StrictlyLower>(),
+                                 above = change.template triangularView<Upper>();
                 a = with_values(lower * below + above * upper, plain);
                 return first_zero;
             }
         }
         if (eliminate(a, rows - 1)) return first_zero;
-        if (is_active(a)) fail<spool::GraphError>("PartialPivLU: the matrix is singular, so its factors have no derivative");
+        if (is_active(a))
+            fail<spool::GraphError>("PartialPivLU: the matrix is singular, so its factors have no derivative");
         a = constants<N>(plain);
         return first_zero;
     }

@@ -7,7 +7,8 @@ namespace spool::detail {
 
 template <class Type>
 struct NoDerivatives {
-    static_assert(sizeof(Type*) == 0, "This part of Eigen would lose derivatives; docs/scalars.md lists what keeps them");
+    static_assert(sizeof(Type*) == 0,
+                  "This part of Eigen would lose derivatives; docs/scalars.md lists what keeps them");
 };
 
 /// Solves by rows, where Eigen tests for no zero.
@@ -23,7 +24,8 @@ template <class N, class Quaternion>
 Eigen::AngleAxis<N> angle_and_axis(const Quaternion& q) {
     const N sine = q.vec().stableNorm();
     if (sine != 0) return {2 * atan2(sine, abs(q.w())), Eigen::Vector3<N>(q.vec() / (q.w() < 0 ? -sine : sine))};
-    if (is_active(q.vec())) fail<GraphError>("AngleAxis: a rotation by zero has no axis, and so no derivative; use the quaternion");
+    if (is_active(q.vec()))
+        fail<GraphError>("AngleAxis: a rotation by zero has no axis, and so no derivative; use the quaternion");
     return {N(0), Eigen::Vector3<N>::UnitX()};
 }
 
@@ -44,19 +46,21 @@ struct scalar_fuzzy_impl<N> : scalar_fuzzy_default_impl<N, false, false> {
 };
 
 template <class Lhs, spool::detail::OfDifferentiable Rhs, int mode>
-struct sparse_solve_triangular_selector<Lhs, Rhs, mode, Lower, ColMajor> : spool::detail::SparseSubstitution<Lhs, Rhs, mode> {};
+struct sparse_solve_triangular_selector<Lhs, Rhs, mode, Lower, ColMajor>
+    : spool::detail::SparseSubstitution<Lhs, Rhs, mode> {};
 template <class Lhs, spool::detail::OfDifferentiable Rhs, int mode>
-struct sparse_solve_triangular_selector<Lhs, Rhs, mode, Upper, ColMajor> : spool::detail::SparseSubstitution<Lhs, Rhs, mode> {};
+struct sparse_solve_triangular_selector<Lhs, Rhs, mode, Upper, ColMajor>
+    : spool::detail::SparseSubstitution<Lhs, Rhs, mode> {};
 template <class Lhs, spool::detail::OfDifferentiable Rhs, int mode, int half>
 struct sparse_solve_triangular_sparse_selector<Lhs, Rhs, mode, half, ColMajor> : spool::detail::NoDerivatives<Rhs> {};
 
 }  // namespace internal
 
-#define SPOOL_ANGLE_AXIS(N)                                                        \
-    template <>                                                                    \
-    template <class Derived>                                                       \
-    AngleAxis<N>& AngleAxis<N>::operator=(const QuaternionBase<Derived>& q) {      \
-        return *this = spool::detail::angle_and_axis<N>(q);                        \
+#define SPOOL_ANGLE_AXIS(N)                                                   \
+    template <>                                                               \
+    template <class Derived>                                                  \
+    AngleAxis<N>& AngleAxis<N>::operator=(const QuaternionBase<Derived>& q) { \
+        return *this = spool::detail::angle_and_axis<N>(q);                   \
     }
 SPOOL_FOR_EACH_NUMBER(SPOOL_ANGLE_AXIS)
 #undef SPOOL_ANGLE_AXIS
