@@ -83,7 +83,7 @@ bool print_jacobians(std::size_t observations) {
             keep(found.data<double>());
         });
     });
-    print_row("`sparse_jacobian` of each", observations, by_hand, [&] {
+    const double sparse = print_row("`sparse_jacobian` of each", observations, by_hand, [&] {
         each([](const Doubles& at, const auto& keep) { keep(scalars::sparse_jacobian(one_observation, at).values); });
     });
     const auto whole = [&](const std::vector<Real>& x) {
@@ -96,7 +96,7 @@ bool print_jacobians(std::size_t observations) {
         return rows;
     };
     print_row("`sparse_jacobian` of all", observations, by_hand, [&] { scalars::sparse_jacobian(whole, all); });
-    return dense <= most_ratio;
+    return std::max(dense, sparse) <= most_ratio;
 }
 
 /// These are set against the gradient on one plain tape.
@@ -150,7 +150,7 @@ bool print_addresses() {
         tape.backward(y);
         const double held = entries * 32 / 1e6, taken = megabytes_of_addresses() - before;
         std::printf("| %d | %.1f | %.1f |\n", entries, held, taken);
-        fits &= taken <= 2 * held + 1;
+        fits &= taken <= 2 * held + 1 && y.value() == entries + 1 && tape.grad(x) == entries;
     }
     return fits;
 }

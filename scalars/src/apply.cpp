@@ -74,8 +74,8 @@ struct JacobianProduct {
 }  // namespace
 
 // It has no definition, so no transform can call the function after this call has returned: `vmap` loops around it.
-Tensor scalars::apply(const VectorFunction& function, const Tensor& given) {
-    const Tensor x = as_floating(given);
+Tensor scalars::apply(const VectorFunction& function, const Tensor& given_x) {
+    const Tensor x = as_floating(given_x);
     Op op("apply", x);
     const std::vector<double> point = numbers_of(x);
     if (!needs_grad(x)) {

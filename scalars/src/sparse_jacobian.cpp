@@ -74,12 +74,12 @@ private:
     struct Found {
         std::int64_t column;
         Lanes<width> values;
-        std::uint16_t rows;
+        std::uint32_t rows;
     };
 
     void sweep(std::span<const scalars::Real> rows) {
         Lanes<width>* const adjoints = adjoints_;
-        std::uint16_t* const by = reached_by_;
+        std::uint32_t* const by = reached_by_;
         const TapeEntry* const entries = entries_;
         const std::size_t variables = variables_;
         std::size_t i = 0;
@@ -95,14 +95,10 @@ private:
         // It steps down to operands that are near, and jumps to the others.
         for (std::size_t lowest = 0; (i = lowest = frontier_.take(i)) != 0;) {
             const std::size_t start = i;
-            for (; i >= lowest; --i) {
-                if (by[i] == 0) continue;
-                const Lanes<width> adjoint = std::exchange(adjoints[i], {});
-                const std::uint16_t reached = std::exchange(by[i], 0);
-                if (i <= variables) {
-                    found_.push_back({static_cast<std::int64_t>(i - 1), adjoint, reached});
-                    continue;
-                }
+            for (; i >= lowest && i > variables; --i) {
+                const std::uint32_t reached = by[i];
+                if (reached == 0) continue;
+                const Lanes<width> adjoint = adjoints[i];
                 const auto pass_to = [&](std::size_t operand, double derivative) {
                     adjoints[operand].add(adjoint, derivative);
                     by[operand] |= reached;
@@ -110,6 +106,12 @@ private:
                 };
                 const TapeEntry entry = entries[i];
                 pass_to(entry.a, entry.by_a), pass_to(entry.b, entry.by_b);
+                adjoints[i] = {}, by[i] = 0;
+            }
+            for (; i >= lowest; --i) {
+                if (by[i] != 0)
+                    found_.push_back(
+                        {static_cast<std::int64_t>(i - 1), std::exchange(adjoints[i], {}), std::exchange(by[i], 0)});
             }
             visits_ += start - i;
         }
@@ -126,7 +128,6 @@ private:
                 next += found.rows >> k & 1;
             }
             matrix.columns.resize(next), matrix.values.resize(next);
-
             matrix.row_starts.push_back(std::ssize(matrix.values));
         }
     }
@@ -135,9 +136,8 @@ private:
     std::span<const scalars::Real> outputs_;
     std::size_t variables_;
     const TapeEntry* entries_ = tape_.view().entries;
-
     Lanes<width>* adjoints_ = reinterpret_cast<Lanes<width>*>(tape_.zeros(width + 1));
-    std::uint16_t* reached_by_ = reinterpret_cast<std::uint16_t*>(adjoints_ + tape_.end());  // A bit for each row.
+    std::uint32_t* reached_by_ = reinterpret_cast<std::uint32_t*>(adjoints_ + tape_.end());  // A bit for each row.
     Frontier frontier_{tape_.end()};
     boost::container::small_vector<Found, 32> found_;
     std::size_t visits_ = 0;

@@ -329,3 +329,16 @@ TEST_CASE("an export may differ from its model where rounding tips a step over, 
     CHECK(exported_as("Identity", [](const Tensor& v) { return v + (arange(1000) == 7) * 0.002F; }, x) != "");
     CHECK(exported_as("Identity", [](const Tensor& v) { return v * 1.0005F; }, x) != "");
 }
+
+TEST_CASE("a defined op exports by the form of its name, and never as a built-in op of that name") {
+    const auto named = [](OpName name) {
+        return define_op(
+            {.name = name, .form = OpForm::elementwise}, [](const Tensor& x) { return -x; },
+            [](const Tensor& g, const Tensor& /*x*/, const Tensor& /*out*/) { return -g; });
+    };
+    io::register_onnx_form("opposite",
+                           [](io::OnnxCall& call) { return std::vector{call.add("Neg", {call.input(0)})}; });
+    const Tensor x = randn({5, 3});
+    CHECK(equal(io::OnnxModel(traced(named("opposite"), randn({2, 3})))(x), -x));
+    CHECK(is_refused(named("relu"), {"relu", "no ONNX form"}));
+}

@@ -127,6 +127,22 @@ TEST_CASE("Eigen: least squares and the factors of QR") {
     CHECK(fails_with([&] { check_at<1>("dependent", solves, MatrixXd::Ones(4, 3)); }, {"rank 1"}));
 }
 
+TEST_CASE("Eigen: the other solvers, and matrices of a fixed size") {
+    const auto others = []<class T>(const Eigen::MatrixX<T>& a) {
+        const Eigen::VectorX<T> b = a.col(0).reverse() + a.col(1);
+        return weighted(a.ldlt().solve(b)) + 2 * weighted(a.fullPivLu().solve(b)) +
+               3 * weighted(a.topRows(2).completeOrthogonalDecomposition().pseudoInverse());
+    };
+    const auto fixed = []<class T>(const Eigen::MatrixX<T>& given) {
+        const Eigen::Matrix3<T> a = given;
+        const Eigen::JacobiSVD<Eigen::Matrix3<T>> svd(a, Eigen::ComputeFullU | Eigen::ComputeFullV);
+        return weighted(svd.matrixU() * svd.matrixV().transpose()) +
+               weighted(a.partialPivLu().solve(a.col(1).reverse()));
+    };
+    check_at<1>("others", others, stretch);
+    check_at<1>("fixed", fixed, stretch);
+}
+
 TEST_CASE("Eigen: singular values and vectors") {
     const auto f = [](const auto& a) {
         const auto svd = a.jacobiSvd(Eigen::ComputeThinU | Eigen::ComputeThinV);

@@ -29,6 +29,6 @@ Tensor in_groups(const Tensor& x, const Tensor& like);
 Tensor grouped_product(const Tensor& x, const Tensor& shared);
 
 /// No operand may be empty, and the mask gets no gradient.
-Tensor fused_attention(const Attention& attention);
+Tensor fused_attention(const Attention& in);
 
 }  // namespace spool::detail

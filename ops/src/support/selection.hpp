@@ -58,7 +58,7 @@ struct IndexRange {
 };
 
 /// Contiguous `i64` indices, each checked and counted from the front.
-Tensor checked_indices(const Tensor& indices, const IndexRange& range);
+Tensor checked_indices(const Tensor& listed, const IndexRange& range);
 /// For each of `indices`, how often it occurs before there in its list, or with `from_end` after.
 Tensor count_repeats(const Tensor& indices, bool from_end, std::int64_t lists = 1);
 

@@ -34,7 +34,7 @@ Family resampling_forms();
 
 /// Spool's own form of an op, and the one that a user gave for a name. Empty if there is none.
 Form own_form(const Definition* op);
-Form users_form(std::string_view name);
+Form users_form(std::string_view op);
 
 /// Along an axis of a tensor of that rank. Before opset 13, ONNX would take all later axes with it.
 Name softmax_along(Call& call, const std::string& op_type, const Name& x, std::int64_t rank, std::int64_t axis);
