@@ -342,3 +342,10 @@ TEST_CASE("a defined op exports by the form of its name, and never as a built-in
     CHECK(equal(io::OnnxModel(traced(named("opposite"), randn({2, 3})))(x), -x));
     CHECK(is_refused(named("relu"), {"relu", "no ONNX form"}));
 }
+
+TEST_CASE("an export may differ where its f32 leaves its range, and the model's wider arithmetic does not") {
+    Tensor x = ones({1, 1000});
+    set_slice(x, 1, 990, 994, tensor({1e30F, 1e30F, 1e-30F, 1e-30F}));
+    CHECK_NOTHROW(
+        io::trace_onnx([](In in) { return Tensors{cumprod(in[0], 1)}; }, {x}, {.free_axes = {{"input", {}}}}));
+}

@@ -18,19 +18,20 @@ Tensor within(const Tensor& values, const Tensor& least, const Tensor& greatest,
                    {.rtol = share, .atol = share / 10 * largest + 1e-5, .equal_nan = true});
 }
 
-/// The model's result when each floating input and weight is moved by about what a long sum's rounding could.
-Tensor nudged_result(io::OnnxModel& model, std::vector<Tensor> inputs, std::size_t output, int trial) {
-    Generator generator(static_cast<std::uint64_t>(trial / 2));  // Each pair of trials goes in opposite directions.
+/// The graph's result in `f64`. After the first trial, each floating input and weight is also moved by about what
+/// a long sum's rounding could.
+Tensor nudged_result(const io::OnnxGraph& graph, std::vector<Tensor> inputs, std::size_t output, int trial) {
+    // Each pair of trials goes in opposite directions.
+    Generator generator(static_cast<std::uint64_t>((trial + 1) / 2));
+    const double reach = trial == 0 ? 0 : trial % 2 == 0 ? 2e-5 : -2e-5;
     const auto nudged = [&](const Tensor& x) {
-        return is_floating(x.dtype()) ? x + x * ((rand_like(x, generator) - 0.5) * (trial % 2 ? 2e-5 : -2e-5)) : x;
+        return is_floating(x.dtype()) ? x * (1 + (rand(x.shape(), DType::f64, generator) - 0.5) * reach) : x;
     };
-    const ParameterRegistry weights = model.parameters();
-    const std::vector<Tensor> kept = weights.values();
-    for (const auto& [name, weight] : weights) weight.set_value(nudged(weight));
+    io::OnnxModel model(graph);
+    model.to(DType::f64);
+    for (const auto& [name, weight] : model.parameters()) weight.set_value(nudged(weight));
     std::ranges::transform(inputs, inputs.begin(), nudged);
-    const Tensor result = squeeze(model.run(inputs)[output]);
-    for (std::size_t i = 0; const auto& [name, weight] : weights) weight.set_value(kept[i++]);
-    return result.to(DType::f64);
+    return squeeze(model.run(inputs)[output]).to(DType::f64);
 }
 
 /// Rounding may tip a tie or a step over, or be magnified. An element may differ only as far as a nudge moves it.
@@ -40,13 +41,17 @@ bool agree(const Tensor& actual, const Tensor& expected, const std::function<Ten
     Tensor least = actual.to(DType::f64);
     Tensor greatest = least;
     if (mean(within(wanted, least, greatest, 1e-2).to(DType::f64)).item() < 0.98) return false;
-    constexpr int trials = 16;
-    for (int trial = 0; !all(within(wanted, least, greatest, 1e-4)).item<bool>(); ++trial) {
+    constexpr int trials = 17;
+    Tensor is_explained = within(wanted, least, greatest, 1e-4);
+    for (int trial = 0; !all(is_explained).item<bool>(); ++trial) {
         if (trial == trials) return false;
         const Tensor other = nudged(trial);
         if (other.shape() != wanted.shape()) continue;
-        least = where(other < least, other, least);
-        greatest = where(other > greatest, other, greatest);
+        least = where(logical_or(other < least, isnan(least)), other, least);
+        greatest = where(logical_or(other > greatest, isnan(greatest)), other, greatest);
+        // A graph's f32 may also leave its range on the way, where a kernel's wider sums do not.
+        const Tensor rounded = other.to(expected.dtype()).to(DType::f64);
+        is_explained = is_explained | within(wanted, least, greatest, 1e-4) | (rounded == wanted);
     }
     return true;
 }
@@ -61,7 +66,7 @@ void verify(const io::OnnxGraph& graph, const Runs& runs) {
     });
     if (!can_run) return;
     const NoGrad no_grad;
-    io::OnnxModel model(graph);
+    const io::OnnxModel model(graph);
     std::vector<Sample> samples(runs.traces.begin(), runs.traces.end());
     samples.insert(samples.end(), runs.trials.begin(), runs.trials.end());
     for (const Sample& run : samples) {
@@ -77,7 +82,7 @@ void verify(const io::OnnxGraph& graph, const Runs& runs) {
             // A model may squeeze away an axis that has size 1 only in this run.
             const Tensor actual = squeeze(results[i]);
             const Tensor expected = i < run.results.size() ? squeeze(run.results[i]) : zeros({0});
-            const auto nudged = [&](int trial) { return nudged_result(model, inputs, i, trial); };
+            const auto nudged = [&](int trial) { return nudged_result(graph, inputs, i, trial); };
             if (actual.shape() == expected.shape() && agree(actual, expected, nudged)) continue;
             refuse("the graph does not give the model's ", in_quotes(graph.outputs[i].name), " for an input of ",
                    inputs.empty() ? Shape() : inputs[0].shape(),
