@@ -104,13 +104,13 @@ void CsvRecords::fill_gaps(std::size_t first, std::size_t table_width) {
     for (std::size_t r = top + 1; r < size(); ++r) is_double_spaced &= line(r) > line(r - 1) + 1;
     const bool keeps_blanks = table_width == 1 && !is_double_spaced;
     const std::int64_t after = line(top), before = records_.back().line;
-    const auto filled = std::ssize(records_);
+    const std::size_t filled = size();
     for (const Record& gap : gaps_) {
         const bool is_row = gap.width > 1 ? gap.width >= table_width : keeps_blanks;
         if (is_row && gap.line < before && (gap.line > after || (first == 0 && gap.width > 1)))
             records_.push_back({gap.line, 0, table_width, false, static_cast<std::uint32_t>(table_width)});
     }
-    std::ranges::inplace_merge(records_, records_.begin() + filled, {}, &Record::line);
+    if (size() > filled) std::ranges::sort(records_, {}, &Record::line);
     gaps_ = {};
 }
 
