@@ -328,6 +328,8 @@ TEST_CASE("an export may differ from its model where rounding tips a step over, 
     CHECK(exported_as("Floor", [](const Tensor& v) { return floor(v * (1 - 2e-7F)); }, x) == "");
     CHECK(exported_as("Identity", [](const Tensor& v) { return v + (arange(1000) == 7) * 0.002F; }, x) != "");
     CHECK(exported_as("Identity", [](const Tensor& v) { return v * 1.0005F; }, x) != "");
+    // Each of these steps is half a percent, and all of them tip over.
+    CHECK(exported_as("Floor", [](const Tensor& v) { return floor(v * (1 - 2e-7F)); }, 200 * ones({1, 1000})) != "");
 }
 
 TEST_CASE("a defined op exports by the form of its name, and never as a built-in op of that name") {

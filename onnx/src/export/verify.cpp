@@ -11,11 +11,11 @@
 namespace spool::detail::onnx_export {
 namespace {
 
-/// Where `values` lie from `least` to `greatest`, give or take a share of each and a tenth of that of the largest.
-Tensor within(const Tensor& values, const Tensor& least, const Tensor& greatest, double share) {
+/// Where `values` lie from `least` to `greatest`, give or take a share of each and a share of the largest.
+Tensor within(const Tensor& values, const Tensor& least, const Tensor& greatest, double of_each, double of_largest) {
     const double largest = amax(where(isfinite(values), abs(values), 0)).item();
     return isclose(minimum(maximum(values, least), greatest), values,
-                   {.rtol = share, .atol = share / 10 * largest + 1e-5, .equal_nan = true});
+                   {.rtol = of_each, .atol = of_largest * largest + 1e-5, .equal_nan = true});
 }
 
 /// The graph's result in `f64`. After the first trial, each floating input and weight is also moved by about what
@@ -40,9 +40,10 @@ bool agree(const Tensor& actual, const Tensor& expected, const std::function<Ten
     const Tensor wanted = expected.to(DType::f64);
     Tensor least = actual.to(DType::f64);
     Tensor greatest = least;
-    if (mean(within(wanted, least, greatest, 1e-2).to(DType::f64)).item() < 0.98) return false;
+    if (mean(within(wanted, least, greatest, 1e-3, 1e-3).to(DType::f64)).item() < 0.98) return false;
     constexpr int trials = 17;
-    Tensor is_explained = within(wanted, least, greatest, 1e-4);
+    const auto are_near = [&] { return within(wanted, least, greatest, 1e-4, 1e-5); };
+    Tensor is_explained = are_near();
     for (int trial = 0; !all(is_explained).item<bool>(); ++trial) {
         if (trial == trials) return false;
         const Tensor other = nudged(trial);
@@ -51,7 +52,7 @@ bool agree(const Tensor& actual, const Tensor& expected, const std::function<Ten
         greatest = where(logical_or(other > greatest, isnan(greatest)), other, greatest);
         // A graph's f32 may also leave its range on the way, where a kernel's wider sums do not.
         const Tensor rounded = other.to(expected.dtype()).to(DType::f64);
-        is_explained = is_explained | within(wanted, least, greatest, 1e-4) | (rounded == wanted);
+        is_explained = is_explained | are_near() | (rounded == wanted);
     }
     return true;
 }
