@@ -94,8 +94,7 @@ DateLook date_look(std::string_view cell) {
     const auto is_month_of_year = [&](std::string_view part, std::string_view year) {
         return part.size() <= 2 && within(part, 1, 53) && within(year, 1900, 2100);  // Or a week, or a quarter.
     };
-    if ((head.size() == 2 && head[0] == '0') || (head.size() == 2 && is_month_of_year(head, tail)))
-        return DateLook::clear;
+    if (head.size() == 2 && (head[0] == '0' || is_month_of_year(head, tail))) return DateLook::clear;
     const bool is_day_or_time = tail.size() == 2 && within(head, 0, 31) && within(tail, 0, 59);
     const bool is_possible =
         tail.empty() || is_day_or_time || is_month_of_year(head, tail) || is_month_of_year(tail, head);
