@@ -38,6 +38,8 @@ spool_add_folder(engine)
 set(SPOOL_BATCH_SIZE 16)
 # The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
 target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+spool_add_folder(codegen)
+target_include_directories(spool_codegen SYSTEM PRIVATE ${SPOOL_XBYAK_INCLUDE_DIR})
 spool_add_folder(ops)
 # A short loop that straddles two cache lines loses a fifth of its speed, so an unrelated change could cost that.
 target_compile_options(spool_ops PRIVATE $<$<CONFIG:Release>:-falign-loops=64>)
@@ -62,8 +64,8 @@ if(SPOOL_HAS_ONNX)
   target_compile_options(spool_onnx_objects PRIVATE $<$<CONFIG:Release>:-O1>)
 endif()
 spool_add_folder(training)
-# These only call the kernels, so optimizing them fully would buy nothing but a longer build.
-foreach(folder IN ITEMS transforms scalars_objects io)
+# These only call the kernels or write them, so optimizing them fully would buy nothing but a longer build.
+foreach(folder IN ITEMS codegen transforms scalars_objects io)
   target_compile_options(spool_${folder} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
 foreach(folder IN ITEMS nn training)

@@ -8,9 +8,20 @@ spool_add_program(spool_scaling scaling.cpp)
 spool_add_program(spool_tapes tapes.cpp)
 spool_add_program(spool_scalars scalars.cpp)
 target_link_libraries(spool_scalars PRIVATE Eigen3::Eigen)
+spool_add_program(spool_scalars_compiled scalars.cpp)
+target_link_libraries(spool_scalars_compiled PRIVATE Eigen3::Eigen)
+target_compile_definitions(spool_scalars_compiled PRIVATE COMPILED)
+
+find_path(SPOOL_CERES_INCLUDE_DIR ceres/jet.h)
+if(SPOOL_CERES_INCLUDE_DIR)
+  spool_add_program(spool_machine_code machine_code.cpp)
+  target_include_directories(spool_machine_code SYSTEM PRIVATE ${SPOOL_CERES_INCLUDE_DIR})
+  target_link_libraries(spool_machine_code PRIVATE Eigen3::Eigen)
+endif()
 
 add_custom_target(spool_benchmarks)
-add_dependencies(spool_benchmarks spool_workloads spool_op_sweep spool_model_sweep spool_derivatives spool_scalars)
+add_dependencies(spool_benchmarks spool_workloads spool_op_sweep spool_model_sweep spool_derivatives spool_scalars
+                 spool_scalars_compiled)
 
 # The sweeps spend their time in the library.
 foreach(sweep op model)

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
 #include <cstdio>
 #include <fstream>
 #include <spool/factories.hpp>
@@ -13,6 +12,8 @@
 #include <spool/random.hpp>
 #include <spool/scalars.hpp>
 #include <spool/threads.hpp>
+
+#include "best_time.hpp"
 
 namespace {
 
@@ -40,17 +41,6 @@ std::array<T, 2> projected(const T* c, const T* point, const T& weight) {
 }
 
 const auto one_observation = [](const auto& x) { return projected(x.data(), &x[camera_size], x[camera_size + 3]); };
-
-double microseconds(const std::function<void()>& action) {
-    double best = 1e300;
-    for (double spent = 0; spent < 3e5;) {
-        const auto start = std::chrono::steady_clock::now();
-        action();
-        const std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
-        best = std::min(best, taken.count()), spent += taken.count();
-    }
-    return best;
-}
 
 double print_row(const char* name, std::size_t size, double usual, const std::function<void()>& action) {
     const double taken = microseconds(action);

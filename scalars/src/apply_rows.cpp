@@ -1,10 +1,13 @@
 // The value runs on constants. A derivative tapes one row at a time, above variables that stay for all its rows.
+// A compiled function first serves what rows it can in vector lanes.
+#include <numeric>
 #include <spool/detail/op.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/scalars/apply.hpp>
 
 #include "call.hpp"
+#include "compile/row_lanes.hpp"
 #include "tensor_numbers.hpp"
 
 namespace spool {
@@ -15,6 +18,7 @@ using scalars::Real;
 namespace {
 
 using Doubles = std::vector<double>;
+using Run = std::span<const std::int64_t>;
 
 /// The sums over rows are made in so many parts, whatever the threads.
 constexpr std::int64_t most_parts = 64;
@@ -22,18 +26,23 @@ constexpr std::int64_t most_parts = 64;
 struct Rows {
     Rows(const scalars::RowFunction& each, const Tensor& rows, const Tensor& shared_numbers)
         : function(each),
-          count(rows.size(0)),
           width(static_cast<std::size_t>(Shape(rows.shape().begin() + 1, rows.shape().end()).numel())),
-          numbers(numbers_of(rows)),
+          wide(in_doubles(rows)),
+          numbers(raw<double>(wide)),
           shared(numbers_of(shared_numbers)) {}
 
-    [[nodiscard]] std::int64_t parts() const { return std::min(count, most_parts); }
+    void take_all() {
+        todo.resize(wide.size(0));
+        std::iota(todo.begin(), todo.end(), 0);
+    }
+    [[nodiscard]] RowData data() const { return {numbers, width, shared}; }
+    [[nodiscard]] std::int64_t parts() const { return std::min(std::ssize(todo), most_parts); }
 
-    /// Calls `body(part, first, end)` on runs of rows.
+    /// Calls `body(part, rows)` on runs of the rows that are to do.
     void in_parts(const auto& body) const {
+        const auto cut = [&](std::int64_t part) { return todo.begin() + std::ssize(todo) * part / parts(); };
         parallel_for(parts(), 1, [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t part = begin; part < end; ++part)
-                body(part, count * part / parts(), count * (part + 1) / parts());
+            for (std::int64_t part = begin; part < end; ++part) body(part, Run(cut(part), cut(part + 1)));
         });
     }
 
@@ -48,7 +57,7 @@ struct Rows {
 
     /// Tapes each row of a run, and calls `sweep(number, outputs, tape)`. The shared numbers have the indices from 1,
     /// and the row's follow. The result is the shared numbers' adjoints, summed.
-    Doubles tape_each(std::int64_t first, std::int64_t end, Recorded recorded, const auto& sweep) const {
+    Doubles tape_each(Run run, Recorded recorded, const auto& sweep) const {
         scalars::Tape tape;
         TapeMemory& memory = TapeAccess::memory(tape);
         memory.recorded = recorded;
@@ -56,7 +65,7 @@ struct Rows {
         std::vector<Real> row = tape.variables(Doubles(width));
         const std::size_t start = memory.end();
         try {
-            for (std::int64_t number = first; number < end; ++number) {
+            for (const std::int64_t number : run) {
                 for (std::size_t j = 0; j < width; ++j)
                     row[j] = TapeAccess::number(numbers[number * width + j], TapeAccess::place(row[j]));
                 const RealOutputs result = call(row, common, number);
@@ -74,51 +83,63 @@ struct Rows {
     }
 
     const scalars::RowFunction& function;
-    std::int64_t count;
     std::size_t width;
-    Doubles numbers, shared;
+    Tensor wide;
+    const double* numbers;
+    Doubles shared;
     Shape output;  ///< Of one row.
+    RowNumbers todo;
+};
+
+/// What the forward pass found.
+struct RowsPlan {
+    Shape output;
+    RowNumbers on_tape{};
+    std::optional<RowLanes> lanes{};
+    std::shared_ptr<Paths> paths{};  ///< Keeps the lanes' code.
 };
 
 class RowsBackward final : public BackwardOp {
 public:
-    RowsBackward(scalars::RowFunction function, Tensor rows, Tensor shared, Shape output)
-        : function_(std::move(function)),
-          rows_(std::move(rows)),
-          shared_(std::move(shared)),
-          output_(std::move(output)) {}
+    RowsBackward(scalars::RowFunction function, Tensor rows, Tensor shared, RowsPlan plan)
+        : function_(std::move(function)), rows_(std::move(rows)), shared_(std::move(shared)), plan_(std::move(plan)) {}
 
     void backward(BackwardContext& context) override {
-        const Rows rows = read();
-        const Doubles seeds = numbers_of(context.output_grad(0));
+        Rows rows = read();
+        rows.todo = plan_.on_tape;
+        const Tensor wide_seeds = in_doubles(context.output_grad(0));
+        const double* const seeds = raw<double>(wide_seeds);
         const std::size_t start = 1 + rows.shared.size();
-        Doubles by_rows(rows.numbers.size()), by_shared(rows.shared.size());
+        const Tensor row_gradients = context.needs_grad(0) ? allocate(rows_.shape(), DType::f64) : Tensor();
+        double* const by_rows = row_gradients.defined() ? raw_mut<double>(row_gradients) : nullptr;
+        Doubles by_shared(rows.shared.size());
+        if (plan_.lanes) plan_.lanes->pull_back(rows.data(), seeds, by_rows, by_shared.data(), rows.todo);
         std::vector<Doubles> sums(rows.parts());
-        rows.in_parts([&](std::int64_t part, std::int64_t first, std::int64_t end) {
-            sums[part] = rows.tape_each(first, end, Recorded::everything,
-                                        [&](std::int64_t number, const std::vector<Real>& y, TapeMemory& tape) {
-                                            tape.pull_back(y, std::span(seeds).subspan(number * y.size(), y.size()),
-                                                           start + rows.width);
-                                            double* const adjoints = tape.zeros() + start;
-                                            for (std::size_t j = 0; j < rows.width; ++j)
-                                                by_rows[number * rows.width + j] = std::exchange(adjoints[j], 0);
-                                        });
+        rows.in_parts([&](std::int64_t part, Run run) {
+            sums[part] = rows.tape_each(
+                run, Recorded::everything, [&](std::int64_t number, const std::vector<Real>& y, TapeMemory& tape) {
+                    tape.pull_back(y, {seeds + number * y.size(), y.size()}, start + rows.width);
+                    double* const adjoints = tape.zeros() + start;
+                    if (by_rows) std::copy_n(adjoints, rows.width, by_rows + number * rows.width);
+                    std::fill_n(adjoints, rows.width, 0.0);
+                });
         });
         for (const Doubles& sum : sums) std::ranges::transform(by_shared, sum, by_shared.begin(), std::plus());
-        if (context.needs_grad(0)) context.set_input_grad(0, tensor_of(by_rows, rows_.shape(), rows_.dtype()));
+        if (context.needs_grad(0)) context.set_input_grad(0, row_gradients);
         if (context.needs_grad(1)) context.set_input_grad(1, tensor_of(by_shared, shared_.shape(), shared_.dtype()));
     }
 
     Tensors push_tangents(const Tensors& tangents, const Tensors& outputs) override {
-        const Rows rows = read();
-        const Doubles of_rows = tangents[0].defined() ? numbers_of(tangents[0]) : Doubles(rows.numbers.size());
+        Rows rows = read();
+        rows.take_all();
+        const Doubles of_rows = tangents[0].defined() ? numbers_of(tangents[0]) : Doubles(rows_.numel());
         const Doubles of_shared = tangents[1].defined() ? numbers_of(tangents[1]) : Doubles(rows.shared.size());
         Doubles found(outputs[0].numel());
-        rows.in_parts([&](std::int64_t /*part*/, std::int64_t first, std::int64_t end) {
+        rows.in_parts([&](std::int64_t /*part*/, Run run) {
             Doubles all{0};
             all.insert(all.end(), of_shared.begin(), of_shared.end());
             rows.tape_each(
-                first, end, Recorded::products, [&](std::int64_t number, const std::vector<Real>& y, TapeMemory& tape) {
+                run, Recorded::products, [&](std::int64_t number, const std::vector<Real>& y, TapeMemory& tape) {
                     all.resize(tape.end());
                     std::copy_n(of_rows.data() + number * rows.width, rows.width, all.data() + 1 + of_shared.size());
                     sweep_forward(tape.view(), all.data());
@@ -133,44 +154,52 @@ public:
 private:
     [[nodiscard]] Rows read() const {
         Rows rows(function_, rows_, shared_);
-        rows.output = output_;
+        rows.output = plan_.output;
         return rows;
     }
 
     scalars::RowFunction function_;
     Tensor rows_, shared_;
-    Shape output_;
+    RowsPlan plan_;
 };
 
 }  // namespace
 
-Tensor scalars::apply_rows(RowFunction function, const Tensor& given_rows, const Tensor& given_shared) {
+Tensor scalars::apply_rows(RowFunction function, const Tensor& rows, const Tensor& shared) {
+    return detail::apply_rows(std::move(function), rows, shared, nullptr, {});
+}
+
+Tensor detail::apply_rows(scalars::RowFunction function, const Tensor& given_rows, const Tensor& given_shared,
+                          const std::shared_ptr<Paths>& paths, const SymbolicFunction& in_one) {
     const Tensor x = as_floating(given_rows), shared = as_floating(given_shared);
     const Op op("apply_rows", x, shared);
     if (x.dim() == 0) op.fail("needs a tensor of rows, not a scalar");
     Rows rows(function, x, shared);
     const std::vector<Real> common(rows.shared.begin(), rows.shared.end());
-    const auto row_at = [&](std::int64_t number) {
-        return std::span(rows.numbers).subspan(number * rows.width, rows.width);
-    };
+    const auto row_at = [&](std::int64_t number) { return std::span(rows.numbers + number * rows.width, rows.width); };
     // The first row tells the shape. If there is none, zeros do.
     std::vector<Real> first(rows.width);
-    if (rows.count > 0) std::ranges::copy(row_at(0), first.begin());
+    if (x.size(0) > 0) std::ranges::copy(row_at(0), first.begin());
     rows.output = function(first, common).shape;
 
     const auto size = static_cast<std::size_t>(rows.output.numel());
-    Doubles values(rows.count * size);
-    rows.in_parts([&](std::int64_t /*part*/, std::int64_t begin, std::int64_t end) {
+    Shape shape = rows.output;
+    shape.insert(0, x.size(0));
+    const Tensor result = allocate(shape, DType::f64);
+    double* const values = raw_mut<double>(result);
+    RowsPlan plan{.output = rows.output, .paths = paths};
+    rows.take_all();
+    if (paths) plan.lanes.emplace(*paths, in_one, rows.data(), rows.output, values, rows.todo);
+    rows.in_parts([&](std::int64_t /*part*/, Run run) {
         std::vector<Real> row(rows.width);
-        for (std::int64_t number = begin; number < end; ++number) {
+        for (const std::int64_t number : run) {
             std::ranges::copy(row_at(number), row.begin());
-            std::ranges::transform(rows.call(row, common, number).numbers, values.data() + number * size, &Real::value);
+            std::ranges::transform(rows.call(row, common, number).numbers, values + number * size, &Real::value);
         }
     });
-    Shape shape = rows.output;
-    shape.insert(0, rows.count);
-    return record({.name = "apply_rows"}, {tensor_of(values, shape, wider(x.dtype(), shared.dtype()))}, {x, shared},
-                  std::make_unique<RowsBackward>(std::move(function), x.detach(), shared.detach(), rows.output))[0];
+    plan.on_tape = std::move(rows.todo);
+    return record({.name = "apply_rows"}, {result.to(wider(x.dtype(), shared.dtype()))}, {x, shared},
+                  std::make_unique<RowsBackward>(std::move(function), x.detach(), shared.detach(), std::move(plan)))[0];
 }
 
 }  // namespace spool

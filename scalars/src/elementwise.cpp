@@ -1,8 +1,12 @@
+#include <numeric>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/definition.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/promote.hpp>
+#include <spool/detail/storage.hpp>
 #include <spool/scalars/elementwise.hpp>
+
+#include "compile/row_lanes.hpp"
 
 namespace spool::detail {
 namespace {
@@ -50,6 +54,31 @@ Tensor ElementOp::operator()(const std::vector<Tensor>& inputs) const {
 }
 
 }  // namespace
+
+Tensor evaluate_in_lanes(Paths& paths, const SymbolicFunction& function, const std::vector<Tensor>& inputs,
+                         Differentiation wanted) {
+    Shape shape;
+    for (const Tensor& x : inputs) shape = broadcast_shapes("elementwise", shape, x.shape());
+    if (wanted.order > 1 || shape.numel() < 2 * rows_at_once) return {};
+    const NoGrad no_grad;
+    const Tensor rows = allocate({shape.numel(), inputs.size()}, DType::f64), values = allocate(shape, DType::f64);
+    Strides strides = row_major_strides(shape);
+    for (std::int64_t& stride : strides) stride *= std::ssize(inputs);
+    for (std::int64_t k = 0; const Tensor& x : inputs)
+        copy_into(view(rows, shape, strides, k++), broadcast_to(x.to(DType::f64), shape));
+    const RowData data{raw<double>(rows), inputs.size(), {}};
+    RowNumbers left(shape.numel());
+    std::iota(left.begin(), left.end(), 0);
+    const RowLanes lanes(paths, function, data, {}, raw_mut<double>(values), left, inputs.size() + 1);
+    if (!left.empty()) return {};
+    if (wanted.order == 0) return values.to(inputs[0].dtype());
+    const Tensor slopes = allocate(rows.shape(), DType::f64);
+    std::fill_n(raw_mut<double>(values), values.numel(), 1.0);
+    lanes.pull_back(data, raw<double>(values), raw_mut<double>(slopes), nullptr, left);
+    return left.empty()
+               ? packed(view(slopes, shape, strides, static_cast<std::int64_t>(wanted.by[0]))).to(inputs[0].dtype())
+               : Tensor();
+}
 
 Tensor run_elementwise(OpName name, std::shared_ptr<const ElementFunction> function, std::vector<Tensor> inputs) {
     DType dtype = DType::f32;

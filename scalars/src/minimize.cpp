@@ -1,12 +1,19 @@
 #include <spool/factories.hpp>
 #include <spool/optim/lbfgs.hpp>
-#include <spool/scalars/derivatives.hpp>
 #include <spool/scalars/minimize.hpp>
 
-namespace spool::scalars {
+namespace spool {
 
-Minimum minimize(const std::function<Real(std::vector<Real>&)>& function, const std::vector<double>& start,
-                 const MinimizeOptions& options) {
+using scalars::Minimum;
+
+Minimum scalars::minimize(const std::function<Real(std::vector<Real>&)>& function, const std::vector<double>& start,
+                          const MinimizeOptions& options) {
+    return detail::minimize_by([&](const std::vector<double>& at) { return value_and_grad(function, at); }, start,
+                               options);
+}
+
+Minimum detail::minimize_by(const std::function<scalars::ValueAndGrad(const std::vector<double>&)>& evaluate,
+                            const std::vector<double>& start, const scalars::MinimizeOptions& options) {
     const Parameter point(tensor(start));
     optim::LBFGS optimizer({point}, {.max_iter = options.max_iter,
                                      .max_eval = std::numeric_limits<std::int64_t>::max(),
@@ -14,13 +21,13 @@ Minimum minimize(const std::function<Real(std::vector<Real>&)>& function, const 
                                      .tolerance_change = options.tolerance_change,
                                      .history_size = options.history_size});
     optimizer.step([&] {
-        const auto [value, slopes] = value_and_grad(function, point.value().to_vector<double>());
+        const auto [value, slopes] = evaluate(point.value().to_vector<double>());
         point.value().set_grad(tensor(slopes));
         return scalar(value);
     });
     const std::vector<double> at = point.value().to_vector<double>();
-    const auto [value, slopes] = value_and_grad(function, at);
+    const auto [value, slopes] = evaluate(at);
     return {at, value, slopes};
 }
 
-}  // namespace spool::scalars
+}  // namespace spool

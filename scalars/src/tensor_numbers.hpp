@@ -8,6 +8,15 @@
 
 namespace spool::detail {
 
+/// Contiguous, and not copied if it is so already.
+inline Tensor in_doubles(const Tensor& x) {
+    const Tensor dense = packed(x.detach());
+    if (x.dtype() == DType::f64) return dense;
+    const Tensor wide = allocate(x.shape(), DType::f64);
+    std::copy_n(raw<float>(dense), x.numel(), raw_mut<double>(wide));
+    return wide;
+}
+
 inline std::vector<double> numbers_of(const Tensor& x) {
     const Tensor dense = packed(x);
     return visit_float(x.dtype(),

@@ -28,6 +28,9 @@ private:
 /// The instruction sets that both this build and this processor have, best first: "AVX3" (AVX-512), "AVX2", ...
 std::vector<std::string> instruction_sets();
 
+/// The one that the kernels use.
+std::string instruction_set();
+
 /// Holds the kernels to one of `instruction_sets()`, for the whole process. Call it while no kernel runs.
 void set_instruction_set(std::string_view name);
 

@@ -14,7 +14,11 @@ const std::vector<std::int64_t>& usable_targets() {
     return targets;
 }
 
+std::int64_t chosen_target = 0;  // 0 until a call chooses one.
+
 }  // namespace
+
+std::string instruction_set() { return hwy::TargetName(chosen_target != 0 ? chosen_target : usable_targets().front()); }
 
 std::vector<std::string> instruction_sets() {
     std::vector<std::string> names;
@@ -26,7 +30,7 @@ void set_instruction_set(std::string_view name) {
     std::string known;
     for (const std::int64_t target : usable_targets()) {
         // Highway numbers better targets with lower bits.
-        if (name == hwy::TargetName(target)) return hwy::DisableTargets(target - 1);
+        if (name == hwy::TargetName(target)) return hwy::DisableTargets((chosen_target = target) - 1);
         known += detail::text(' ', hwy::TargetName(target));
     }
     detail::fail("set_instruction_set: no ", name, " here; there are:", known);

@@ -8,33 +8,10 @@
 // records evaluates the same formula on tensors, so every order works.
 #pragma once
 
-#include <spool/detail/map.hpp>
+#include <spool/detail/formulas.hpp>
 #include <spool/detail/op.hpp>
 
 namespace spool::detail {
-
-/// The numbers in a formula, such as a slope or a bound.
-struct Constants {
-    double a = 0;
-    double b = 0;
-    double c = 0;
-};
-
-/// A formula, compiled for one instruction set. Its operands are the inputs and then the output.
-struct CompiledFormula {
-    MapKernel value;
-    /// Reads the output's gradient and the operands, and gives a gradient for each input.
-    MapKernel gradients;
-    /// For each input, a bit for each operand that its gradient reads.
-    std::uint8_t reads[max_map_outputs];
-    /// One input's gradient in differentiable ops. Only the baseline's instance has it.
-    Tensor (*on_tensors)(std::size_t input, const Tensor& g, const Tensor* operands, Constants constants);
-};
-
-struct Formula {
-    const CompiledFormula* best;
-    const CompiledFormula* baseline;
-};
 
 /// Ends `op` with the formula's value. The inputs have one floating type, broadcast together, and are spent.
 Tensor pointwise(Op& op, Formula formula, std::initializer_list<Tensor*> inputs, Constants constants = {});

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <spool/scalars/apply.hpp>
+#include <spool/scalars/compile.hpp>
 #include <spool/scalars/derivatives.hpp>
 #include <spool/scalars/dual.hpp>
 #include <spool/scalars/elementwise.hpp>

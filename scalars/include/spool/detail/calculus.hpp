@@ -4,6 +4,7 @@
 #include <cmath>
 #include <compare>
 #include <complex>
+#include <concepts>
 #include <iosfwd>
 #include <limits>
 #include <numbers>
@@ -12,14 +13,21 @@
 
 namespace spool::detail::calculus {
 
-using std::abs, std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh, std::cbrt, std::cos,
-    std::cosh, std::erf, std::erfc, std::exp, std::exp2, std::expm1, std::fma, std::fmax, std::fmod, std::hypot,
-    std::ldexp, std::lerp, std::log, std::log10, std::log1p, std::log2, std::nextafter, std::pow, std::remainder,
-    std::sin, std::sinh, std::sqrt, std::tan, std::tanh, std::tgamma;
+using std::abs, std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh, std::cbrt, std::ceil,
+    std::copysign, std::cos, std::cosh, std::erf, std::erfc, std::exp, std::exp2, std::expm1, std::floor, std::fma,
+    std::fmax, std::fmin, std::fmod, std::hypot, std::isfinite, std::isinf, std::isnan, std::ldexp, std::lerp, std::log,
+    std::log10, std::log1p, std::log2, std::logb, std::nearbyint, std::nextafter, std::pow, std::remainder, std::round,
+    std::signbit, std::sin, std::sinh, std::sqrt, std::tan, std::tanh, std::tgamma, std::trunc;
 
 /// Unlike `std::lgamma`, it writes no global, so threads may call it.
 [[gnu::const]] double lgamma(double x);
 [[gnu::const]] double polygamma(int n, double x);
+
+/// 1 if `a <= b`, and otherwise 0. For `compile`, it is no branch.
+template <std::floating_point T>
+T one_if_at_most(T a, T b) {
+    return a <= b ? 1 : 0;
+}
 
 template <class N>
 std::complex<N> complex_root(const std::complex<N>& z) {
@@ -48,38 +56,41 @@ std::complex<N> complex_power(const std::complex<N>& z, const N& exponent) {
 template <class N, class Value, class Plain>
 class Functions {
 public:
+    /// Whether `compile` records these numbers, so that each branch on them costs a guard.
+    static constexpr bool is_symbolic = requires { requires Value::is_symbolic; };
+
     /// The value without its derivative.
     template <class T>
         requires std::is_arithmetic_v<T>
     constexpr explicit operator T() const {
-        return static_cast<T>(static_cast<const N&>(*this).value());
+        return static_cast<T>(inner(static_cast<const N&>(*this)));
     }
 
     [[gnu::always_inline]] friend N operator+(const N& a, const N& b) {
-        return N::chain(a.value() + b.value(), a, 1, b, 1);
+        return N::chain(inner(a) + inner(b), a, 1, b, 1);
     }
     [[gnu::always_inline]] friend N operator-(const N& a, const N& b) {
-        return N::chain(a.value() - b.value(), a, 1, b, -1);
+        return N::chain(inner(a) - inner(b), a, 1, b, -1);
     }
     [[gnu::always_inline]] friend N operator*(const N& a, const N& b) { return N::product(a, b); }
     [[gnu::always_inline]] friend N operator/(const N& a, const N& b) {
-        const Value y = a.value() / b.value(), inverse = 1 / b.value();
+        const Value y = inner(a) / inner(b), inverse = 1 / inner(b);
         return N::chain(y, a, inverse, b, -y * inverse);
     }
 
-    friend N operator+(const N& a, Plain b) { return N::chain(a.value() + b, a, 1); }
-    friend N operator+(Plain a, const N& b) { return N::chain(a + b.value(), b, 1); }
-    friend N operator-(const N& a, Plain b) { return N::chain(a.value() - b, a, 1); }
-    friend N operator-(Plain a, const N& b) { return N::chain(a - b.value(), b, -1); }
-    friend N operator*(const N& a, Plain b) { return N::chain(a.value() * b, a, b); }
-    friend N operator*(Plain a, const N& b) { return N::chain(a * b.value(), b, a); }
-    friend N operator/(const N& a, Plain b) { return N::chain(a.value() / b, a, 1 / b); }
+    friend N operator+(const N& a, Plain b) { return N::chain(inner(a) + b, a, 1); }
+    friend N operator+(Plain a, const N& b) { return N::chain(a + inner(b), b, 1); }
+    friend N operator-(const N& a, Plain b) { return N::chain(inner(a) - b, a, 1); }
+    friend N operator-(Plain a, const N& b) { return N::chain(a - inner(b), b, -1); }
+    friend N operator*(const N& a, Plain b) { return N::chain(inner(a) * b, a, b); }
+    friend N operator*(Plain a, const N& b) { return N::chain(a * inner(b), b, a); }
+    friend N operator/(const N& a, Plain b) { return N::chain(inner(a) / b, a, 1 / b); }
     friend N operator/(Plain a, const N& b) {
-        const Value y = a / b.value();
-        return N::chain(y, b, -y / b.value());
+        const Value y = a / inner(b);
+        return N::chain(y, b, -y / inner(b));
     }
     friend N operator+(const N& x) { return x; }
-    friend N operator-(const N& x) { return N::chain(-x.value(), x, -1); }
+    friend N operator-(const N& x) { return N::chain(-inner(x), x, -1); }
 
     [[gnu::always_inline]] friend N& operator+=(N& a, const N& b) { return a = a + b; }
     [[gnu::always_inline]] friend N& operator-=(N& a, const N& b) { return a = a - b; }
@@ -94,12 +105,12 @@ public:
     friend N operator++(N& x, int) { return std::exchange(x, x + 1); }
     friend N operator--(N& x, int) { return std::exchange(x, x - 1); }
 
-    friend constexpr bool operator==(const N& a, const N& b) { return a.value() == b.value(); }
-    friend constexpr bool operator<(const N& a, const N& b) { return a.value() < b.value(); }
-    friend constexpr bool operator>(const N& a, const N& b) { return a.value() > b.value(); }
-    friend constexpr bool operator<=(const N& a, const N& b) { return a.value() <= b.value(); }
-    friend constexpr bool operator>=(const N& a, const N& b) { return a.value() >= b.value(); }
-    friend constexpr std::partial_ordering operator<=>(const N& a, const N& b) { return a.value() <=> b.value(); }
+    friend constexpr bool operator==(const N& a, const N& b) { return inner(a) == inner(b); }
+    friend constexpr bool operator<(const N& a, const N& b) { return inner(a) < inner(b); }
+    friend constexpr bool operator>(const N& a, const N& b) { return inner(a) > inner(b); }
+    friend constexpr bool operator<=(const N& a, const N& b) { return inner(a) <= inner(b); }
+    friend constexpr bool operator>=(const N& a, const N& b) { return inner(a) >= inner(b); }
+    friend constexpr std::partial_ordering operator<=>(const N& a, const N& b) { return inner(a) <=> inner(b); }
 
     template <class Char, class Traits>
     friend std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& out, const N& x) {
@@ -116,55 +127,55 @@ public:
     // Powers and logarithms.
 
     friend N sqrt(const N& x) {
-        const Value y = sqrt(x.value());
+        const Value y = sqrt(inner(x));
         return N::chain(y, x, Plain{0.5} / y);
     }
     friend N cbrt(const N& x) {
-        const Value y = cbrt(x.value());
+        const Value y = cbrt(inner(x));
         return N::chain(y, x, 1 / (3 * y * y));
     }
     friend N exp(const N& x) {
-        const Value y = exp(x.value());
+        const Value y = exp(inner(x));
         return N::chain(y, x, y);
     }
     friend N exp2(const N& x) {
-        const Value y = exp2(x.value());
+        const Value y = exp2(inner(x));
         return N::chain(y, x, y * ln2);
     }
-    friend N expm1(const N& x) { return N::chain(expm1(x.value()), x, exp(x.value())); }
-    friend N log(const N& x) { return N::chain(log(x.value()), x, 1 / x.value()); }
-    friend N log2(const N& x) { return N::chain(log2(x.value()), x, 1 / (x.value() * ln2)); }
-    friend N log10(const N& x) { return N::chain(log10(x.value()), x, 1 / (x.value() * ln10)); }
-    friend N log1p(const N& x) { return N::chain(log1p(x.value()), x, 1 / (1 + x.value())); }
+    friend N expm1(const N& x) { return N::chain(expm1(inner(x)), x, exp(inner(x))); }
+    friend N log(const N& x) { return N::chain(log(inner(x)), x, 1 / inner(x)); }
+    friend N log2(const N& x) { return N::chain(log2(inner(x)), x, 1 / (inner(x) * ln2)); }
+    friend N log10(const N& x) { return N::chain(log10(inner(x)), x, 1 / (inner(x) * ln10)); }
+    friend N log1p(const N& x) { return N::chain(log1p(inner(x)), x, 1 / (1 + inner(x))); }
 
     // 0^0 and 0^y are flat. Changing the operands there, not the result, keeps NaN out of higher derivatives too.
     friend N pow(const N& base, const N& exponent) {
-        const Value a = base.value(), b = exponent.value(), y = pow(a, b);
+        const Value a = inner(base), b = inner(exponent), y = pow(a, b);
         return N::chain(y, base, b * pow(a, a == 0 && b == 0 ? Value(0) : b - 1), exponent,
                         y * log(a == 0 && b >= 0 ? Value(1) : a));
     }
     friend N pow(const N& base, Plain exponent) {
         if (exponent == 0) return 1;
-        return N::chain(pow(base.value(), exponent), base, exponent * pow(base.value(), exponent - 1));
+        return N::chain(pow(inner(base), exponent), base, exponent * pow(inner(base), exponent - 1));
     }
     friend N pow(Plain base, const N& exponent) {
-        const Value y = pow(base, exponent.value());
+        const Value y = pow(base, inner(exponent));
         return N::chain(y, exponent, y * log(base == 0 && exponent >= 0 ? 1 : base));
     }
 
     /// At the origin the derivatives are 0, as they are for `atan2`.
     friend N hypot(const N& a, const N& b) {
-        const Value y = hypot(a.value(), b.value());
-        return y == 0 ? N(0) : N::chain(y, a, a.value() / y, b, b.value() / y);
+        const Value y = hypot(inner(a), inner(b));
+        return y == 0 ? N(0) : N::chain(y, a, inner(a) / y, b, inner(b) / y);
     }
     friend N hypot(const N& a, const N& b, const N& c) {
-        return N::chain(hypot(a.value(), b.value(), c.value()), hypot(hypot(a, b), c), 1);
+        return N::chain(hypot(inner(a), inner(b), inner(c)), hypot(hypot(a, b), c), 1);
     }
     friend N fma(const N& a, const N& b, const N& c) {
-        return N::chain(fma(a.value(), b.value(), c.value()), a * b + c, 1);
+        return N::chain(fma(inner(a), inner(b), inner(c)), a * b + c, 1);
     }
     friend N lerp(const N& a, const N& b, const N& t) {
-        return N::chain(lerp(a.value(), b.value(), t.value()), a + t * (b - a), 1);
+        return N::chain(lerp(inner(a), inner(b), inner(t)), a + t * (b - a), 1);
     }
 
     // The standard library's versions of these two take shortcuts on the axes, which lose derivatives.
@@ -174,50 +185,56 @@ public:
 
     // Angles.
 
-    friend N sin(const N& x) { return N::chain(sin(x.value()), x, cos(x.value())); }
-    friend N cos(const N& x) { return N::chain(cos(x.value()), x, -sin(x.value())); }
+    friend N sin(const N& x) { return N::chain(sin(inner(x)), x, cos(inner(x))); }
+    friend N cos(const N& x) { return N::chain(cos(inner(x)), x, -sin(inner(x))); }
     friend N tan(const N& x) {
-        const Value y = tan(x.value());
+        const Value y = tan(inner(x));
         return N::chain(y, x, 1 + y * y);
     }
-    friend N asin(const N& x) { return N::chain(asin(x.value()), x, 1 / sqrt(one_minus_square(x))); }
-    friend N acos(const N& x) { return N::chain(acos(x.value()), x, -1 / sqrt(one_minus_square(x))); }
-    friend N atan(const N& x) { return N::chain(atan(x.value()), x, 1 / (1 + x.value() * x.value())); }
+    friend N asin(const N& x) { return N::chain(asin(inner(x)), x, 1 / sqrt(one_minus_square(x))); }
+    friend N acos(const N& x) { return N::chain(acos(inner(x)), x, -1 / sqrt(one_minus_square(x))); }
+    friend N atan(const N& x) { return N::chain(atan(inner(x)), x, 1 / (1 + inner(x) * inner(x))); }
     friend N atan2(const N& rise, const N& run) {
-        const Value a = rise.value(), b = run.value(), radius = hypot(a, b);
+        const Value a = inner(rise), b = inner(run), radius = hypot(a, b);
         if (radius == 0) return atan2(plain(rise), plain(run));
         return N::chain(atan2(a, b), rise, b / radius / radius, run, -a / radius / radius);
     }
-    friend N sinh(const N& x) { return N::chain(sinh(x.value()), x, cosh(x.value())); }
-    friend N cosh(const N& x) { return N::chain(cosh(x.value()), x, sinh(x.value())); }
+    friend N sinh(const N& x) { return N::chain(sinh(inner(x)), x, cosh(inner(x))); }
+    friend N cosh(const N& x) { return N::chain(cosh(inner(x)), x, sinh(inner(x))); }
     friend N tanh(const N& x) {
-        const Value y = tanh(x.value());
+        const Value y = tanh(inner(x));
         return N::chain(y, x, 1 - y * y);
     }
-    friend N asinh(const N& x) { return N::chain(asinh(x.value()), x, 1 / hypot(x.value(), Plain{1})); }
-    friend N acosh(const N& x) {
-        return N::chain(acosh(x.value()), x, 1 / (sqrt(x.value() - 1) * sqrt(x.value() + 1)));
-    }
-    friend N atanh(const N& x) { return N::chain(atanh(x.value()), x, 1 / one_minus_square(x)); }
+    friend N asinh(const N& x) { return N::chain(asinh(inner(x)), x, 1 / hypot(inner(x), Plain{1})); }
+    friend N acosh(const N& x) { return N::chain(acosh(inner(x)), x, 1 / (sqrt(inner(x) - 1) * sqrt(inner(x) + 1))); }
+    friend N atanh(const N& x) { return N::chain(atanh(inner(x)), x, 1 / one_minus_square(x)); }
 
     // Special functions.
 
-    friend N erf(const N& x) { return N::chain(erf(x.value()), x, erf_slope(x)); }
-    friend N erfc(const N& x) { return N::chain(erfc(x.value()), x, -erf_slope(x)); }
-    friend N lgamma(const N& x) { return N::chain(lgamma(x.value()), x, polygamma(0, x.value())); }
+    friend N erf(const N& x) { return N::chain(erf(inner(x)), x, erf_slope(x)); }
+    friend N erfc(const N& x) { return N::chain(erfc(inner(x)), x, -erf_slope(x)); }
+    friend N lgamma(const N& x) { return N::chain(lgamma(inner(x)), x, polygamma(0, inner(x))); }
     friend N tgamma(const N& x) {
-        const Value y = tgamma(x.value());
-        return N::chain(y, x, y * polygamma(0, x.value()));
+        const Value y = tgamma(inner(x));
+        return N::chain(y, x, y * polygamma(0, inner(x)));
     }
-    friend N polygamma(int n, const N& x) { return N::chain(polygamma(n, x.value()), x, polygamma(n + 1, x.value())); }
+    friend N polygamma(int n, const N& x) { return N::chain(polygamma(n, inner(x)), x, polygamma(n + 1, inner(x))); }
 
     // Corners. As for tensors, the derivative of `abs` at 0 is 0, and a tie in `fmin` or `fmax` splits it evenly.
 
-    friend N abs(const N& x) { return N::chain(abs(x.value()), x, sign(x)); }
+    friend N abs(const N& x) { return N::chain(abs(inner(x)), x, sign(x)); }
     friend N fabs(const N& x) { return abs(x); }
-    friend N copysign(const N& x, const N& like) { return signbit(like) ? -abs(x) : abs(x); }
-    friend N fmin(const N& a, const N& b) { return a == b ? tie(a, b) : a < b || isnan(b) ? a : b; }
-    friend N fmax(const N& a, const N& b) { return a == b ? tie(a, b) : a > b || isnan(b) ? a : b; }
+    friend N copysign(const N& x, const N& like) {
+        return N::chain(copysign(inner(x), inner(like)), x, sign(x) * copysign(Value(1), inner(like)));
+    }
+    friend N fmin(const N& a, const N& b) {
+        if constexpr (is_symbolic) return shared(fmin(inner(a), inner(b)), a, b);
+        return a == b ? tie(a, b) : a < b || isnan(b) ? a : b;
+    }
+    friend N fmax(const N& a, const N& b) {
+        if constexpr (is_symbolic) return shared(fmax(inner(a), inner(b)), a, b);
+        return a == b ? tie(a, b) : a > b || isnan(b) ? a : b;
+    }
     friend N fdim(const N& a, const N& b) { return a <= b ? N(0) : a - b; }
     /// These choose as `std::min` and `std::max` do, and also take a plain number on one side.
     friend N min(const N& a, const N& b) { return b < a ? b : a; }
@@ -225,21 +242,22 @@ public:
 
     // Steps, which give constants, and what they leave over.
 
-    friend N floor(const N& x) { return std::floor(plain(x)); }
-    friend N ceil(const N& x) { return std::ceil(plain(x)); }
-    friend N trunc(const N& x) { return std::trunc(plain(x)); }
-    friend N round(const N& x) { return std::round(plain(x)); }
-    friend N nearbyint(const N& x) { return std::nearbyint(plain(x)); }
-    friend N rint(const N& x) { return std::rint(plain(x)); }
-    friend N logb(const N& x) { return std::logb(plain(x)); }
+    friend N one_if_at_most(const N& a, const N& b) { return N(one_if_at_most(inner(a), inner(b))); }
+    friend N floor(const N& x) { return N(floor(inner(x))); }
+    friend N ceil(const N& x) { return N(ceil(inner(x))); }
+    friend N trunc(const N& x) { return N(trunc(inner(x))); }
+    friend N round(const N& x) { return N(round(inner(x))); }
+    friend N nearbyint(const N& x) { return N(nearbyint(inner(x))); }
+    friend N rint(const N& x) { return nearbyint(x); }
+    friend N logb(const N& x) { return N(logb(inner(x))); }
     friend int ilogb(const N& x) { return std::ilogb(plain(x)); }
-    friend long lround(const N& x) { return std::lround(plain(x)); }
-    friend long lrint(const N& x) { return std::lrint(plain(x)); }
-    friend long long llround(const N& x) { return std::llround(plain(x)); }
-    friend long long llrint(const N& x) { return std::llrint(plain(x)); }
+    friend long lround(const N& x) { return std::lround(plain(round(x))); }
+    friend long lrint(const N& x) { return std::lrint(plain(rint(x))); }
+    friend long long llround(const N& x) { return std::llround(plain(round(x))); }
+    friend long long llrint(const N& x) { return std::llrint(plain(rint(x))); }
 
-    friend N fmod(const N& a, const N& b) { return left_over(fmod(a.value(), b.value()), a, b); }
-    friend N remainder(const N& a, const N& b) { return left_over(remainder(a.value(), b.value()), a, b); }
+    friend N fmod(const N& a, const N& b) { return left_over(fmod(inner(a), inner(b)), a, b); }
+    friend N remainder(const N& a, const N& b) { return left_over(remainder(inner(a), inner(b)), a, b); }
     friend N remquo(const N& a, const N& b, int* quotient) {
         std::remquo(plain(a), plain(b), quotient);
         return remainder(a, b);
@@ -248,34 +266,48 @@ public:
         *whole = trunc(x);
         return isinf(x) ? copysign(N(0), x) : fmod(x, 1);
     }
-    friend N ldexp(const N& x, int power) { return N::chain(ldexp(x.value(), power), x, ldexp(Plain{1}, power)); }
+    friend N ldexp(const N& x, int power) { return N::chain(ldexp(inner(x), power), x, ldexp(Plain{1}, power)); }
     friend N scalbn(const N& x, int power) { return ldexp(x, power); }
     friend N frexp(const N& x, int* power) {
         std::frexp(plain(x), power);
         return ldexp(x, -*power);
     }
-    friend N nextafter(const N& x, const N& toward) { return N::chain(nextafter(x.value(), toward.value()), x, 1); }
+    friend N nextafter(const N& x, const N& toward) { return N::chain(nextafter(inner(x), inner(toward)), x, 1); }
 
-    friend bool isnan(const N& x) { return std::isnan(plain(x)); }
-    friend bool isinf(const N& x) { return std::isinf(plain(x)); }
-    friend bool isfinite(const N& x) { return std::isfinite(plain(x)); }
+    friend bool isnan(const N& x) { return isnan(inner(x)); }
+    friend bool isinf(const N& x) { return isinf(inner(x)); }
+    friend bool isfinite(const N& x) { return isfinite(inner(x)); }
     friend bool isnormal(const N& x) { return std::isnormal(plain(x)); }
-    friend bool signbit(const N& x) { return std::signbit(plain(x)); }
+    friend bool signbit(const N& x) { return signbit(inner(x)); }
     friend int fpclassify(const N& x) { return std::fpclassify(plain(x)); }
 
 private:
     static constexpr Plain ln2 = std::numbers::ln2_v<Plain>;
     static constexpr Plain ln10 = std::numbers::ln10_v<Plain>;
 
+    /// As `value()`, which for a recorded number would take it out of the recording.
+    [[gnu::always_inline]] static constexpr Value inner(const N& x) {
+        if constexpr (requires { x.symbol(); }) {
+            return x.symbol();
+        } else {
+            return x.value();
+        }
+    }
     static Plain plain(const N& x) { return static_cast<Plain>(x); }
-    static Plain sign(const N& x) { return static_cast<Plain>(int{x > 0} - int{x < 0}); }
+    static Value sign(const N& x) { return one_if_at_most(Value(0), inner(x)) - one_if_at_most(inner(x), Value(0)); }
     /// Without the cancellation near ±1.
-    static Value one_minus_square(const N& x) { return (1 - x.value()) * (1 + x.value()); }
-    static Value erf_slope(const N& x) { return 2 * std::numbers::inv_sqrtpi_v<Plain> * exp(-x.value() * x.value()); }
-    static N tie(const N& a, const N& b) { return N::chain(fmax(a.value(), b.value()), a, Plain{0.5}, b, Plain{0.5}); }
+    static Value one_minus_square(const N& x) { return (1 - inner(x)) * (1 + inner(x)); }
+    static Value erf_slope(const N& x) { return 2 * std::numbers::inv_sqrtpi_v<Plain> * exp(-inner(x) * inner(x)); }
+    static N tie(const N& a, const N& b) { return N::chain(fmax(inner(a), inner(b)), a, Plain{0.5}, b, Plain{0.5}); }
+    /// The derivative of `y` goes to those of `a` and `b` that equal it, without a branch.
+    static N shared(const Value& y, const N& a, const N& b) {
+        const Value is_a = one_if_at_most(y, inner(a)) * one_if_at_most(inner(a), y);
+        const Value is_b = one_if_at_most(y, inner(b)) * one_if_at_most(inner(b), y), half = is_a * is_b * Plain{0.5};
+        return N::chain(y, a, is_a - half, b, is_b - half);
+    }
     /// `rest` is `a` less a whole number of `b`.
     static N left_over(const Value& rest, const N& a, const N& b) {
-        return N::chain(rest, a, 1, b, std::round((static_cast<Plain>(rest) - plain(a)) / plain(b)));
+        return N::chain(rest, a, 1, b, round((rest - inner(a)) / inner(b)));
     }
 };
 

@@ -14,16 +14,18 @@
 namespace spool::detail {
 
 /// What a function of numbers returns: one of them, or a vector, an array or an Eigen vector.
-struct RealOutputs {
-    RealOutputs(const scalars::Real& one) : numbers{one} {}
-    RealOutputs(std::vector<scalars::Real> all) : numbers(std::move(all)), shape{numbers.size()} {}
+template <class Number>
+struct Outputs {
+    Outputs(const Number& one) : numbers{one} {}
+    Outputs(std::vector<Number> all) : numbers(std::move(all)), shape{numbers.size()} {}
     template <class Range>
-        requires requires(const Range& range) { scalars::Real(*range.begin()); }
-    RealOutputs(const Range& all) : RealOutputs(std::vector<scalars::Real>(all.begin(), all.end())) {}
+        requires requires(const Range& range) { Number(*range.begin()); }
+    Outputs(const Range& all) : Outputs(std::vector<Number>(all.begin(), all.end())) {}
 
-    std::vector<scalars::Real> numbers;
+    std::vector<Number> numbers;
     Shape shape;
 };
+using RealOutputs = Outputs<scalars::Real>;
 
 void check_direction(std::size_t direction, std::size_t point);
 Tensor square_matrix(const std::vector<double>& values, std::size_t size);

@@ -25,7 +25,7 @@ constexpr bool vanishes(const T& x) {
     if constexpr (std::is_arithmetic_v<T>) {
         return x == 0;
     } else {
-        return x == 0 && x.is_constant();
+        return x.is_constant() && x == 0;
     }
 }
 

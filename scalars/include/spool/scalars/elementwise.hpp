@@ -9,7 +9,7 @@
 #include <memory>
 #include <spool/detail/map.hpp>
 #include <spool/observer.hpp>
-#include <spool/scalars/dual.hpp>
+#include <spool/scalars/compile.hpp>
 #include <vector>
 
 namespace spool {
@@ -29,6 +29,10 @@ public:
     [[nodiscard]] virtual Tensor evaluate(const std::vector<Tensor>& inputs, Differentiation wanted) const = 0;
 };
 
+/// Undefined where the plain loop is faster, or where some element takes a path that has no code.
+Tensor evaluate_in_lanes(Paths& paths, const SymbolicFunction& function, const std::vector<Tensor>& inputs,
+                         Differentiation wanted);
+
 template <class Function, class Inputs>
 class ElementFunctionOf;
 
@@ -38,6 +42,13 @@ public:
     explicit ElementFunctionOf(Function function) : function_(std::move(function)) {}
 
     [[nodiscard]] Tensor evaluate(const std::vector<Tensor>& inputs, Differentiation wanted) const override {
+        if constexpr (IsCompiled<Function>) {
+            const auto of_vector = [this](const std::vector<scalars::Symbolic>& x) -> scalars::Symbolic {
+                return function_(x[k]...);
+            };
+            if (Tensor found = evaluate_in_lanes(*function_.paths(), of_vector, inputs, wanted); found.defined())
+                return found;
+        }
         return visit_float(inputs[0].dtype(), [&]<class T>(T) { return evaluate_as<T>(inputs, wanted); });
     }
 
@@ -72,7 +83,8 @@ Tensor run_elementwise(OpName name, std::shared_ptr<const ElementFunction> funct
 /// Applies `function` to the elements of one to four tensors, which broadcast together, in one pass on threads. The
 /// result is `f64` if an input is, and otherwise `f32`. It has first and second derivatives; a third throws.
 ///
-/// The function gets `scalars::Dual` numbers. Derivatives call a copy of it later, so it captures by value.
+/// The function gets `scalars::Dual` numbers. Derivatives call a copy of it later, so it captures by value. One that
+/// `scalars::compile` made runs in vector lanes, if it calls enough functions such as `exp` for that to be faster.
 template <class Function, std::convertible_to<Tensor>... Inputs>
     requires(sizeof...(Inputs) >= 1 && sizeof...(Inputs) <= 4)
 Tensor elementwise(OpName name, Function function, const Inputs&... inputs) {

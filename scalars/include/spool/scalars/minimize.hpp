@@ -6,7 +6,7 @@
 
 #include <cstdint>
 #include <functional>
-#include <spool/scalars/real.hpp>
+#include <spool/scalars/derivatives.hpp>
 #include <vector>
 
 namespace spool::scalars {
@@ -31,3 +31,10 @@ Minimum minimize(const std::function<Real(std::vector<Real>&)>& function, const 
                  const MinimizeOptions& options = {});
 
 }  // namespace spool::scalars
+
+namespace spool::detail {
+
+scalars::Minimum minimize_by(const std::function<scalars::ValueAndGrad(const std::vector<double>&)>& evaluate,
+                             const std::vector<double>& start, const scalars::MinimizeOptions& options);
+
+}  // namespace spool::detail

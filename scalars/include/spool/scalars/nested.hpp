@@ -9,6 +9,7 @@
 #include <memory>
 #include <spool/detail/pages.hpp>
 #include <spool/scalars/dual.hpp>
+#include <spool/scalars/symbolic.hpp>
 #include <spool/scalars/tape.hpp>
 #include <vector>
 
@@ -156,6 +157,8 @@ struct Eigen::NumTraits<spool::scalars::Nested<T>>;  // A matrix of these needs 
 /// Calls `MACRO` on each type of number of first or second order, for what C++ can specialize only type by type.
 #define SPOOL_FOR_EACH_NUMBER(MACRO)                          \
     MACRO(spool::scalars::Real)                               \
+    MACRO(spool::scalars::Symbolic)                           \
+    MACRO(spool::scalars::Nested<spool::scalars::Symbolic>)   \
     MACRO(spool::scalars::Dual<double>)                       \
     MACRO(spool::scalars::Dual<float>)                        \
     MACRO(spool::scalars::Dual<spool::scalars::Real>)         \

@@ -63,6 +63,8 @@ private:
                     return Eigen::internal::call_assignment_no_alias(dst, c, op);
             }
         }
+        if constexpr (std::is_same_v<Scalar, scalars::Symbolic>)
+            symbols::note_product(lhs.rows(), lhs.cols(), rhs.cols());
         Eigen::internal::call_assignment_no_alias(dst, lhs.lazyProduct(rhs), op);
     }
 };

@@ -61,6 +61,8 @@ namespace Eigen {
 
 template <>
 struct NumTraits<spool::scalars::Real> : spool::detail::EigenTraits<spool::scalars::Real> {};
+template <>
+struct NumTraits<spool::scalars::Symbolic> : spool::detail::EigenTraits<spool::scalars::Symbolic> {};
 template <class T>
 struct NumTraits<spool::scalars::Dual<T>> : spool::detail::EigenTraits<spool::scalars::Dual<T>> {};
 template <class T>

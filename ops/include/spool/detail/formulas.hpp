@@ -1,0 +1,49 @@
+// The table of the elementwise ops' vector kernels. Generated code calls them too.
+#pragma once
+
+#include <spool/detail/map.hpp>
+
+namespace spool::detail {
+
+/// The numbers in a formula, such as a slope or a bound.
+struct Constants {
+    double a = 0;
+    double b = 0;
+    double c = 0;
+};
+
+/// A formula, compiled for one instruction set. Its operands are the inputs and then the output.
+struct CompiledFormula {
+    MapKernel value;
+    /// Reads the output's gradient and the operands, and gives a gradient for each input.
+    MapKernel gradients;
+    /// For each input, a bit for each operand that its gradient reads.
+    std::uint8_t reads[max_map_outputs];
+    /// One input's gradient in differentiable ops. Only the baseline's instance has it.
+    Tensor (*on_tensors)(std::size_t input, const Tensor& g, const Tensor* operands, Constants constants);
+};
+
+struct Formula {
+    const CompiledFormula* best;
+    const CompiledFormula* baseline;
+};
+
+struct Formulas {
+    MapKernel sub;
+    CompiledFormula neg, div, mul_div, remainder, square, sqrt, rsqrt, reciprocal, pow, small_power, hypot;
+    CompiledFormula abs, sign, floor, ceil, trunc, round, maximum, minimum, clamp, relu, relu_backward;
+    CompiledFormula exp, expm1, log, log1p, log2, log10, sigmoid, logistic, logaddexp, logit, xlogy;
+    CompiledFormula sinh, cosh, tanh, tanh_backward, asinh, acosh, atanh;
+    CompiledFormula sin, cos, tan, asin, acos, atan, atan2;
+    CompiledFormula erf, erfc, ndtr, erfinv, lgamma, polygamma;
+    CompiledFormula gelu, gelu_by_tanh, silu, mish, leaky_relu, prelu, elu, softplus, log_sigmoid, softsign;
+    CompiledFormula hardsigmoid, hardswish, threshold, shrink, tanhshrink, gate;
+};
+
+using FormulaName = CompiledFormula Formulas::*;
+
+/// For the best instruction set that the processor has.
+const Formulas& formulas();
+Formula formula(FormulaName name);
+
+}  // namespace spool::detail
