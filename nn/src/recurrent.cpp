@@ -29,7 +29,7 @@ CellWeights::CellWeights(CellKind kind, std::int64_t input_size, std::int64_t hi
     const char* const name = kind == CellKind::lstm ? "LSTM" : kind == CellKind::gru ? "GRU" : "RNN";
     require_positive(name, "input_size", input_size);
     require_positive(name, "hidden_size", hidden_size);
-    const std::int64_t rows = Shape{hidden_size, kind == CellKind::lstm ? 4 : kind == CellKind::gru ? 3 : 1}.numel();
+    const std::int64_t rows = Shape{hidden_size, gate_count(kind)}.numel();
     weight_ih = fan_in_uniform({rows, input_size}, hidden_size);
     weight_hh = fan_in_uniform({rows, hidden_size}, hidden_size);
     if (!bias) return;

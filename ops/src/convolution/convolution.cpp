@@ -32,6 +32,10 @@ struct Convolution {
     [[nodiscard]] ConvSizes sizes() const {
         return {channel_dim() == 1 ? input[0] : 1, groups, weight[1], weight[0] / groups, windows};
     }
+    template <class T>
+    [[nodiscard]] const ConvKernels<T>& kernels() const {
+        return std::get<ConvKernels<T>>(fastest_method(sizes()));
+    }
     /// The shape in which a bias broadcasts over the spatial axes.
     [[nodiscard]] Shape per_channel(std::int64_t channels) const {
         Shape shape = Shape::filled(rank() + 1, 1);
@@ -79,7 +83,7 @@ Tensor input_of(const Convolution& c, const Tensor& y, const Tensor& w) {
     Tensor x = c.empty() ? zeros(c.input, y.dtype()) : allocate(c.input, y.dtype());
     if (!c.empty()) {
         visit_float(x.dtype(), [&]<class T>(T) {
-            conv_kernels<T>(c.sizes()).input(c.sizes(), raw<T>(packed(y)), raw<T>(packed(w)), raw_mut<T>(x));
+            c.kernels<T>().input(c.sizes(), raw<T>(packed(y)), raw<T>(packed(w)), raw_mut<T>(x));
         });
     }
     return record(op, std::move(x), wrt(y, [c, w](const Tensor& g) { return output_of(c, g, w); }),
@@ -96,8 +100,7 @@ std::array<Tensor, 2> weight_of(const Convolution& c, const Tensor& x, const Ten
     Tensor bias = with_bias ? allocate({c.weight[0]}, x.dtype()) : Tensor();
     if (!c.empty()) {
         visit_float(w.dtype(), [&]<class T>(T) {
-            conv_kernels<T>(c.sizes()).weight(c.sizes(), raw<T>(packed(x)), raw<T>(packed(y)), raw_mut<T>(w),
-                                              raw_or_null<T>(bias));
+            c.kernels<T>().weight(c.sizes(), raw<T>(packed(x)), raw<T>(packed(y)), raw_mut<T>(w), raw_or_null<T>(bias));
         });
     }
     op.note(bias);
@@ -135,8 +138,8 @@ Tensor output_values(const Convolution& c, const Tensor& x, const Tensor& w, con
     if (c.empty()) return add_bias(c, zeros(c.output, x.dtype()), bias.defined() ? bias.detach() : bias);
     Tensor y = allocate(c.output, x.dtype());
     visit_float(y.dtype(), [&]<class T>(T) {
-        conv_kernels<T>(c.sizes()).output(c.sizes(), raw<T>(packed(x)), raw<T>(packed(w)),
-                                          bias.defined() ? raw<T>(packed(bias)) : nullptr, raw_mut<T>(y));
+        c.kernels<T>().output(c.sizes(), raw<T>(packed(x)), raw<T>(packed(w)),
+                              bias.defined() ? raw<T>(packed(bias)) : nullptr, raw_mut<T>(y));
     });
     return y;
 }

@@ -93,7 +93,7 @@ Activations activate(const RecurrentLayer& layer) {
                      .c = sequence.gates,
                      .c_stride = sequence.gate_stride,
                      .bias = raw_or_null<T>(input_bias)});
-        sweep_forward(sequence, raw_or_null<T>(state_bias));
+        recurrent_sweeps(T{}).forward(sequence, raw_or_null<T>(state_bias));
     });
     return result;
 }
@@ -120,13 +120,13 @@ Flows sweep_back(const RecurrentLayer& layer, const Activations& noted, const Te
     Flows flows{copy_of(h), c.defined() ? copy_of(c) : c,     from_input, gru ? allocate_gates(layer) : Tensor(),
                 sums,       gru ? zeros_like(sums) : Tensor()};
     visit_float(layer.dtype(), [&]<class T>(T) {
-        sweep_backward(saved.sequence<T>(layer), {.output = raw_or_null<T>(given),
-                                                  .state = raw_mut<T>(flows[0]),
-                                                  .cell = raw_or_null<T>(flows[1]),
-                                                  .from_input = raw_mut<T>(flows[2]),
-                                                  .from_state = raw_mut<T>(flows[gru ? 3 : 2]),
-                                                  .from_input_sums = raw_mut<T>(flows[4]),
-                                                  .from_state_sums = raw_mut<T>(flows[gru ? 5 : 4])});
+        recurrent_sweeps(T{}).backward(saved.sequence<T>(layer), {.output = raw_or_null<T>(given),
+                                                                  .state = raw_mut<T>(flows[0]),
+                                                                  .cell = raw_or_null<T>(flows[1]),
+                                                                  .from_input = raw_mut<T>(flows[2]),
+                                                                  .from_state = raw_mut<T>(flows[gru ? 3 : 2]),
+                                                                  .from_input_sums = raw_mut<T>(flows[4]),
+                                                                  .from_state_sums = raw_mut<T>(flows[gru ? 5 : 4])});
     });
     op.end({&flows[0], &flows[1], &flows[2], &flows[3], &flows[4], &flows[5]});
     return flows;

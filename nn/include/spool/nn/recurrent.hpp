@@ -62,8 +62,6 @@ struct RNNCellOptions {
 
 namespace spool::detail {
 
-enum class CellKind : std::uint8_t { tanh, relu, gru, lstm };
-
 /// The weights of one layer in one direction.
 struct CellWeights {
     CellWeights(CellKind kind, std::int64_t input_size, std::int64_t hidden_size, bool bias);

@@ -58,4 +58,11 @@ RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeigh
 /// Stacks sequences of [steps, ...] as [most steps, batch, ...], each filled up at its end.
 Tensor pad_sequence(const std::vector<Tensor>& sequences, bool batch_first = false, Scalar padding_value = 0);
 
+namespace detail {
+
+enum class CellKind : std::uint8_t { lstm, gru, tanh, relu };
+
+constexpr std::int64_t gate_count(CellKind kind) { return kind == CellKind::lstm ? 4 : kind == CellKind::gru ? 3 : 1; }
+
+}  // namespace detail
 }  // namespace spool

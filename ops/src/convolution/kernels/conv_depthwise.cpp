@@ -142,12 +142,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
 
 }  // namespace
 
-template <class T>
-ConvKernels<T> depthwise_kernels() {
-    return {compute_output<T>, compute_input<T>, compute_weight<T>};
-}
-
-template ConvKernels<float> depthwise_kernels();
-template ConvKernels<double> depthwise_kernels();
+constexpr ConvMethod depthwise_method{{compute_output<float>, compute_input<float>, compute_weight<float>},
+                                      {compute_output<double>, compute_input<double>, compute_weight<double>}};
 
 }  // namespace spool::detail

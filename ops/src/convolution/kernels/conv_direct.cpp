@@ -108,12 +108,7 @@ void compute_input(const ConvSizes& s, const T* output, const T* weight, T* inpu
 
 }  // namespace
 
-template <class T>
-ConvKernels<T> direct_kernels() {
-    return {compute_output<T>, compute_input<T>, direct_weight_gradient<T>};
-}
-
-template ConvKernels<float> direct_kernels();
-template ConvKernels<double> direct_kernels();
+constexpr ConvMethod direct_method{{compute_output<float>, compute_input<float>, direct_weight_gradient<float>},
+                                   {compute_output<double>, compute_input<double>, direct_weight_gradient<double>}};
 
 }  // namespace spool::detail

@@ -12,7 +12,7 @@
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
-constexpr std::tuple loops{by_stencil<float>, by_stencil<double>, transforms<float>, transforms<double>};
+constexpr std::tuple loops{by_stencil, transforms<float>, transforms<double>};
 const auto* conv_loop_table() { return &loops; }
 
 }  // namespace
@@ -23,18 +23,13 @@ namespace spool::detail {
 
 HWY_EXPORT(conv_loop_table);
 
-template <class T>
-ConvKernels<T> stencil_kernels() {
-    return std::get<ConvKernels<T>>(*HWY_DYNAMIC_DISPATCH(conv_loop_table)());
-}
+const ConvMethod& stencil_method() { return std::get<ConvMethod>(*HWY_DYNAMIC_DISPATCH(conv_loop_table)()); }
 
 template <class T>
 const WinogradTransforms<T>& winograd_transforms() {
     return std::get<WinogradTransforms<T>>(*HWY_DYNAMIC_DISPATCH(conv_loop_table)());
 }
 
-template ConvKernels<float> stencil_kernels();
-template ConvKernels<double> stencil_kernels();
 template const WinogradTransforms<float>& winograd_transforms();
 template const WinogradTransforms<double>& winograd_transforms();
 

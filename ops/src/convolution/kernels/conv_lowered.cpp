@@ -115,12 +115,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
 
 }  // namespace
 
-template <class T>
-ConvKernels<T> lowered_kernels() {
-    return {compute_output<T>, compute_input<T>, compute_weight<T>};
-}
-
-template ConvKernels<float> lowered_kernels();
-template ConvKernels<double> lowered_kernels();
+constexpr ConvMethod lowered_method{{compute_output<float>, compute_input<float>, compute_weight<float>},
+                                    {compute_output<double>, compute_input<double>, compute_weight<double>}};
 
 }  // namespace spool::detail

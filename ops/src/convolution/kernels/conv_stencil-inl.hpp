@@ -1,12 +1,5 @@
 // Depthwise convolution that keeps the image's size. With a channel taken as one flat array, each tap is a shift of it.
 // Zeros around the array are the padding above and below, and a mask drops what would wrap around from the next row.
-#if defined(SPOOL_CONV_STENCIL_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_CONV_STENCIL_INL
-#undef SPOOL_CONV_STENCIL_INL
-#else
-#define SPOOL_CONV_STENCIL_INL
-#endif
-
 #include <numeric>
 #include <spool/detail/simd-inl.hpp>
 
@@ -240,11 +233,9 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
     });
 }
 
-template <class T>
-constexpr ConvKernels<T> by_stencil{compute_output<T>, compute_input<T>, compute_weight<T>};
+constexpr ConvMethod by_stencil{{compute_output<float>, compute_input<float>, compute_weight<float>},
+                                {compute_output<double>, compute_input<double>, compute_weight<double>}};
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -46,15 +46,11 @@ ConvSizes ConvSizes::reversed() const {
     return result;
 }
 
-template <class T>
-ConvKernels<T> conv_kernels(const ConvSizes& sizes) {
-    if (suits_winograd(sizes)) return winograd_kernels<T>();
-    if (suits_stencil(sizes)) return stencil_kernels<T>();
-    if (suits_depthwise(sizes)) return depthwise_kernels<T>();
-    return sizes.windows.outputs() < 12 && sizes.out_channels >= 8 ? lowered_kernels<T>() : direct_kernels<T>();
+const ConvMethod& fastest_method(const ConvSizes& sizes) {
+    if (suits_winograd(sizes)) return winograd_method;
+    if (suits_stencil(sizes)) return stencil_method();
+    if (suits_depthwise(sizes)) return depthwise_method;
+    return sizes.windows.outputs() < 12 && sizes.out_channels >= 8 ? lowered_method : direct_method;
 }
-
-template ConvKernels<float> conv_kernels(const ConvSizes&);
-template ConvKernels<double> conv_kernels(const ConvSizes&);
 
 }  // namespace spool::detail

@@ -2,6 +2,8 @@
 // which it adds, depend on the sizes alone.
 #pragma once
 
+#include <tuple>
+
 #include "support/windows.hpp"
 
 namespace spool::detail {
@@ -31,28 +33,21 @@ struct ConvKernels {
     void (*weight)(const ConvSizes&, const T* input, const T* output, T* weight, T* bias);
 };
 
+/// One way to convolve, in each floating type.
+using ConvMethod = std::tuple<ConvKernels<float>, ConvKernels<double>>;
+
 /// For any sizes. Vectors run along the output's positions.
-template <class T>
-ConvKernels<T> direct_kernels();
-
+extern const ConvMethod direct_method;
 /// For outputs too small to fill a vector: one matrix product for the whole batch.
-template <class T>
-ConvKernels<T> lowered_kernels();
-
+extern const ConvMethod lowered_method;
 /// For a kernel that is 3x3 across, with strides and dilations of 1, in one group: 4 multiplications in place of 9.
-template <class T>
-ConvKernels<T> winograd_kernels();
-
+extern const ConvMethod winograd_method;
 /// For small images with one input and one output channel in each group. Vectors run along the channels.
-template <class T>
-ConvKernels<T> depthwise_kernels();
-
+extern const ConvMethod depthwise_method;
 /// For flat images that keep their size, with one input and one output channel in each group.
-template <class T>
-ConvKernels<T> stencil_kernels();
+const ConvMethod& stencil_method();
 
 /// The fastest of them for these sizes.
-template <class T>
-ConvKernels<T> conv_kernels(const ConvSizes& sizes);
+const ConvMethod& fastest_method(const ConvSizes& sizes);
 
 }  // namespace spool::detail

@@ -1,11 +1,4 @@
 // The loops behind `WinogradTransforms`.
-#if defined(SPOOL_WINOGRAD_TRANSFORMS_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_WINOGRAD_TRANSFORMS_INL
-#undef SPOOL_WINOGRAD_TRANSFORMS_INL
-#else
-#define SPOOL_WINOGRAD_TRANSFORMS_INL
-#endif
-
 #include <spool/detail/simd-inl.hpp>
 
 #include "convolution/kernels/winograd_transforms.hpp"
@@ -123,5 +116,3 @@ constexpr WinogradTransforms<T> transforms{into<InputRule, T>, into<WeightRule, 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -1,11 +1,4 @@
 // The elementwise part of one step of each recurrent cell, for one sample: the value, then the derivative.
-#if defined(SPOOL_CELLS_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_CELLS_INL
-#undef SPOOL_CELLS_INL
-#else
-#define SPOOL_CELLS_INL
-#endif
-
 #include "support/kernels/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -172,5 +165,3 @@ HWY_NOINLINE void rnn_backward(CellRows<T> row, CellGrads<T> grad, bool relu) {
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

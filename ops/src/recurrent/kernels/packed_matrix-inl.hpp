@@ -1,11 +1,4 @@
 // A right-hand factor that is packed once and multiplied many times, by a few rows each time.
-#if defined(SPOOL_PACKED_MATRIX_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_PACKED_MATRIX_INL
-#undef SPOOL_PACKED_MATRIX_INL
-#else
-#define SPOOL_PACKED_MATRIX_INL
-#endif
-
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
 
@@ -72,5 +65,3 @@ private:
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

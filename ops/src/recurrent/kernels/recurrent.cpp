@@ -133,10 +133,8 @@ void backward(const Sequence<T>& s, const SequenceGrads<T>& g) {
     });
 }
 
-void forward_f32(const Sequence<float>& s, const float* bias_hh) { forward(s, bias_hh); }
-void forward_f64(const Sequence<double>& s, const double* bias_hh) { forward(s, bias_hh); }
-void backward_f32(const Sequence<float>& s, const SequenceGrads<float>& grads) { backward(s, grads); }
-void backward_f64(const Sequence<double>& s, const SequenceGrads<double>& grads) { backward(s, grads); }
+constexpr std::tuple sweeps{Sweeps<float>{forward, backward}, Sweeps<double>{forward, backward}};
+const auto* table() { return &sweeps; }
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
@@ -145,23 +143,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace spool::detail {
 
-HWY_EXPORT(forward_f32);
-HWY_EXPORT(forward_f64);
-HWY_EXPORT(backward_f32);
-HWY_EXPORT(backward_f64);
-
-void sweep_forward(const Sequence<float>& sequence, const float* bias_hh) {
-    HWY_DYNAMIC_DISPATCH(forward_f32)(sequence, bias_hh);
-}
-void sweep_forward(const Sequence<double>& sequence, const double* bias_hh) {
-    HWY_DYNAMIC_DISPATCH(forward_f64)(sequence, bias_hh);
-}
-void sweep_backward(const Sequence<float>& sequence, const SequenceGrads<float>& grads) {
-    HWY_DYNAMIC_DISPATCH(backward_f32)(sequence, grads);
-}
-void sweep_backward(const Sequence<double>& sequence, const SequenceGrads<double>& grads) {
-    HWY_DYNAMIC_DISPATCH(backward_f64)(sequence, grads);
-}
+HWY_EXPORT(table);
+const Sweeps<float>& recurrent_sweeps(float) { return std::get<0>(*HWY_DYNAMIC_DISPATCH(table)()); }
+const Sweeps<double>& recurrent_sweeps(double) { return std::get<1>(*HWY_DYNAMIC_DISPATCH(table)()); }
 
 }  // namespace spool::detail
 #endif

@@ -4,12 +4,9 @@
 #include <cstdint>
 
 #include <spool/detail/gemm.hpp>
+#include <spool/ops/recurrent.hpp>
 
 namespace spool::detail {
-
-enum class CellKind : std::uint8_t { lstm, gru, tanh, relu };
-
-constexpr std::int64_t gate_count(CellKind kind) { return kind == CellKind::lstm ? 4 : kind == CellKind::gru ? 3 : 1; }
 
 /// What the forward sweep writes and the backward sweep reads. No size is 0.
 template <class T>
@@ -46,11 +43,13 @@ struct SequenceGrads {
     T* from_state_sums;
 };
 
-/// `bias_hh` may be null.
-void sweep_forward(const Sequence<float>& sequence, const float* bias_hh);
-void sweep_forward(const Sequence<double>& sequence, const double* bias_hh);
+template <class T>
+struct Sweeps {
+    void (*forward)(const Sequence<T>& sequence, const T* bias_hh);  ///< `bias_hh` may be null.
+    void (*backward)(const Sequence<T>& sequence, const SequenceGrads<T>& grads);
+};
 
-void sweep_backward(const Sequence<float>& sequence, const SequenceGrads<float>& grads);
-void sweep_backward(const Sequence<double>& sequence, const SequenceGrads<double>& grads);
+const Sweeps<float>& recurrent_sweeps(float);
+const Sweeps<double>& recurrent_sweeps(double);
 
 }  // namespace spool::detail

@@ -14,20 +14,26 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
-template <class Better, class V>
-HWY_INLINE V better_lanes(V best, V offer) {
-    return std::is_same_v<Better, Greatest> ? hn::Max(best, offer) : hn::Min(best, offer);
+/// Whether `offer` is the more extreme number, or the first NaN.
+template <Extreme wanted, class T>
+HWY_INLINE bool beats(T offer, T best) {
+    // NOLINTNEXTLINE(misc-redundant-expression): suits integers too.
+    return !(wanted == Extreme::greatest ? offer <= best : offer >= best) && best == best;
 }
 
-template <class Better, class T>
+template <Extreme wanted, class V>
+HWY_INLINE V better_lanes(V best, V offer) {
+    return wanted == Extreme::greatest ? hn::Max(best, offer) : hn::Min(best, offer);
+}
+
+template <Extreme wanted, class T>
 HWY_INLINE T best_lane(Vec<T> candidates) {
     const Tag<T> d;
-    return hn::GetLane(std::is_same_v<Better, Greatest> ? hn::MaxOfLanes(d, candidates)
-                                                        : hn::MinOfLanes(d, candidates));
+    return hn::GetLane(wanted == Extreme::greatest ? hn::MaxOfLanes(d, candidates) : hn::MinOfLanes(d, candidates));
 }
 
 /// The extreme of a row, the same whichever vector width finds it: zero has no sign, and NaN no payload.
-template <class Better, std::floating_point T>
+template <Extreme wanted, std::floating_point T>
 HWY_INLINE T row_extreme(const T* row, std::int64_t size) {
     const Tag<T> d;
     Vec<T> first = hn::Set(d, row[0]);
@@ -35,7 +41,7 @@ HWY_INLINE T row_extreme(const T* row, std::int64_t size) {
     auto unordered = hn::IsNaN(first);
     const auto offer = [&unordered](Vec<T>& best, Vec<T> values) HWY_ATTR {
         unordered = hn::Or(unordered, hn::IsNaN(values));
-        best = better_lanes<Better>(best, values);
+        best = better_lanes<wanted>(best, values);
     };
     std::int64_t at = 0;
     for (; at + 2 * lanes<T> <= size; at += 2 * lanes<T>) {
@@ -48,13 +54,13 @@ HWY_INLINE T row_extreme(const T* row, std::int64_t size) {
               hn::IfThenElse(hn::FirstN(d, static_cast<std::size_t>(count)), load_first(row + at, count), first));
     }
     if (!hn::AllFalse(d, unordered)) return std::numeric_limits<T>::quiet_NaN();
-    return best_lane<Better, T>(better_lanes<Better>(first, second)) + 0;
+    return best_lane<wanted, T>(better_lanes<wanted>(first, second)) + 0;
 }
 
-template <class Better, std::integral T>
+template <Extreme wanted, std::integral T>
 T row_extreme(const T* row, std::int64_t size) {
     T best = row[0];
-    for (std::int64_t i = 1; i < size; ++i) best = Better()(best, row[i]);
+    for (std::int64_t i = 1; i < size; ++i) best = beats<wanted>(row[i], best) ? row[i] : best;
     return best;
 }
 
@@ -73,7 +79,7 @@ HWY_INLINE std::int64_t find_extreme(const T* row, std::int64_t size, T extreme)
     }
 }
 
-template <class Better, class T>
+template <Extreme wanted, class T>
 void column_extremes(const T* in, std::int64_t rows, std::int64_t columns, std::int64_t step, T* HWY_RESTRICT best,
                      std::int64_t* HWY_RESTRICT indices) {
     std::copy_n(in, columns, best);
@@ -81,21 +87,24 @@ void column_extremes(const T* in, std::int64_t rows, std::int64_t columns, std::
     for (std::int64_t row = 1; row < rows; ++row) {
         const T* const offers = in + row * step;
         for (std::int64_t i = 0; indices && i < columns; ++i) {
-            indices[i] = Better::beats(offers[i], best[i]) ? row : indices[i];
+            indices[i] = beats<wanted>(offers[i], best[i]) ? row : indices[i];
         }
-        for (std::int64_t i = 0; i < columns; ++i) best[i] = Better()(best[i], offers[i]);
+        for (std::int64_t i = 0; i < columns; ++i) {
+            const T offer = offers[i], held = best[i];
+            best[i] = beats<wanted>(offer, held) ? offer : held;
+        }
     }
 }
 
 /// Searches the lines [begin, end), which count through `outer` and `inner`. `indices` may be null.
-template <class Better, class T>
+template <Extreme wanted, class T>
 void search_lines(const T* in, const Around& around, std::int64_t begin, std::int64_t end, T* values,
                   std::int64_t* indices) {
     const std::int64_t size = around.size;
     const std::int64_t inner = around.inner;
     if (inner == 1) {
         for (std::int64_t line = begin; line < end; ++line) {
-            const T extreme = row_extreme<Better>(in + line * size, size);
+            const T extreme = row_extreme<wanted>(in + line * size, size);
             if (indices) indices[line] = find_extreme(in + line * size, size, extreme);
             values[line] = extreme;
         }
@@ -105,7 +114,7 @@ void search_lines(const T* in, const Around& around, std::int64_t begin, std::in
     for (std::int64_t line = begin; line < end;) {
         const std::int64_t column = line % inner;
         const std::int64_t columns = std::min({end - line, inner - column, columns_at_once});
-        column_extremes<Better>(in + (line - column) * size + column, size, columns, inner, values + line,
+        column_extremes<wanted>(in + (line - column) * size + column, size, columns, inner, values + line,
                                 indices ? indices + line : nullptr);
         line += columns;
     }
@@ -114,7 +123,8 @@ void search_lines(const T* in, const Around& around, std::int64_t begin, std::in
 template <class T>
 void search_as(const Tensor& x, const Around& around, Extreme extreme, std::int64_t begin, std::int64_t end,
                const Tensor& values, std::int64_t* indices) {
-    const auto lines = extreme == Extreme::greatest ? search_lines<Greatest, T> : search_lines<Least, T>;
+    const auto lines =
+        extreme == Extreme::greatest ? search_lines<Extreme::greatest, T> : search_lines<Extreme::least, T>;
     lines(raw<T>(x), around, begin, end, raw_mut<T>(values), indices);
 }
 

@@ -4,8 +4,6 @@
 #include <spool/detail/layout.hpp>
 #include <spool/tensor.hpp>
 
-#include "support/extreme_order.hpp"
-
 namespace spool::detail {
 
 enum class Extreme : bool { least, greatest };

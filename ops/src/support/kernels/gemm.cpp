@@ -10,7 +10,7 @@
 
 #include "support/kernels/gemm_narrow-inl.hpp"
 #include "support/kernels/gemm_tiles-inl.hpp"
-#include "support/kernels/widen-inl.hpp"
+#include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -1,16 +1,9 @@
 // Products with a side too short for the tiles: few rows, one term, or tiny matrices.
-#if defined(SPOOL_GEMM_NARROW_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_GEMM_NARROW_INL
-#undef SPOOL_GEMM_NARROW_INL
-#else
-#define SPOOL_GEMM_NARROW_INL
-#endif
-
 #include <algorithm>
 #include <spool/detail/simd-inl.hpp>
 
 #include <spool/detail/gemm.hpp>
-#include "support/kernels/widen-inl.hpp"
+#include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -178,5 +171,3 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Gemm<T>& product, const GemmBa
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -4,30 +4,12 @@
 #include <spool/detail/layout.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
-#include <spool/detail/simd_targets.hpp>
 #include <spool/detail/storage.hpp>
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "support/kernels/lines.cpp"
-#include <hwy/foreach_target.h>
+#include "support/kernels/window_loops.hpp"
 
-#include "support/kernels/transpose-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace spool::detail::HWY_NAMESPACE {
-namespace {
-
-auto matrix_copies() { return std::pair(&copy_matrix<float>, &copy_matrix<double>); }
-
-}  // namespace
-}  // namespace spool::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace spool::detail {
 namespace {
-
-HWY_EXPORT(matrix_copies);
 
 using Index = std::int64_t;
 
@@ -119,7 +101,7 @@ private:
 
     /// Copies an input's lines into its panel, or an output's out of it.
     void exchange(const Operand& array, Index line, Index count, T* panel, Index width) const {
-        const auto copy = std::get<sizeof(T) / 8>(HWY_DYNAMIC_DISPATCH(matrix_copies)());
+        const auto copy = window_loops<T>().copy;
         const bool inwards = array.place < max_line_inputs;
         const Index length = array.length;
         if (inner_ == 1 && length > 1) {
@@ -211,4 +193,3 @@ void Lines::map(LineKernel kernel, Operands inputs, Operands outputs, const void
 }
 
 }  // namespace spool::detail
-#endif

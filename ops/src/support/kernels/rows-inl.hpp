@@ -1,4 +1,4 @@
-// Sums and maxima of one contiguous row. A sum has the same bits on every instruction set.
+// Sums of one contiguous row. A sum has the same bits on every instruction set.
 #if defined(SPOOL_ROWS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_ROWS_INL
 #undef SPOOL_ROWS_INL
@@ -7,7 +7,6 @@
 #endif
 
 #include <algorithm>
-#include <limits>
 #include <spool/detail/simd-inl.hpp>
 
 HWY_BEFORE_NAMESPACE();
@@ -55,19 +54,6 @@ HWY_INLINE double sum_row(std::int64_t count, const Term& term) {
     double total = 0;
     for (std::int64_t at = 0; at < count; at += block) total += sum_block<T>(at, std::min(at + block, count), term);
     return total;
-}
-
-/// `-inf` for an empty row. A NaN may be passed over.
-template <class T>
-HWY_INLINE T max_of_row(const T* row, std::int64_t count) {
-    Vec<T> largest = splat(-std::numeric_limits<T>::infinity());
-    std::int64_t at = 0;
-    for (; at + lanes<T> <= count; at += lanes<T>) largest = hn::Max(largest, hn::LoadU(Tag<T>(), row + at));
-    if (at < count) {
-        const Vec<T> rest = load_first(row + at, count - at);
-        largest = hn::IfThenElse(first_lanes<T>(count - at), hn::Max(largest, rest), largest);
-    }
-    return hn::GetLane(hn::MaxOfLanes(Tag<T>(), largest));
 }
 
 }  // namespace spool::detail::HWY_NAMESPACE

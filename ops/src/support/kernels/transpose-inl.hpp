@@ -1,4 +1,5 @@
-// Copying a matrix into rows of whole vectors, with a fast path for one that is transposed.
+// Copying a matrix into rows of whole vectors, with a fast path for one that is transposed. On the way, `bf16` becomes
+// `float`, which takes only a shift.
 #if defined(SPOOL_TRANSPOSE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_TRANSPOSE_INL
 #undef SPOOL_TRANSPOSE_INL
@@ -14,8 +15,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 
-#if HWY_TARGET != HWY_SCALAR
+/// `part.load(array)`, for an array that may be of `bf16`.
+template <class Part, class T>
+HWY_INLINE Vec<T> load_wide(Part part, const T* array) {
+    return part.load(array);
+}
 
+HWY_INLINE Vec<float> load_wide(WholeVector<float> part, const BFloat16* array) {
+    const auto halves = hn::LoadU(hn::Rebind<std::uint16_t, Tag<float>>(), &array[part.at].bits);
+    return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(hn::PromoteTo(Tag<std::uint32_t>(), halves)));
+}
+
+HWY_INLINE Vec<float> load_wide(PartVector<float> part, const BFloat16* array) {
+    BFloat16 padded[lanes<float>] = {};
+    std::memcpy(padded, array + part.at, static_cast<std::size_t>(part.count) * sizeof(BFloat16));
+    return load_wide(WholeVector<float>{0}, padded);
+}
+
+#if HWY_TARGET != HWY_SCALAR
 /// Elements in 128 bits, the unit within which shuffles are cheap.
 template <class T>
 inline constexpr std::int64_t block_lanes = 16 / sizeof(T);
@@ -52,36 +69,51 @@ HWY_INLINE void transpose_strip(const T* from, std::int64_t from_stride, T* to, 
     }
 }
 
+/// Turns `lanes` rows of 8 elements into 8 rows of one vector. Pairs move as one `float`, which halves the shuffles.
+HWY_INLINE void transpose_strip(const BFloat16* from, std::int64_t from_stride, float* to, std::int64_t to_stride) {
+    const Tag<float> d;
+    const Tag<std::uint32_t> words;
+    const auto row = [&](std::int64_t i) HWY_ATTR {
+        return hn::BitCast(words, load_blocks(Tag<std::uint16_t>(), &from[i * from_stride].bits, 4 * from_stride));
+    };
+    const auto store_pairs = [&](Vec<std::uint32_t> pairs, float* out) HWY_ATTR {
+        hn::StoreU(hn::BitCast(d, hn::ShiftLeft<16>(pairs)), d, out);
+        hn::StoreU(hn::BitCast(d, hn::And(pairs, hn::Set(words, 0xFFFF0000))), d, out + to_stride);
+    };
+    const auto store_four = [&](Vec<std::uint32_t> a, Vec<std::uint32_t> b, float* out) HWY_ATTR {
+        store_pairs(hn::InterleaveLower(words, a, b), out);
+        store_pairs(hn::InterleaveUpper(words, a, b), out + 2 * to_stride);
+    };
+    const Vec<std::uint32_t> rows[] = {row(0), row(1), row(2), row(3)};
+    store_four(hn::InterleaveLower(words, rows[0], rows[2]), hn::InterleaveLower(words, rows[1], rows[3]), to);
+    store_four(hn::InterleaveUpper(words, rows[0], rows[2]), hn::InterleaveUpper(words, rows[1], rows[3]),
+               to + 4 * to_stride);
+}
 #endif
 
 /// Copies [rows, columns] of `from` to rows that lie `to_stride` apart. It writes nothing beyond `columns`.
-template <class T>
-HWY_NOINLINE void copy_matrix(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to,
+template <class T, class From = T>
+HWY_NOINLINE void copy_matrix(MatrixView<From> from, std::int64_t rows, std::int64_t columns, T* to,
                               std::int64_t to_stride) {
     if (from.column_stride == 1) {
         for (std::int64_t r = 0; r < rows; ++r) {
-            const T* const in = from.data + r * from.row_stride;
-            T* const out = to + r * to_stride;
-            if (columns < lanes<T>) {
-                store_first(load_first(in, columns), out, columns);
-                continue;
-            }
-            const Tag<T> d;
-            for (std::int64_t at = 0; at + lanes<T> < columns; at += lanes<T>)
-                hn::StoreU(hn::LoadU(d, in + at), d, out + at);
-            hn::StoreU(hn::LoadU(d, in + columns - lanes<T>), d, out + columns - lanes<T>);
+            const From* const in = from.data + r * from.row_stride;
+            const auto copy = [in, out = to + r * to_stride](auto part)
+                                  HWY_ATTR { part.store(load_wide(part, in), out); };
+            for (std::int64_t at = 0; at + lanes<T> < columns; at += lanes<T>) copy(WholeVector<T>{at});
+            columns < lanes<T> ? copy(PartVector<T>{0, columns}) : copy(WholeVector<T>{columns - lanes<T>});
         }
         return;
     }
 #if HWY_TARGET != HWY_SCALAR
-    if (from.row_stride == 1 && rows >= block_lanes<T> && columns >= lanes<T>) {
+    if (from.row_stride == 1 && rows >= block_lanes<From> && columns >= lanes<T>) {
         // Rows that lie a multiple of a page apart share a few lines of the cache. So the side with the longer stride
         // is visited a few rows at a time.
         const std::int64_t width = to_stride > from.column_stride ? 64 : lanes<T>;
         for (std::int64_t first = 0; first < columns; first += width) {
-            for (std::int64_t next_row = 0; next_row < rows; next_row += block_lanes<T>) {
+            for (std::int64_t next_row = 0; next_row < rows; next_row += block_lanes<From>) {
                 // The last strip in each direction overlaps the one before, so there is no ragged edge.
-                const std::int64_t r = std::min(next_row, rows - block_lanes<T>);
+                const std::int64_t r = std::min(next_row, rows - block_lanes<From>);
                 for (std::int64_t next = first; next < std::min(first + width, columns); next += lanes<T>) {
                     const std::int64_t c = std::min(next, columns - lanes<T>);
                     transpose_strip(from.data + r + c * from.column_stride, from.column_stride, to + r * to_stride + c,
@@ -93,7 +125,7 @@ HWY_NOINLINE void copy_matrix(MatrixView<T> from, std::int64_t rows, std::int64_
     }
 #endif
     for (std::int64_t c = 0; c < columns; ++c) {
-        for (std::int64_t r = 0; r < rows; ++r) to[r * to_stride + c] = *from.from(r, c).data;
+        for (std::int64_t r = 0; r < rows; ++r) to[r * to_stride + c] = static_cast<T>(*from.from(r, c).data);
     }
 }
 

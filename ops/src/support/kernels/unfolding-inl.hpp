@@ -1,11 +1,4 @@
 // The copies between an image and its `Unfolding`.
-#if defined(SPOOL_UNFOLDING_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_UNFOLDING_INL
-#undef SPOOL_UNFOLDING_INL
-#else
-#define SPOOL_UNFOLDING_INL
-#endif
-
 #include <spool/detail/simd-inl.hpp>
 
 #include "support/kernels/unfolding.hpp"
@@ -151,5 +144,3 @@ void fold(const Unfolding& unfolding, const T* unfolded, Interval channels, T* t
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -4,6 +4,7 @@
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/simd_targets.hpp>
 
+#include "support/kernels/lookahead.hpp"
 #include "support/kernels/unfolding.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,20 +24,6 @@ constexpr int tile_vectors = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 
 /// Taps that are summed in registers before they join the output. It fixes the rounding on every target.
 constexpr std::int64_t tap_block = 192;
-
-/// Fetches an array into the second-level cache, a few lines at each step.
-template <class T>
-struct Fetcher {
-    std::span<const T> array;
-    std::size_t step_size;
-    std::size_t done = 0;
-
-    HWY_INLINE void step() {
-        for (const std::size_t end = std::min(done + step_size, array.size()); done < end; done += widest_lanes<T>) {
-            __builtin_prefetch(array.data() + done, 0, 2);
-        }
-    }
-};
 
 /// A few vectors' worth of positions, one block of taps, and a few rows.
 template <class T>
@@ -117,7 +104,9 @@ void weigh(const TapArrays<T>& taps, const WeightedRows<T>& weighted) {
     const std::int64_t ragged = taps.length % lanes<T>;
     const Scratch<T> ends(ragged == 0 ? 0 : rows * lanes<T>);
     const std::int64_t tiles = ceil_div(rows, tile_rows) * ceil_div(count, tap_block) * ceil_div(vectors, tile_vectors);
-    Fetcher<T> fetcher{upcoming, upcoming.size() / static_cast<std::size_t>(tiles)};
+    Lookahead ahead;
+    ahead.add<T>({upcoming.data(), 0, 1}, 1, std::ssize(upcoming));
+    const std::int64_t lines_for_tile = ceil_div(std::ssize(upcoming) / tiles, widest_lanes<T>);
     // With few taps the stores set the pace, and they are fastest along few rows at a time.
     const std::int64_t row_block = count <= 32 ? tile_rows : rows;
     for (std::int64_t top = 0; top < rows; top += row_block) {
@@ -132,7 +121,7 @@ void weigh(const TapArrays<T>& taps, const WeightedRows<T>& weighted) {
                 for (std::int64_t row = top, height = 0; row < bottom; row += height) {
                     height = rows_to_take(bottom - row);
                     T* const first = out + row * out_stride + done * lanes<T>;
-                    fetcher.step();
+                    ahead.fetch(lines_for_tile);
                     tile_kernel<T>(height,
                                    width)({.taps = taps.data + done * lanes<T>,
                                            .offsets = offsets,

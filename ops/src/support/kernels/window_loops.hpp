@@ -1,4 +1,4 @@
-// The innermost loops of convolution and pooling. Most work on the arrays that an `Unfolding` lays out.
+// The innermost loops of convolution and pooling, and a matrix copy. Most work on what an `Unfolding` lays out.
 #pragma once
 
 #include <span>
