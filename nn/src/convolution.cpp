@@ -1,4 +1,5 @@
 #include <array>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/nn/convolution.hpp>
 
@@ -18,17 +19,16 @@ Dims for_each_axis(const std::string& layer, std::string_view option, const Dims
 }
 
 /// Draws a weight of [rows, columns / groups, kernel...], and a bias unless its size is 0.
-void draw_filters(detail::Affine& filters, std::int64_t rows, std::int64_t columns, std::int64_t groups, Shape kernel,
-                  std::int64_t biases) {
+void draw_filters(detail::Affine& filters, std::int64_t rows, std::int64_t columns, std::int64_t groups,
+                  const Shape& kernel, std::int64_t biases) {
     const std::string layer = filters.kind();
     detail::require_positive(layer, "the count of channels", std::min(rows, columns));
     if (rows % detail::require_positive(layer, "groups", groups) != 0 || columns % groups != 0) {
         detail::fail(layer, ": ", groups, " groups do not divide both ", rows, " and ", columns, " channels");
     }
-    kernel.insert(0, columns / groups);
-    kernel.insert(0, rows);
-    filters.weight = detail::fan_in_uniform(kernel, kernel.numel() / rows);
-    if (biases > 0) filters.bias = detail::fan_in_uniform({biases}, kernel.numel() / rows);
+    const Shape shape = detail::followed_by({rows, columns / groups}, kernel);
+    filters.weight = detail::fan_in_uniform(shape, shape.numel() / rows);
+    if (biases > 0) filters.bias = detail::fan_in_uniform({biases}, shape.numel() / rows);
 }
 
 /// For `pad`, which counts from the last axis.

@@ -3,6 +3,7 @@
 
 #include <limits>
 #include <spool/detail/definitions.hpp>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/promote.hpp>
@@ -14,11 +15,6 @@ namespace spool::detail {
 inline constexpr double unbounded = std::numeric_limits<double>::infinity();
 /// log(sqrt(2π))
 inline constexpr double log_root_two_pi = 0.918938533204672741780329736406;
-
-inline Shape followed_by(Shape front, const Shape& back) {
-    for (const std::int64_t size : back) front.push_back(size);
-    return front;
-}
 
 /// `shape` without its last `count` dimensions.
 inline Shape leading_sizes(const Shape& shape, std::int64_t count) { return {shape.begin(), shape.end() - count}; }

@@ -1,7 +1,7 @@
 #include "attention/fused_attention.hpp"
 
 #include <array>
-#include <numeric>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/visit.hpp>
@@ -25,8 +25,7 @@ constexpr Index products_per_element = 8;
 /// A dense tensor with contiguous rows, whose other dimensions lie in memory in the order of `like`. Heads are usually
 /// a view of [batch, position, head, width], and the view that merges them again then needs no copy.
 Tensor allocate_in_order(const Shape& shape, const Strides& like, DType dtype) {
-    Dims order = shape;
-    std::iota(order.begin(), order.end(), 0);
+    Dims order = axis_range(0, shape.rank());
     const auto rank_of = [&](Index dim) { return std::pair(like[dim] == 0 ? -max_elements : -like[dim], dim); };
     std::ranges::sort(order.begin(), order.end() - 1, {}, rank_of);
     Strides strides = shape;
@@ -202,18 +201,6 @@ Gradients fused_gradients(const Attention& in, const Tensor& g, const Tensor& we
     return gradients;
 }
 
-struct AttentionBackward final : BackwardOp {
-    AttentionBackward(Attention operands, Tensor kept) : in(std::move(operands)), weights(std::move(kept)) {}
-    void backward(BackwardContext& context) override {
-        const Tensor& g = context.output_grad(0);
-        const Wanted wanted = wanted_in(context, 3);
-        Gradients gradients = grad_enabled() ? plain_gradients(in, g, wanted) : fused_gradients(in, g, weights, wanted);
-        set_input_grads(context, gradients);
-    }
-    Attention in;
-    Tensor weights;
-};
-
 /// The output, and as a note the weights if it `keeps` them.
 std::array<Tensor, 2> attend(const Attention& in, bool keeps) {
     static constexpr Definition definition =
@@ -224,8 +211,12 @@ std::array<Tensor, 2> attend(const Attention& in, bool keeps) {
         keeps ? allocate({heads, in.shape.strips(), in.shape.weights_in_strip()}, in.query.dtype()) : Tensor();
     Tensor output = visit_float(in.query.dtype(), [&]<class T>(T) { return Heads(in, weights).forward<T>(); });
     op.note(weights);
+    auto derivative = joint_derivative([in, weights](BackwardContext& context, Wanted wanted) {
+        const Tensor& g = context.output_grad(0);
+        return grad_enabled() ? plain_gradients(in, g, wanted) : fused_gradients(in, g, weights, wanted);
+    });
     return {record(op.as("scaled_dot_product_attention"), std::move(output), {in.query, in.key, in.value},
-                   std::make_unique<AttentionBackward>(in, weights)),
+                   std::move(derivative)),
             weights};
 }
 

@@ -3,6 +3,7 @@
 #include "convolution/kernels/convolution.hpp"
 
 #include <spool/basic_ops.hpp>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
@@ -38,9 +39,7 @@ struct Convolution {
     }
     /// The shape in which a bias broadcasts over the spatial axes.
     [[nodiscard]] Shape per_channel(std::int64_t channels) const {
-        Shape shape = Shape::filled(rank() + 1, 1);
-        shape[0] = channels;
-        return shape;
+        return followed_by({channels}, Shape::filled(rank(), 1));
     }
 };
 
@@ -109,30 +108,18 @@ std::array<Tensor, 2> weight_of(const Convolution& c, const Tensor& x, const Ten
             bias};
 }
 
-class ConvolutionBackward final : public BackwardOp {
-public:
-    ConvolutionBackward(Convolution c, const Tensor& x, const Tensor& w)
-        : c_(std::move(c)), x_(w.requires_grad() ? x : Tensor()), w_(x.requires_grad() ? w : Tensor()) {}
-
-    void backward(BackwardContext& context) override {
+/// Each of `x` and `w` is saved only if the other's gradient will read it.
+auto output_derivative(const Convolution& c, const Tensor& x, const Tensor& w) {
+    return [c, input = w.requires_grad() ? x : Tensor(), weight = x.requires_grad() ? w : Tensor()](
+               BackwardContext& context, Wanted wanted) {
         Tensor g = context.take_output_grad(0);
         if (!g.is_contiguous()) g = clone(g);
-        const std::int64_t channels = c_.weight[0];
-        if (context.needs_grad(1) && context.needs_grad(2) && !grad_enabled() && !c_.empty()) {
-            auto [weight, bias] = weight_of(c_, x_, g, true);
-            context.set_input_grad(1, std::move(weight));
-            context.set_input_grad(2, std::move(bias));
-        } else {
-            if (context.needs_grad(1)) context.set_input_grad(1, weight_of(c_, x_, g)[0]);
-            if (context.needs_grad(2)) context.set_input_grad(2, flatten(sum_to(g, c_.per_channel(channels))));
-        }
-        if (context.needs_grad(0)) context.set_input_grad(0, input_of(c_, g, w_));
-    }
-
-private:
-    Convolution c_;
-    Tensor x_, w_;
-};
+        const bool with_bias = wants(wanted, 1) && wants(wanted, 2) && !grad_enabled() && !c.empty();
+        auto [dw, db] = wants(wanted, 1) ? weight_of(c, input, g, with_bias) : std::array<Tensor, 2>();
+        if (wants(wanted, 2) && !with_bias) db = flatten(sum_to(g, c.per_channel(c.weight[0])));
+        return std::array{wants(wanted, 0) ? input_of(c, g, weight) : Tensor(), std::move(dw), std::move(db)};
+    };
+}
 
 Tensor output_values(const Convolution& c, const Tensor& x, const Tensor& w, const Tensor& bias) {
     if (c.empty()) return add_bias(c, zeros(c.output, x.dtype()), bias.defined() ? bias.detach() : bias);
@@ -151,7 +138,7 @@ Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w, const T
     Op op(definition, x, w, bias, with_state(c));
     Tensor y = output_values(c, x, w, bias);
     if (!needs_grad(x, w, bias)) return op.result(std::move(y));
-    return record(op.as(shown), std::move(y), {x, w, bias}, std::make_unique<ConvolutionBackward>(c, x, w));
+    return record(op.as(shown), std::move(y), {x, w, bias}, joint_derivative(output_derivative(c, x, w)));
 }
 
 /// The operands in one floating type. Integers are convolved in f64.

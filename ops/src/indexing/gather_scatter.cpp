@@ -8,6 +8,7 @@
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
+#include "support/region.hpp"
 #include "support/selection.hpp"
 
 namespace spool {
@@ -88,26 +89,6 @@ Tensor ties(Tensor a, Tensor b, bool or_nan) {
 }
 
 /// The winners of each place share its gradient evenly.
-struct ScatteredExtremesBackward final : BackwardOp {
-    ScatteredExtremesBackward(const Tensor& x, Selection where, const Tensor& part, bool self)
-        : own(x.detach()), offers(part.detach()), places(std::move(where)), include_self(self) {}
-
-    void backward(BackwardContext& context) override {
-        const Tensor result = context.output(0).detach();
-        // A NaN that nothing was offered to passes its gradient on, like any other such element.
-        Tensor own_wins = ties(own, result, true);
-        if (!include_self) own_wins = put_at(std::move(own_wins), places, scalar(0, own.dtype()));
-        Tensor offer_wins = ties(offers, take_at(result, places), false);
-        Tensor share = context.take_output_grad(0) / add_at(own_wins, places, offer_wins);
-        if (context.needs_grad(1)) context.set_input_grad(1, take_at(share, places) * std::move(offer_wins));
-        if (context.needs_grad(0)) context.set_input_grad(0, std::move(share) * std::move(own_wins));
-    }
-
-    Tensor own, offers;
-    Selection places;
-    bool include_self;
-};
-
 Tensor extremes_at(const Tensor& x, const Selection& places, const Tensor& part, bool greatest, bool include_self) {
     static constexpr Definition definition =
         general_op<[](Call c) { return extremes_at(c[0], selection_in(c), c[2], c["greatest"], c["include_self"]); }>(
@@ -119,8 +100,17 @@ Tensor extremes_at(const Tensor& x, const Selection& places, const Tensor& part,
     Tensor result = include_self ? copy_of(x) : put_at(x.detach(), places, part.detach());
     keep_extremes(result, places, part, greatest);
     if (!needs_grad(x, part)) return op.result(std::move(result));
-    return record(op.saving_outputs(), std::move(result), {x, part},
-                  std::make_unique<ScatteredExtremesBackward>(x, places, part, include_self));
+    const auto derivative = [=, own = x.detach(), offers = part.detach()](BackwardContext& context, Wanted wanted) {
+        const Tensor best = context.output(0).detach();
+        // A NaN that nothing was offered to passes its gradient on, like any other such element.
+        Tensor own_wins = ties(own, best, true);
+        if (!include_self) own_wins = put_at(std::move(own_wins), places, scalar(0, own.dtype()));
+        Tensor offer_wins = ties(offers, take_at(best, places), false);
+        Tensor share = context.take_output_grad(0) / add_at(own_wins, places, offer_wins);
+        Tensor of_offers = wants(wanted, 1) ? take_at(share, places) * std::move(offer_wins) : Tensor();
+        return std::array{wants(wanted, 0) ? std::move(share) * std::move(own_wins) : Tensor(), std::move(of_offers)};
+    };
+    return record(op.saving_outputs(), std::move(result), {x, part}, joint_derivative(derivative));
 }
 
 }  // namespace
@@ -139,8 +129,7 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
 const Definition detail::scatter_op{.name = "scatter", .effects = {.overwrites = true}};
 
 Tensor scatter(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
-    if (is_bf16(x)) x = widen(x);
-    const Tensor source = as_tensor(std::move(src), x.dtype());
+    const Tensor source = value_to_write(x, std::move(src));
     Op op(scatter_op, x, index, source, attribute("dim", dim));
     const Selection places = checked_elements(op, x.shape(), dim, index);
     return record_put(op, x, places, covered(op, source, places.part));
@@ -149,8 +138,7 @@ Tensor scatter(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
 const Definition detail::scatter_add_op{.name = "scatter_add", .effects = {.overwrites = true}};
 
 Tensor scatter_add(Tensor x, std::int64_t dim, const Tensor& index, Operand src) {
-    if (is_bf16(x)) x = widen(x);
-    const Tensor source = as_tensor(std::move(src), x.dtype());
+    const Tensor source = value_to_write(x, std::move(src));
     Op op(scatter_add_op, x, index, source, attribute("dim", dim));
     const Selection places = checked_elements(op, x.shape(), dim, index);
     return record_add(op, x, places, covered(op, source, places.part));
@@ -160,8 +148,7 @@ const Definition detail::scatter_reduce_op{"scatter_reduce"};
 
 Tensor scatter_reduce(Tensor x, std::int64_t dim, const Tensor& index, Operand src,
                       const ScatterReduceOptions& options) {
-    if (is_bf16(x)) x = widen(x);
-    const Tensor source = as_tensor(std::move(src), x.dtype());
+    const Tensor source = value_to_write(x, std::move(src));
     Op op(scatter_reduce_op, x, index, source, attribute("dim", dim), attribute("reduce", options.reduce),
           attribute("include_self", options.include_self));
     const Selection places = checked_elements(op, x.shape(), dim, index);

@@ -1,5 +1,6 @@
 // Indexing whole entries along a dimension, and by a mask.
 #include <spool/basic_ops.hpp>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/compare.hpp>
@@ -35,8 +36,7 @@ Selection entries_to_write(const Op& op, const Tensor& x, std::int64_t dim, cons
 }
 
 Tensor replace_entries(Tensor& x, std::int64_t dim, const Tensor& index, Operand value) {
-    if (is_bf16(x)) x = widen(x);
-    const Tensor part = as_tensor(std::move(value), x.dtype());
+    const Tensor part = value_to_write(x, std::move(value));
     Op op(index_copy_op, x, index, part, attribute("dim", dim));
     return record_put(op, x, entries_to_write(op, x, dim, index, part), part);
 }
@@ -63,9 +63,7 @@ Tensor true_positions(const Tensor& mask) {
 }
 
 Selection rows_at(const Tensor& table, const Tensor& ids) {
-    Shape shape = ids.shape();
-    shape.push_back(table.size(1));
-    return Selection::entries(table.shape(), 0, contiguous(ids), shape);
+    return Selection::entries(table.shape(), 0, contiguous(ids), followed_by(ids.shape(), {table.size(1)}));
 }
 
 Tensor look_up_plainly(const Tensor& table, const Tensor& ids, const Tensor& trained, bool /*sparse*/) {
@@ -102,8 +100,7 @@ Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
 const Definition detail::index_add_op{.name = "index_add", .effects = {.overwrites = true}};
 
 Tensor index_add(Tensor x, std::int64_t dim, const Tensor& index, Operand source, Scalar alpha) {
-    if (is_bf16(x)) x = widen(x);
-    Tensor part = as_tensor(std::move(source), x.dtype());
+    Tensor part = value_to_write(x, std::move(source));
     Op op(index_add_op, x, index, part, attribute("dim", dim), attribute("alpha", alpha));
     const Selection selection = entries_to_write(op, x, dim, index, part);
     if (alpha.as<double>() != 1) part = std::move(part) * scalar(alpha, x.dtype());
@@ -139,9 +136,7 @@ Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
     if (num_classes == -1) num_classes = count_classes(op, indices);
     if (num_classes < 1) op.fail("the number of classes must be positive or -1, not ", num_classes);
     const Tensor ids = checked_ids(op, indices, num_classes, "classes");
-    Shape shape = indices.shape();
-    shape.push_back(num_classes);
-    Tensor result = zeros(shape, DType::i64);
+    Tensor result = zeros(followed_by(indices.shape(), {num_classes}), DType::i64);
     std::int64_t* row = raw_mut<std::int64_t>(result);
     for (const std::int64_t id : ids.data<std::int64_t>())
         std::exchange(row, row + num_classes)[id == nowhere ? 0 : id] = 1;

@@ -234,8 +234,7 @@ const Definition detail::set_at_op{.name = "set_at", .effects = {.overwrites = t
 
 void set_at(Tensor& x, const indexing::Subscript& subscript, Operand value) {
     const CheckedSubscript checked("set_at", x.shape(), subscript);
-    if (is_bf16(x)) x = widen(x);
-    Tensor part = as_tensor(std::move(value), x.dtype());
+    Tensor part = value_to_write(x, std::move(value));
     while (part.dim() > 0 && part.size(0) == 1) part = squeeze(std::move(part), 0);
     if (checked.is_whole() && x.dim() > 0) return set_slice(x, 0, 0, x.size(0), std::move(part));
     if (const Term* const term = checked.only_term()) {

@@ -1,5 +1,6 @@
 // Losses over several classes: cross-entropy and the negative log-likelihood.
 #include <algorithm>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
@@ -218,9 +219,7 @@ Tensor class_weights(const Op& op, const Tensor& x, const Tensor& weight) {
     if (weight.shape() != Shape{x.shape()[dim]}) {
         op.fail("a weight of ", weight.shape(), " does not fit the classes of ", x.shape());
     }
-    Shape shape = Shape::filled(x.dim() - dim, 1);
-    shape[0] = x.shape()[dim];
-    return reshape(as_type(weight, x.dtype()), shape);
+    return reshape(as_type(weight, x.dtype()), followed_by(weight.shape(), Shape::filled(x.dim() - dim - 1, 1)));
 }
 
 /// Each sample's `-sum(shares * log_softmax(x))`.

@@ -85,21 +85,6 @@ Tensor unrolled_losses(const CtcBatch& batch) {
     return -flatten(where(total == never, never, total)).to(log_probs.dtype());
 }
 
-struct CtcBackward final : BackwardOp {
-    CtcBackward(CtcBatch checked, Tensor found) : batch(std::move(checked)), slopes(std::move(found)) {}
-
-    void backward(BackwardContext& context) override {
-        const Tensor& g = context.output_grad(0);
-        if (!grad_enabled() || slopes.empty()) return context.set_input_grad(0, slopes * unsqueeze(g, 1));
-        CtcBatch own = batch;
-        own.log_probs = clone(batch.log_probs);
-        context.set_input_grad(0, grad_at_boundary({unrolled_losses(own)}, {g}, {own.log_probs})[0]);
-    }
-
-    CtcBatch batch;
-    Tensor slopes;
-};
-
 /// Each sample's loss, and as a note its `slopes`, if those are wanted.
 std::array<Tensor, 2> sample_losses(const CtcBatch& batch, bool with_slopes) {
     static constexpr Definition definition = general_op<[](Call c) {
@@ -128,7 +113,12 @@ std::array<Tensor, 2> sample_losses(const CtcBatch& batch, bool with_slopes) {
         });
     });
     op.note(slopes);
-    return {record(op, std::move(losses), {batch.log_probs}, std::make_unique<CtcBackward>(batch, slopes)), slopes};
+    const auto derivative = [batch, slopes](const Tensor& g) {
+        if (!grad_enabled() || slopes.empty()) return slopes * unsqueeze(g, 1);
+        const Tensor own = clone(batch.log_probs);
+        return grad_at_boundary({unrolled_losses({own, batch.states, batch.frames, batch.labels})}, {g}, {own})[0];
+    };
+    return {record(op, std::move(losses), wrt(batch.log_probs, derivative)), slopes};
 }
 
 }  // namespace

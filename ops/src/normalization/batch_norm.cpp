@@ -1,4 +1,5 @@
 // Batch, instance and group normalization: their checks and their running statistics.
+#include <spool/detail/dims.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/normalization.hpp>
@@ -44,22 +45,6 @@ AffineGradients fused_gradients(Tensor g, const Tensor& x, const Tensor& weight,
     return gradients;
 }
 
-struct ChannelNormBackward final : BackwardOp {
-    void backward(BackwardContext& context) override {
-        const Wanted wanted = wanted_in(context, 3);
-        AffineGradients gradients =
-            grad_enabled()
-                ? plain_gradients(context.output_grad(0), x, weight, means, variances, groups, eps, fixed, wanted)
-                : fused_gradients(context.take_output_grad(0), x, weight, means, variances, groups, eps, fixed, wanted);
-        set_input_grads(context, gradients);
-    }
-
-    Tensor x, weight, means, variances;
-    Groups groups;
-    double eps = 0;
-    bool fixed = false;
-};
-
 /// The result, and as notes the means and the variances: those that are given, as constants, or else those of `x`.
 std::array<Tensor, 3> normalize_channels(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& mean,
                                          const Tensor& variance, Groups groups, double eps, OpName shown) {
@@ -73,10 +58,12 @@ std::array<Tensor, 3> normalize_channels(const Tensor& x, const Tensor& weight, 
     Tensor y = norm.forward(packed_if_defined(bias));
     Tensor means = norm.means(), variances = norm.variances();
     op.note(means), op.note(variances);
-    auto saved = std::make_unique<ChannelNormBackward>();
-    std::tie(saved->x, saved->weight, saved->means, saved->variances, saved->groups, saved->eps, saved->fixed) =
-        std::tuple(x, weight, means, variances, groups, eps, mean.defined());
-    return {record(op.as(shown), std::move(y), {x, weight, bias}, std::move(saved)), means, variances};
+    auto derivative = joint_derivative([=, fixed = mean.defined()](BackwardContext& context, Wanted wanted) {
+        Tensor g = context.take_output_grad(0);
+        if (grad_enabled()) return plain_gradients(g, x, weight, means, variances, groups, eps, fixed, wanted);
+        return fused_gradients(std::move(g), x, weight, means, variances, groups, eps, fixed, wanted);
+    });
+    return {record(op.as(shown), std::move(y), {x, weight, bias}, std::move(derivative)), means, variances};
 }
 
 AffineOperands channel_operands(const Op& op, const Tensor& x, const Tensor& weight, const Tensor& bias) {
@@ -99,8 +86,7 @@ Tensor record_with_fixed_statistics(Op& op, const AffineOperands& in, const Tens
     if (in.x.empty()) return op.result(in.for_no_elements());
     if (!needs_grad(mean, variance))
         return op.result(normalize_channels(in.x, in.weight, in.bias, mean, variance, {}, eps, op.name())[0]);
-    Shape channels = Shape::filled(in.x.dim() - 1, 1);
-    channels[0] = in.x.shape()[1];
+    const Shape channels = followed_by({in.x.size(1)}, Shape::filled(in.x.dim() - 2, 1));
     const auto spread = [&](const Tensor& part) { return reshape(part.to(in.x.dtype()), channels); };
     Tensor y = (in.x - spread(mean)) * rsqrt(spread(variance) + eps);
     if (in.weight.defined()) y *= spread(in.weight);

@@ -118,24 +118,6 @@ AffineGradients fused_gradients(Tensor g, const Tensor& x, const Tensor& weight,
     return gradients;
 }
 
-struct RowNormBackward final : BackwardOp {
-    RowNormBackward(RowNorm form, Tensor input, Tensor scale, Tensor noted)
-        : norm(std::move(form)), x(std::move(input)), weight(std::move(scale)), statistics(std::move(noted)) {}
-
-    void backward(BackwardContext& context) override {
-        const Wanted wanted = wanted_in(context, 3);
-        // In a residual block the input has a gradient already, and adding to it in the kernel saves a pass.
-        AffineGradients gradients = grad_enabled()
-                                        ? plain_gradients(context.output_grad(0), x, weight, {}, norm, wanted)
-                                        : fused_gradients(context.take_output_grad(0), x, weight,
-                                                          context.take_input_grad(0), statistics, norm, wanted);
-        set_input_grads(context, gradients);
-    }
-
-    RowNorm norm;
-    Tensor x, weight, statistics;
-};
-
 /// The result, and as a note each row's statistics. `x` is not empty.
 std::array<Tensor, 2> normalize_rows(const Tensor& x, const Tensor& weight, const Tensor& bias, const RowNorm& norm,
                                      OpName shown) {
@@ -163,9 +145,13 @@ std::array<Tensor, 2> normalize_rows(const Tensor& x, const Tensor& weight, cons
     });
     if (!all_suit_kernels(statistics)) y = norm.plain(x).forward(x, weight, bias);
     op.note(statistics);
-    return {record(op.as(shown), std::move(y), {x, weight, bias},
-                   std::make_unique<RowNormBackward>(norm, x, weight, statistics)),
-            statistics};
+    auto derivative = joint_derivative([x, weight, statistics, norm](BackwardContext& context, Wanted wanted) {
+        if (grad_enabled()) return plain_gradients(context.output_grad(0), x, weight, {}, norm, wanted);
+        // In a residual block the input has a gradient already, and adding to it in the kernel saves a pass.
+        return fused_gradients(context.take_output_grad(0), x, weight, context.take_input_grad(0), statistics, norm,
+                               wanted);
+    });
+    return {record(op.as(shown), std::move(y), {x, weight, bias}, std::move(derivative)), statistics};
 }
 
 Tensor record_row_norm(Op& op, const Tensor& x, const Shape& row_shape, const Tensor& weight, const Tensor& bias,

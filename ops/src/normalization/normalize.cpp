@@ -49,38 +49,22 @@ std::array<Tensor, 2> cosine_gradients(const Tensor& a, const Tensor& b, const T
     return gradients;
 }
 
-class CosineBackward final : public BackwardOp {
-public:
-    CosineBackward(Tensor a, Tensor b, Tensor notes, std::int64_t dim, double eps)
-        : operands_{std::move(a), std::move(b)}, notes_(std::move(notes)), dim_(dim), eps_(eps) {}
-
-    void backward(BackwardContext& context) override {
-        const Tensor& a = operands_[0];
-        if (grad_enabled()) return plain(context, reshape(context.output_grad(0), Lines(a.shape(), dim_).kept));
-        auto gradients = cosine_gradients(a, operands_[1], notes_, context.output_grad(0), dim_, wanted_in(context, 2));
-        set_input_grads(context, gradients);
+/// The same in differentiable ops: `da = g * (b / |b| - cosine * a / |a|) / |a|`. `g` keeps the dimension.
+std::array<Tensor, 2> plain_cosine_gradients(const Tensor& a, const Tensor& b, const Tensor& g, std::int64_t dim,
+                                             double eps, Wanted wanted) {
+    const ScaledVectors vectors[] = {{a, 2, dim, eps}, {b, 2, dim, eps}};
+    const Tensor lengths[] = {vectors[0].raised_length(), vectors[1].raised_length()};
+    const Tensor directions[] = {vectors[0].values / lengths[0], vectors[1].values / lengths[1]};
+    const Tensor cosine = sum(directions[0] * directions[1], dim, keepdim);
+    std::array<Tensor, 2> gradients;
+    for (const std::size_t k : {0U, 1U}) {
+        if (!wants(wanted, k)) continue;
+        const ScaledVectors& own = vectors[k];
+        const Tensor along = own.values * (cosine / where(own.length == 0, 1, own.length));
+        gradients[k] = (directions[1 - k] - along) * (g / lengths[k] / own.unit);
     }
-
-private:
-    /// `da = g * (b / |b| - cosine * a / |a|) / |a|`.
-    void plain(BackwardContext& context, const Tensor& g) const {
-        const ScaledVectors vectors[] = {{operands_[0], 2, dim_, eps_}, {operands_[1], 2, dim_, eps_}};
-        const Tensor lengths[] = {vectors[0].raised_length(), vectors[1].raised_length()};
-        const Tensor directions[] = {vectors[0].values / lengths[0], vectors[1].values / lengths[1]};
-        const Tensor cosine = sum(directions[0] * directions[1], dim_, keepdim);
-        for (const std::size_t k : {0U, 1U}) {
-            if (!context.needs_grad(k)) continue;
-            const ScaledVectors& own = vectors[k];
-            const Tensor along = own.values * (cosine / where(own.length == 0, 1, own.length));
-            context.set_input_grad(k, (directions[1 - k] - along) * (g / lengths[k] / own.unit));
-        }
-    }
-
-    Tensor operands_[2];
-    Tensor notes_;
-    std::int64_t dim_;
-    double eps_;
-};
+    return gradients;
+}
 
 /// The cosines, and the kernel's notes.
 std::array<Tensor, 2> cosines_of(const Tensor& a, const Tensor& b, std::int64_t dim, double eps) {
@@ -93,9 +77,12 @@ std::array<Tensor, 2> cosines_of(const Tensor& a, const Tensor& b, std::int64_t 
     Tensor notes = allocate({lines.count * CosineKernels::notes}, a.dtype());
     lines.map(cosine_kernels().forward, {a, b}, {cosines, notes}, &eps);
     op.note(notes);
-    return {record(op.as("cosine_similarity"), std::move(cosines), {a, b},
-                   std::make_unique<CosineBackward>(a, b, notes, dim, eps)),
-            notes};
+    auto derivative = joint_derivative([a, b, notes, dim, eps](BackwardContext& context, Wanted wanted) {
+        const Tensor& g = context.output_grad(0);
+        if (!grad_enabled()) return cosine_gradients(a, b, notes, g, dim, wanted);
+        return plain_cosine_gradients(a, b, reshape(g, Lines(a.shape(), dim).kept), dim, eps, wanted);
+    });
+    return {record(op.as("cosine_similarity"), std::move(cosines), {a, b}, std::move(derivative)), notes};
 }
 
 }  // namespace

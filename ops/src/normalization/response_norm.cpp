@@ -1,4 +1,5 @@
 // Normalization by the neighbouring channels.
+#include <spool/detail/dims.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -17,10 +18,9 @@ Tensor local_response_norm(const Tensor& x, std::int64_t size, const LocalRespon
     if (size < 1) op.fail<Error>("the size must be positive, not ", size);
     if (!is_floating(wider(x.dtype()))) op.fail<Error>("needs floats, not ", x.dtype());
     const std::int64_t channels = x.size(1);
-    Dims margins = Shape::filled(2 * (x.dim() - 1), 0);
-    const std::int64_t before = margins[margins.rank() - 2] = std::min(size / 2, channels);
-    const std::int64_t after = margins.back() = std::min((size - 1) / 2, channels);
-    const Tensor squares = pad(square(x), margins);
+    const std::int64_t before = std::min(size / 2, channels);
+    const std::int64_t after = std::min((size - 1) / 2, channels);
+    const Tensor squares = pad(square(x), margins_along(1, x.dim(), before, after));
     Tensor sums = narrow(squares, 1, 0, channels);
     for (std::int64_t shift = 1; shift <= before + after; ++shift)
         sums = std::move(sums) + narrow(squares, 1, shift, channels);

@@ -1,5 +1,6 @@
 // Average pooling: sums over boxes, one axis at a time, and then one division.
 #include <spool/detail/definitions.hpp>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
@@ -85,12 +86,7 @@ Tensor adaptive_avg_pool(std::int64_t rank, const Tensor& x, const Dims& output_
 }  // namespace
 
 Tensor detail::adaptive_means(const Tensor& x, const Dims& sizes) {
-    const std::int64_t rank = sizes.rank();
-    if (sizes.numel() == 1) {
-        Dims spatial;
-        for (std::int64_t dim = -rank; dim < 0; ++dim) spatial.push_back(dim);
-        return mean(x, spatial, keepdim);
-    }
+    if (sizes.numel() == 1) return mean(x, axis_range(-sizes.rank(), 0), keepdim);
     const auto window = [&](std::int64_t a, std::int64_t o) {
         return adaptive_window(o, sizes[a], x.size(a - sizes.rank()));
     };

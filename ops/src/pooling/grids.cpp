@@ -1,5 +1,6 @@
 // Each axis gives a few taps for each point, and the result adds up every combination of them.
 #include <spool/detail/definitions.hpp>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
@@ -96,8 +97,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
     if (options.padding_mode == GridPadding::zeros) source = pad(source, Shape::filled(2 * axes, 1));
     constexpr double far_outside = 1e9;  // An infinity has no fraction to weigh by.
     const Tensor points = clamp(where(isnan(grid), -1, as_type(grid, dtype)), -far_outside, far_outside);
-    Shape batch = Shape::filled(axes + 1, 1);
-    batch[0] = x.size(0);
+    const Shape batch = followed_by({x.size(0)}, Shape::filled(axes, 1));
     std::vector<GridTap> corners{{reshape(arange(x.size(0)), batch), {}}};
     for (std::int64_t a = 0; a < axes; ++a) {
         const std::vector<GridTap> taps = taps_along(select(points, -1, axes - 1 - a), x.size(a + 2), options);

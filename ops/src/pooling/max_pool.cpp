@@ -182,34 +182,29 @@ Tensor move_along(const Winners& winners, const Tensor& from, Towards towards) {
     return result;
 }
 
-Tensor add_to_winners(const Winners& winners, const Tensor& y);
-
-Tensor pick_winners(const Winners& winners, const Tensor& x) {
+/// The same as an op. Each direction is the other's derivative.
+template <Towards towards>
+Tensor moved_along(const Winners& winners, const Tensor& x) {
+    constexpr bool adds = towards == Towards::winners;
     static constexpr Definition definition =
-        general_op<[](Call c) { return pick_winners(winners_in(c), c[0]); }>("max_pool_double_backward", prefixing);
+        general_op<[](Call c) { return moved_along<towards>(winners_in(c), c[0]); }>(
+            adds ? OpName("max_pool_backward") : OpName("max_pool_double_backward"), prefixing);
     Op op(definition, x, winners);
-    return record(op, move_along(winners, x, Towards::windows),
-                  wrt(x, [winners](const Tensor& g) { return add_to_winners(winners, g); }));
-}
-
-Tensor add_to_winners(const Winners& winners, const Tensor& y) {
-    static constexpr Definition definition =
-        general_op<[](Call c) { return add_to_winners(winners_in(c), c[0]); }>("max_pool_backward", prefixing);
-    Op op(definition, y, winners);
-    return record(op, move_along(winners, y, Towards::winners),
-                  wrt(y, [winners](const Tensor& g) { return pick_winners(winners, g); }));
+    return record(op, move_along(winners, x, towards), wrt(x, [winners](const Tensor& g) {
+                      return moved_along<adds ? Towards::windows : Towards::winners>(winners, g);
+                  }));
 }
 
 struct MaxPoolBackward final : BackwardOp {
     explicit MaxPoolBackward(Winners found) : winners(std::move(found)) {}
 
     void backward(BackwardContext& context) override {
-        context.set_input_grad(0, add_to_winners(winners, context.output_grad(0)));
+        context.set_input_grad(0, moved_along<Towards::winners>(winners, context.output_grad(0)));
     }
     std::vector<Tensor> push_tangents(const std::vector<Tensor>& tangents,
                                       const std::vector<Tensor>& outputs) override {
         std::vector<Tensor> pushed(outputs.size());
-        pushed[0] = pick_winners(winners, tangents[0]);
+        pushed[0] = moved_along<Towards::windows>(winners, tangents[0]);
         return pushed;
     }
 

@@ -2,6 +2,7 @@
 #include <limits>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/definitions.hpp>
+#include <spool/detail/dims.hpp>
 #include <spool/ops/einsum.hpp>
 #include <spool/ops/products.hpp>
 #include <spool/ops/rearrange.hpp>
@@ -29,14 +30,6 @@ struct Term {
     }
     [[nodiscard]] bool has(std::int64_t label) const { return dim_of(label) < labels.rank(); }
 };
-
-Labels joined(std::initializer_list<Labels> groups) {
-    Labels all;
-    for (const Labels& group : groups) {
-        for (const std::int64_t label : group) all.push_back(label);
-    }
-    return all;
-}
 
 /// The term with its dimensions in `order`, under `shape`. Labels that it lacks are skipped.
 Tensor arranged(const Term& term, const Labels& order, const Shape& shape) {
@@ -141,7 +134,7 @@ private:
         const auto matrices = [&](const Term& term, const Labels& down, const Labels& across) {
             Shape shape{sizes_of(down).numel(), sizes_of(across).numel()};
             if (!batch.empty()) shape.insert(0, sizes_of(batch).numel());
-            return arranged(term, joined({batch, down, across}), shape);
+            return arranged(term, followed_by(followed_by(batch, down), across), shape);
         };
         const Tensor left = matrices(a, rows, inner);
         const Tensor right = matrices(b, inner, columns);
@@ -149,7 +142,7 @@ private:
         const bool scales = inner.empty() && (rows.empty() || columns.empty());
         Tensor values = scales ? left * right : dots ? sum(left * transpose(right), -1) : matmul(left, right);
 
-        const Labels labels = joined({batch, rows, columns});
+        const Labels labels = followed_by(followed_by(batch, rows), columns);
         Term product{reshape(std::move(values), sizes_of(labels)), labels};
         hold(product, 1);
         return product;

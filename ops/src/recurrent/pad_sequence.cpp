@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/ops/rearrange.hpp>
 #include <spool/ops/recurrent.hpp>
@@ -21,11 +22,8 @@ Tensor pad_sequence(const std::vector<Tensor>& sequences, bool batch_first, Scal
         longest = std::max(longest, shape[0]);
     }
     std::vector<Tensor> padded;
-    Dims margins = Shape::filled(2 * sequences[0].dim(), 0);
-    for (const Tensor& sequence : sequences) {
-        margins.back() = longest - sequence.size(0);
-        padded.push_back(pad(sequence, margins, {.value = padding_value}));
-    }
+    for (const Tensor& x : sequences)
+        padded.push_back(pad(x, margins_along(0, x.dim(), 0, longest - x.size(0)), {.value = padding_value}));
     return stack(padded, batch_first ? 0 : 1);
 }
 

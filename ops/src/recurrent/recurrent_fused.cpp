@@ -132,54 +132,43 @@ Flows sweep_back(const RecurrentLayer& layer, const Activations& noted, const Te
     return flows;
 }
 
-class RecurrentBackward final : public BackwardOp {
-public:
-    RecurrentBackward(RecurrentLayer layer, Activations saved) : layer_(std::move(layer)), saved_(std::move(saved)) {}
+/// One for each of a layer's inputs.
+using LayerGradients = std::array<Tensor, lengths_input>;
 
-    void backward(BackwardContext& context) override { grad_enabled() ? unrolled(context) : fused(context); }
-
-private:
-    void unrolled(BackwardContext& context) const {
-        // Clones give each argument a place of its own on the tape, also where one tensor was passed twice.
-        RecurrentLayer layer = layer_;
-        std::vector<Tensor> wanted;
-        for (std::size_t i = 0; i < layer.inputs.size(); ++i) {
-            if (context.needs_grad(i)) wanted.push_back(layer.inputs[i] = clone(layer.inputs[i]));
-        }
-        const std::vector<Tensor> outputs = run_unrolled(layer);
-        std::vector<Tensor> seeds;
-        for (std::size_t i = 0; i < outputs.size(); ++i) seeds.push_back(context.output_grad(i));
-        const std::vector<Tensor> gradients = grad_at_boundary(outputs, seeds, wanted);
-        for (std::size_t i = 0, next = 0; i < layer.inputs.size(); ++i) {
-            if (context.needs_grad(i)) context.set_input_grad(i, gradients[next++]);
-        }
+LayerGradients unrolled_gradients(RecurrentLayer layer, BackwardContext& context) {
+    // Clones give each argument a place of its own on the tape, also where one tensor was passed twice.
+    std::vector<Tensor> wanted;
+    for (std::size_t i = 0; i < layer.inputs.size(); ++i) {
+        if (context.needs_grad(i)) wanted.push_back(layer.inputs[i] = clone(layer.inputs[i]));
     }
-
-    void fused(BackwardContext& context) const {
-        const bool gru = layer_.kind == CellKind::gru;
-        const Flows flows =
-            sweep_back(layer_, saved_, context.has_output_grad(0) ? context.output_grad(0) : Tensor(),
-                       context.output_grad(1), layer_.kind == CellKind::lstm ? context.output_grad(2) : Tensor());
-        const Tensor from_input = flatten(flows[2], 0, 1);
-        const Tensor from_state = gru ? flatten(flows[3], 0, 1) : from_input;
-
-        const std::vector<Tensor>& in = layer_.inputs;
-        const Tensor states_before = narrow(saved_.states, 0, layer_.reverse ? 1 : 0, layer_.steps());
-        const auto give = [&](RecurrentLayer::Input input, const auto& gradient) {
-            if (context.needs_grad(input)) context.set_input_grad(input, gradient());
-        };
-        give(x, [&] { return reshape(matmul(from_input, in[weight_ih]), in[x].shape()); });
-        give(h0, [&] { return flows[0]; });
-        give(c0, [&] { return flows[1]; });
-        give(weight_ih, [&] { return matmul(transpose(from_input), flatten(in[x], 0, 1)); });
-        give(weight_hh, [&] { return matmul(transpose(from_state), flatten(states_before, 0, 1)); });
-        give(bias_ih, [&] { return sum(flows[4], 0); });
-        give(bias_hh, [&] { return sum(flows[gru ? 5 : 4], 0); });
+    const std::vector<Tensor> outputs = run_unrolled(layer);
+    std::vector<Tensor> seeds;
+    for (std::size_t i = 0; i < outputs.size(); ++i) seeds.push_back(context.output_grad(i));
+    const std::vector<Tensor> found = grad_at_boundary(outputs, seeds, wanted);
+    LayerGradients gradients;
+    for (std::size_t i = 0, next = 0; i < layer.inputs.size(); ++i) {
+        if (context.needs_grad(i)) gradients[i] = found[next++];
     }
+    return gradients;
+}
 
-    RecurrentLayer layer_;
-    Activations saved_;
-};
+LayerGradients swept_gradients(const RecurrentLayer& layer, const Activations& saved, BackwardContext& context) {
+    const bool gru = layer.kind == CellKind::gru;
+    const Flows flows =
+        sweep_back(layer, saved, context.has_output_grad(0) ? context.output_grad(0) : Tensor(), context.output_grad(1),
+                   layer.kind == CellKind::lstm ? context.output_grad(2) : Tensor());
+    const Tensor from_input = flatten(flows[2], 0, 1);
+    const Tensor from_state = gru ? flatten(flows[3], 0, 1) : from_input;
+    const std::vector<Tensor>& in = layer.inputs;
+    const Tensor states_before = narrow(saved.states, 0, layer.reverse ? 1 : 0, layer.steps());
+    LayerGradients of{Tensor(), flows[0], flows[1]};
+    if (context.needs_grad(x)) of[x] = reshape(matmul(from_input, in[weight_ih]), in[x].shape());
+    if (context.needs_grad(weight_ih)) of[weight_ih] = matmul(transpose(from_input), flatten(in[x], 0, 1));
+    if (context.needs_grad(weight_hh)) of[weight_hh] = matmul(transpose(from_state), flatten(states_before, 0, 1));
+    if (context.needs_grad(bias_ih)) of[bias_ih] = sum(flows[4], 0);
+    if (context.needs_grad(bias_hh)) of[bias_hh] = sum(flows[gru ? 5 : 4], 0);
+    return of;
+}
 
 /// The outputs, and then the activations as notes. The kernel takes one set of weights for all its batch.
 Tensors sweep_through(const RecurrentLayer& layer, OpName shown) {
@@ -197,8 +186,10 @@ Tensors sweep_through(const RecurrentLayer& layer, OpName shown) {
     if (layer.lengths.defined()) outputs[0] = where(layer.is_real(), outputs[0], 0);
     if (layer.kind == CellKind::lstm) outputs.push_back(last(activations.cells));
     op.note(activations.gates), op.note(activations.states), op.note(activations.cells);
-    outputs =
-        record(op.as(shown), std::move(outputs), layer.inputs, std::make_unique<RecurrentBackward>(layer, activations));
+    auto derivative = joint_derivative([layer, activations](BackwardContext& context, Wanted /*wanted*/) {
+        return grad_enabled() ? unrolled_gradients(layer, context) : swept_gradients(layer, activations, context);
+    });
+    outputs = record(op.as(shown), std::move(outputs), layer.inputs, std::move(derivative));
     outputs.insert(outputs.end(), {activations.gates, activations.states, activations.cells});
     return outputs;
 }

@@ -8,9 +8,8 @@
 #include <spool/ops/indexing.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reductions/chosen.hpp"
 #include "reductions/kernels/statistics.hpp"
-#include "reductions/reduced_shapes.hpp"
+#include "reductions/reduction.hpp"
 #include "support/batching.hpp"
 
 namespace spool {

@@ -8,7 +8,7 @@
 #include <spool/ops/sorting.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reductions/chosen.hpp"
+#include "reductions/reduction.hpp"
 #include "support/batching.hpp"
 
 namespace spool {

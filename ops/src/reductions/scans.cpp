@@ -1,6 +1,7 @@
 // Running sums and products, and the whole product, which is the last of the running ones.
 #include "reductions/kernels/scans.hpp"
 
+#include <spool/detail/dims.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
@@ -10,7 +11,7 @@
 #include <spool/ops/reductions.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reductions/reduced_shapes.hpp"
+#include "reductions/reduction.hpp"
 #include "support/batching.hpp"
 #include "support/float_range.hpp"
 
@@ -28,10 +29,7 @@ Tensor as_number(const Tensor& x) { return as_type(x, wider(x.dtype(), DType::i6
 
 /// `x` with `before` and `after` more entries of `value` along `dim`. A negative count takes entries away.
 Tensor padded_along(const Tensor& x, std::int64_t dim, std::int64_t before, std::int64_t after, int value) {
-    Dims padding = Shape::filled(2 * (x.dim() - dim), 0);
-    padding[padding.rank() - 2] = before;
-    padding.back() = after;
-    return pad(x, padding, {.value = value});
+    return pad(x, margins_along(dim, x.dim(), before, after), {.value = value});
 }
 
 /// Each entry moved `places` up along `dim`, with `gap` where none arrives.

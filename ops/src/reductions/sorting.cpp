@@ -11,7 +11,7 @@
 #include <spool/ops/indexing.hpp>
 #include <spool/ops/sorting.hpp>
 
-#include "reductions/chosen.hpp"
+#include "reductions/reduction.hpp"
 #include "support/batching.hpp"
 
 namespace spool {

@@ -14,7 +14,7 @@
 #include <spool/ops/reductions.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reductions/reduced_shapes.hpp"
+#include "reductions/reduction.hpp"
 #include "support/batching.hpp"
 #include "support/float_range.hpp"
 #include "support/kernels/softmax.hpp"

@@ -6,7 +6,7 @@
 #include <spool/ops/sums.hpp>
 #include <spool/ops/views.hpp>
 
-#include "reductions/reduced_shapes.hpp"
+#include "reductions/reduction.hpp"
 #include "support/batching.hpp"
 #include "support/float_range.hpp"
 

@@ -1,5 +1,6 @@
 // Triangles and diagonals of matrices.
 #include <cstring>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/factories.hpp>
@@ -107,9 +108,7 @@ Tensor diag_embed(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::
     if (is_bf16(x)) return diag_embed(widen(x), offset, dim1, dim2);
     Op op(diag_embed_op, x, attribute("offset", offset), attribute("dim1", dim1), attribute("dim2", dim2));
     if (x.dim() == 0) op.fail("needs a vector or a batch of them, not a scalar");
-    Shape widened = x.shape();
-    widened.push_back(widened.back());
-    const Diagonal line(op, widened, offset, dim1, dim2);
+    const Diagonal line(op, followed_by(x.shape(), {x.size(-1)}), offset, dim1, dim2);
     Tensor value = zeros(line.square_around(x.shape()), x.dtype());
     copy_into(view_of(value, line), x);
     return record(op, std::move(value), wrt(x, [=](const Tensor& g) { return diagonal(g, offset, dim1, dim2); }));

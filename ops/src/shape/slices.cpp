@@ -62,16 +62,14 @@ Tensors writing(BatchedCall& b) {
 }
 
 Tensor replace_slice(Tensor& x, Operand value, std::int64_t dim, Bound start, Bound end, std::int64_t step) {
-    if (is_bf16(x)) x = widen(x);
-    const Tensor part = as_tensor(std::move(value), x.dtype());
+    const Tensor part = value_to_write(x, std::move(value));
     Op op(slice_scatter_op, x, part, attribute("dim", dim), attribute("start", start), attribute("end", end),
           attribute("step", step));
     return record_replacement(op, x, slice_region(op, x.shape(), dim, start, end, step), part);
 }
 
 Tensor replace_entry(Tensor& x, Operand value, std::int64_t dim, std::int64_t index) {
-    if (is_bf16(x)) x = widen(x);
-    const Tensor part = as_tensor(std::move(value), x.dtype());
+    const Tensor part = value_to_write(x, std::move(value));
     Op op(select_scatter_op, x, part, attribute("dim", dim), attribute("index", index));
     return record_replacement(op, x, select_region(op, x.shape(), dim, index), part);
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/view_op.hpp>
 #include <spool/ops/views.hpp>
 
@@ -59,8 +60,7 @@ Tensor unsqueeze(Tensor x, std::int64_t dim) {
 }
 
 Tensor squeeze(Tensor x) {
-    Dims all;
-    for (std::int64_t dim = 0; dim < x.dim(); ++dim) all.push_back(dim);
+    const Dims all = axis_range(0, x.dim());
     return squeeze(std::move(x), all);
 }
 

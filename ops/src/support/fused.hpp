@@ -26,17 +26,25 @@ using Wanted = std::int64_t;
 
 inline bool wants(Wanted wanted, std::size_t input) { return (wanted >> input & 1) != 0; }
 
-inline Wanted wanted_in(const BackwardContext& context, std::size_t inputs) {
-    Wanted wanted = 0;
-    for (std::size_t i = 0; i < inputs; ++i) wanted |= Wanted{context.needs_grad(i)} << i;
-    return wanted;
-}
+/// A derivative whose inputs share their work. `function(context, wanted)` gives an array with an entry for each input.
+template <class Function>
+std::unique_ptr<BackwardOp> joint_derivative(Function function) {
+    struct Derivative final : BackwardOp {
+        explicit Derivative(Function&& given) : gradients_of(std::move(given)) {}
 
-/// Hands over a gradient for each input that needs one.
-inline void set_input_grads(BackwardContext& context, std::span<Tensor> gradients) {
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-        if (context.needs_grad(i)) context.set_input_grad(i, std::move(gradients[i]));
-    }
+        void backward(BackwardContext& context) override {
+            constexpr std::size_t inputs = std::tuple_size_v<std::invoke_result_t<Function, BackwardContext&, Wanted>>;
+            Wanted wanted = 0;
+            for (std::size_t i = 0; i < inputs; ++i) wanted |= Wanted{context.needs_grad(i)} << i;
+            auto gradients = gradients_of(context, wanted);
+            for (std::size_t i = 0; i < inputs; ++i) {
+                if (wants(wanted, i)) context.set_input_grad(i, std::move(gradients[i]));
+            }
+        }
+
+        Function gradients_of;
+    };
+    return std::make_unique<Derivative>(std::move(function));
 }
 
 inline Tensor packed_if_defined(const Tensor& x) { return x.defined() ? packed(x) : x; }

@@ -11,8 +11,6 @@ namespace {
 
 Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const Tensor& part);
 
-Layout place_in(Call call) { return {call["shape"].as<Shape>(), call["strides"].as<Shape>(), call["offset"]}; }
-
 /// A part is a layout within the dense whole, so the samples' parts lie one whole apart.
 Tensors part_of_whole(BatchedCall& b) {
     const bool adds = b.inputs().size() == 2;
@@ -25,9 +23,8 @@ Tensors part_of_whole(BatchedCall& b) {
 /// A copy, since a view would keep the rest of the pass from writing to `x` in place.
 Tensor take_part(const Tensor& x, const Layout& place) {
     static constexpr Definition definition =
-        linear_op<[](Call c) { return take_part(c[0], place_in(c)); }>("take_part", part_of_whole);
-    Op op(definition, x, attribute("shape", place.shape), attribute("strides", place.strides),
-          attribute("offset", place.offset));
+        linear_op<[](Call c) { return take_part(c[0], layout_in(c)); }>("take_part", part_of_whole);
+    Op op(definition, x, place);
     return record(op, copy_of(view(packed(x), place)),
                   wrt_adding(x, [whole = x.shape(), place](const Tensor& g, Tensor sum) {
                       return add_to_part(std::move(sum), whole, place, g);
@@ -37,10 +34,9 @@ Tensor take_part(const Tensor& x, const Layout& place) {
 /// An undefined `total` stands for zeros.
 Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const Tensor& part) {
     static constexpr Definition definition =
-        linear_op<[](Call c) { return add_to_part(std::move(c[0]), c["whole"].as<Shape>(), place_in(c), c[1]); }>(
+        linear_op<[](Call c) { return add_to_part(std::move(c[0]), c["whole"].as<Shape>(), layout_in(c), c[1]); }>(
             "add_to_part", part_of_whole, {.overwrites = true});
-    Op op(definition, total, part, attribute("whole", whole), attribute("shape", place.shape),
-          attribute("strides", place.strides), attribute("offset", place.offset));
+    Op op(definition, total, part, attribute("whole", whole), place);
     Tensor value = total.defined() ? writable_value(total) : zeros(whole, part.dtype());
     add_into(view(value, place), part);
     // The gradient is packed once, and not again for each earlier part.
@@ -50,6 +46,14 @@ Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const 
 }
 
 }  // namespace
+
+void describe(OpEvent& event, const Layout& layout) {
+    add_attribute(event, "shape", layout.shape);
+    add_attribute(event, "strides", layout.strides);
+    add_attribute(event, "offset", layout.offset);
+}
+
+Layout layout_in(Call c) { return {c["shape"].as<Shape>(), c["strides"].as<Shape>(), c["offset"]}; }
 
 void PartsBackward::backward(BackwardContext& context) {
     const Origin origin = Origin::of_input(context);

@@ -1,6 +1,7 @@
 // What the ops that take a part of a tensor as a view have in common.
 #pragma once
 
+#include <spool/detail/promote.hpp>
 #include <spool/detail/rewriting.hpp>
 #include <spool/detail/view_op.hpp>
 
@@ -26,6 +27,11 @@ struct Region {
         }
     }
 };
+
+/// As an argument of an op's scope, a layout is three attributes.
+void describe(OpEvent& event, const Layout& layout);
+/// The reverse.
+Layout layout_in(Call c);
 
 /// The view to which `part.narrow(layout)` leads, without history.
 template <class Part>
@@ -62,6 +68,12 @@ Tensor record_part(Op& op, Tensor&& x, const Part& part) {
 inline std::int64_t existing_dim(const Op& op, std::int64_t dim, const Shape& shape) {
     if (shape.empty()) op.fail("a scalar has no dimension ", dim);
     return wrap_dim(op.name(), dim, shape);
+}
+
+/// Starts a write to `x`, which `bf16` cannot take: widens that, and gives `value` in its type.
+inline Tensor value_to_write(Tensor& x, Operand&& value) {
+    if (is_bf16(x)) x = widen(x);
+    return as_tensor(std::move(value), x.dtype());
 }
 
 /// Ends a write to `x` by the rules of `+=`: under `NoGrad` a leaf stays that leaf.

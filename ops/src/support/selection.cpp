@@ -239,8 +239,6 @@ Tensor write_at(const Definition& definition, Tensor& x, const Selection& select
                   }));
 }
 
-Layout layout_in(Call c) { return {c["shape"].as<Shape>(), c["strides"].as<Shape>(), c["offset"]}; }
-
 }  // namespace
 
 Selection selection_in(Call c) {
@@ -278,8 +276,7 @@ Tensor Selection::offsets_in(const Layout& layout) const {
                 strides.insert(0, 0);  // Each sample counts from its own start.
                 return as_outputs(batched_selection(b).offsets_in({b.batched(own.shape), strides, own.offset}));
             });
-    Op op(definition, Tensor(), *this, attribute("shape", layout.shape), attribute("strides", layout.strides),
-          attribute("offset", layout.offset));
+    Op op(definition, Tensor(), *this, layout);
     Tensor offsets = allocate(part, DType::i64);
     if (offsets.empty()) return op.result(std::move(offsets));
     const StridedRuns runs(layout.shape, layout.strides);

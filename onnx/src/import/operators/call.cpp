@@ -135,12 +135,6 @@ Dims wrap_axes(Dims axes, std::int64_t rank) {
     return axes;
 }
 
-Dims axis_range(std::int64_t first, std::int64_t end) {
-    Dims axes;
-    for (std::int64_t axis = first; axis < end; ++axis) axes.push_back(axis);
-    return axes;
-}
-
 Shape sizes_of(const Tensor& x, std::int64_t first, std::int64_t end) {
     Shape sizes;
     for (std::int64_t axis = first; axis < end; ++axis) sizes.push_back(x.size(axis));

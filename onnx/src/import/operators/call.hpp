@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <spool/detail/dims.hpp>
 #include <spool/onnx/graph.hpp>
 #include <string_view>
 #include <vector>
@@ -82,9 +83,7 @@ private:
 std::int64_t wrap_axis(std::int64_t axis, std::int64_t rank);
 /// The same for several, of which none may repeat.
 Dims wrap_axes(Dims axes, std::int64_t rank);
-/// The axes from `first` up to but not including `end`.
-Dims axis_range(std::int64_t first, std::int64_t end);
-/// The sizes of those axes.
+/// The sizes of the axes from `first` up to but not including `end`.
 Shape sizes_of(const Tensor& x, std::int64_t first, std::int64_t end);
 
 /// `x` with `count` more axes of size 1 at the end.

@@ -134,9 +134,8 @@ Values scan_batch(const Call& call, const Values& given, std::size_t scanned) {
         samples.resize(results.size());
         for (std::size_t i = 0; i < results.size(); ++i) {
             const Tensor& result = results[i].tensor;
-            Dims filling = Shape::filled(2 * result.dim(), 0);
-            if (i >= states) filling.back() = longest - length;
-            samples[i].push_back(i < states ? result : pad(result, filling));
+            samples[i].push_back(i < states ? result
+                                            : pad(result, margins_along(0, result.dim(), 0, longest - length)));
         }
     }
     for (std::size_t i = 0; i < results.size(); ++i) results[i].tensor = stack(samples[i]);

@@ -80,9 +80,7 @@ Tensor scatter_elements(const Call& call) {
 Tensor scatter_tuples(const Call& call) {
     const Tensor& x = call[0];
     const FlatIndices flat(x, call[1], 0);
-    Shape expected = flat.indices.shape();
-    for (const std::int64_t size : sizes_of(x, flat.axes, x.dim())) expected.push_back(size);
-    require_shape("the updates", call[2], expected);
+    require_shape("the updates", call[2], followed_by(flat.indices.shape(), sizes_of(x, flat.axes, x.dim())));
 
     const Tensor updates = flatten(unsqueeze(call[2], 0), 0, flat.indices.dim());
     const Tensor places = broadcast_to(with_trailing_axes(flatten(flat.indices), updates.dim() - 1), updates.shape());

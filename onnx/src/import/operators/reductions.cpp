@@ -55,12 +55,7 @@ Tensor running(const Call& call) {
     const std::int64_t axis = wrap_axis(call.integer_in(1), call[0].dim());
     const bool reverse = call.flag("reverse");
     Tensor x = reverse ? flip(call[0], axis) : call[0];
-    if (call.flag("exclusive") && !x.empty()) {
-        Dims shift = Shape::filled(2 * (x.dim() - axis), 0);
-        shift[shift.rank() - 2] = 1;
-        shift.back() = -1;
-        x = pad(x, shift, {.value = Neutral});
-    }
+    if (call.flag("exclusive") && !x.empty()) x = pad(x, margins_along(axis, x.dim(), 1, -1), {.value = Neutral});
     x = Accumulate(x, axis).to(x.dtype());
     return reverse ? flip(x, axis) : x;
 }

@@ -193,9 +193,7 @@ Tensors max_pooling(const Call& call) {
 }
 
 Tensor window_sums(const Window& window, const Tensor& extended) {
-    Shape shape = window.kernel;
-    shape.insert(0, 1);
-    shape.insert(0, extended.size(1));
+    const Shape shape = followed_by({extended.size(1), 1}, window.kernel);
     return convolutions[window.rank - 1](extended, ones(shape, extended.dtype()), {},
                                          {.stride = window.stride, .dilation = window.dilation, .groups = shape[0]});
 }

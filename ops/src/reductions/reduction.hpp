@@ -1,11 +1,14 @@
-// The shapes of a reduction over some dimensions.
+// What the reductions share.
 #pragma once
 
 #include <algorithm>
 #include <spool/detail/layout.hpp>
+#include <spool/detail/op.hpp>
+#include <spool/ops/reductions.hpp>
 
 namespace spool::detail {
 
+/// The shapes of a reduction over some dimensions.
 struct ReducedShapes {
     /// No `dims` means all of them.
     ReducedShapes(std::string_view op, const Shape& shape, const Dims& dims, bool keep) : kept(shape) {
@@ -21,5 +24,14 @@ struct ReducedShapes {
     Shape result;
     std::int64_t count = 1;  ///< Elements that go into each one of the result.
 };
+
+/// The result of an op that chooses elements along a dimension.
+inline ValuesAndIndices chosen(Op& op, Tensor values, Tensor indices) {
+    op.end({&values, &indices});
+    return {std::move(values), std::move(indices)};
+}
+
+/// Where the lower middle element along `dim` is, or else a NaN. That dimension is not empty, and stays with size 1.
+Tensor middle_indices(const Tensor& x, std::int64_t dim);
 
 }  // namespace spool::detail
