@@ -7,8 +7,7 @@
 #include <spool/ops.hpp>
 
 #include "export/call.hpp"
-#include "export/translate.hpp"
-#include "export/verify.hpp"
+#include "export/stages.hpp"
 
 namespace spool::io {
 namespace {

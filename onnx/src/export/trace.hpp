@@ -35,11 +35,6 @@ struct Runs {
     std::vector<Sample> trials;
 };
 
-/// `axes` has the free axes of each input, counted from the front.
-Runs trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
-                            const std::vector<io::FreeAxes>& axes, const NamedTensors& slots,
-                            const io::OnnxExportOptions& options);
-
 /// Throws "export_onnx: pieces...".
 template <class... Pieces>
 [[noreturn]] void refuse(const Pieces&... pieces) {

@@ -1,4 +1,4 @@
-#include "export/translate.hpp"
+#include "export/stages.hpp"
 
 #include "export/forms/form.hpp"
 #include "format/structure.hpp"

@@ -1,4 +1,4 @@
-#include "export/verify.hpp"
+#include "export/stages.hpp"
 
 #include <algorithm>
 #include <spool/detail/utf8.hpp>

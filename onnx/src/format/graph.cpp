@@ -4,7 +4,7 @@
 #include <spool/detail/utf8.hpp>
 #include <spool/onnx/graph.hpp>
 
-#include "format/types.hpp"
+#include "format/proto.hpp"
 
 namespace spool {
 namespace {

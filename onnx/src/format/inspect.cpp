@@ -8,8 +8,8 @@
 #include "format/proto.hpp"
 #include "format/structure.hpp"
 #include "import/expansion.hpp"
+#include "import/initializers.hpp"
 #include "import/operators/operator.hpp"
-#include "import/roles.hpp"
 
 namespace spool::io {
 namespace {
@@ -36,7 +36,7 @@ void check_graph(const std::filesystem::path& path, OnnxValidation& validation) 
         } else if (opsets.opset >= 1 && opsets.opset <= max_import_opset &&
                    !detail::is_standard_operator(node.op_type, opsets.opset)) {
             errors.insert(detail::text("there is no operator ", name, " at opset ", opsets.opset));
-        } else if (!detail::onnx_operators::find(node.op_type)) {
+        } else if (!detail::onnx_operators::find(node)) {
             warnings.insert("an import needs a handler for " + name);
         }
     };

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <spool/detail/stored.hpp>
 #include <spool/onnx/inspect.hpp>
 
 namespace spool::detail {
+
+/// An element type of ONNX as one of files.
+std::optional<Stored> stored_type(io::OnnxType type);
 
 /// Adds the verdict of the ONNX library on a file that loads, or a warning if the file is newer than that library.
 void run_onnx_checker(const std::filesystem::path& path, const io::OnnxGraph& graph, io::OnnxValidation& validation);

@@ -12,7 +12,6 @@
 
 #include "format/proto.hpp"
 #include "format/structure.hpp"
-#include "format/types.hpp"
 #include "format/wire.hpp"
 
 namespace spool {
@@ -288,31 +287,19 @@ Tensor io::load_onnx_tensor(const fs::path& path) {
 
 bool detail::is_standard_operator(const std::string& name, std::int64_t opset) {
     // What has come since opset 17, where the oldest library that Spool builds with ends.
-    static const std::map<std::string_view, std::int64_t> first_opsets{{"BitwiseAnd", 18},
-                                                                       {"BitwiseNot", 18},
-                                                                       {"BitwiseOr", 18},
-                                                                       {"BitwiseXor", 18},
-                                                                       {"CenterCropPad", 18},
-                                                                       {"Col2Im", 18},
-                                                                       {"GroupNormalization", 18},
-                                                                       {"Mish", 18},
-                                                                       {"DeformConv", 19},
-                                                                       {"AffineGrid", 20},
-                                                                       {"Gelu", 20},
-                                                                       {"ImageDecoder", 20},
-                                                                       {"RegexFullMatch", 20},
-                                                                       {"StringConcat", 20},
-                                                                       {"StringSplit", 20},
-                                                                       {"Attention", 23},
-                                                                       {"RMSNormalization", 23},
-                                                                       {"RotaryEmbedding", 23},
-                                                                       {"Swish", 24},
-                                                                       {"TensorScatter", 24},
-                                                                       {"BitCast", 26},
-                                                                       {"CumProd", 26},
-                                                                       {"CausalConvWithState", 27},
-                                                                       {"LinearAttention", 27}};
-    if (const auto found = first_opsets.find(name); found != first_opsets.end()) return found->second <= opset;
+    static const std::map<std::int64_t, std::set<std::string_view>> added_in{
+        {18,
+         {"BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "CenterCropPad", "Col2Im", "GroupNormalization",
+          "Mish"}},
+        {19, {"DeformConv"}},
+        {20, {"AffineGrid", "Gelu", "ImageDecoder", "RegexFullMatch", "StringConcat", "StringSplit"}},
+        {23, {"Attention", "RMSNormalization", "RotaryEmbedding"}},
+        {24, {"Swish", "TensorScatter"}},
+        {26, {"BitCast", "CumProd"}},
+        {27, {"CausalConvWithState", "LinearAttention"}}};
+    for (const auto& [first_opset, names] : added_in) {
+        if (names.contains(name)) return first_opset <= opset;
+    }
     return onnx::OpSchemaRegistry::Schema(name, static_cast<int>(opset)) != nullptr;
 }
 

@@ -7,7 +7,6 @@
 
 #include "format/proto.hpp"
 #include "format/structure.hpp"
-#include "format/types.hpp"
 #include "format/wire.hpp"
 
 namespace spool::io {

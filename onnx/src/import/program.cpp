@@ -7,10 +7,8 @@
 #include <unordered_map>
 
 #include "format/structure.hpp"
-#include "import/aliases.hpp"
 #include "import/expansion.hpp"
-#include "import/roles.hpp"
-#include "import/shortcuts.hpp"
+#include "import/initializers.hpp"
 
 namespace spool::detail {
 namespace {
@@ -18,10 +16,6 @@ namespace {
 using Change = io::OnnxChange::Kind;
 using Block = OnnxProgram::Block;
 using Step = OnnxProgram::Step;
-
-const onnx_operators::Operator* own_operator(const io::OnnxNode& node) {
-    return node.domain.empty() ? onnx_operators::find(node.op_type) : nullptr;
-}
 
 std::vector<Tensor> pass_through(const io::OnnxNode& node, const std::vector<Tensor>& inputs) {
     if (inputs.empty()) fail<FileError>("it has no input to pass on");
@@ -55,7 +49,7 @@ private:
             if (node.domain.empty() && (opset_ < 1 || opset_ > io::max_import_opset))
                 fail<FileError>(source_, ": the opset is ", opset_, ", and Spool reads 1 to ", io::max_import_opset);
             const bool is_handled = options_.handlers.contains(node.qualified_type());
-            const bool runs = is_handled || own_operator(node);
+            const bool runs = is_handled || onnx_operators::find(node);
             if (!runs) unsupported_.insert(node.qualified_type());
             if (runs && !is_handled) prune_subgraphs(node);
 
@@ -113,7 +107,7 @@ struct Numbering {
         for (const std::string& name : node.inputs) step.inputs.push_back(number(name));
         for (const std::string& name : node.outputs) step.outputs.push_back(number(name));
         const auto handler = options.handlers.find(node.qualified_type());
-        step.known = handler == options.handlers.end() ? own_operator(node) : nullptr;
+        step.known = handler == options.handlers.end() ? onnx_operators::find(node) : nullptr;
         if (!step.known) step.handler = handler != options.handlers.end() ? handler->second : pass_through;
         for (const auto& [name, attribute] : node.attributes) {
             const auto* const subgraph = std::get_if<io::OnnxSubgraph>(&attribute);

@@ -60,4 +60,7 @@ struct OnnxProgram {
     Block main;
 };
 
+/// For a program whose values are numbered, and whose releases are not planned yet.
+void add_shortcuts(OnnxProgram& program);
+
 }  // namespace spool::detail

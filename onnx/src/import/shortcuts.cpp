@@ -1,5 +1,5 @@
-#include "import/shortcuts.hpp"
-
+// Faster ways to the same results: Spool's fused ops in place of the nodes that exporters spell them out in, and
+// quantized weights made ready once.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -8,7 +8,7 @@
 #include <spool/ops.hpp>
 #include <unordered_map>
 
-#include "import/operators/quantization.hpp"
+#include "import/program.hpp"
 
 namespace spool::detail {
 namespace {

@@ -72,22 +72,14 @@ DType holder_of(OnnxType type) {
 }
 
 std::optional<IntegerRange> range_of(OnnxType type) {
-    switch (type) {
-        case OnnxType::u8:
-            return {{0, 255}};
-        case OnnxType::i8:
-            return {{-128, 127}};
-        case OnnxType::u16:
-            return {{0, 65'535}};
-        case OnnxType::i16:
-            return {{-32'768, 32'767}};
-        case OnnxType::u32:
-            return {{0, 4'294'967'295}};
-        case OnnxType::i32:
-            return {{-2'147'483'648, 2'147'483'647}};
-        default:
-            return std::nullopt;
+    static constexpr std::pair<OnnxType, IntegerRange> ranges[]{
+        {OnnxType::u8, {0, UINT8_MAX}},   {OnnxType::i8, {INT8_MIN, INT8_MAX}},
+        {OnnxType::u16, {0, UINT16_MAX}}, {OnnxType::i16, {INT16_MIN, INT16_MAX}},
+        {OnnxType::u32, {0, UINT32_MAX}}, {OnnxType::i32, {INT32_MIN, INT32_MAX}}};
+    for (const auto& [integer, range] : ranges) {
+        if (integer == type) return range;
     }
+    return std::nullopt;
 }
 
 Value converted(Tensor x, OnnxType type) {

@@ -42,5 +42,7 @@ Name softmax_along(Call& call, const std::string& op_type, const Name& x, std::i
 Name adaptive_pool(Call& call, Name x, std::int64_t axes, bool takes_means);
 /// A boolean matrix of `x`'s last two sizes: whether `column - row` is greater than `diagonal`.
 Name above_diagonal(Call& call, const Name& x, std::int64_t rank, const Name& diagonal);
+/// The first input with `source`, which broadcasts, at the entries along the op's axis that the vector `list` names.
+Name written_entries(Call& call, const Name& list, const Name& source, const std::string& reduction = "");
 
 }  // namespace spool::detail::onnx_export

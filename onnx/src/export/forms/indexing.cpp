@@ -55,17 +55,9 @@ Name scattered_and_reduced(Call& c) {
     return c.write("Div", {sums, combined(like(c[0], 1), each, "add", like(places, 0))});
 }
 
-/// Writes whole entries, to which `source` broadcasts.
-Name written_entries(Call& c, const Name& source, const std::string& reduction = "") {
-    const Name list = index_list(c);
-    const Name shape = c.write("Shape", {c.write("Gather", {c[0], list}, {{"axis", c.axis()}})});
-    const Name places = c.write("Expand", {c.write.along(list, c.axis(), c.rank()), shape});
-    return scattered(c, c[0], places, c.write("Expand", {source, shape}), reduction);
-}
-
 Name added_entries(Call& c) {
     const Name alpha = c.number_from("alpha");
-    return written_entries(c, c.write("Mul", {c[2], alpha}), "add");
+    return written_entries(c, index_list(c), c.write("Mul", {c[2], alpha}), "add");
 }
 
 /// Writes single elements, at their row-major positions.
@@ -122,6 +114,12 @@ Name on_diagonal(Call& c) {
 
 }  // namespace
 
+Name written_entries(Call& c, const Name& list, const Name& source, const std::string& reduction) {
+    const Name shape = c.write("Shape", {c.write("Gather", {c[0], list}, {{"axis", c.axis()}})});
+    const Name places = c.write("Expand", {c.write.along(list, c.axis(), c.rank()), shape});
+    return scattered(c, c[0], places, c.write("Expand", {source, shape}), reduction);
+}
+
 Family indexing_forms() {
     return {
         {index_select_op, entries},
@@ -133,7 +131,7 @@ Family indexing_forms() {
         {scatter_add_op, [](Call& c) { return scattered(c, c[0], indices(c), updates(c), "add"); }},
         {scatter_reduce_op, scattered_and_reduced},
         {index_add_op, added_entries},
-        {index_copy_op, [](Call& c) { return written_entries(c, c[2]); }},
+        {index_copy_op, [](Call& c) { return written_entries(c, index_list(c), c[2]); }},
         {set_at_op, written_elements},
         {diagonal_op, diagonal_of},
         {diag_embed_op, on_diagonal},

@@ -1,5 +1,4 @@
 // Normalization.
-#include <limits>
 
 #include "export/forms/form.hpp"
 
@@ -36,11 +35,7 @@ Name layer_norm(Call& c) {
     return c.write("LayerNormalization", {c[0], c[1], c[2]}, {{"axis", axes[0]}, {"epsilon", c.real("eps")}});
 }
 
-Name rms_norm(Call& c) {
-    const double epsilon =
-        c.result_type() == DType::f32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
-    return affine(c, over_root_mean_square(c, c[0], normalized_axes(c), c.is_set("eps") ? c.real("eps") : epsilon), 1);
-}
+Name rms_norm(Call& c) { return affine(c, over_root_mean_square(c, c[0], normalized_axes(c), c.real("eps")), 1); }
 
 Name group_norm(Call& c) {
     const Name groups = c.write("Reshape", {c[0], c.write.ints({0, c.integer("num_groups"), -1})});

@@ -153,21 +153,14 @@ Name triangle(Call& c) {
     return c.write("Where", {above, is_upper ? c[0] : c.number(0), is_upper ? c.number(0) : c[0]});
 }
 
-/// The first input with the second in the place of `part`, whose positions along the axis are the vector `places`.
-Name replaced(Call& c, const Name& places, const Name& part) {
-    const std::int64_t axis = c.axis();
-    const Name old = c.write("Gather", {c[0], places}, {{"axis", axis}});
-    const Name shape = c.write("Shape", {old});
-    const Name indices = c.write("Expand", {c.write.along(places, axis, c.rank()), shape});
-    return c.write("ScatterElements", {c[0], indices, c.write("Expand", {part, shape})}, {{"axis", axis}});
+Name with_slice(Call& c) {
+    return written_entries(c, sliced(c, c.write.range(c.write.size_of(c[0], c.axis())), 0), c[1]);
 }
-
-Name with_slice(Call& c) { return replaced(c, sliced(c, c.write.range(c.write.size_of(c[0], c.axis())), 0), c[1]); }
 
 Name with_entry(Call& c) {
     const std::int64_t later_axes = c.rank() - 1 - c.axis();
     const Name part = c.rank(1) > later_axes ? c.write.unsqueeze(c[1], {c.rank(1) - later_axes}) : c[1];
-    return replaced(c, c.list(c.in_each_run<std::int64_t>("index")), part);
+    return written_entries(c, c.list(c.in_each_run<std::int64_t>("index")), part);
 }
 
 }  // namespace

@@ -97,9 +97,16 @@ const Tensor& fitting(std::string_view role, const Tensor& part, const Shape& sh
 void require_shape(std::string_view role, const Tensor& x, const Shape& shape);
 void require_least_rank(const Tensor& x, std::int64_t rank);
 
+/// `x` itself if it is floating, and otherwise in `f64`.
+inline Tensor as_real(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::f64); }
+
 /// What `Conv` gives.
 Tensor convolution(const Call& call);
 /// True division for floats. Integers divide exactly, rounding towards zero.
 Tensor quotient(const Tensor& a, const Tensor& b);
+
+/// An attribute that the importer adds to an integer product: the greatest sum of magnitudes in a column of its right
+/// factor.
+inline constexpr const char* column_bound = "spool.column_bound";
 
 }  // namespace spool::detail::onnx_operators

@@ -88,7 +88,7 @@ Tensor scaled_elu(const Call& call) {
 }
 
 Tensor shrink(const Call& call) {
-    const Tensor x = is_floating(call[0].dtype()) ? call[0] : call[0].to(DType::f64);
+    const Tensor x = as_real(call[0]);
     const double limit = call.real("lambd", 0.5);
     const double bias = call.real("bias", 0);
     const Tensor y = where(x < -limit, x + bias, where(x > limit, x - bias, 0));

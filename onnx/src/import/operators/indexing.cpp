@@ -53,23 +53,11 @@ Tensor gather_tuples(const Call& call) {
 
 Tensor scatter_along(const Call& call, const Tensor& x, std::int64_t axis, const Tensor& indices,
                      const Tensor& updates) {
-    enum class Combine : std::uint8_t { none, add, mul, max, min };
     const DType dtype = wider(x.dtype(), updates.dtype());
-    const auto reduced = [&](ScatterReduction reduction) {
-        return scatter_reduce(x.to(dtype), axis, indices, updates.to(dtype), {.reduce = reduction});
-    };
-    switch (call.choice<Combine>("reduction", {"none", "add", "mul", "max", "min"})) {
-        case Combine::none:
-            return scatter(x.to(dtype), axis, indices, updates.to(dtype));
-        case Combine::add:
-            return scatter_add(x.to(dtype), axis, indices, updates.to(dtype));
-        case Combine::mul:
-            return reduced(ScatterReduction::prod);
-        case Combine::max:
-            return reduced(ScatterReduction::amax);
-        default:
-            return reduced(ScatterReduction::amin);
-    }
+    const auto choice = call.choice<std::size_t>("reduction", {"none", "add", "mul", "max", "min"});
+    if (choice < 2) return (choice == 0 ? scatter : scatter_add)(x.to(dtype), axis, indices, updates.to(dtype));
+    constexpr ScatterReduction others[]{ScatterReduction::prod, ScatterReduction::amax, ScatterReduction::amin};
+    return scatter_reduce(x.to(dtype), axis, indices, updates.to(dtype), {.reduce = others[choice - 2]});
 }
 
 Tensor scatter_elements(const Call& call) {

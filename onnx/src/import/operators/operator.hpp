@@ -48,7 +48,7 @@ Family vision_family();
 
 /// Sorted by name.
 const std::vector<Operator>& all();
-/// Null if there is none.
-const Operator* find(std::string_view name);
+/// Null if there is none, as for a node in a domain of its own.
+const Operator* find(const io::OnnxNode& node);
 
 }  // namespace spool::detail::onnx_operators

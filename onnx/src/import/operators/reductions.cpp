@@ -20,8 +20,6 @@ Tensor reduction(const Call& call) {
     return Reduce(x, axes, call.flag("keepdims", true)).to(x.dtype());
 }
 
-Tensor as_real(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::f64); }
-
 Tensor sum_of_magnitudes(const Tensor& x, const Dims& axes, bool keep) { return sum(abs(x), axes, keep); }
 Tensor sum_of_squares(const Tensor& x, const Dims& axes, bool keep) { return sum(square(x), axes, keep); }
 Tensor length(const Tensor& x, const Dims& axes, bool keep) {

@@ -278,7 +278,7 @@ Tensor resize(const Call& call) {
     if (const auto options = as_interpolation(x, axes, settings)) return interpolate(x, *options);
 
     const bool is_nearest = settings.filter == Filter::nearest;
-    Tensor y = is_nearest || is_floating(x.dtype()) ? x : x.to(DType::f64);
+    Tensor y = is_nearest ? x : as_real(x);
     for (const Axis& axis : axes) y = is_nearest ? take_nearest(y, axis, settings) : take_weighted(y, axis, settings);
     if (settings.transform == Transform::crop) {
         for (const Axis& axis : axes) y = fill_outside(y, axis, settings);

@@ -46,9 +46,9 @@ const std::vector<Operator>& all() {
     return table;
 }
 
-const Operator* find(std::string_view name) {
-    const auto found = std::ranges::lower_bound(all(), name, {}, &Operator::name);
-    return found != all().end() && found->name == name ? &*found : nullptr;
+const Operator* find(const io::OnnxNode& node) {
+    const auto found = std::ranges::lower_bound(all(), node.op_type, {}, &Operator::name);
+    return node.domain.empty() && found != all().end() && found->name == node.op_type ? &*found : nullptr;
 }
 
 }  // namespace spool::detail::onnx_operators

@@ -16,7 +16,7 @@ Tensor sample_on_grid(const Call& call) {
                                      GridSampleMode::bilinear, GridSampleMode::bicubic};
     const Tensor& x = call[0];
     const Tensor y = grid_sample(
-        is_floating(x.dtype()) ? x : x.to(DType::f64), call[1],
+        as_real(x), call[1],
         {.mode = modes[call.choice<std::size_t>("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"})],
          .padding_mode = call.choice<GridPadding>("padding_mode", {"zeros", "border", "reflection"}),
          .align_corners = call.flag("align_corners")});

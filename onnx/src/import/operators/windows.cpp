@@ -174,7 +174,7 @@ Tensors max_pooling(const Call& call) {
     const Window window(call, call.integers("kernel_shape"));
     const DType dtype = call[0].dtype();
     const bool is_direct = window.pools_directly();
-    Tensor x = is_floating(dtype) ? call[0] : call[0].to(DType::f64);
+    Tensor x = as_real(call[0]);
     MaxPoolOptions options{window.stride, window.pads.before, window.dilation, window.ceil_mode};
     if (!is_direct) {
         const PadOptions never_wins{.value = -std::numeric_limits<double>::infinity()};
