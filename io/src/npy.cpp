@@ -2,7 +2,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <numeric>
+#include <set>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/stored.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/io/npy.hpp>
@@ -23,28 +24,23 @@ constexpr std::size_t max_header = 65535;
 constexpr std::array<std::string_view, 13> type_codes{"b1", "u1", "i1", "u2",   "i2", "u4", "i4",
                                                       "u8", "i8", "f2", "none", "f4", "f8"};
 
-struct Header {
-    std::optional<Stored> type;
-    std::endian order = std::endian::little;
-    std::optional<bool> fortran_order;
-    std::optional<Shape> shape;
-};
-
 class HeaderParser {
 public:
     HeaderParser(const std::string& source, std::string_view text) : source_(source), rest_(text) {}
 
-    Header parse() {
-        Header header;
+    detail::NpyHeader parse() {
+        detail::NpyHeader header{};
+        std::set<std::string_view> keys;
         expect("{");
         while (!take("}")) {
             const std::string_view key = string();
+            keys.insert(key);
             expect(":");
             if (key == "descr") {
                 read_type(header);
             } else if (key == "fortran_order") {
                 header.fortran_order = take("True");
-                if (!*header.fortran_order) expect("False");
+                if (!header.fortran_order) expect("False");
             } else if (key == "shape") {
                 header.shape = tuple();
             } else {
@@ -52,9 +48,7 @@ public:
             }
             take(",");
         }
-        if (!header.type || !header.fortran_order || !header.shape) {
-            fail<FileError>(source_, ": the npy header needs descr, fortran_order and shape");
-        }
+        if (keys.size() < 3) fail<FileError>(source_, ": the npy header needs descr, fortran_order and shape");
         return header;
     }
 
@@ -81,7 +75,7 @@ private:
         return text;
     }
 
-    void read_type(Header& header) {
+    void read_type(detail::NpyHeader& header) {
         if (take("[")) fail<FileError>(source_, ": a structured array cannot be a tensor");
         const std::string_view given = string();
         const std::size_t marks = given.find_first_of("<>|=") == 0 ? 1 : 0;
@@ -116,8 +110,8 @@ private:
 };
 
 Tensor reversed_dims(const Tensor& x) {
-    Dims order = Shape::filled(x.dim(), 0);
-    std::iota(std::reverse_iterator(order.end()), std::reverse_iterator(order.begin()), 0);
+    Dims order = detail::axis_range(0, x.dim());
+    std::ranges::reverse(order);
     return permute(x, order);
 }
 
@@ -189,9 +183,9 @@ spool::detail::NpyHeader spool::detail::read_npy_header(const std::string& sourc
         fail<FileError>(source, ": the npy header takes ", length, " bytes, and the limit is ", io::max_header);
     if (length > size) fail<FileError>(source, ": the file is cut short inside its header");
 
-    const auto [type, order, fortran_order, shape] = io::HeaderParser(source, take(length)).parse();
-    if (const std::size_t needed = stored_bytes(source, *shape, *type); needed != size) {
-        fail<FileError>(source, ": the shape ", *shape, " takes ", needed, " bytes, but there are ", size);
+    const NpyHeader header = io::HeaderParser(source, take(length)).parse();
+    if (const std::size_t needed = stored_bytes(source, header.shape, header.type); needed != size) {
+        fail<FileError>(source, ": the shape ", header.shape, " takes ", needed, " bytes, but there are ", size);
     }
-    return {*type, *shape, order, *fortran_order};
+    return header;
 }

@@ -7,51 +7,37 @@
 
 namespace spool::nn {
 
-ReLU::ReLU() : Lambda([](const Tensor& x) { return relu(x); }) { built_from<ReLU>(); }
+ReLU::ReLU() : Lambda(this, relu) {}
 
-ReLU6::ReLU6() : Lambda([](const Tensor& x) { return relu6(x); }) { built_from<ReLU6>(); }
+ReLU6::ReLU6() : Lambda(this, relu6) {}
 
-LeakyReLU::LeakyReLU(double negative_slope) : Lambda([=](const Tensor& x) { return leaky_relu(x, negative_slope); }) {
-    built_from<LeakyReLU>(negative_slope);
-}
+LeakyReLU::LeakyReLU(double negative_slope) : Lambda(this, leaky_relu, negative_slope) {}
 
-ELU::ELU(double alpha) : Lambda([=](const Tensor& x) { return elu(x, alpha); }) { built_from<ELU>(alpha); }
+ELU::ELU(double alpha) : Lambda(this, elu, alpha) {}
 
-SELU::SELU() : Lambda([](const Tensor& x) { return selu(x); }) { built_from<SELU>(); }
+SELU::SELU() : Lambda(this, selu) {}
 
-GELU::GELU(GeluApproximation approximate) : Lambda([=](const Tensor& x) { return gelu(x, approximate); }) {
-    built_from<GELU>(approximate);
-}
+GELU::GELU(GeluApproximation approximate) : Lambda(this, gelu, approximate) {}
 
-SiLU::SiLU() : Lambda([](const Tensor& x) { return silu(x); }) { built_from<SiLU>(); }
+SiLU::SiLU() : Lambda(this, silu) {}
 
-Mish::Mish() : Lambda([](const Tensor& x) { return mish(x); }) { built_from<Mish>(); }
+Mish::Mish() : Lambda(this, mish) {}
 
-Sigmoid::Sigmoid() : Lambda([](const Tensor& x) { return sigmoid(x); }) { built_from<Sigmoid>(); }
+Sigmoid::Sigmoid() : Lambda(this, sigmoid) {}
 
-Tanh::Tanh() : Lambda([](const Tensor& x) { return tanh(x); }) { built_from<Tanh>(); }
+Tanh::Tanh() : Lambda(this, tanh) {}
 
-Softplus::Softplus(double beta, double threshold)
-    : Lambda([=](const Tensor& x) { return softplus(x, beta, threshold); }) {
-    built_from<Softplus>(beta, threshold);
-}
+Softplus::Softplus(double beta, double threshold) : Lambda(this, softplus, beta, threshold) {}
 
-Hardtanh::Hardtanh(double min_val, double max_val)
-    : Lambda([=](const Tensor& x) { return hardtanh(x, min_val, max_val); }) {
-    built_from<Hardtanh>(min_val, max_val);
-}
+Hardtanh::Hardtanh(double min_val, double max_val) : Lambda(this, hardtanh, min_val, max_val) {}
 
-Hardsigmoid::Hardsigmoid() : Lambda([](const Tensor& x) { return hardsigmoid(x); }) { built_from<Hardsigmoid>(); }
+Hardsigmoid::Hardsigmoid() : Lambda(this, hardsigmoid) {}
 
-Hardswish::Hardswish() : Lambda([](const Tensor& x) { return hardswish(x); }) { built_from<Hardswish>(); }
+Hardswish::Hardswish() : Lambda(this, hardswish) {}
 
-Softmax::Softmax(std::int64_t dim) : Lambda([=](const Tensor& x) { return softmax(x, dim); }) {
-    built_from<Softmax>(dim);
-}
+Softmax::Softmax(std::int64_t dim) : Lambda(this, softmax, dim) {}
 
-LogSoftmax::LogSoftmax(std::int64_t dim) : Lambda([=](const Tensor& x) { return log_softmax(x, dim); }) {
-    built_from<LogSoftmax>(dim);
-}
+LogSoftmax::LogSoftmax(std::int64_t dim) : Lambda(this, log_softmax, dim) {}
 
 PReLU::PReLU(std::int64_t num_parameters, double init)
     : weight(full({detail::require_positive("PReLU", "num_parameters", num_parameters)}, init)) {

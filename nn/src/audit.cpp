@@ -7,7 +7,6 @@
 #include <spool/nn/audit.hpp>
 
 #include "tree.hpp"
-#include "watch.hpp"
 
 namespace spool::nn {
 namespace {

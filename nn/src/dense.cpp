@@ -58,16 +58,10 @@ Dropout::Dropout(double p) : p_(detail::require_fraction("Dropout", "p", p)) { b
 
 Tensor Dropout::forward(const Tensor& x) { return is_training() && p_ > 0 ? dropout(x, p_) : detail::alias(x); }
 
-Identity::Identity() : Lambda(detail::alias) { built_from<Identity>(); }
+Identity::Identity() : Lambda(this, detail::alias) {}
 
-Flatten::Flatten(std::int64_t start_dim, std::int64_t end_dim)
-    : Lambda([=](const Tensor& x) { return flatten(x, start_dim, end_dim); }) {
-    built_from<Flatten>(start_dim, end_dim);
-}
+Flatten::Flatten(std::int64_t start_dim, std::int64_t end_dim) : Lambda(this, flatten, start_dim, end_dim) {}
 
-Unflatten::Unflatten(std::int64_t dim, const Shape& sizes)
-    : Lambda([=](const Tensor& x) { return unflatten(x, dim, sizes); }) {
-    built_from<Unflatten>(dim, sizes);
-}
+Unflatten::Unflatten(std::int64_t dim, const Shape& sizes) : Lambda(this, unflatten, dim, sizes) {}
 
 }  // namespace spool::nn

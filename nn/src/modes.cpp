@@ -2,7 +2,6 @@
 #include <spool/detail/inference.hpp>
 
 #include "tree.hpp"
-#include "watch.hpp"
 
 namespace spool {
 namespace {

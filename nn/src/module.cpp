@@ -4,7 +4,6 @@
 #include <typeinfo>
 
 #include "tree.hpp"
-#include "watch.hpp"
 
 namespace spool::nn {
 

@@ -5,32 +5,17 @@ namespace spool::nn {
 
 template <int axes>
 MaxPool<axes>::MaxPool(const Dims& kernel_size, const MaxPoolOptions& options)
-    : Lambda([=](const Tensor& x) {
-          return std::array{max_pool1d, max_pool2d, max_pool3d}[axes - 1](x, kernel_size, options);
-      }) {
-    built_from<MaxPool>(kernel_size, options);
-}
+    : Lambda(this, std::array{max_pool1d, max_pool2d, max_pool3d}[axes - 1], kernel_size, options) {}
 
 template <int axes>
 AvgPool<axes>::AvgPool(const Dims& kernel_size, const AvgPoolOptions& options)
-    : Lambda([=](const Tensor& x) {
-          return std::array{avg_pool1d, avg_pool2d, avg_pool3d}[axes - 1](x, kernel_size, options);
-      }) {
-    built_from<AvgPool>(kernel_size, options);
-}
+    : Lambda(this, std::array{avg_pool1d, avg_pool2d, avg_pool3d}[axes - 1], kernel_size, options) {}
 
 template <int axes>
 AdaptiveAvgPool<axes>::AdaptiveAvgPool(const Dims& output_size)
-    : Lambda([=](const Tensor& x) {
-          return std::array{adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d}[axes - 1](x, output_size);
-      }) {
-    built_from<AdaptiveAvgPool>(output_size);
-}
+    : Lambda(this, std::array{adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d}[axes - 1], output_size) {}
 
-Upsample::Upsample(const InterpolateOptions& options)
-    : Lambda([=](const Tensor& x) { return interpolate(x, options); }) {
-    built_from<Upsample>(options);
-}
+Upsample::Upsample(const InterpolateOptions& options) : Lambda(this, interpolate, options) {}
 
 template struct MaxPool<1>;
 template struct MaxPool<2>;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <spool/detail/watcher.hpp>
 #include <spool/nn/module.hpp>
 #include <string>
 #include <string_view>
@@ -38,5 +39,14 @@ Parameter in_new_slot(const Parameter& original);
 void check_name(std::string_view owner, std::string_view name);
 std::string joined_path(std::string_view prefix, std::string_view name);
 bool lies_under(std::string_view path, std::string_view prefix);
+
+/// Lets an audit see which layers a pass calls, and whose mode it reads.
+class ModuleWatcher : public Watcher {
+public:
+    [[nodiscard]] bool keeps_inputs() const override { return false; }
+    /// Runs the layer's `forward`.
+    virtual Tensor call(nn::Layer& layer, const Tensor& x) = 0;
+    virtual void on_mode_read(const nn::Module& module) = 0;
+};
 
 }  // namespace spool::detail

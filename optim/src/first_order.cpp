@@ -3,7 +3,7 @@
 #include <spool/detail/storage.hpp>
 #include <spool/optim/first_order.hpp>
 
-#include "row_updates.hpp"
+#include "update_kernels.hpp"
 
 namespace spool::detail {
 

@@ -1,9 +1,10 @@
+// A first-order update of some rows of a table.
 // Rows are copied side by side, a block at a time, updated there by the dense kernel, and copied back.
-#include "row_updates.hpp"
-
 #include <algorithm>
 #include <cstring>
 #include <spool/detail/parallel.hpp>
+
+#include "update_kernels.hpp"
 
 namespace spool::detail {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <spool/optim/first_order.hpp>
 
 namespace spool::detail {
@@ -19,5 +20,10 @@ struct UpdateArrays {
 
 /// Updates the elements from `begin` to `end`. No denormal is left in the state, where it would slow each later step.
 void run_update(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end);
+
+/// The same for some rows of a table.
+/// `arrays.grad` has `count` elements: a row for each of `ids`, which are distinct. It allocates nothing.
+void update_rows(const UpdateRule& rule, const UpdateArrays& arrays, std::span<const std::int64_t> ids,
+                 std::int64_t count);
 
 }  // namespace spool::detail

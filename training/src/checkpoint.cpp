@@ -8,7 +8,6 @@
 #include <sstream>
 #include <typeinfo>
 
-#include "checksum.hpp"
 #include "run_options.hpp"
 #include "snapshot.hpp"
 

@@ -1,9 +1,10 @@
-#include "checksum.hpp"
-
+// A checkpoint's checksum: the CRC-32 of the whole file, taken while its own eight digits in the metadata are zeros.
 #include <zlib.h>
 
 #include <iomanip>
 #include <spool/detail/safetensors.hpp>
+
+#include "snapshot.hpp"
 
 namespace spool::detail {
 namespace {

@@ -85,6 +85,14 @@ public:
     explicit Lambda(std::function<Tensor(const Tensor&)> function);
     Tensor forward(const Tensor& x) override { return function_(x); }
 
+protected:
+    /// For a layer that is constructed from `arguments`, and calls `op(x, arguments...)`. `self` is its `this`.
+    template <class Self, class Op, class... Arguments>
+    Lambda([[maybe_unused]] const Self* self, Op op, const Arguments&... arguments)
+        : function_([=](const Tensor& x) { return op(x, arguments...); }) {
+        built_from<Self>(arguments...);
+    }
+
 private:
     std::function<Tensor(const Tensor&)> function_;
 };
