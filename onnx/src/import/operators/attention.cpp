@@ -124,6 +124,12 @@ Tensor rotate(const Call& call) {
 
 }  // namespace
 
-Family attention_family() { return {{"Attention", "dddddd-", attend, "0020"}, {"RotaryEmbedding", "d---", rotate}}; }
+Family attention_family() {
+    return {{"Attention",
+             {with_grad, with_grad, with_grad, with_grad, with_grad, with_grad, no_grad},
+             attend,
+             {type_of(0), type_of(0), type_of(2), type_of(0)}},
+            {"RotaryEmbedding", {with_grad, no_grad, no_grad, no_grad}, rotate}};
+}
 
 }  // namespace spool::detail::onnx_operators

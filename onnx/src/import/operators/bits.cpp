@@ -41,14 +41,17 @@ Tensor invert_bits(const Call& call) {
 
 Family bit_family() {
     return {
-        {"BitwiseAnd", "--",
+        {"BitwiseAnd",
+         {no_grad, no_grad},
          [](const Call& c) { return combine_bits(c, "and_bits", [](auto a, auto b) { return a & b; }); }},
-        {"BitwiseOr", "--",
+        {"BitwiseOr",
+         {no_grad, no_grad},
          [](const Call& c) { return combine_bits(c, "or_bits", [](auto a, auto b) { return a | b; }); }},
-        {"BitwiseXor", "--",
+        {"BitwiseXor",
+         {no_grad, no_grad},
          [](const Call& c) { return combine_bits(c, "xor_bits", [](auto a, auto b) { return a ^ b; }); }},
-        {"BitwiseNot", "-", invert_bits},
-        {"BitShift", "--", shift_bits},
+        {"BitwiseNot", {no_grad}, invert_bits},
+        {"BitShift", {no_grad, no_grad}, shift_bits},
     };
 }
 

@@ -152,6 +152,10 @@ Values scan_inputs(const Call& call) {
 
 }  // namespace
 
-Family control_family() { return {{"If", "-", branch}, {"Loop", "--*", repeat_body}, {"Scan", "*", scan_inputs}}; }
+Family control_family() {
+    return {{"If", {no_grad}, branch},
+            {"Loop", {no_grad, no_grad, many_with_grad}, repeat_body},
+            {"Scan", {many_with_grad}, scan_inputs}};
+}
 
 }  // namespace spool::detail::onnx_operators

@@ -10,20 +10,34 @@
 
 namespace spool::detail::onnx_operators {
 
+/// Whether an input is differentiable. `many_with_grad` comes last, and stands for any number of those that are.
+enum InputUse : std::uint8_t { no_grad, with_grad, many_with_grad };
+
+/// Where an output gets the type that it has in the file.
+struct OutputType {
+    std::optional<std::size_t> input;
+    bool is_moved = false;
+};
+
+/// That of its tensor.
+inline constexpr OutputType own_type{};
+/// That of an input, to which it is rounded.
+constexpr OutputType type_of(std::size_t input) { return {input}; }
+/// It only holds values of that input, so it need not round them and they stay quantized.
+constexpr OutputType moved_from(std::size_t input) { return {input, true}; }
+
 struct Operator {
     std::string_view name;
-    /// A mark for each input: `d` if it is differentiable, and otherwise `-`. A last `*` is any number of `d`.
-    std::string_view inputs;
+    std::vector<InputUse> inputs;
     /// One that gives `Values` says their types itself, and gets its inputs as they are.
     std::variant<Tensor (*)(const Call&), Tensors (*)(const Call&), Values (*)(const Call&)> compute;
-    /// A mark for each output, of which the last repeats: the number of the input whose type it has, or `-` for that
-    /// of its tensor. After `=`, it only moves that input's values, so it need not round them and they stay quantized.
-    std::string_view outputs = "0";
+    std::vector<OutputType> outputs{type_of(0)};  ///< The last repeats.
 
     /// Gives the outputs that the node names. It throws `spool::Error` for whatever a file gets wrong.
     [[nodiscard]] Values run(const io::OnnxNode& node, std::int64_t opset, Values given, Subgraphs& subgraphs) const;
+    [[nodiscard]] bool is_variadic() const { return !inputs.empty() && inputs.back() == many_with_grad; }
     [[nodiscard]] bool is_differentiable(std::size_t input) const {
-        return input < inputs.size() ? inputs[input] != '-' : inputs.ends_with('*');
+        return input < inputs.size() ? inputs[input] != no_grad : is_variadic();
     }
 };
 

@@ -124,15 +124,19 @@ Values scaled_convolution(const Call& call) {
 
 Family quantization_family() {
     return {
-        {"QuantizeLinear", "d--", quantize},
-        {"DequantizeLinear", "d--", dequantize},
-        {"DynamicQuantizeLinear", "d", quantize_by_range},
-        {"MatMulInteger", "dd--",
+        {"QuantizeLinear", {with_grad, no_grad, no_grad}, quantize},
+        {"DequantizeLinear", {with_grad, no_grad, no_grad}, dequantize},
+        {"DynamicQuantizeLinear", {with_grad}, quantize_by_range},
+        {"MatMulInteger",
+         {with_grad, with_grad, no_grad, no_grad},
          [](const Call& c) { return Values{Value(integer_product(c, 0, 2, 1, 3), OnnxType::i32)}; }},
-        {"ConvInteger", "dd--",
+        {"ConvInteger",
+         {with_grad, with_grad, no_grad, no_grad},
          [](const Call& c) { return Values{Value(integer_convolution(c, 0, 2, 1, 3), OnnxType::i32)}; }},
-        {"QLinearMatMul", "d--d----", scaled_product},
-        {"QLinearConv", "d--d-----", scaled_convolution},
+        {"QLinearMatMul", {with_grad, no_grad, no_grad, with_grad, no_grad, no_grad, no_grad, no_grad}, scaled_product},
+        {"QLinearConv",
+         {with_grad, no_grad, no_grad, with_grad, no_grad, no_grad, no_grad, no_grad, no_grad},
+         scaled_convolution},
     };
 }
 

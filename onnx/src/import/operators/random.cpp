@@ -35,12 +35,12 @@ Values class_draws(const Call& call) {
 
 Family random_family() {
     return {
-        {"RandomNormal", "", random_values<Draw::normal, false>},
-        {"RandomNormalLike", "-", random_values<Draw::normal, true>},
-        {"RandomUniform", "", random_values<Draw::uniform, false>},
-        {"RandomUniformLike", "-", random_values<Draw::uniform, true>},
-        {"Bernoulli", "-", coin_flips},
-        {"Multinomial", "-", class_draws},
+        {"RandomNormal", {}, random_values<Draw::normal, false>},
+        {"RandomNormalLike", {no_grad}, random_values<Draw::normal, true>},
+        {"RandomUniform", {}, random_values<Draw::uniform, false>},
+        {"RandomUniformLike", {no_grad}, random_values<Draw::uniform, true>},
+        {"Bernoulli", {no_grad}, coin_flips},
+        {"Multinomial", {no_grad}, class_draws},
     };
 }
 

@@ -245,9 +245,15 @@ Tensors recurrent(const Call& call, const Cell& cell) {
 
 Family recurrent_family() {
     return {
-        {"RNN", "dddd--", [](const Call& c) { return recurrent(c, {1, 1, {"Tanh"}, run_rnn}); }},
-        {"GRU", "dddd--", [](const Call& c) { return recurrent(c, {3, 1, {"Sigmoid", "Tanh"}, run_gru}); }},
-        {"LSTM", "dddd---d", [](const Call& c) { return recurrent(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, run_lstm}); }},
+        {"RNN",
+         {with_grad, with_grad, with_grad, with_grad, no_grad, no_grad},
+         [](const Call& c) { return recurrent(c, {1, 1, {"Tanh"}, run_rnn}); }},
+        {"GRU",
+         {with_grad, with_grad, with_grad, with_grad, no_grad, no_grad},
+         [](const Call& c) { return recurrent(c, {3, 1, {"Sigmoid", "Tanh"}, run_gru}); }},
+        {"LSTM",
+         {with_grad, with_grad, with_grad, with_grad, no_grad, no_grad, no_grad, with_grad},
+         [](const Call& c) { return recurrent(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, run_lstm}); }},
     };
 }
 

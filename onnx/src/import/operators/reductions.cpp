@@ -81,23 +81,25 @@ Tensor general_product(const Call& call) {
 
 Family reduction_family() {
     return {
-        {"ReduceSum", "d-", reduction<sum>},
-        {"ReduceMean", "d-", reduction<average>},
-        {"ReduceProd", "d-", reduction<prod>},
-        {"ReduceMax", "d-", reduction<extreme<true>>},
-        {"ReduceMin", "d-", reduction<extreme<false>>},
-        {"ReduceL1", "d-", reduction<sum_of_magnitudes>},
-        {"ReduceL2", "d-", reduction<length>},
-        {"ReduceSumSquare", "d-", reduction<sum_of_squares>},
-        {"ReduceLogSum", "d-", reduction<log_of_sum>},
-        {"ReduceLogSumExp", "d-", reduction<log_of_exponentials>},
-        {"CumSum", "d-", running<cumsum, 0>},
-        {"CumProd", "d-", running<cumprod, 1>},
+        {"ReduceSum", {with_grad, no_grad}, reduction<sum>},
+        {"ReduceMean", {with_grad, no_grad}, reduction<average>},
+        {"ReduceProd", {with_grad, no_grad}, reduction<prod>},
+        {"ReduceMax", {with_grad, no_grad}, reduction<extreme<true>>},
+        {"ReduceMin", {with_grad, no_grad}, reduction<extreme<false>>},
+        {"ReduceL1", {with_grad, no_grad}, reduction<sum_of_magnitudes>},
+        {"ReduceL2", {with_grad, no_grad}, reduction<length>},
+        {"ReduceSumSquare", {with_grad, no_grad}, reduction<sum_of_squares>},
+        {"ReduceLogSum", {with_grad, no_grad}, reduction<log_of_sum>},
+        {"ReduceLogSumExp", {with_grad, no_grad}, reduction<log_of_exponentials>},
+        {"CumSum", {with_grad, no_grad}, running<cumsum, 0>},
+        {"CumProd", {with_grad, no_grad}, running<cumprod, 1>},
 
-        {"MatMul", "dd", [](const Call& c) { return matmul(c[0], c[1]); }},
-        {"Gemm", "ddd", general_product},
-        {"Einsum", "*", [](const Call& c) { return einsum(c.node.attribute<std::string>("equation"), c.variadic()); }},
-        {"Det", "d", [](const Call& c) { return det(c[0]); }},
+        {"MatMul", {with_grad, with_grad}, [](const Call& c) { return matmul(c[0], c[1]); }},
+        {"Gemm", {with_grad, with_grad, with_grad}, general_product},
+        {"Einsum",
+         {many_with_grad},
+         [](const Call& c) { return einsum(c.node.attribute<std::string>("equation"), c.variadic()); }},
+        {"Det", {with_grad}, [](const Call& c) { return det(c[0]); }},
     };
 }
 

@@ -289,7 +289,9 @@ Tensor resize(const Call& call) {
 
 }  // namespace
 
-Family resize_family() { return {{"Resize", "d---", resize}, {"Upsample", "d-", resize}}; }
+Family resize_family() {
+    return {{"Resize", {with_grad, no_grad, no_grad, no_grad}, resize}, {"Upsample", {with_grad, no_grad}, resize}};
+}
 
 }  // namespace spool::detail::onnx_operators
 

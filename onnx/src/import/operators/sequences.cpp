@@ -55,15 +55,20 @@ Values join_sequence(const Call& call) {
 
 Family sequence_family() {
     return {
-        {"SequenceEmpty", "",
+        {"SequenceEmpty",
+         {},
          [](const Call& c) { return Values{Value(Sequence(), c.type("dtype", io::OnnxType::f32))}; }},
-        {"SequenceConstruct", "*", [](const Call& c) { return Values{Value(Sequence(c.variadic()), c.type(0))}; }},
-        {"SequenceLength", "d", [](const Call& c) { return Values{scalar(std::ssize(c.sequence(0).items()))}; }},
-        {"SequenceAt", "d-", sequence_entry},
-        {"SequenceInsert", "dd-", with_entry},
-        {"SequenceErase", "d-", without_entry},
-        {"SplitToSequence", "d-", split_to_sequence},
-        {"ConcatFromSequence", "d", join_sequence},
+        {"SequenceConstruct",
+         {many_with_grad},
+         [](const Call& c) { return Values{Value(Sequence(c.variadic()), c.type(0))}; }},
+        {"SequenceLength",
+         {with_grad},
+         [](const Call& c) { return Values{scalar(std::ssize(c.sequence(0).items()))}; }},
+        {"SequenceAt", {with_grad, no_grad}, sequence_entry},
+        {"SequenceInsert", {with_grad, with_grad, no_grad}, with_entry},
+        {"SequenceErase", {with_grad, no_grad}, without_entry},
+        {"SplitToSequence", {with_grad, no_grad}, split_to_sequence},
+        {"ConcatFromSequence", {with_grad}, join_sequence},
     };
 }
 

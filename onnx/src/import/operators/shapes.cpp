@@ -182,23 +182,23 @@ Tensor triangle(const Call& call) {
 
 Family shape_family() {
     Family family{
-        {"Reshape", "d-", reshaped},
-        {"Flatten", "d", flattened},
-        {"Squeeze", "d-", squeezed},
-        {"Unsqueeze", "d-", unsqueezed},
-        {"Transpose", "d", transposed},
-        {"Expand", "d-", expanded},
-        {"Tile", "d--", tiled},
-        {"Concat", "*", joined},
-        {"Split", "d-", split_up},
-        {"Slice", "d----", sliced},
-        {"Pad", "d---", padded},
-        {"CenterCropPad", "d-", centred},
-        {"DepthToSpace", "d", depth_to_space},
-        {"SpaceToDepth", "d", space_to_depth},
-        {"Trilu", "d-", triangle},
+        {"Reshape", {with_grad, no_grad}, reshaped},
+        {"Flatten", {with_grad}, flattened},
+        {"Squeeze", {with_grad, no_grad}, squeezed},
+        {"Unsqueeze", {with_grad, no_grad}, unsqueezed},
+        {"Transpose", {with_grad}, transposed},
+        {"Expand", {with_grad, no_grad}, expanded},
+        {"Tile", {with_grad, no_grad, no_grad}, tiled},
+        {"Concat", {many_with_grad}, joined},
+        {"Split", {with_grad, no_grad}, split_up},
+        {"Slice", {with_grad, no_grad, no_grad, no_grad, no_grad}, sliced},
+        {"Pad", {with_grad, no_grad, no_grad, no_grad}, padded},
+        {"CenterCropPad", {with_grad, no_grad}, centred},
+        {"DepthToSpace", {with_grad}, depth_to_space},
+        {"SpaceToDepth", {with_grad}, space_to_depth},
+        {"Trilu", {with_grad, no_grad}, triangle},
     };
-    for (Operator& each : family) each.outputs = "=0";
+    for (Operator& each : family) each.outputs = {moved_from(0)};
     return family;
 }
 

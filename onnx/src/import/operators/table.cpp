@@ -6,11 +6,11 @@
 namespace spool::detail::onnx_operators {
 
 Values Operator::run(const io::OnnxNode& node, std::int64_t opset, Values given, Subgraphs& subgraphs) const {
-    if (!inputs.ends_with('*') && given.size() > inputs.size()) {
+    if (!is_variadic() && given.size() > inputs.size()) {
         fail<FileError>("takes at most ", inputs.size(), " inputs, not ", given.size());
     }
     const auto* const typed = std::get_if<2>(&compute);
-    const bool moves = outputs.starts_with('=');
+    const bool moves = outputs[0].is_moved;
     Tensors tensors;
     tensors.reserve(given.size());
     for (std::size_t i = 0; i < given.size(); ++i) {
@@ -21,11 +21,10 @@ Values Operator::run(const io::OnnxNode& node, std::int64_t opset, Values given,
     if (typed) return (*typed)(call);
 
     Tensors results = compute.index() == 1 ? std::get<1>(compute)(call) : Tensors{std::get<0>(compute)(call)};
-    const std::string_view marks = outputs.substr(moves ? 1 : 0);
     Values values;
     for (Tensor& result : results) {
-        const char mark = marks[std::min(values.size(), marks.size() - 1)];
-        const io::OnnxType type = mark == '-' ? io::OnnxType::undefined : call.type(mark - '0');
+        const auto input = outputs[std::min(values.size(), outputs.size() - 1)].input;
+        const io::OnnxType type = input ? call.type(*input) : io::OnnxType::undefined;
         values.push_back((moves ? moved_as : computed_as)(std::move(result), type));
     }
     return values;

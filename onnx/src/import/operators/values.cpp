@@ -78,15 +78,15 @@ Tensor shape_of(const Call& call) {
 
 Family value_family() {
     return {
-        {"Constant", "", constant},
-        {"ConstantOfShape", "-", constant_of_shape},
-        {"EyeLike", "-", eye_like},
-        {"Range", "---", range},
-        {"Shape", "-", shape_of, "-"},
-        {"Size", "-", [](const Call& c) { return scalar(c[0].numel()); }, "-"},
-        {"Identity", "d", [](const Call& c) { return c.take_values(0, 1); }},
-        {"Cast", "d", [](const Call& c) { return Values{converted(c.take(0), cast_target(c))}; }},
-        {"CastLike", "d-", cast_like},
+        {"Constant", {}, constant},
+        {"ConstantOfShape", {no_grad}, constant_of_shape},
+        {"EyeLike", {no_grad}, eye_like},
+        {"Range", {no_grad, no_grad, no_grad}, range},
+        {"Shape", {no_grad}, shape_of, {own_type}},
+        {"Size", {no_grad}, [](const Call& c) { return scalar(c[0].numel()); }, {own_type}},
+        {"Identity", {with_grad}, [](const Call& c) { return c.take_values(0, 1); }},
+        {"Cast", {with_grad}, [](const Call& c) { return Values{converted(c.take(0), cast_target(c))}; }},
+        {"CastLike", {with_grad, no_grad}, cast_like},
     };
 }
 

@@ -139,11 +139,12 @@ Tensor suppress_overlaps(const Call& call) {
 
 Family vision_family() {
     return {
-        {"GridSample", "dd", sample_on_grid},
-        {"AffineGrid", "d-",
+        {"GridSample", {with_grad, with_grad}, sample_on_grid},
+        {"AffineGrid",
+         {with_grad, no_grad},
          [](const Call& c) { return affine_grid(c[0], c.integers_in(1), c.flag("align_corners")); }},
-        {"RoiAlign", "d--", align_regions},
-        {"NonMaxSuppression", "-----", suppress_overlaps, "-"},
+        {"RoiAlign", {with_grad, no_grad, no_grad}, align_regions},
+        {"NonMaxSuppression", {no_grad, no_grad, no_grad, no_grad, no_grad}, suppress_overlaps, {own_type}},
     };
 }
 

@@ -301,16 +301,16 @@ Tensor convolution(const Call& call) {
 
 Family window_family() {
     return {
-        {"Conv", "ddd", convolution},
-        {"ConvTranspose", "ddd", transposed_convolution},
-        {"MaxPool", "d", max_pooling, "=0-"},
-        {"MaxUnpool", "d--", max_unpooling, "=0"},
-        {"LpPool", "d", norm_pooling},
-        {"GlobalLpPool", "d", global_norm_pooling},
-        {"Col2Im", "d--", blocks_to_image},
-        {"AveragePool", "d", average_pooling},
-        {"GlobalMaxPool", "d", global_pooling<amax>},
-        {"GlobalAveragePool", "d", global_pooling<mean>},
+        {"Conv", {with_grad, with_grad, with_grad}, convolution},
+        {"ConvTranspose", {with_grad, with_grad, with_grad}, transposed_convolution},
+        {"MaxPool", {with_grad}, max_pooling, {moved_from(0), own_type}},
+        {"MaxUnpool", {with_grad, no_grad, no_grad}, max_unpooling, {moved_from(0)}},
+        {"LpPool", {with_grad}, norm_pooling},
+        {"GlobalLpPool", {with_grad}, global_norm_pooling},
+        {"Col2Im", {with_grad, no_grad, no_grad}, blocks_to_image},
+        {"AveragePool", {with_grad}, average_pooling},
+        {"GlobalMaxPool", {with_grad}, global_pooling<amax>},
+        {"GlobalAveragePool", {with_grad}, global_pooling<mean>},
     };
 }
 
