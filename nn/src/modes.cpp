@@ -26,6 +26,8 @@ detail::Inference::Inference(const nn::Module& model) : outer_(innermost_inferen
 
 detail::Inference::~Inference() { innermost_inference = outer_; }
 
+detail::Inference* detail::Inference::innermost() { return innermost_inference; }
+
 namespace nn {
 
 using detail::ModuleAccess;

@@ -1,5 +1,6 @@
 #include <boost/core/demangle.hpp>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/inference.hpp>
 #include <spool/nn/module.hpp>
 #include <typeinfo>
 
@@ -87,7 +88,10 @@ HookHandle Module::add_hook(std::string_view path, ForwardHook hook) {
 Tensor Layer::operator()(const Tensor& x) {
     auto* const watcher = detail::find_watcher<detail::ModuleWatcher>();
     Tensor output = watcher ? watcher->call(*this, x) : forward(x);
-    return hooks_ ? run_hooks(x, std::move(output)) : output;
+    if (hooks_) output = run_hooks(x, std::move(output));
+    if (const auto* const scope = detail::Inference::innermost(); scope && scope->on_call)
+        scope->on_call(*this, x, output);
+    return output;
 }
 
 Tensor Layer::run_hooks(const Tensor& input, Tensor output) const {

@@ -92,3 +92,30 @@ TEST_CASE("batches that are padded to different lengths cannot be joined, and th
     CHECK_THROWS_WITH_AS(training::predict(model, loader, loss),
                          doctest::Contains("predict: the outputs of two batches are [] and []"), ShapeError);
 }
+
+TEST_CASE("evaluate runs a model once for a batch, unless the loss's call is not the plain one") {
+    int calls = 0;
+    nn::Sequential net{nn::Linear(2, 1), nn::Dropout(0.5), nn::Lambda([&](const Tensor& x) { return ++calls, x; })};
+    const HookHandle hook = net.register_forward_hook("", [](const Tensor&, const Tensor& y) { return y + 1; });
+    const Tensor x = reshape(arange(10, DType::f32), {5, 2});
+    const double expected = sum(predict(net, x)).item();
+    const auto calls_for = [&](const BatchFunction& loss) {
+        const Metric total{"total", [](const Tensor& predictions, const Tensor&) { return sum(predictions).item(); }};
+        calls = 0;
+        const Evaluation result = evaluate(net, DataLoader({x}, {.batch_size = 2}), loss, {.metrics = {total}});
+        CHECK(result.metrics.at("total") == doctest::Approx(expected));
+        return calls;
+    };
+    const auto plain = [&](const Batch& b) { return mean(relu(net(b[0]))); };
+    CHECK(calls_for(plain) == 3);
+    CHECK(calls_for([&](const Batch& b) { return mean(b[0]); }) == 3);
+    CHECK(calls_for([&](const Batch& b) { return mean(net(b[0] * 2)); }) == 6);
+    CHECK(calls_for([&](const Batch& b) { return plain(b) + plain(b); }) == 9);
+    CHECK(calls_for([&](const Batch& b) {
+              return nn::functional_call(net, {{"0.bias", tensor({100.F})}}, [&] { return plain(b); });
+          }) == 6);
+    CHECK(calls_for([&](const Batch& b) {
+              const nn::ScopedMode training(net, true);
+              return plain(b);
+          }) == 6);
+}

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/inference.hpp>
+#include <spool/detail/program.hpp>
+#include <spool/detail/replay.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/training/evaluate.hpp>
 
@@ -22,6 +24,12 @@ Tensor join_rows(std::string_view what, const std::vector<Tensor>& batches) {
     return cat(batches);
 }
 
+/// Whether a call gives what `model(first)` would: it has that very input, and the model's own mode and weights.
+bool is_plain_call(const nn::Layer& model, const Tensor& input, const Tensor& first) {
+    return detail::TensorAccess::array_ref(input) == detail::TensorAccess::array_ref(first) && !model.is_training() &&
+           !detail::is_tracing() && detail::Substitution::in_force().empty();
+}
+
 }  // namespace
 
 Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& loss, const EvaluateOptions& options) {
@@ -32,18 +40,27 @@ Evaluation evaluate(nn::Module& model, DataLoader loader, const BatchFunction& l
     if (!loss || std::ranges::any_of(options.metrics, [](const Metric& metric) { return !metric.measure; }))
         detail::fail("evaluate: the loss or a metric is an empty function");
     loader.drop_open_epoch();
-    const detail::Inference inference(model);
+    detail::Inference inference(model);
     std::vector<Tensor> predictions;
+    std::vector<Tensor> seen;  // What the model gave the loss for this batch.
     std::vector<Tensor> targets;
     double total = 0;
     double samples = 0;
     for (const Batch& batch : loader) {
         if (loader.batch_samples() == 0) continue;
         const double weight = detail::batch_weight("evaluate", options.count, loader, batch);
+        const auto keep = [&](const nn::Layer& called, const Tensor& input, const Tensor& output) {
+            if (&called == layer && is_plain_call(called, input, batch[0])) seen.push_back(output.detach());
+        };
+        seen.clear();
+        if (!options.metrics.empty() && !options.predict) inference.on_call = keep;
         if (weight > 0) total += loss(batch).item() * weight;
+        inference.on_call = nullptr;
         samples += weight;
         if (options.metrics.empty()) continue;
-        predictions.push_back(options.predict ? options.predict(batch) : (*layer)(batch[0]));
+        predictions.push_back(options.predict    ? options.predict(batch)
+                              : seen.size() == 1 ? seen[0]
+                                                 : (*layer)(batch[0]));
         targets.push_back(batch.back());
     }
     if (samples == 0) detail::fail("evaluate: the loader has no batches", options.count ? " with a count above 0" : "");

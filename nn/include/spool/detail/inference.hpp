@@ -15,6 +15,12 @@ public:
     Inference& operator=(const Inference&) = delete;
     ~Inference();
 
+    /// The innermost one of this thread, or null.
+    static Inference* innermost();
+
+    /// If set, it sees each call of a layer, with the output as the hooks have left it.
+    std::function<void(const nn::Layer& layer, const Tensor& input, const Tensor& output)> on_call;
+
 private:
     friend struct ModuleAccess;
 

@@ -30,7 +30,8 @@ struct Metric {
 /// The options of `evaluate`.
 struct EvaluateOptions {
     std::vector<Metric> metrics{};  ///< What to measure besides the loss.
-    /// The predictions for the metrics. By default the model, if it is a layer, on the batch's first tensor.
+    /// The predictions for the metrics. By default the model, if it is a layer, on the batch's first tensor. Where the
+    /// loss makes that call once, its output serves the metrics too.
     BatchFunction predict{};
     BatchCount count{};  ///< Weights each batch's loss. By default its samples.
 };
