@@ -1,7 +1,6 @@
 #include <spool/detail/op.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/nn/dense.hpp>
-#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/indexing.hpp>
 #include <spool/ops/products.hpp>
 #include <spool/ops/slices.hpp>

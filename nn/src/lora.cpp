@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 #include <spool/detail/require.hpp>
+#include <spool/factories.hpp>
 #include <spool/nn/dense.hpp>
 #include <spool/nn/lora.hpp>
 #include <spool/ops/arithmetic.hpp>

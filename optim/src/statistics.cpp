@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <spool/detail/norms.hpp>
 #include <spool/graph.hpp>

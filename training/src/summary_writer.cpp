@@ -8,7 +8,6 @@
 #include <cmath>
 #include <limits>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/require.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/detail/visit.hpp>

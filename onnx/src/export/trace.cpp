@@ -1,8 +1,6 @@
 #include "export/trace.hpp"
 
-#include <map>
 #include <set>
-#include <spool/basic_ops.hpp>
 
 #include "export/forms/form.hpp"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <set>
 #include <spool/detail/layout.hpp>
 #include <spool/ops.hpp>
 #include <unordered_map>

@@ -1,20 +1,9 @@
-#include <cmath>
-#include <limits>
-#include <spool/detail/definitions.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/attention.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/products.hpp>
 #include <spool/ops/sampling.hpp>
 #include <spool/ops/softmax.hpp>
-#include <spool/ops/views.hpp>
 
 #include "attention/fused_attention.hpp"
+#include "support/common.hpp"
 #include "support/matrix_batch.hpp"
 
 namespace spool {

@@ -1,17 +1,8 @@
 #include "attention/fused_attention.hpp"
 
 #include <array>
-#include <spool/detail/dims.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 #include "support/matrix_batch.hpp"
 
 namespace spool::detail {

@@ -1,15 +1,6 @@
-#include <cmath>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/attention.hpp>
-#include <spool/ops/math.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
+
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -2,19 +2,9 @@
 // from the other two has its derivatives among the same three, so every order follows.
 #include "convolution/kernels/convolution.hpp"
 
-#include <spool/basic_ops.hpp>
-#include <spool/detail/dims.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
 #include <spool/ops/convolution.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,16 +1,5 @@
-#include <spool/detail/definitions.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/reductions.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 
+#include "support/common.hpp"
 #include "support/selection.hpp"
 
 namespace spool {

@@ -1,13 +1,7 @@
 // Indexing single elements: each index replaces one coordinate of its own position.
 #include <spool/detail/map.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 
+#include "support/common.hpp"
 #include "support/region.hpp"
 #include "support/selection.hpp"
 

@@ -1,12 +1,5 @@
 // Indexing whole entries along a dimension, and by a mask.
-#include <spool/basic_ops.hpp>
-#include <spool/detail/dims.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/views.hpp>
-
+#include "support/common.hpp"
 #include "support/region.hpp"
 #include "support/selection.hpp"
 

@@ -1,15 +1,7 @@
 // A subscript is checked against the shape, and then read by other ops, so every transform and the exporter know it.
-#include <algorithm>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/slices.hpp>
 #include <spool/ops/subscripts.hpp>
-#include <spool/ops/views.hpp>
 
+#include "support/common.hpp"
 #include "support/region.hpp"
 #include "support/selection.hpp"
 

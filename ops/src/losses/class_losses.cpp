@@ -1,22 +1,9 @@
 // Losses over several classes: cross-entropy and the negative log-likelihood.
-#include <algorithm>
-#include <spool/detail/dims.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/reductions.hpp>
 #include <spool/ops/softmax.hpp>
-#include <spool/ops/views.hpp>
 
 #include "losses/kernels/formulas.hpp"
 #include "losses/loss_reduction.hpp"
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 #include "support/kernels/softmax.hpp"
 
 namespace spool {

@@ -1,20 +1,8 @@
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
 #include <spool/detail/subgraph.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/math.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/reductions.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 
 #include "losses/kernels/ctc.hpp"
 #include "losses/loss_reduction.hpp"
-#include "support/batching.hpp"
+#include "support/common.hpp"
 #include "support/lengths.hpp"
 #include "support/selection.hpp"
 

@@ -1,15 +1,9 @@
 // Losses that compare element with element.
 #include <bit>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/views.hpp>
 
 #include "losses/kernels/formulas.hpp"
 #include "losses/loss_reduction.hpp"
-#include "support/batching.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

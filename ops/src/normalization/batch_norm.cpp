@@ -1,16 +1,8 @@
 // Batch, instance and group normalization: their checks and their running statistics.
-#include <spool/detail/dims.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/normalization.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 
 #include "normalization/channel_norm.hpp"
-#include "support/batching.hpp"
-#include "support/float_range.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,14 +1,6 @@
 #include "normalization/channel_norm.hpp"
 
-#include <cmath>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/views.hpp>
-
-#include "support/fused.hpp"
+#include "support/common.hpp"
 
 namespace spool::detail {
 namespace {

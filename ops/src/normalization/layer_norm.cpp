@@ -1,15 +1,10 @@
 // Normalization of rows, with a weight for each element of a row.
-#include <limits>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/parallel.hpp>
 #include <spool/detail/reduce.hpp>
-#include <spool/detail/visit.hpp>
 #include <spool/ops/normalization.hpp>
 
 #include "normalization/kernels/normalization.hpp"
 #include "normalization/standardize.hpp"
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

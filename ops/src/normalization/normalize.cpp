@@ -1,20 +1,8 @@
 // Scaling vectors to unit length, and the cosine of the angle between them.
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
 #include <spool/ops/normalization.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/reductions.hpp>
-#include <spool/ops/views.hpp>
 
 #include "normalization/kernels/cosine.hpp"
-#include "support/batching.hpp"
-#include "support/float_range.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,11 +1,7 @@
 // Normalization by the neighbouring channels.
-#include <spool/detail/dims.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/normalization.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/slices.hpp>
+
+#include "support/common.hpp"
 
 namespace spool {
 

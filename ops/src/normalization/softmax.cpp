@@ -1,17 +1,8 @@
 #include "support/kernels/softmax.hpp"
 
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/math.hpp>
 #include <spool/ops/softmax.hpp>
-#include <spool/ops/sums.hpp>
 
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

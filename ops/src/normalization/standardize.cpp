@@ -1,14 +1,6 @@
 #include "normalization/standardize.hpp"
 
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/reductions.hpp>
-#include <spool/ops/views.hpp>
-
-#include "support/float_range.hpp"
+#include "support/common.hpp"
 
 namespace spool::detail {
 

@@ -1,15 +1,8 @@
 // Average pooling: sums over boxes, one axis at a time, and then one division.
-#include <spool/detail/definitions.hpp>
-#include <spool/detail/dims.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/ops/arithmetic.hpp>
 #include <spool/ops/pooling.hpp>
-#include <spool/ops/sums.hpp>
 
 #include "pooling/resample.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

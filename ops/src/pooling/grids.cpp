@@ -1,17 +1,7 @@
 // Each axis gives a few taps for each point, and the result adds up every combination of them.
-#include <spool/detail/definitions.hpp>
-#include <spool/detail/dims.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
 #include <spool/ops/grids.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
+
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,12 +1,8 @@
 // Each mode of interpolation says, for one axis, which inputs an output reads and with which weights.
-#include <cmath>
-#include <spool/detail/definitions.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
 #include <spool/ops/interpolate.hpp>
-#include <spool/ops/piecewise.hpp>
 
 #include "pooling/resample.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,17 +1,9 @@
 // Max pooling. It notes which element won each window, and from then on is a linear map: the gradient goes to the
 // winners, and the gradient of that picks them out again.
-#include <cmath>
-#include <limits>
 #include <numeric>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
 #include <spool/ops/pooling.hpp>
 
-#include "support/batching.hpp"
+#include "support/common.hpp"
 #include "support/kernels/conv_scratch.hpp"
 #include "support/kernels/unfolding.hpp"
 #include "support/kernels/window_loops.hpp"

@@ -1,12 +1,6 @@
 #include "pooling/resample.hpp"
 
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-
-#include "support/batching.hpp"
+#include "support/common.hpp"
 #include "support/kernels/window_loops.hpp"
 
 namespace spool::detail {

@@ -1,12 +1,9 @@
 #include "products/batched.hpp"
 
 #include <boost/container/small_vector.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
 #include <spool/detail/strided.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/ops/views.hpp>
 
+#include "support/common.hpp"
 #include "support/matrix_batch.hpp"
 
 namespace spool::detail {

@@ -1,15 +1,7 @@
-#include <algorithm>
-#include <limits>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/definitions.hpp>
-#include <spool/detail/dims.hpp>
 #include <spool/ops/einsum.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 
 #include "products/einsum_equation.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

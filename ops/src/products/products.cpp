@@ -1,16 +1,6 @@
-#include <spool/basic_ops.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 
 #include "products/batched.hpp"
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,20 +1,9 @@
-#include <cmath>
 #include <spool/detail/map.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/math.hpp>
 #include <spool/ops/sampling.hpp>
 #include <spool/ops/sorting.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 
 #include "random/kernels/dropout.hpp"
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

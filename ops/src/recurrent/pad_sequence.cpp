@@ -1,9 +1,7 @@
-#include <algorithm>
-#include <spool/detail/dims.hpp>
 #include <spool/detail/fail.hpp>
-#include <spool/ops/rearrange.hpp>
 #include <spool/ops/recurrent.hpp>
-#include <spool/ops/slices.hpp>
+
+#include "support/common.hpp"
 
 namespace spool {
 

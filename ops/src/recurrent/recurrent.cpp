@@ -1,17 +1,7 @@
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/math.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/products.hpp>
 #include <spool/ops/recurrent.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 
 #include "recurrent/recurrent_layer.hpp"
+#include "support/common.hpp"
 #include "support/lengths.hpp"
 
 namespace spool {

@@ -1,19 +1,7 @@
-#include <algorithm>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/storage.hpp>
 #include <spool/detail/subgraph.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 
 #include "recurrent/recurrent_layer.hpp"
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 #include "support/matrix_batch.hpp"
 
 namespace spool::detail {

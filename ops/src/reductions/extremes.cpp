@@ -1,16 +1,9 @@
 // The greatest and least elements. Among booleans, they are `any` and `all`.
 #include "reductions/kernels/extremes.hpp"
 
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/views.hpp>
-
 #include "reductions/kernels/statistics.hpp"
 #include "reductions/reduction.hpp"
-#include "support/batching.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

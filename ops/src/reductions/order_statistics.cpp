@@ -1,15 +1,8 @@
 // What is read off a sorted tensor: its middle, and its distinct values.
-#include <spool/detail/layout.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/slices.hpp>
 #include <spool/ops/sorting.hpp>
-#include <spool/ops/views.hpp>
 
 #include "reductions/reduction.hpp"
-#include "support/batching.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

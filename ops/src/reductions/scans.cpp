@@ -1,19 +1,8 @@
 // Running sums and products, and the whole product, which is the last of the running ones.
 #include "reductions/kernels/scans.hpp"
 
-#include <spool/detail/dims.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/reductions.hpp>
-#include <spool/ops/views.hpp>
-
 #include "reductions/reduction.hpp"
-#include "support/batching.hpp"
-#include "support/float_range.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,18 +1,10 @@
-#include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <numeric>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/ops/indexing.hpp>
 #include <spool/ops/sorting.hpp>
 
 #include "reductions/reduction.hpp"
-#include "support/batching.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,22 +1,8 @@
 // Reductions that are built on a sum: spreads, norms and logsumexp.
 #include "reductions/kernels/statistics.hpp"
 
-#include <cmath>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/math.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/reductions.hpp>
-#include <spool/ops/views.hpp>
-
 #include "reductions/reduction.hpp"
-#include "support/batching.hpp"
-#include "support/float_range.hpp"
+#include "support/common.hpp"
 #include "support/kernels/softmax.hpp"
 
 namespace spool {

@@ -1,14 +1,7 @@
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
 #include <spool/detail/reduce.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 
 #include "reductions/reduction.hpp"
-#include "support/batching.hpp"
-#include "support/float_range.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,14 +1,7 @@
 // Triangles and diagonals of matrices.
 #include <cstring>
-#include <spool/detail/dims.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/sums.hpp>
 
-#include "support/batching.hpp"
-#include "support/fused.hpp"
+#include "support/common.hpp"
 #include "support/region.hpp"
 
 namespace spool {

@@ -1,13 +1,7 @@
 // Flipping, rolling, tiling and padding.
 #include <functional>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/views.hpp>
 
-#include "support/batching.hpp"
+#include "support/common.hpp"
 #include "support/region.hpp"
 
 namespace spool {

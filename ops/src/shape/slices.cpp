@@ -1,9 +1,5 @@
-#include <algorithm>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/ops/slices.hpp>
 
-#include "support/batching.hpp"
+#include "support/common.hpp"
 #include "support/region.hpp"
 
 namespace spool {

@@ -1,9 +1,6 @@
-#include <algorithm>
-#include <spool/detail/dims.hpp>
 #include <spool/detail/view_op.hpp>
-#include <spool/ops/views.hpp>
 
-#include "support/batching.hpp"
+#include "support/common.hpp"
 
 namespace spool {
 

@@ -1,5 +1,6 @@
 #include "support/batching.hpp"
 
+#include <algorithm>
 #include <spool/ops/views.hpp>
 
 namespace spool::detail {

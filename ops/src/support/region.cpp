@@ -1,10 +1,7 @@
 // Taking a strided part and adding to one are each other's derivatives. Both count places in row-major order.
 #include "support/region.hpp"
 
-#include <spool/basic_ops.hpp>
-#include <spool/factories.hpp>
-
-#include "support/batching.hpp"
+#include "support/common.hpp"
 
 namespace spool::detail {
 namespace {

@@ -1,9 +1,5 @@
-#include <algorithm>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/storage.hpp>
 
-#include "support/batching.hpp"
+#include "support/common.hpp"
 
 namespace spool::detail {
 

@@ -2,16 +2,12 @@
 
 #include <atomic>
 #include <bit>
-#include <cmath>
 #include <functional>
-#include <spool/basic_ops.hpp>
 #include <spool/detail/bfloat16.hpp>
 #include <spool/detail/gradient_sum.hpp>
 #include <spool/detail/map.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
 
+#include "support/common.hpp"
 #include "support/region.hpp"
 
 namespace spool::detail {

@@ -1,8 +1,4 @@
 // Activation functions, softmax and dropout.
-#include <cmath>
-#include <numbers>
-#include <spool/ops/activations.hpp>
-
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {

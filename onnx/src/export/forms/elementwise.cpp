@@ -1,6 +1,4 @@
 // Arithmetic, comparisons, logic and functions of one element.
-#include <numbers>
-
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {

@@ -1,7 +1,11 @@
 // How each op is written in ONNX. A family of forms is a table in a file of its own.
 #pragma once
 
+#include <cmath>
+#include <limits>
+#include <numbers>
 #include <spool/detail/definitions.hpp>
+#include <spool/ops.hpp>
 
 #include "export/call.hpp"
 #include "format/own_ops.hpp"

@@ -1,6 +1,4 @@
 // Ops that read or write at indices, and along diagonals.
-#include <spool/ops/indexing.hpp>
-
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {

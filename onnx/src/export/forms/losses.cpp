@@ -1,6 +1,4 @@
 // Losses.
-#include <spool/ops/losses.hpp>
-
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {

@@ -1,5 +1,4 @@
 // Reductions, sorting and products.
-#include <cmath>
 #include <sstream>
 
 #include "export/forms/form.hpp"

@@ -1,8 +1,4 @@
 // Resizing, and sampling on a grid.
-#include <cmath>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/interpolate.hpp>
-
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {

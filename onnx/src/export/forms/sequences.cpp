@@ -1,7 +1,4 @@
 // Attention and recurrent layers.
-#include <cmath>
-#include <limits>
-
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {

@@ -1,7 +1,4 @@
 // Ops that reshape, cut, join, pad and repeat.
-#include <limits>
-#include <spool/ops/rearrange.hpp>
-
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {

@@ -1,5 +1,4 @@
 // Convolution and pooling.
-#include <limits>
 #include <numeric>
 
 #include "export/forms/form.hpp"

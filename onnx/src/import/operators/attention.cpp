@@ -1,9 +1,4 @@
 // Attention and rotary embeddings.
-#include <cmath>
-#include <limits>
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
-
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {

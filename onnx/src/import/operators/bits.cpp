@@ -2,7 +2,6 @@
 #include <spool/detail/layout.hpp>
 #include <spool/detail/map.hpp>
 #include <spool/detail/op.hpp>
-#include <spool/ops.hpp>
 
 #include "import/operators/operator.hpp"
 

@@ -1,9 +1,4 @@
 // Branches and loops.
-#include <algorithm>
-#include <limits>
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
-
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {

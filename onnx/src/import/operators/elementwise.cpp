@@ -1,8 +1,4 @@
 // Arithmetic, comparisons, logic, functions of one element, and activations.
-#include <limits>
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
-
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {

@@ -1,8 +1,5 @@
 // Operators that read or write at indices, or that find them.
-#include <algorithm>
 #include <compare>
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
 
 #include "import/operators/operator.hpp"
 

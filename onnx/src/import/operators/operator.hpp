@@ -2,6 +2,11 @@
 // ops, so a model is differentiable and can be traced for export again.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <spool/detail/fail.hpp>
+#include <spool/ops.hpp>
 #include <string_view>
 #include <variant>
 #include <vector>

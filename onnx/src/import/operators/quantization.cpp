@@ -1,8 +1,6 @@
 // Quantized operators. They keep their integers in floating tensors, where sums are exact up to a known size, the
 // fast kernels apply, and a gradient can pass.
-#include <spool/detail/fail.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/ops.hpp>
 
 #include "import/operators/operator.hpp"
 

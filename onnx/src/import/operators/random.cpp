@@ -1,7 +1,4 @@
 // Random draws, from the thread's generator.
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
-
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {

@@ -1,9 +1,6 @@
 // RNN, GRU and LSTM. Spool's own ops run the usual settings, and a loop over the steps runs all others.
-#include <algorithm>
 #include <functional>
-#include <spool/detail/fail.hpp>
 #include <spool/detail/utf8.hpp>
-#include <spool/ops.hpp>
 
 #include "import/operators/operator.hpp"
 

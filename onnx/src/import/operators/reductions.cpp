@@ -1,8 +1,4 @@
 // Reductions, running sums and products, and products of matrices.
-#include <limits>
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
-
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {

@@ -1,8 +1,5 @@
 // Resize. Each axis in turn takes a few of its entries for each place of the output, and weighs them.
-#include <algorithm>
-#include <cmath>
 #include <spool/detail/op.hpp>
-#include <spool/ops.hpp>
 
 #include "format/own_ops.hpp"
 #include "import/operators/operator.hpp"

@@ -1,8 +1,5 @@
 // Operators that reshape, cut, join, pad and repeat.
-#include <algorithm>
-#include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
-#include <spool/ops.hpp>
 
 #include "import/operators/operator.hpp"
 

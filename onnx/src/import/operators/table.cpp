@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <spool/detail/fail.hpp>
 
 #include "import/operators/operator.hpp"
 

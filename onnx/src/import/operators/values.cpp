@@ -1,8 +1,4 @@
 // Constants, generated tensors and casts.
-#include <algorithm>
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
-
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {

@@ -1,10 +1,4 @@
 // Sampling images on grids and in boxes, and choosing among boxes.
-#include <algorithm>
-#include <cmath>
-#include <limits>
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
-
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {

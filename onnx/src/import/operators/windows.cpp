@@ -1,9 +1,5 @@
 // Convolution and pooling. Padding that Spool's ops have no option for is added, or cut, in a step of its own.
-#include <algorithm>
 #include <array>
-#include <limits>
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
 
 #include "import/operators/operator.hpp"
 

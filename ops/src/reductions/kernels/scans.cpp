@@ -5,7 +5,6 @@
 #include <cmath>
 #include <spool/detail/pool.hpp>
 #include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
 
 #include "support/kernels/lines.hpp"
 

@@ -1,7 +1,6 @@
 #include "support/kernels/lines.hpp"
 
 #include <numeric>
-#include <spool/detail/layout.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
 #include <spool/detail/storage.hpp>
