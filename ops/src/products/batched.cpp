@@ -10,7 +10,7 @@ namespace spool::detail {
 namespace {
 
 template <class T>
-MatrixView<T> first_matrix(const Factor& x) {
+MatrixView<T> first_matrix(const MatmulFactor& x) {
     const Strides& strides = x.tensor.strides();
     const MatrixView<T> stored{raw<T>(x.tensor), x.is_vector() ? 1 : strides.end()[-2], strides.back()};
     return x.transposed ? stored.transposed() : stored;
@@ -19,7 +19,7 @@ MatrixView<T> first_matrix(const Factor& x) {
 using BatchAxes = boost::container::small_vector<GemmBatch, 4>;
 
 /// The batch dimensions, innermost first, and merged where the strides allow.
-BatchAxes batch_axes(const Factor& a, const Factor& b) {
+BatchAxes batch_axes(const MatmulFactor& a, const MatmulFactor& b) {
     BatchAxes axes;
     for (std::int64_t back = 3; back <= std::max(a.tensor.dim(), b.tensor.dim()); ++back) {
         const GemmBatch axis{std::max(a.size_from_end(back), b.size_from_end(back)), a.stride_from_end(back),
@@ -69,14 +69,17 @@ void multiply_batch(Gemm<T, B> first, BatchAxes axes) {
     });
 }
 
-Factor with_packed_rows(const Factor& x) { return {packed(x.transposed ? transpose(x.tensor.detach()) : x.tensor)}; }
+MatmulFactor with_packed_rows(const MatmulFactor& x) {
+    return {packed(x.transposed ? transpose(x.tensor.detach()) : x.tensor)};
+}
 
 /// Whether the products with one shared matrix are so thin that it pays to copy the batch into one tall matrix.
-bool is_thin(std::int64_t side, const Factor& shared) { return side < 12 && shared.tensor.numel() >= 256; }
+bool is_thin(std::int64_t side, const MatmulFactor& shared) { return side < 12 && shared.tensor.numel() >= 256; }
 
 }  // namespace
 
-void multiply_into(const Tensor& out, const Factor& a, const Factor& b, const Tensor& bias, bool accumulate) {
+void multiply_into(const Tensor& out, const MatmulFactor& a, const MatmulFactor& b, const Tensor& bias,
+                   bool accumulate) {
     if (out.empty()) return;
     const BatchAxes axes = batch_axes(a, b);
     if (!axes.empty() && b.tensor.dim() == 2 && is_thin(a.rows(), b) && (a.transposed || !a.tensor.is_contiguous())) {

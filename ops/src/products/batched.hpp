@@ -7,11 +7,11 @@ namespace spool::detail {
 
 /// An operand whose last two dimensions are a matrix, or its transpose. The flag saves a view and its node. A vector
 /// counts as one row.
-struct Factor {
+struct MatmulFactor {
     Tensor tensor;
     bool transposed = false;
 
-    [[nodiscard]] Factor flipped() const { return {tensor, !transposed}; }
+    [[nodiscard]] MatmulFactor flipped() const { return {tensor, !transposed}; }
     [[nodiscard]] bool is_vector() const { return tensor.dim() == 1; }
     [[nodiscard]] std::int64_t rows() const { return size_from_end(transposed ? 1 : 2); }
     [[nodiscard]] std::int64_t columns() const { return size_from_end(transposed ? 2 : 1); }
@@ -27,6 +27,7 @@ struct Factor {
 
 /// Writes `a · b + bias` to the contiguous `out`, or adds the product to it. The sizes agree, and the bias is optional.
 /// Beside `f32`, one factor may be `bf16`; if it is the left one, there is no bias.
-void multiply_into(const Tensor& out, const Factor& a, const Factor& b, const Tensor& bias, bool accumulate);
+void multiply_into(const Tensor& out, const MatmulFactor& a, const MatmulFactor& b, const Tensor& bias,
+                   bool accumulate);
 
 }  // namespace spool::detail

@@ -9,7 +9,7 @@ using namespace detail;
 namespace {
 
 /// A vector's side of one element is left out.
-Shape product_shape(const Factor& a, const Factor& b) {
+Shape product_shape(const MatmulFactor& a, const MatmulFactor& b) {
     Shape shape;
     for (std::int64_t back = std::max(a.tensor.dim(), b.tensor.dim()); back > 2; --back) {
         shape.push_back(a.size_from_end(back) == 1 ? b.size_from_end(back) : a.size_from_end(back));
@@ -60,17 +60,17 @@ Tensors batched_product(BatchedCall& b, bool transpose_first, bool transpose_sec
                       std::move(b.align(2, b.output_shape().rank())));
 }
 
-Tensor add_product(Tensor total, const Factor& a, const Factor& b);
+Tensor add_product(Tensor total, const MatmulFactor& a, const MatmulFactor& b);
 
 /// The matrices along the last `dims` batch dimensions, one below the other.
-Factor stacked_rows(const Factor& x, std::int64_t dims) {
+MatmulFactor stacked_rows(const MatmulFactor& x, std::int64_t dims) {
     return {flatten(x.transposed ? transpose(x.tensor) : x.tensor, -2 - dims, -2)};
 }
 
 /// The derivative for one factor. That of a right factor is that of the left one in the transposed product.
 class FactorShare {
 public:
-    FactorShare(const Factor& own, const Factor& other, bool on_right)
+    FactorShare(const MatmulFactor& own, const MatmulFactor& other, bool on_right)
         : other_{other.tensor, other.transposed == on_right},
           on_right_(on_right),
           transposed_(own.transposed != on_right),
@@ -79,11 +79,11 @@ public:
     }
 
     Tensor operator()(Tensor gradient, Tensor sum) const {
-        Factor other = other_;
+        MatmulFactor other = other_;
         if (on_right_ ? rank_ == 1 : other.is_vector()) gradient = unsqueeze(gradient, -1);
         if (on_right_ ? other.is_vector() : rank_ == 1) gradient = unsqueeze(gradient, -2);
         if (other.is_vector()) other.tensor = unsqueeze(other.tensor, 0);
-        Factor g{std::move(gradient), on_right_};
+        MatmulFactor g{std::move(gradient), on_right_};
         if (shared_ > 0) join_shared(g, other);
         if (rank_ > 1)
             return transposed_ ? add_product(std::move(sum), other.flipped(), g.flipped())
@@ -95,7 +95,7 @@ public:
 private:
     /// Where a factor is shared along batch dimensions, its gradient is a sum of products. That is one product with
     /// more terms, if its operands need no copy, or the copies take less than all the products would.
-    void join_shared(Factor& g, Factor& other) const {
+    void join_shared(MatmulFactor& g, MatmulFactor& other) const {
         const bool in_place = (g.transposed && !other.transposed) || g.columns() == 1;
         if (!in_place && 2 * g.columns() * (g.rows() + other.columns()) > g.rows() * other.columns()) return;
         g = stacked_rows(g.flipped(), shared_).flipped();
@@ -106,7 +106,7 @@ private:
         }
     }
 
-    Factor other_;  // What the gradient is multiplied by, from the right.
+    MatmulFactor other_;  // What the gradient is multiplied by, from the right.
     bool on_right_;
     bool transposed_;
     int rank_;
@@ -115,7 +115,7 @@ private:
 
 /// Records `a · b + bias` or `a · b + total`, for operands that `multiply_into` takes. A `total` has the
 /// result's shape, and is added to in place if it can be.
-Tensor record_product(Op& op, const Factor& a, const Factor& b, const Tensor& bias, Tensor total) {
+Tensor record_product(Op& op, const MatmulFactor& a, const MatmulFactor& b, const Tensor& bias, Tensor total) {
     const bool accumulate = total.defined();
     Tensor value = accumulate ? writable_value(total) : allocate(product_shape(a, b), wider(a.tensor.dtype()));
     multiply_into(value, a, b, bias.defined() ? packed(bias) : Tensor(), accumulate);
@@ -127,7 +127,7 @@ Tensor record_product(Op& op, const Factor& a, const Factor& b, const Tensor& bi
 }
 
 /// `total + a · b`, where `total` may be undefined, or smaller along batch dimensions that broadcast.
-Tensor add_product(Tensor total, const Factor& a, const Factor& b) {
+Tensor add_product(Tensor total, const MatmulFactor& a, const MatmulFactor& b) {
     if (total.defined() && (a.tensor.dim() > 2 || b.tensor.dim() > 2) && total.shape() != product_shape(a, b)) {
         Tensor share = sum_to(add_product({}, a, b), total.shape());
         return std::move(total) + std::move(share);
