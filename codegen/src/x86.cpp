@@ -23,7 +23,8 @@ namespace {
 struct Block {
     const Stream* streams;
     std::byte* slots;
-    std::int64_t first_row = 0, end_row = 1, begin = 0, end = 0, width = 0, last_vector = 0, elements = 1;
+    std::int64_t first_row = 0, end_row = 1, begin = 0, end = 0, width = 0, last_vector = 0, elements = 1,
+                 all_bits = -1;
 };
 
 struct KernelCall {
@@ -182,13 +183,17 @@ private:
         }
         mov(lane_, SPOOL_FIELD(begin));
         for (const bool whole : {true, false}) {
-            is_vector_ = whole;
+            is_vector_ = whole || has_masks_, is_masked_ = !whole && has_masks_;
             Xbyak::Label body, done;
             const Xbyak::Address limit = whole ? SPOOL_FIELD(last_vector) : SPOOL_FIELD(end);
             cmp(lane_, limit), whole ? jg(done, T_NEAR) : jge(done, T_NEAR);
             L(body);
+            if (is_masked_) {
+                mov(rax, limit), sub(rax, lane_), shr(eax, is_single_ ? 2 : 3);
+                bzhi(eax, ptr[block_ + offsetof(Block, all_bits)], eax), kmovw(k2, eax);
+            }
             straight(steps);
-            add(lane_, whole ? code_.vector_bytes : static_cast<int>(code_.element_bytes));
+            add(lane_, is_vector_ ? code_.vector_bytes : static_cast<int>(code_.element_bytes));
             cmp(lane_, limit), whole ? jle(body) : jl(body);
             L(done);
         }
@@ -239,10 +244,13 @@ private:
     /// Any register will do for a place that is none.
     [[nodiscard]] const Xbyak::Xmm& reg(Place place) const { return registers_[is_vector_ ? 1 : 0][place.index % 32]; }
 
+    /// With AVX-512, the lanes that are left are one more vector, which touches no memory beyond them.
+    [[nodiscard]] Xbyak::Xmm masked(const Xbyak::Xmm& to) const { return is_masked_ ? to | k2 | T_z : to; }
+
     void move(const Xbyak::Xmm& to, Place from) {
         if (from.kind == Place::reg) return to.getIdx() == reg(from).getIdx() ? void() : vmovaps(to, reg(from));
         if (!is_vector_) return SPOOL_SCALAR(vmov, to, address(from));
-        if (from.kind != Place::shared) return vmovups(to, address(from));
+        if (from.kind != Place::shared) return SPOOL_PACKED(vmovu, masked(to), address(from));
         const Xbyak::Ymm wide(to.getIdx(), to.getKind(), static_cast<int>(to.getBit()));
         SPOOL_SCALAR(vbroadcast, wide, address(from));
     }
@@ -267,10 +275,12 @@ private:
     void instruction(const Step& step) {
         if (step.code == Code::load) return move(reg(step.to), step.in[0]);
         if (step.code == Code::store)
-            return is_vector_ ? vmovups(address(step.to), reg(step.in[0]))
-                              : SPOOL_SCALAR(vmov, address(step.to), reg(step.in[0]));
+            return is_vector_
+                       ? SPOOL_PACKED(vmovu, is_masked_ ? address(step.to) | k2 : address(step.to), reg(step.in[0]))
+                       : SPOOL_SCALAR(vmov, address(step.to), reg(step.in[0]));
         const auto in_memory = std::ranges::find_if(step.in, [](Place each) { return each.kind > Place::reg; });
-        const Xbyak::Xmm &to = reg(step.to), &a = reg(step.in[0]), &second = reg(step.in[1]), &third = reg(step.in[2]);
+        const Xbyak::Xmm to = step.code <= Code::fnma ? masked(reg(step.to)) : reg(step.to);
+        const Xbyak::Xmm &a = reg(step.in[0]), &second = reg(step.in[1]), &third = reg(step.in[2]);
         const Xbyak::Address memory = in_memory == step.in.end() ? unused_ : address(*in_memory);
         const auto either = [&](int k, const Xbyak::Operand& held) -> const Xbyak::Operand& {
             return step.in[k].kind == Place::reg ? held : memory;
@@ -307,7 +317,8 @@ private:
                 return SPOOL_SCALAR(vucomi, a, b), guard(static_cast<Relation>(predicate));
             case Code::compare:
                 if (!has_masks_) return SPOOL_TYPED(vcmp, to, a, b, predicate);
-                return SPOOL_TYPED(vcmp, k1, a, b, predicate), is_single_ ? vpmovm2d(to, k1) : vpmovm2q(to, k1);
+                return SPOOL_TYPED(vcmp, is_masked_ ? k1 | k2 : k1, a, b, predicate),
+                       is_single_ ? vpmovm2d(to, k1) : vpmovm2q(to, k1);
             default:
                 if (!has_masks_) return vblendvps(to, third, second, a);
                 return vpmovd2m(k1, a), vblendmps(to | k1, third, second);
@@ -321,7 +332,7 @@ private:
     const std::int64_t constant_bytes_ = code_.target.in_lanes ? code_.vector_bytes : code_.element_bytes;
     const Xbyak::Address unused_ = ptr[rax];
     std::array<std::array<Xbyak::Xmm, 32>, 2> registers_;
-    bool is_vector_ = false;
+    bool is_vector_ = false, is_masked_ = false;
     std::array<std::int64_t, 8> pointed_{};
     const void* failure_ = nullptr;
 };

@@ -35,7 +35,7 @@ public:
         if (!paths_.contains(&module)) found_module(stranger_ ? *stranger_ : module, false);
     }
 
-    void on_slot_read(const std::shared_ptr<Slot>& slot) override {
+    void on_slot_read(const std::shared_ptr<Slot>& slot, const Tensor*& /*shown*/) override {
         if (listed_slots_.contains(slot.get())) return;
         const bool trains = slot->value.requires_grad() && grad_enabled();
         if (stranger_) return found_module(*stranger_, trains);

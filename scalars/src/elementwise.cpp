@@ -69,7 +69,7 @@ Tensor evaluate_in_lanes(Paths& paths, const SymbolicFunction& function, const s
     const RowData data{raw<double>(rows), inputs.size(), {}};
     RowNumbers left(shape.numel());
     std::iota(left.begin(), left.end(), 0);
-    const RowLanes lanes(paths, function, data, {}, raw_mut<double>(values), left, inputs.size() + 1);
+    const RowLanes lanes(paths, function, data, {}, raw_mut<double>(values), left, 2);
     if (!left.empty()) return {};
     if (wanted.order == 0) return values.to(inputs[0].dtype());
     const Tensor slopes = allocate(rows.shape(), DType::f64);

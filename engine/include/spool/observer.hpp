@@ -55,6 +55,8 @@ struct EventDetails {
     const Definition* definition = nullptr;
     /// What a primitive needs beyond inputs and attributes to run again, such as a user's function.
     std::shared_ptr<const void> state;
+    /// For an op whose kernel is a vector formula, which one: a `FormulaUse`.
+    std::shared_ptr<const void> formula{};
     /// For a derivative, the number of its node, which is never 0.
     std::uint64_t node = 0;
     bool built_in = false;

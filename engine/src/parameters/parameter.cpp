@@ -118,8 +118,9 @@ const Tensor& Parameter::value() const {
 const Tensor& Parameter::held() const {
     static const Tensor none;
     if (!slot_) return none;
-    detail::tell_watchers(&detail::Watcher::on_slot_read, slot_);
-    return slot_->value;
+    const Tensor* shown = &slot_->value;
+    detail::tell_watchers(&detail::Watcher::on_slot_read, slot_, shown);
+    return *shown;
 }
 
 Tensor& Parameter::for_writing() const {

@@ -1,5 +1,7 @@
 #include <spool/detail/fail.hpp>
 #include <spool/detail/strided.hpp>
+#include <spool/detail/subgraph.hpp>
+#include <spool/detail/watcher.hpp>
 #include <spool/factories.hpp>
 
 #include "tape/walk.hpp"
@@ -44,8 +46,14 @@ Tensor BackwardContext::take_input_grad(std::size_t input) {
     return walk_ && needs_grad(input) ? walk_->take_back(node_, node_.inputs()[input]) : Tensor();
 }
 
+bool detail::is_last_pass(const BackwardContext& context) {
+    const Walk* const walk = Walk::behind(context).first;
+    return walk && !walk->retains_graph();
+}
+
 bool detail::offer_rows(BackwardContext& context, const Tensor& ids, const Tensor& rows) {
     const auto [walk, node] = Walk::behind(context);
+    tell_watchers(&Watcher::on_tape_use, TapeUse::rows);
     if (!walk || !walk->rows() || !node.inputs()[0].node->is_cell) return false;
     Shape shape = context.input_shape(0);
     shape[0] = ids.numel();

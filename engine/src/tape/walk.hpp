@@ -50,6 +50,7 @@ public:
     void send(const Edge& edge, Tensor&& gradient);
     /// Takes that gradient out again, where an op may add to it by itself.
     Tensor take_back(const Node& op, const Edge& edge);
+    [[nodiscard]] bool retains_graph() const { return options_.retain_graph; }
     [[nodiscard]] RowArrivals* rows() const { return options_.rows; }
     /// Adds rows to the gradient of a cell. The pass must have a place for `rows`.
     void send_rows(const Edge& cell, GradCell::Rows share);

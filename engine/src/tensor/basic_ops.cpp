@@ -52,8 +52,7 @@ Shares plain_shares(const Tensor& g, const Tensor& x, const Tensor& y, const Sha
 
 /// Reads the gradient once for both, and sums that of a broadcast factor as it goes.
 Shares shares_in_one_sweep(Tensor g, const Tensor& x, const Tensor& y, const Shape& x_shape, const Shape& y_shape) {
-    static constexpr Definition definition = fused_op<shares_in_one_sweep, plain_shares>("mul_backward");
-    Op op(definition, g, x, y, attribute("x_shape", x_shape), attribute("y_shape", y_shape));
+    Op op(mul_backward_op, g, x, y, attribute("x_shape", x_shape), attribute("y_shape", y_shape));
     const MapInput inputs[] = {reuse(g), y.defined() ? y : MapInput(), x.defined() ? x : MapInput()};
     MapOutput shares[] = {{y.defined(), &x_shape}, {x.defined(), &y_shape}};
     map(engine_kernels().mul_twice, g.dtype(), inputs, shares);
@@ -123,6 +122,7 @@ Tensor converted(const Tensor& x, DType dtype) {
 
 const Definition detail::add_op = elementwise_op<add>("add");
 const Definition detail::mul_op = elementwise_op<mul>("mul");
+const Definition detail::mul_backward_op = fused_op<shares_in_one_sweep, plain_shares>("mul_backward");
 const Definition detail::cast_op = elementwise_op<cast>("cast");
 const Definition detail::clone_op = elementwise_op<clone>("clone");
 
@@ -189,13 +189,14 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
     return record_view(op, Tensor(x), std::move(value), stretch, pass_through);  // The walk sums it back.
 }
 
+const Definition detail::sum_to_op = linear_op<sum_to>("sum_to", [](BatchedCall& b) {
+    return as_outputs(sum_to(std::move(b[0]), b.batched(b.output_shape(), b.shape_of(0).rank())));
+});
+
 Tensor sum_to(Tensor x, const Shape& shape) {
     if (is_bf16(x)) x = widen(x);
     if (x.shape() == shape) return alias(std::move(x));
-    static constexpr Definition definition = linear_op<sum_to>("sum_to", [](BatchedCall& b) {
-        return as_outputs(sum_to(std::move(b[0]), b.batched(b.output_shape(), b.shape_of(0).rank())));
-    });
-    Op op(definition, x, attribute("shape", shape));
+    Op op(sum_to_op, x, attribute("shape", shape));
     if (!broadcasts_to(shape, x.shape())) op.fail(x.shape(), " is no broadcast of ", shape);
     return record(op, sum_values(x, shape),
                   wrt(x, [from = x.shape()](const Tensor& g) { return broadcast_to(g, from); }));

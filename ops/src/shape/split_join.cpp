@@ -39,8 +39,8 @@ Tensor joined(const Tensors& parts, std::int64_t dim, bool stacked) {
 
 /// The same without history, and without a copy where it can.
 Tensor joined_gradients(const Tensors& parts, std::int64_t dim, bool stacked) {
-    static constexpr Definition definition = fused_op<joined_gradients, joined>(
-        "split_backward", [](BatchedCall& b) { return b.shift_dims(), spreading(b); });
+    static constexpr Definition definition =
+        linear_op<joined_gradients>("split_backward", [](BatchedCall& b) { return b.shift_dims(), spreading(b); });
     Op op(definition, parts, attribute("dim", dim), attribute("stacked", stacked));
     Tensor whole = joined_in_place(parts, dim, stacked);
     return op.result(whole.defined() ? std::move(whole) : joined(parts, dim, stacked));

@@ -65,6 +65,7 @@ constexpr Definition sweep_op =
 template <std::size_t... i>
 void run(const Sweep& sweep, DType dtype, std::index_sequence<i...> /*gradients*/) {
     Op op(sweep_op, sweep);
+    op.computes(FormulaUse{sweep.formula, sweep.constants, sizeof...(i), true});
     map(sweep.formula.best->gradients, dtype, sweep.inputs, sweep.gradients, &sweep.constants);
     op.end({&sweep.gradients[i].value...});
 }
@@ -206,6 +207,7 @@ Tensor record_formula(Op& op, Tensor value, Inputs<count> inputs, unsigned reads
 
 [[gnu::flatten]] Tensor pointwise(Op& op, Formula formula, std::initializer_list<Tensor*> inputs, Constants constants) {
     return with_fixed_count(inputs, [&]<std::size_t count>(Inputs<count> operands) {
+        op.computes(FormulaUse{formula, constants, count, false});
         const unsigned reads = operands_to_save(formula, operands);
         if (reads == 0) return op.result(evaluate(formula, operands, constants, 0));
         auto derivative = std::make_unique<FormulaDerivative<count>>(formula, constants);

@@ -28,27 +28,30 @@ struct LaneRun {
     std::size_t sum_count = 0;
     double* sums = nullptr;
 
-    /// Gives the rows that the code did not serve. Their results are not good.
-    RowNumbers on(const RowData& data, Chosen all) const {
+    /// Gives the rows that the code served, and the others, whose results are not good.
+    std::pair<RowNumbers, RowNumbers> on(const RowData& data, Chosen all) const {
         const std::int64_t parts = ceil_div(std::ssize(all), rows_in_a_part);
-        std::vector<RowNumbers> missed(parts);
+        RowNumbers served(all.size()), missed(all.size());
         PoolVector<double> part_sums(parts * sum_count);
         parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t part = begin; part < end; ++part) {
-                const Chosen rest = all.subspan(part * rows_in_a_part);
-                run_part(data, rest.first(std::min(std::ssize(rest), rows_in_a_part)),
-                         part_sums.data() + part * sum_count, missed[part]);
+            for (std::int64_t part = begin, first = part * rows_in_a_part; part < end;
+                 ++part, first += rows_in_a_part) {
+                const Chosen rows = all.subspan(first, std::min(std::ssize(all) - first, rows_in_a_part));
+                run_part(data, rows, part_sums.data() + part * sum_count, &served[first]);
             }
         });
-        RowNumbers left;
-        for (std::int64_t part = 0; part < parts; ++part) {
-            left.insert(left.end(), missed[part].begin(), missed[part].end());
-            for (std::size_t j = 0; j < sum_count; ++j) sums[j] += part_sums[part * sum_count + j];
+        for (std::size_t i = 0; i < part_sums.size(); ++i) sums[i % sum_count] += part_sums[i];
+        std::size_t count = 0;
+        for (std::size_t i = 0; i < all.size(); ++i) {  // A branch here would be as hard to predict as the data.
+            const std::int64_t flag = served[i];
+            served[count] = missed[i - count] = all[i];
+            count += flag;
         }
-        return left;
+        served.resize(count), missed.resize(all.size() - count);
+        return {std::move(served), std::move(missed)};
     }
 
-    void run_part(const RowData& data, Chosen part, double* part_sums, RowNumbers& missed) const {
+    void run_part(const RowData& data, Chosen part, double* part_sums, std::int64_t* flags) const {
         PoolVector<double> memory((data.width + seed_width + 1 + result_width + sum_count) * rows_at_once);
         double *const in = memory.data(), *const seeds_in = in + data.width * rows_at_once;
         double *const served = seeds_in + seed_width * rows_at_once, *const out = served + rows_at_once;
@@ -58,11 +61,7 @@ struct LaneRun {
             gather(data.rows, data.width, chosen, in);
             gather(seeds, seed_width, chosen, seeds_in);
             code.run(streams, 1, std::ssize(chosen));
-            std::array<std::int64_t, rows_at_once> others;
-            std::size_t count = 0;
-            for (std::size_t i = 0; i < chosen.size(); ++i)  // A branch here would be as hard to predict as the data.
-                others[count] = chosen[i], count += std::bit_cast<std::uint64_t>(served[i]) == 0 ? 1 : 0;
-            missed.insert(missed.end(), others.begin(), others.begin() + count);
+            for (std::size_t i = 0; i < chosen.size(); ++i) *flags++ = std::bit_cast<std::int64_t>(served[i]) & 1;
             for (std::size_t j = 0; results && j < result_width; ++j) {
                 for (std::size_t i = 0; i < chosen.size(); ++i)
                     results[chosen[i] * result_width + j] = out[j * rows_at_once + i];
@@ -90,14 +89,9 @@ RowLanes::RowLanes(Paths& paths, const SymbolicFunction& function, const RowData
         const Path* const path = replay(paths, function, request);
         if (!path || path->shape != output || !path->row_values || !path->row_gradients) break;
         if (groups_.empty() && path->calls < least_calls) break;
-        RowNumbers missed = LaneRun{*path->row_values, nullptr, 0, values, path->outputs}.on(data, left);
-        RowNumbers& served = groups_.emplace_back(path, left).second;
-        for (std::size_t i = 0, skipped = 0; i < left.size() && !missed.empty(); ++i) {
-            served[i - skipped] = left[i];
-            skipped += left[i] == missed[std::min(skipped, missed.size() - 1)] ? 1 : 0;
-        }
-        served.resize(left.size() - missed.size());
+        auto [served, missed] = LaneRun{*path->row_values, nullptr, 0, values, path->outputs}.on(data, left);
         poor_passes += 8 * served.size() < left.size() ? 1 : 0;
+        groups_.emplace_back(path, std::move(served));
         // Vector math rounds otherwise, so a row may miss its own path.
         if (!missed.empty() && missed[0] == left[0]) alone.push_back(left[0]), missed.erase(missed.begin());
         left = std::move(missed);
@@ -110,7 +104,7 @@ void RowLanes::pull_back(const RowData& data, const double* seeds, double* by_ro
     for (const auto& [path, rows] : groups_) {
         const LaneRun run{*path->row_gradients, seeds,    path->outputs, by_rows, data.width,
                           data.shared.size(),   by_shared};
-        std::ranges::copy(run.on(data, rows), std::back_inserter(left));
+        std::ranges::copy(run.on(data, rows).second, std::back_inserter(left));
     }
 }
 

@@ -32,22 +32,6 @@ class SharedStateGuard final : Watcher {
     [[nodiscard]] bool keeps_inputs() const override { return false; }
 };
 
-/// Drops the steps that neither a result nor a check needs. One that is needed and cannot run again is an obstacle.
-void drop_dead_steps(Program& program) {
-    std::vector<bool> needed(program.values.size());
-    for (const Use& use : program.results) needed[use.value] = true;
-    const auto is_needed = [&](ValueId id) { return id != 0 && needed[id]; };
-    for (TracedStep& step : program.steps | std::views::reverse) {
-        if (!(step.definition && step.definition->effects.checks) && std::ranges::none_of(step.outputs, is_needed)) {
-            step.repeatable = false;
-            continue;
-        }
-        if (!step.repeatable && program.obstacle.empty()) program.obstacle = step.within;
-        for (const Use& use : step.inputs) needed[use.value] = true;
-    }
-    std::erase_if(program.steps, [](const TracedStep& step) { return !step.repeatable; });
-}
-
 Tensors sample_of(Tensors inputs, const std::vector<bool>& mapped, std::int64_t index) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (mapped[i]) inputs[i] = select(std::move(inputs[i]), 0, index);
@@ -80,6 +64,21 @@ Tensors run_step(OpEvent& call, BatchedCall& batch) {
 
 }  // namespace
 
+void mark_dead_steps(Program& program, bool keeps_draws) {
+    std::vector<bool> needed(program.values.size());
+    for (const Use& use : program.results) needed[use.value] = true;
+    const auto is_needed = [&](ValueId id) { return id != 0 && needed[id]; };
+    for (TracedStep& step : program.steps | std::views::reverse) {
+        const Effects effects = step.definition ? step.definition->effects : Effects();
+        if (!effects.checks && !(keeps_draws && effects.draws) && std::ranges::none_of(step.outputs, is_needed)) {
+            step.repeatable = false;
+            continue;
+        }
+        if (!step.repeatable && program.obstacle.empty()) program.obstacle = step.within;
+        for (const Use& use : step.inputs) needed[use.value] = true;
+    }
+}
+
 Traced trace_sample(const TensorsFunction& function, Tensors sample, const std::vector<bool>& mapped,
                     const TraceOptions& options) {
     const SharedStateGuard guard;
@@ -94,7 +93,8 @@ Traced trace_sample(const TensorsFunction& function, Tensors sample, const std::
         fail("vmap: the function takes a mapped value, of shape ", program.values[program.reads[0].value].shape,
              ", out of its tensor, and might branch on it; choose with where(), or write a loop");
     }
-    drop_dead_steps(program);
+    mark_dead_steps(program, false);
+    std::erase_if(program.steps, [](const TracedStep& step) { return !step.repeatable; });
     return traced;
 }
 

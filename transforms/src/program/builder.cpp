@@ -76,7 +76,6 @@ void ProgramBuilder::place_on_tape(ValueId id, const Tensor& x) {
     origins_[id].output = TensorAccess::edge(x).output;
 }
 
-void ProgramBuilder::add_input(const Tensor& x) { add_marked(x, Follows::input); }
 void ProgramBuilder::add_slot(const Tensor& x) { kept_[&TensorAccess::array(x)] = add_value(x, Follows::slot); }
 
 Use ProgramBuilder::use_of(const Tensor& x) {
@@ -196,6 +195,7 @@ void ProgramBuilder::close(const OpEvent& op) {
     for (std::size_t k = 0; k < op.outputs.size(); ++k) {
         if (step.outputs[k] != 0) place_on_tape(step.outputs[k], op.outputs[k]);
     }
+    step.formula = op.details.formula;
     step.outputs.insert(step.outputs.end(), notes_.begin(), notes_.end());
     if (step.definition && step.definition->effects.draws) {
         step.repeatable = std::exchange(generator_, default_generator()) != generator_;  // If not, it has its own.

@@ -19,7 +19,8 @@ public:
     ProgramBuilder(const Marks& marks, const TraceOptions& options);
 
     /// `x` has a new mark.
-    void add_input(const Tensor& x);
+    ValueId add_input(const Tensor& x) { return add_marked(x, Follows::input); }
+    [[nodiscard]] const Program& program() const { return program_; }
     void add_slot(const Tensor& x);
     Program finish(const Tensors& results);
 
@@ -28,6 +29,7 @@ public:
     /// Whether the op's outputs, which it may be about to record, or its notes, become values here.
     [[nodiscard]] bool wants_outputs(const OpEvent& op, std::span<const Tensor> outputs, bool records);
     [[nodiscard]] bool wants_notes(const OpEvent& op) const { return is_step(op) && look_ == Look::usual; }
+    [[nodiscard]] bool knows(const Tensor& x) const { return entry_of(x) != 0; }
     [[nodiscard]] bool has_value(const Tensor& x) const { return entry_of(x) > 0; }
     /// Each of these has a new mark.
     void add_output(const Tensor& x);

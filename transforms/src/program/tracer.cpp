@@ -36,6 +36,9 @@ public:
         return {builder.finish(results), std::move(results)};
     }
 
+    [[nodiscard]] ProgramBuilder& outermost() const { return *builders_.front(); }
+    ValueId follow(Tensor& x) { return mark_anew(x, 0, 0), outermost().add_input(x); }
+
 private:
     using Builders = boost::container::small_vector<ProgramBuilder*, 4>;
 
@@ -130,5 +133,8 @@ Traced trace(const std::function<Tensors(const Tensors&)>& function, Tensors inp
 }
 
 bool is_tracing() { return this_threads != nullptr; }
+ValueId follow(Tensor& x) { return this_threads->follow(x); }
+bool is_followed(const Tensor& x) { return this_threads->outermost().knows(x); }
+const Program& program_so_far() { return this_threads->outermost().program(); }
 
 }  // namespace spool::detail

@@ -18,6 +18,8 @@ struct Array : Counted {
     DType dtype;
     bool contiguous = true;
     bool holds_elements = false;  ///< Whether they lie in its own block.
+    /// How many of the references are held by compiled functions, which watch the number of the others.
+    std::atomic<std::uint32_t> watching = 0;
     std::int64_t numel = 0;
     void* data = nullptr;
     Shape shape;

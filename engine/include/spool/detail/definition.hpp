@@ -174,6 +174,7 @@ void describe(OpEvent& event, const WithState<T>& state) {
 }
 
 /// Those of the engine's ops that other folders know.
-extern const Definition add_op, mul_op, cast_op, clone_op, alias_op, broadcast_to_op, reshape_op;
+extern const Definition add_op, mul_op, mul_backward_op, cast_op, clone_op, alias_op, broadcast_to_op, reshape_op,
+    sum_to_op;
 
 }  // namespace spool::detail

@@ -35,6 +35,11 @@ public:
     void note(Tensor& saved) const {
         if (event_) tell_note(saved);
     }
+    /// Says what the kernel computes from the op's inputs, element by element.
+    template <class Formula>
+    void computes(const Formula& formula) const {
+        if (event_) event_->details.formula = std::allocate_shared<Formula>(PoolAllocator<Formula>(), formula);
+    }
     /// Ends an op whose outputs stay where they are. They have no history, or one from other ops in this scope.
     void end(std::initializer_list<Tensor*> outputs) {
         if (event_) tell_outputs(outputs);

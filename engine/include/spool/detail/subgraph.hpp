@@ -26,4 +26,7 @@ std::vector<Tensor> boundary_of(std::span<const Tensor> outputs, std::uint64_t m
 std::vector<Tensor> grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
                                      const std::vector<Tensor>& boundary, const BackwardContext* caller = nullptr);
 
+/// Whether the pass frees what the op saved, so that the op may spend that.
+bool is_last_pass(const BackwardContext& context);
+
 }  // namespace spool::detail

@@ -1,6 +1,7 @@
 // Spool's own observers, which see more than ops: the tracer, forward mode, `recompute` and the audit.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <spool/observer.hpp>
 
@@ -8,7 +9,7 @@ namespace spool::detail {
 
 struct Slot;
 
-enum class TapeUse : std::uint8_t { grad, backward, hook, cell };
+enum class TapeUse : std::uint8_t { grad, backward, hook, cell, rows };
 
 /// It has a place in the thread's one list of observers, like any other.
 class Watcher : public Observer {
@@ -35,7 +36,13 @@ public:
     /// Elements are taken out of an array that has a mark.
     virtual void on_access(const Array& /*array*/, Access /*access*/) {}
     virtual void on_new_array(Array& /*array*/) {}
-    virtual void on_slot_read(const std::shared_ptr<Slot>& /*slot*/) {}
+    /// The reader gets `shown`, which may be pointed at an equal tensor.
+    virtual void on_slot_read(const std::shared_ptr<Slot>& /*slot*/, const Tensor*& /*shown*/) {}
+    /// The code relies on something outside tensors, such as a module's mode. `holds` tells at any time if it still
+    /// may.
+    virtual void on_reliance(const std::function<bool()>& /*holds*/) {}
+    /// The code does something that no program can repeat. The words say what.
+    virtual void on_obstacle(std::string_view /*what*/) {}
     /// Called before the write.
     virtual void on_slot_write(const std::shared_ptr<Slot>& /*slot*/) {}
     virtual void on_tape_use(TapeUse /*use*/) {}

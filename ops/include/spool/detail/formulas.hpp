@@ -28,6 +28,14 @@ struct Formula {
     const CompiledFormula* baseline;
 };
 
+/// What an op tells a pass that fuses. The kernel's inputs are the op's.
+struct FormulaUse {
+    Formula formula;
+    Constants constants;
+    std::size_t inputs;  ///< Of the formula.
+    bool gives_gradients;
+};
+
 struct Formulas {
     MapKernel sub;
     CompiledFormula neg, div, mul_div, remainder, square, sqrt, rsqrt, reciprocal, pow, small_power, hypot;

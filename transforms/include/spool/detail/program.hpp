@@ -10,7 +10,7 @@
 // A step is one call of a primitive, and points at its definition. Compositions leave only the steps inside them, and a
 // backward pass leaves steps like any other code. No tensor is kept but the constants.
 //
-// `vmap`, Jacobians and ONNX export are passes over a program. Read this file first, then `builder.hpp` and
+// `vmap`, Jacobians, `compile` and ONNX export are passes over a program. Read this file first, then `builder.hpp` and
 // `tracer.cpp` in transforms/src/program/ for how one is made, and `batching.cpp` there for a pass.
 #pragma once
 
@@ -45,7 +45,7 @@ struct TracedStep {
     std::string_view within;  ///< The op that the program called: this one, or the outermost composition around it.
     const Definition* definition = nullptr;  ///< Null for an op that `record` alone made.
     std::vector<OpAttribute> attributes{};
-    std::shared_ptr<const void> state{};
+    std::shared_ptr<const void> state{}, formula{};
     boost::container::small_vector<Use, 3> inputs{};
     boost::container::small_vector<ValueId, 4> outputs{};  ///< The notes come last.
     bool records = false;                                  ///< The thread's mode.
@@ -99,5 +99,15 @@ Traced trace(const std::function<Tensors(const Tensors&)>& function, Tensors inp
              const TraceOptions& options = {});
 
 bool is_tracing();
+
+// These are for the function of the thread's outermost trace, while it runs.
+/// Makes `x` a further input, under a new mark.
+ValueId follow(Tensor& x);
+bool is_followed(const Tensor& x);
+const Program& program_so_far();
+
+/// Clears `repeatable` in the steps that neither a result nor a check needs, and that are not draws to keep. A step
+/// that is needed and cannot run again is an obstacle.
+void mark_dead_steps(Program& program, bool keeps_draws);
 
 }  // namespace spool::detail
