@@ -127,7 +127,7 @@ void FusedOptimizer::apply(std::span<Turn> turns) {
         }
         constexpr std::int64_t block = 64;  // Threads then meet at the edge of a cache line.
         parallel_for(ceil_div(value.numel(), block), grain_for(4 * block), [&](std::int64_t begin, std::int64_t end) {
-            run_update(rule_, arrays, begin * block, std::min(end * block, value.numel()));
+            update_kernel()(rule_, arrays, begin * block, std::min(end * block, value.numel()));
         });
     }
 }

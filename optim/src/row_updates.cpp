@@ -50,7 +50,7 @@ void update_blocks(const UpdateRule& rule, const UpdateArrays& arrays, const Row
                               [&](auto far, auto at, auto size) { std::memcpy(blocks[k] + at, table(k) + far, size); });
         }
         near.grad = static_cast<const std::byte*>(arrays.grad) + first;
-        run_update(rule, near, 0, (last - first) / static_cast<std::int64_t>(size_of(arrays.dtype)));
+        update_kernel()(rule, near, 0, (last - first) / static_cast<std::int64_t>(size_of(arrays.dtype)));
         for (std::size_t k = 0; k < count; ++k) {
             places.each_piece(first, last,
                               [&](auto far, auto at, auto size) { std::memcpy(table(k) + far, blocks[k] + at, size); });

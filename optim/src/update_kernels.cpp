@@ -2,12 +2,8 @@
 
 #include <cmath>
 #include <limits>
-#include <spool/detail/simd_targets.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "update_kernels.cpp"
-#include <hwy/foreach_target.h>
-
 #include <spool/detail/simd-inl.hpp>
 
 HWY_BEFORE_NAMESPACE();
@@ -29,7 +25,7 @@ public:
         T* const velocity = state(0);
         each(options.maximize, arrays_.weight_decay, [&](auto part, V w, V g) HWY_ATTR {
             if (has_momentum) {
-                const V v = keep(part, velocity, hn::MulAdd(momentum, part.load(velocity), hn::Mul(intake, g)));
+                const V v = keep(part, velocity, hn::MulAdd(momentum, part.load(velocity), intake * g));
                 g = nesterov ? hn::MulAdd(momentum, v, g) : v;
             }
             return hn::NegMulAdd(lr, g, w);
@@ -51,12 +47,12 @@ public:
         T* const mean = options.centered ? state(velocity ? 2 : 1) : nullptr;
         each(options.maximize, arrays_.weight_decay, [&](auto part, V w, V g) HWY_ATTR {
             g = squarable(g);
-            V spread = keep(part, square, hn::MulAdd(hn::Mul(intake, g), g, hn::Mul(alpha, part.load(square))));
+            V spread = keep(part, square, hn::MulAdd(intake * g, g, alpha * part.load(square)));
             if (mean) {
-                const V m = keep(part, mean, hn::MulAdd(intake, g, hn::Mul(alpha, part.load(mean))));
+                const V m = keep(part, mean, hn::MulAdd(intake, g, alpha * part.load(mean)));
                 spread = hn::ZeroIfNegative(hn::NegMulAdd(m, m, spread));  // Rounding can take it below zero.
             }
-            V move = hn::Div(g, hn::Add(hn::Sqrt(spread), eps));
+            V move = g / (hn::Sqrt(spread) + eps);
             if (velocity) move = keep(part, velocity, hn::MulAdd(momentum, part.load(velocity), move));
             return hn::NegMulAdd(lr, move, w);
         });
@@ -69,9 +65,9 @@ public:
         T* const sum = state(0);
         each(options.maximize, arrays_.weight_decay, [&](auto part, V w, V g) HWY_ATTR {
             g = squarable(g);
-            const V grown = hn::MulAdd(g, g, hn::Add(part.load(sum), initial));
+            const V grown = hn::MulAdd(g, g, part.load(sum) + initial);
             const V total = keep(part, sum, hn::IfThenElse(hn::Gt(grown, largest), largest, grown));
-            return hn::NegMulAdd(lr, hn::Div(g, hn::Add(hn::Sqrt(total), eps)), w);
+            return hn::NegMulAdd(lr, g / (hn::Sqrt(total) + eps), w);
         });
     }
 
@@ -117,10 +113,10 @@ private:
         T *const mean = state(0), *const square = state(1), *const peak = state(2);
         each(options.maximize, decay, [&](auto part, V w, V g) HWY_ATTR {
             g = squarable(g);
-            const V m = keep(part, mean, hn::MulAdd(intake1, g, hn::Mul(keep1, part.load(mean))));
-            V v = keep(part, square, hn::MulAdd(hn::Mul(intake2, g), g, hn::Mul(keep2, part.load(square))));
+            const V m = keep(part, mean, hn::MulAdd(intake1, g, keep1 * part.load(mean)));
+            V v = keep(part, square, hn::MulAdd(intake2 * g, g, keep2 * part.load(square)));
             if (peak) v = keep(part, peak, hn::Max(part.load(peak), v));
-            return hn::NegMulAdd(lr, hn::Div(m, hn::MulAdd(hn::Sqrt(v), unbias, eps)), hn::Mul(w, shrink));
+            return hn::NegMulAdd(lr, m / hn::MulAdd(hn::Sqrt(v), unbias, eps), w * shrink);
         });
     }
 
@@ -141,14 +137,4 @@ void update_range(const UpdateRule& rule, const UpdateArrays& arrays, std::int64
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(update_range);
-
-void run_update(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end) {
-    HWY_DYNAMIC_DISPATCH(update_range)(rule, arrays, begin, end);
-}
-
-}  // namespace spool::detail
-#endif
+SPOOL_DISPATCH(update_kernel, update_range)

@@ -19,7 +19,8 @@ struct UpdateArrays {
 };
 
 /// Updates the elements from `begin` to `end`. No denormal is left in the state, where it would slow each later step.
-void run_update(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end);
+using UpdateKernel = void(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end);
+UpdateKernel& update_kernel();
 
 /// The same for some rows of a table.
 /// `arrays.grad` has `count` elements: a row for each of `ids`, which are distinct. It allocates nothing.

@@ -8,7 +8,7 @@
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 
-#include "runtime/sum_kernels.hpp"
+#include "runtime/kernels.hpp"
 
 namespace spool::detail {
 namespace {
@@ -18,7 +18,7 @@ constexpr std::int64_t strip_columns = 64;
 
 template <class T>
 const SumKernels<T>& sum_kernels() {
-    return std::get<SumKernels<T>>(all_sum_kernels());
+    return std::get<SumKernels<T>>(engine_kernels().sums);
 }
 
 /// Adds up `sum_block(first, count)` over fixed blocks, in their order.

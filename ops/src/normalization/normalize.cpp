@@ -1,7 +1,7 @@
 // Scaling vectors to unit length, and the cosine of the angle between them.
 #include <spool/ops/normalization.hpp>
 
-#include "normalization/kernels/cosine.hpp"
+#include "reductions/kernels/statistics.hpp"
 #include "support/common.hpp"
 
 namespace spool {
@@ -32,7 +32,7 @@ std::array<Tensor, 2> cosine_gradients(const Tensor& a, const Tensor& b, const T
     Op op(definition, a, b, notes, g, attribute("dim", dim), attribute("wanted", wanted));
     std::array<Tensor, 2> gradients;
     for (const std::size_t k : {0U, 1U}) gradients[k] = wants(wanted, k) ? allocate(a.shape(), a.dtype()) : Tensor();
-    Lines(a.shape(), dim).map(cosine_kernels().backward, {a, b, notes, g}, {gradients[0], gradients[1]});
+    Lines(a.shape(), dim).map(statistics_kernels().cosine_backward, {a, b, notes, g}, {gradients[0], gradients[1]});
     op.end({&gradients[0], &gradients[1]});
     return gradients;
 }
@@ -62,8 +62,8 @@ std::array<Tensor, 2> cosines_of(const Tensor& a, const Tensor& b, std::int64_t 
     const Lines lines(shape, dim);
     if (!shape.empty()) shape.erase(dim);
     Tensor cosines = allocate(shape, a.dtype());
-    Tensor notes = allocate({lines.count * CosineKernels::notes}, a.dtype());
-    lines.map(cosine_kernels().forward, {a, b}, {cosines, notes}, &eps);
+    Tensor notes = allocate({lines.count * cosine_notes}, a.dtype());
+    lines.map(statistics_kernels().cosine, {a, b}, {cosines, notes}, &eps);
     op.note(notes);
     auto derivative = joint_derivative([a, b, notes, dim, eps](BackwardContext& context, Wanted wanted) {
         const Tensor& g = context.output_grad(0);

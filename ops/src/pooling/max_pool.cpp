@@ -110,7 +110,7 @@ MaxPoolResult search_by_vectors(const Tensor& x, const Shape& shape, const Windo
     std::iota(numbers.data(), numbers.data() + inputs, T{0});
     const Unfolding layout(windows, 16);
     const PoolVector<std::int64_t> offsets = layout.tap_offsets(1);
-    const auto maximize = window_loops<T>().maximize;
+    const auto maximize = window_loops(T{}).maximize;
 
     parallel_for(layout.pieces() * channels, grain_for(layout.channel_size()),
                  [&](std::int64_t begin, std::int64_t end) {

@@ -44,7 +44,7 @@ Bands transposed_bands(const Tensor& table, const Tensor& weights, std::int64_t 
 template <class T>
 struct AxisPass {
     void run(const T* in, T* out, std::int64_t channels) const {
-        const WindowLoops<T>& loops = window_loops<T>();
+        const WindowLoops<T>& loops = window_loops(T{});
         const std::int64_t slices = channels * outer;
         if (inner > 1) {
             for (std::int64_t s = 0; s < slices; ++s)

@@ -44,7 +44,7 @@ Tensor masked(Tensor x, const Tensor& keys, double p) {
                                .stream = raw<std::uint64_t>(words)[2 * i + 1],
                                .threshold = p < 1 ? static_cast<std::uint32_t>(p * 0x1p32) : 0,
                                .scale = p < 1 ? 1 / (1 - p) : 0};
-        apply_dropout(mask, run_of(buffers.input), run_of(buffers.output));
+        dropout_kernel()(mask, run_of(buffers.input), run_of(buffers.output));
     }
     return record(op.as("dropout"), std::move(buffers.output),
                   wrt(x, [keys, p](Tensor g) { return masked(std::move(g), keys, p); }));

@@ -73,14 +73,9 @@ Activations activate(const RecurrentLayer& layer) {
     const Tensor state_bias = packed_if_defined(in[bias_hh]);
     visit_float(layer.dtype(), [&]<class T>(T) {
         const Sequence<T> sequence = result.sequence<T>(layer);
-        gemm(Gemm<T>{.m = rows.size(0),
-                     .n = result.gates.size(2),
-                     .k = rows.size(1),
-                     .a = matrix_of<T>(rows),
-                     .b = matrix_of<T>(in[weight_ih]).transposed(),
-                     .c = sequence.gates,
-                     .c_stride = sequence.gate_stride,
-                     .bias = raw_or_null<T>(input_bias)});
+        gemm<T>(rows.size(0), result.gates.size(2), rows.size(1), matrix_of<T>(rows),
+                matrix_of<T>(in[weight_ih]).transposed(), {sequence.gates, sequence.gate_stride},
+                {.bias = raw_or_null<T>(input_bias)});
         recurrent_sweeps(T{}).forward(sequence, raw_or_null<T>(state_bias));
     });
     return result;

@@ -28,7 +28,7 @@ Tensor extremes_over(Tensor values, const Shape& kept, Extreme extreme) {
             run.size *= shape[++dim];
             run.inner /= shape[dim];
         }
-        values = extreme_values(values, run, extreme, shape);
+        values = extreme_search()(values, run, extreme, shape, nullptr);
     }
     return values;
 }
@@ -64,8 +64,9 @@ Tensor locate_extreme(const Definition& definition, const Tensor& x, std::option
     Op op(definition, x, attribute("dim", dim), attribute("keepdim", keep));
     const ReducedShapes reduction = nonempty_reduction(op, x, dim ? Dims(*dim) : Dims(), keep);
     const Around around = dim ? Around(x.shape(), wrap_dim(op.name(), *dim, x.shape())) : Around({x.numel()}, 0);
-    return op.result(x.empty() ? allocate(reduction.result, DType::i64)
-                               : extreme_indices(x, around, extreme, reduction.result));
+    Tensor indices = allocate(reduction.result, DType::i64);
+    if (!x.empty()) extreme_search()(x, around, extreme, reduction.result, raw_mut<std::int64_t>(indices));
+    return op.result(std::move(indices));
 }
 
 ValuesAndIndices first_extreme(const Definition& definition, const Tensor& x, std::int64_t dim, bool keep,

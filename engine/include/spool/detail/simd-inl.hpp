@@ -1,4 +1,15 @@
-// Pieces for kernels on Highway. A kernel file includes this once for each instruction set, so the guard toggles.
+// Pieces for kernels on Highway. A kernel file names itself, and this header compiles it for each instruction set:
+//
+//     #define HWY_TARGET_INCLUDE "runtime/kernels.cpp"
+//     #include <spool/detail/simd-inl.hpp>
+//     ...the kernels and a table of them, in `HWY_NAMESPACE`...
+//     SPOOL_DISPATCH(engine_kernels, kernels)
+//
+// So the guard toggles. Other `-inl` headers have none, and a file includes each of them once.
+#include <spool/detail/simd_targets.hpp>
+// It reads that choice.
+#include <hwy/foreach_target.h>
+
 #if defined(SPOOL_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_SIMD_INL
 #undef SPOOL_SIMD_INL
@@ -8,8 +19,32 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cstring>
 #include <spool/detail/map.hpp>
+
+#undef SPOOL_CHOOSE
+#if HWY_ONCE
+#define SPOOL_CHOOSE(name, declarator) \
+    HWY_EXPORT(name);                  \
+    decltype(*HWY_STATIC_DISPATCH(name)()) declarator { return *HWY_DYNAMIC_DISPATCH(name)(); }
+#else
+#define SPOOL_CHOOSE(name, declarator)
+#endif
+#define SPOOL_EXPORT(name, declarator, table) \
+    namespace spool::detail {                 \
+    namespace HWY_NAMESPACE {                 \
+    static auto* name() { return &(table); }  \
+    }                                         \
+    SPOOL_CHOOSE(name, declarator)            \
+    }
+
+/// Defines `accessor()`, which gives the file's `table` for the best instruction set that the processor has.
+#define SPOOL_DISPATCH(accessor, table) SPOOL_EXPORT(accessor##_table, accessor(), table)
+/// Defines `accessor(float)` and `accessor(double)`, for a table that is a template.
+#define SPOOL_DISPATCH_FLOATS(accessor, table)                  \
+    SPOOL_EXPORT(accessor##_f32, accessor(float), table<float>) \
+    SPOOL_EXPORT(accessor##_f64, accessor(double), table<double>)
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -98,7 +133,7 @@ HWY_INLINE hn::TFromD<D> fold_lanes(D /*tag*/, hn::Vec<D> partial) {
 #if HWY_TARGET != HWY_SCALAR
     if constexpr (hn::MaxLanes(D()) > 1) {
         const hn::Half<D> half;
-        return fold_lanes(half, hn::Add(hn::LowerHalf(half, partial), hn::UpperHalf(half, partial)));
+        return fold_lanes(half, hn::LowerHalf(half, partial) + hn::UpperHalf(half, partial));
     }
 #endif
     return hn::GetLane(partial);
@@ -116,6 +151,50 @@ HWY_INLINE Sum sum_terms(std::int64_t count, const Term& term) {
     }
     Sum total = at > 0 ? fold_sums(partial) : Sum{0};
     for (; at < count; ++at) total += static_cast<Sum>(term(at));
+    return total;
+}
+
+template <class T>
+HWY_INLINE Vec<T> splat(T value) {
+    return hn::Set(Tag<T>(), value);
+}
+
+template <class T>
+HWY_INLINE hn::Mask<Tag<T>> first_lanes(std::int64_t count) {
+    return hn::FirstN(Tag<T>(), static_cast<std::size_t>(count));
+}
+
+/// The sum of the vectors `term(part)` over the elements [at, end).
+template <class T, class Term>
+HWY_INLINE T sum_block(std::int64_t at, std::int64_t end, const Term& term) {
+    constexpr int parts = widest_lanes<T> / lanes<T>;
+    Vec<T> sums[parts];
+#pragma GCC unroll 4
+    for (int part = 0; part < parts; ++part) sums[part] = hn::Zero(Tag<T>());
+    for (; at + widest_lanes<T> <= end; at += widest_lanes<T>) {
+#pragma GCC unroll 2
+        for (int part = 0; part < parts; ++part) {
+            sums[part] = sums[part] + term(WholeVector<T>{at + part * lanes<T>});
+        }
+    }
+#pragma GCC unroll 2
+    for (int part = 0; part < parts; ++part, at += lanes<T>) {
+        if (at >= end) break;
+        const std::int64_t count = std::min(lanes<T>, end - at);
+        sums[part] = sums[part] + hn::IfThenElseZero(first_lanes<T>(count), term(PartVector<T>{at, count}));
+    }
+    for (int half = parts / 2; half > 0; half /= 2) {
+        for (int part = 0; part < half; ++part) sums[part] = sums[part] + sums[part + half];
+    }
+    return fold_lanes(Tag<T>(), sums[0]);
+}
+
+/// The same over [0, count). Short blocks join in f64, so that a long row loses no accuracy.
+template <class T, class Term>
+HWY_INLINE double sum_row(std::int64_t count, const Term& term) {
+    constexpr std::int64_t block = 512;
+    double total = 0;
+    for (std::int64_t at = 0; at < count; at += block) total += sum_block<T>(at, std::min(at + block, count), term);
     return total;
 }
 

@@ -60,4 +60,19 @@ void gemm(const Gemm<double>& product, const GemmBatch& batch = {});
 /// Widens `b` in registers, or one panel at a time.
 void gemm(const Gemm<float, BFloat16>& product, const GemmBatch& batch = {});
 
+/// The rest of a `Gemm`.
+template <class T>
+struct GemmOptions {
+    const T* bias = nullptr;
+    bool accumulate = false;
+    Lookahead* ahead = nullptr;
+};
+
+/// One product, with its arguments in the order of BLAS.
+template <class T>
+void gemm(std::int64_t m, std::int64_t n, std::int64_t k, MatrixView<T> a, MatrixView<T> b, Rows<T> c,
+          GemmOptions<T> options = {}) {
+    gemm(Gemm<T>{m, n, k, a, b, c.data, c.stride, options.bias, options.accumulate, false, options.ahead});
+}
+
 }  // namespace spool::detail

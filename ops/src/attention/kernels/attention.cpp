@@ -1,15 +1,10 @@
 #include "attention/kernels/attention.hpp"
 
 #include <spool/detail/pool.hpp>
-#include <spool/detail/simd_targets.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "attention/kernels/attention.cpp"
-#include <hwy/foreach_target.h>
-
-#include "support/kernels/decay-inl.hpp"
 #include "support/kernels/lookahead.hpp"
-#include "support/kernels/rows-inl.hpp"
+#include "support/kernels/math-inl.hpp"
 #include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -74,12 +69,12 @@ HWY_FLATTEN void softmax_strip(Strip strip, bool is_causal, T* scores) {
         }
         Vec<T> total = hn::Zero(d);
         for (Index key = 0; key < seen; ++key) {
-            const Vec<T> weight = exp_nonpositive<T>(hn::Sub(part.load(row(key)), shift));
+            const Vec<T> weight = exp_nonpositive<T>(part.load(row(key)) - shift);
             part.store(weight, row(key));
-            total = hn::Add(total, weight);
+            total = total + weight;
         }
         const Vec<T> factor = reciprocal_or_zero<T>(total);
-        for (Index key = 0; key < seen; ++key) part.store(hn::Mul(part.load(row(key)), factor), row(key));
+        for (Index key = 0; key < seen; ++key) part.store(part.load(row(key)) * factor, row(key));
         for (Index key = seen; key < strip.keys; ++key) part.store(hn::Zero(d), row(key));
     });
 }
@@ -94,8 +89,8 @@ HWY_FLATTEN void softmax_strip_backward(Strip strip, const T* weights, T scale, 
             average = hn::MulAdd(part.load(weights + at), part.load(gradient + at), average);
         }
         for (Index at = 0; at < end; at += strip.stride) {
-            const Vec<T> excess = hn::Sub(part.load(gradient + at), average);
-            part.store(hn::Mul(hn::Mul(part.load(weights + at), splat(scale)), excess), gradient + at);
+            const Vec<T> excess = part.load(gradient + at) - average;
+            part.store(part.load(weights + at) * splat(scale) * excess, gradient + at);
         }
     });
 }
@@ -107,9 +102,8 @@ const T* drop(Strip strip, MatrixView<T> dropout, const T* from, T* to) {
     for (Index key = 0; key < strip.keys; ++key) {
         const T* const factors = dropout.from(key, strip.first).data;
         const Index at = key * strip.stride;
-        for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR {
-            part.store(hn::Mul(part.load(from + at), part.load(factors)), to + at);
-        });
+        for_vectors<T>(strip.queries,
+                       [=](auto part) HWY_ATTR { part.store(part.load(from + at) * part.load(factors), to + at); });
     }
     return to;
 }
@@ -121,7 +115,7 @@ void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, Matr
     copy_matrix(queries.transposed(), shape.width, strip.queries, turned, strip.stride);
     const Vec<T> scale = splat(static_cast<T>(shape.scale));
     for (T* row = turned; row < turned + shape.width * strip.stride; row += strip.stride) {
-        for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR { part.store(hn::Mul(part.load(row), scale), row); });
+        for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR { part.store(part.load(row) * scale, row); });
     }
     if (mask.data && mask.row_stride == 0) {
         for (Index key = 0; key < strip.keys; ++key) {
@@ -130,44 +124,24 @@ void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, Matr
     } else if (mask.data) {
         copy_matrix(mask.from(strip.first, 0).transposed(), strip.keys, strip.queries, weights, strip.stride);
     }
-    gemm(Gemm<T>{.m = strip.keys,
-                 .n = strip.queries,
-                 .k = shape.width,
-                 .a = keys,
-                 .b = {turned, strip.stride, 1},
-                 .c = weights,
-                 .c_stride = strip.stride,
-                 .accumulate = mask.data != nullptr,
-                 .ahead = &ahead});
+    gemm<T>(strip.keys, strip.queries, shape.width, keys, {turned, strip.stride, 1}, {weights, strip.stride},
+            {.accumulate = mask.data != nullptr, .ahead = &ahead});
     softmax_strip(strip, shape.is_causal, weights);
 }
 
 /// `to = shares · rows`, where `shares` is a strip's [keys, queries]: a mix of `rows` for each query.
 template <class T>
 void mix_for_queries(Strip strip, const T* shares, MatrixView<T> rows, Index width, Rows<T> to, Lookahead& ahead) {
-    gemm(Gemm<T>{.m = strip.queries,
-                 .n = width,
-                 .k = strip.keys,
-                 .a = {shares, 1, strip.stride},
-                 .b = rows,
-                 .c = to.data + strip.first * to.stride,
-                 .c_stride = to.stride,
-                 .ahead = &ahead});
+    gemm<T>(strip.queries, width, strip.keys, {shares, 1, strip.stride}, rows, to.from(strip.first, 0),
+            {.ahead = &ahead});
 }
 
 /// The reverse: a mix of `rows` for each key, which starts or adds to `to`.
 template <class T>
 void mix_for_keys(Strip strip, const T* shares, MatrixView<T> rows, Index width, T* to, bool accumulate,
                   Lookahead& ahead) {
-    gemm(Gemm<T>{.m = strip.keys,
-                 .n = width,
-                 .k = strip.queries,
-                 .a = {shares, strip.stride, 1},
-                 .b = rows,
-                 .c = to,
-                 .c_stride = width,
-                 .accumulate = accumulate,
-                 .ahead = &ahead});
+    gemm<T>(strip.keys, width, strip.queries, {shares, strip.stride, 1}, rows, {to, width},
+            {.accumulate = accumulate, .ahead = &ahead});
 }
 
 /// All that either pass reads or writes of a head. The last to be added is fetched first.
@@ -250,14 +224,8 @@ void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, 
         if (!head.query_grad.data && !head.key_grad.data) continue;
 
         copy_matrix(g.transposed(), shape.value_width, strip.queries, turned.data(), strip.stride);
-        gemm(Gemm<T>{.m = strip.keys,
-                     .n = strip.queries,
-                     .k = shape.value_width,
-                     .a = values,
-                     .b = {turned.data(), strip.stride, 1},
-                     .c = slopes.data(),
-                     .c_stride = strip.stride,
-                     .ahead = &ahead});
+        gemm<T>(strip.keys, strip.queries, shape.value_width, values, {turned.data(), strip.stride, 1},
+                {slopes.data(), strip.stride}, {.ahead = &ahead});
         drop(strip, head.dropout, slopes.data(), slopes.data());
         softmax_strip_backward(strip, weights, static_cast<T>(shape.scale), slopes.data());
         if (head.query_grad.data) mix_for_queries(strip, slopes.data(), keys, shape.width, head.query_grad, ahead);
@@ -271,21 +239,8 @@ void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, 
 template <class T>
 constexpr AttentionKernels<T> kernels{.forward = attend<T>, .backward = attend_backward<T>};
 
-const AttentionKernels<float>* attention_f32() { return &kernels<float>; }
-const AttentionKernels<double>* attention_f64() { return &kernels<double>; }
-
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(attention_f32);
-HWY_EXPORT(attention_f64);
-
-const AttentionKernels<float>& attention_kernels(float) { return *HWY_DYNAMIC_DISPATCH(attention_f32)(); }
-const AttentionKernels<double>& attention_kernels(double) { return *HWY_DYNAMIC_DISPATCH(attention_f64)(); }
-
-}  // namespace spool::detail
-#endif
+SPOOL_DISPATCH_FLOATS(attention_kernels, kernels)

@@ -55,7 +55,7 @@ public:
     [[nodiscard]] T* last_row() const { return data() + size_ * pair_width<T>; }
 
     void read(const T* tensor, Interval channels) {
-        window_loops<T>().copy({tensor + channels.begin * size_, 1, size_}, size_, channels.size(), data(),
+        window_loops(T{}).copy({tensor + channels.begin * size_, 1, size_}, size_, channels.size(), data(),
                                pair_width<T>);
     }
 
@@ -67,7 +67,7 @@ private:
 /// The reverse of `Bundle::read`.
 template <class T>
 void write_bundle(const T* rows, std::int64_t size, T* tensor, Interval channels) {
-    window_loops<T>().copy({rows, 1, pair_width<T>}, channels.size(), size, tensor + channels.begin * size, size);
+    window_loops(T{}).copy({rows, 1, pair_width<T>}, channels.size(), size, tensor + channels.begin * size, size);
 }
 
 std::int64_t grain_of(const SparseSums& sums) { return grain_for(8 * std::ssize(sums.pairs)); }
@@ -88,7 +88,7 @@ void apply_weight(const ConvSizes& s, const SparseSums& sums, const T* weight, c
             }
             const Interval channels = channels_of<T>(s, item % s.batch, item / s.batch);
             source.read(from, channels);
-            window_loops<T>().sum_pairs(sums, kernels.data(), source.data(), target.data(), false);
+            window_loops(T{}).sum_pairs(sums, kernels.data(), source.data(), target.data(), false);
             write_bundle(target.data(), std::ssize(sums.ends), to, channels);
         }
     });
@@ -126,7 +126,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
             for (std::int64_t image = slabs.first_sample(slab); image < slabs.first_sample(slab + 1); ++image) {
                 in.read(input, channels_of<T>(s, image, bundle));
                 out.read(output, channels_of<T>(s, image, bundle));
-                window_loops<T>().sum_pairs(sums, in.data(), out.data(), slabs.sum(slab) + bundle * bundle_size,
+                window_loops(T{}).sum_pairs(sums, in.data(), out.data(), slabs.sum(slab) + bundle * bundle_size,
                                             image > slabs.first_sample(slab));
             }
         }

@@ -6,7 +6,7 @@ namespace {
 
 template <class T>
 void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
-    const WindowLoops<T>& loops = window_loops<T>();
+    const WindowLoops<T>& loops = window_loops(T{});
     const Unfolding layout(s.windows, s.in_channels);
     const PoolVector<std::int64_t> offsets = layout.tap_offsets(s.in_channels);
     const std::int64_t positions = s.windows.outputs();
@@ -82,14 +82,10 @@ void spread_and_fold(const ConvSizes& s, const T* output, const T* weight, T* in
                 unfolding.select(piece);
                 std::fill_n(unfolded.data(), channels.size() * layout.channel_size(), T{0});
                 for (std::int64_t tap = 0; tap < s.windows[1].kernel; ++tap) {
-                    gemm(Gemm<T>{.m = channels.size() * layout.planes(),
-                                 .n = unfolding.outputs().size(),
-                                 .k = s.out_channels,
-                                 .a = {&by_taps[order.at(tap, plane)], order.width(), 1},
-                                 .b = {gradient + unfolding.outputs().begin, positions, 1},
-                                 .c = unfolded.data() + layout.row_offset(tap),
-                                 .c_stride = layout.plane_size(),
-                                 .accumulate = true});
+                    gemm<T>(channels.size() * layout.planes(), unfolding.outputs().size(), s.out_channels,
+                            {&by_taps[order.at(tap, plane)], order.width(), 1},
+                            {gradient + unfolding.outputs().begin, positions, 1},
+                            {unfolded.data() + layout.row_offset(tap), layout.plane_size()}, {.accumulate = true});
                 }
                 unfolding.fold(unfolded.data(), channels, input);
             }

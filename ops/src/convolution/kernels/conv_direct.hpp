@@ -49,7 +49,7 @@ public:
 
     void from_weight(const T* weight, T* by_taps) const {
         for_runs([&](const Run& run, T* rows) {
-            window_loops<T>().copy({weight + run.first_element, 1, s_.terms()}, run.terms, s_.out_channels, rows,
+            window_loops(T{}).copy({weight + run.first_element, 1, s_.terms()}, run.terms, s_.out_channels, rows,
                                    width_);
             for_lines(run, [&](std::int64_t row, std::int64_t to, std::int64_t size) {
                 std::copy_n(rows + row, size, by_taps + to);
@@ -62,7 +62,7 @@ public:
             for_lines(run, [&](std::int64_t row, std::int64_t from, std::int64_t size) {
                 std::copy_n(by_taps + from, size, rows + row);
             });
-            window_loops<T>().copy({rows, 1, width_}, s_.out_channels, run.terms, weight + run.first_element,
+            window_loops(T{}).copy({rows, 1, width_}, s_.out_channels, run.terms, weight + run.first_element,
                                    s_.terms());
         });
     }

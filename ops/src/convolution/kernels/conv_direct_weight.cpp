@@ -100,14 +100,8 @@ private:
     /// Vectors run along the output channels of the transposed gradient in `buffer_`.
     void add_products(MatrixView<T> unfolded, Interval planes, T* sums, T* bias) {
         const auto add = [&](std::int64_t rows, MatrixView<T> a, T* to) {
-            gemm(Gemm<T>{.m = rows,
-                         .n = half_lines<T>(s_.out_channels),
-                         .k = unfolding_.outputs().size(),
-                         .a = a,
-                         .b = {buffer_.data(), layout_.width(), 1},
-                         .c = to,
-                         .c_stride = layout_.width(),
-                         .accumulate = true});
+            gemm<T>(rows, half_lines<T>(s_.out_channels), unfolding_.outputs().size(), a,
+                    {buffer_.data(), layout_.width(), 1}, {to, layout_.width()}, {.accumulate = true});
         };
         for (std::int64_t tap = 0; tap < s_.windows[1].kernel; ++tap) {
             add(planes.size(), unfolded.from(0, unfolding_.row_offset(tap)), sums + layout_.at(tap, planes.begin));
@@ -116,7 +110,7 @@ private:
         if (bias) add(1, {&one, 0, 0}, bias);
     }
 
-    const WindowLoops<T>& loops_ = window_loops<T>();
+    const WindowLoops<T>& loops_ = window_loops(T{});
     const ConvSizes& s_;
     Unfolding unfolding_;
     ChannelBlocks blocks_;

@@ -64,14 +64,9 @@ void compute_output(const ConvSizes& s, const T* input, const T* weight, const T
     m.read_input(input);
     for (std::int64_t group = 0; group < s.groups; ++group) {
         const std::int64_t k = group * s.out_channels;
-        gemm(Gemm<T>{.m = m.rows,
-                     .n = s.out_channels,
-                     .k = s.terms(),
-                     .a = {&m.inputs[group * s.terms()], m.terms, 1},
-                     .b = {weight + k * s.terms(), 1, s.terms()},
-                     .c = &m.outputs[k],
-                     .c_stride = m.channels,
-                     .bias = bias ? bias + k : nullptr});
+        gemm<T>(m.rows, s.out_channels, s.terms(), {&m.inputs[group * s.terms()], m.terms, 1},
+                {weight + k * s.terms(), 1, s.terms()}, {&m.outputs[k], m.channels},
+                {.bias = bias ? bias + k : nullptr});
     }
     m.for_outputs([&](T entry, std::int64_t element) { output[element] = entry; });
 }
@@ -82,13 +77,8 @@ void compute_input(const ConvSizes& s, const T* output, const T* weight, T* inpu
     m.read_output(output);
     for (std::int64_t group = 0; group < s.groups; ++group) {
         const std::int64_t k = group * s.out_channels;
-        gemm(Gemm<T>{.m = m.rows,
-                     .n = s.terms(),
-                     .k = s.out_channels,
-                     .a = {&m.outputs[k], m.channels, 1},
-                     .b = {weight + k * s.terms(), s.terms(), 1},
-                     .c = &m.inputs[group * s.terms()],
-                     .c_stride = m.terms});
+        gemm<T>(m.rows, s.terms(), s.out_channels, {&m.outputs[k], m.channels, 1},
+                {weight + k * s.terms(), s.terms(), 1}, {&m.inputs[group * s.terms()], m.terms});
     }
     std::fill_n(input, s.input_size(), T{0});
     m.for_inputs([&](T entry, std::int64_t element) { input[element] += entry; });
@@ -101,16 +91,11 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
     m.read_output(output);
     for (std::int64_t group = 0; group < s.groups; ++group) {
         const std::int64_t k = group * s.out_channels;
-        gemm(Gemm<T>{.m = s.out_channels,
-                     .n = s.terms(),
-                     .k = m.rows,
-                     .a = {&m.outputs[k], 1, m.channels},
-                     .b = {&m.inputs[group * s.terms()], m.terms, 1},
-                     .c = weight + k * s.terms(),
-                     .c_stride = s.terms()});
+        gemm<T>(s.out_channels, s.terms(), m.rows, {&m.outputs[k], 1, m.channels},
+                {&m.inputs[group * s.terms()], m.terms, 1}, {weight + k * s.terms(), s.terms()});
     }
     const T one = 1;
-    if (bias) gemm(Gemm<T>{1, m.channels, m.rows, {&one, 0, 0}, {m.outputs.data(), m.channels, 1}, bias, m.channels});
+    if (bias) gemm<T>(1, m.channels, m.rows, {&one, 0, 0}, {m.outputs.data(), m.channels, 1}, {bias, m.channels});
 }
 
 }  // namespace

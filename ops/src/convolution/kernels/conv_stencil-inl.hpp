@@ -97,8 +97,7 @@ HWY_INLINE void weigh_vectors(const Stencil<T>& stencil, const ChannelWork<T>& w
         }
         const T* const mask = stencil.mask(column) + at;
 #pragma GCC unroll 8
-        for (int v = 0; v < vectors; ++v)
-            totals[v] = hn::Add(totals[v], hn::And(sums[v], hn::Load(d, mask + v * lanes<T>)));
+        for (int v = 0; v < vectors; ++v) totals[v] = totals[v] + hn::And(sums[v], hn::Load(d, mask + v * lanes<T>));
     }
     if (vectors == 1 && at + lanes<T> > stencil.size) return store_first(totals[0], out + at, stencil.size - at);
 #pragma GCC unroll 8
@@ -174,7 +173,7 @@ HWY_INLINE void correlate_rows(const Stencil<T>& stencil, const GradientWork<T>&
 #pragma GCC unroll 8
         for (int r = 0; r < rows; ++r) {
             T* const line = lines + ((row + r) * stencil.across.kernel + column) * line_size<T> + lane;
-            hn::Store(hn::Add(sums[r], hn::Load(d, line)), d, line);
+            hn::Store(sums[r] + hn::Load(d, line), d, line);
         }
     }
 }
@@ -190,8 +189,8 @@ HWY_INLINE void add_to_line(const T* values, Index size, T* line) {
     const Tag<T> d;
     for (Index lane = 0; lane < line_size<T>; lane += lanes<T>) {
         Vec<T> sum = hn::Zero(d);
-        for (Index at = lane; at < size; at += line_size<T>) sum = hn::Add(sum, hn::Load(d, values + at));
-        hn::Store(hn::Add(sum, hn::Load(d, line + lane)), d, line + lane);
+        for (Index at = lane; at < size; at += line_size<T>) sum = sum + hn::Load(d, values + at);
+        hn::Store(sum + hn::Load(d, line + lane), d, line + lane);
     }
 }
 

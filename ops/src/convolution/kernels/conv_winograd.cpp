@@ -64,14 +64,14 @@ private:
         const std::int64_t depth = s_.windows[0].kernel;
         const MatrixView<T> from{weight + kernels.begin / depth * order.c_stride + kernels.begin % depth * taps, 1,
                                  order.k_stride};
-        window_loops<T>().copy(from.from(0, panel * panel_width), kernels.size() * taps, columns(panel), transposed,
+        window_loops(T{}).copy(from.from(0, panel * panel_width), kernels.size() * taps, columns(panel), transposed,
                                layout_.width);
         for (std::int64_t kernel = kernels.begin; kernel < kernels.end; ++kernel) {
             const std::int64_t c = stacked_place(s_, kernel, order.mirrored);
             const T* tile[taps];
             for (std::int64_t t = 0; t < taps; ++t, transposed += layout_.width)
                 tile[order.mirrored ? taps - 1 - t : t] = transposed;
-            winograd_transforms<T>().weight(tile, &points_[panel * layout_.size() + c * layout_.width],
+            winograd_transforms(T{}).weight(tile, &points_[panel * layout_.size() + c * layout_.width],
                                             {layout_.stride, layout_.width});
         }
     }
@@ -83,7 +83,7 @@ private:
 
 template <class T>
 void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder order, const T* bias, T* output) {
-    const WinogradTransforms<T>& transforms = winograd_transforms<T>();
+    const WinogradTransforms<T>& transforms = winograd_transforms(T{});
     const Kernels<T> kernels(s, weight, order);
     const ZeroedScratch<T> padded_bias(whole_lines<T>(s.out_channels));
     if (bias) std::copy_n(bias, s.out_channels, padded_bias.data());
@@ -99,14 +99,9 @@ void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder o
                 out.prefetch(output, block, point);
                 for (std::int64_t panel = 0; panel < kernels.panels(); ++panel) {
                     const std::int64_t k = panel * Kernels<T>::panel_width;
-                    gemm(Gemm<T>{.m = blocks.tiles(block),
-                                 .n = half_lines<T>(kernels.columns(panel)),
-                                 .k = stacked_channels(s),
-                                 .a = in.matrix(point),
-                                 .b = kernels.matrix(panel, point),
-                                 .c = out.data(point) + k,
-                                 .c_stride = out.width(),
-                                 .bias = bias && point == bias_point ? &padded_bias[k] : nullptr});
+                    gemm<T>(blocks.tiles(block), half_lines<T>(kernels.columns(panel)), stacked_channels(s),
+                            in.matrix(point), kernels.matrix(panel, point), {out.data(point) + k, out.width()},
+                            {.bias = bias && point == bias_point ? &padded_bias[k] : nullptr});
                 }
             }
             out.write(output, block, transforms.output);
@@ -137,10 +132,10 @@ void transform_weight_gradient(const ConvSizes& s, const PointLayout<T>& layout,
             for (std::int64_t c = 0; c < count; ++c) {
                 T* tile[taps];
                 for (std::int64_t t = 0; t < taps; ++t) tile[t] = &kernels[(c * taps + t) * row];
-                winograd_transforms<T>().weight_gradient(points + stacked_place(s, first + c, false) * layout.width,
+                winograd_transforms(T{}).weight_gradient(points + stacked_place(s, first + c, false) * layout.width,
                                                          tile, {layout.stride, layout.width});
             }
-            window_loops<T>().copy({kernels.data(), 1, row}, s.out_channels, count * taps, weight + first * taps,
+            window_loops(T{}).copy({kernels.data(), 1, row}, s.out_channels, count * taps, weight + first * taps,
                                    s.terms());
         }
     });
@@ -148,7 +143,7 @@ void transform_weight_gradient(const ConvSizes& s, const PointLayout<T>& layout,
 
 template <class T>
 void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
-    const WinogradTransforms<T>& transforms = winograd_transforms<T>();
+    const WinogradTransforms<T>& transforms = winograd_transforms(T{});
     const PointLayout<T> layout(stacked_channels(s), s.out_channels);
     const TileBlocks blocks(s);
     const std::int64_t size = layout.size() + (bias ? layout.width : 0);  // The bias comes last.
@@ -165,14 +160,8 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
                 in.read(input, block, transforms.input);
                 out.read(output, block, transforms.output_gradient);
                 const auto add = [&](std::int64_t rows, MatrixView<T> a, std::int64_t point, std::int64_t at) {
-                    gemm(Gemm<T>{.m = rows,
-                                 .n = half_lines<T>(s.out_channels),
-                                 .k = blocks.tiles(block),
-                                 .a = a,
-                                 .b = out.matrix(point),
-                                 .c = slabs.sum(slab) + at,
-                                 .c_stride = layout.width,
-                                 .accumulate = block > slabs.first_sample(slab)});
+                    gemm<T>(rows, half_lines<T>(s.out_channels), blocks.tiles(block), a, out.matrix(point),
+                            {slabs.sum(slab) + at, layout.width}, {.accumulate = block > slabs.first_sample(slab)});
                 };
                 for (std::int64_t point = 0; point < winograd_points; ++point) {
                     in.prefetch(input, block + 1, point);

@@ -180,7 +180,7 @@ private:
         }
     }
 
-    decltype(WindowLoops<T>::copy) copy_ = window_loops<T>().copy;
+    decltype(WindowLoops<T>::copy) copy_ = window_loops(T{}).copy;
     const TileBlocks& blocks_;
     WindowAxis depth_;
     std::int64_t channels_, height_, width_, top_, left_;

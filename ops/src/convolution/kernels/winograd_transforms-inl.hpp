@@ -9,7 +9,7 @@ namespace {
 
 template <class V>
 HWY_INLINE V half_of(V value) {
-    return hn::Mul(value, hn::Set(hn::DFromV<V>(), 0.5));
+    return value * hn::Set(hn::DFromV<V>(), 0.5);
 }
 
 // Each rule is one of the matrices, applied to a row or a column of a tile.
@@ -18,10 +18,10 @@ struct InputRule {
     static constexpr int from = 4, to = 4;
     template <class V>
     static HWY_INLINE void apply(const V* x, V* p) {
-        p[0] = hn::Sub(x[0], x[2]);
-        p[1] = hn::Add(x[1], x[2]);
-        p[2] = hn::Sub(x[2], x[1]);
-        p[3] = hn::Sub(x[3], x[1]);
+        p[0] = x[0] - x[2];
+        p[1] = x[1] + x[2];
+        p[2] = x[2] - x[1];
+        p[3] = x[3] - x[1];
     }
 };
 
@@ -29,10 +29,10 @@ struct WeightRule {
     static constexpr int from = 3, to = 4;
     template <class V>
     static HWY_INLINE void apply(const V* w, V* p) {
-        const V ends = hn::Add(w[0], w[2]);
+        const V ends = w[0] + w[2];
         p[0] = w[0];
-        p[1] = half_of(hn::Add(ends, w[1]));
-        p[2] = half_of(hn::Sub(ends, w[1]));
+        p[1] = half_of(ends + w[1]);
+        p[2] = half_of(ends - w[1]);
         p[3] = w[2];
     }
 };
@@ -41,8 +41,8 @@ struct OutputRule {
     static constexpr int from = 4, to = 2;
     template <class V>
     static HWY_INLINE void apply(const V* p, V* y) {
-        y[0] = hn::Add(hn::Add(p[1], p[2]), p[0]);
-        y[1] = hn::Add(hn::Sub(p[1], p[2]), p[3]);
+        y[0] = p[1] + p[2] + p[0];
+        y[1] = p[1] - p[2] + p[3];
     }
 };
 
@@ -51,8 +51,8 @@ struct OutputGradientRule {
     template <class V>
     static HWY_INLINE void apply(const V* g, V* p) {
         p[0] = g[0];
-        p[1] = hn::Add(g[0], g[1]);
-        p[2] = hn::Sub(g[0], g[1]);
+        p[1] = g[0] + g[1];
+        p[2] = g[0] - g[1];
         p[3] = g[1];
     }
 };
@@ -61,10 +61,10 @@ struct WeightGradientRule {
     static constexpr int from = 4, to = 3;
     template <class V>
     static HWY_INLINE void apply(const V* p, V* w) {
-        const V middle = half_of(hn::Add(p[1], p[2]));
-        w[0] = hn::Add(middle, p[0]);
-        w[1] = half_of(hn::Sub(p[1], p[2]));
-        w[2] = hn::Add(middle, p[3]);
+        const V middle = half_of(p[1] + p[2]);
+        w[0] = middle + p[0];
+        w[1] = half_of(p[1] - p[2]);
+        w[2] = middle + p[3];
     }
 };
 

@@ -29,7 +29,7 @@ struct WinogradTransforms {
     Back weight_gradient;  ///< Gᵀ p G
 };
 
-template <class T>
-const WinogradTransforms<T>& winograd_transforms();
+const WinogradTransforms<float>& winograd_transforms(float);
+const WinogradTransforms<double>& winograd_transforms(double);
 
 }  // namespace spool::detail

@@ -1,8 +1,4 @@
 // The formulas of activation functions.
-#include "elementwise/kernels/formulas.hpp"
-#include "support/kernels/decay-inl.hpp"
-#include "support/kernels/formula-inl.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {

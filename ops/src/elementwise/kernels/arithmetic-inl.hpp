@@ -1,7 +1,4 @@
 // The formulas of quotients, roots and powers. Factors go in an order in which no step leaves the range needlessly.
-#include "elementwise/kernels/formulas.hpp"
-#include "support/kernels/formula-inl.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {

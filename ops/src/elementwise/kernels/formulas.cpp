@@ -1,6 +1,6 @@
 #include "elementwise/kernels/formulas.hpp"
 
-#include <spool/detail/simd_targets.hpp>
+#include <spool/detail/polygamma.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/activations.hpp>
 #include <spool/ops/arithmetic.hpp>
@@ -9,12 +9,10 @@
 #include <spool/ops/piecewise.hpp>
 #include <spool/ops/special.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "elementwise/kernels/formulas.cpp"
-#include <hwy/foreach_target.h>
-
 // Each part may use those above it.
 // clang-format off
+#include "support/kernels/formula-inl.hpp"
 #include "elementwise/kernels/arithmetic-inl.hpp"
 #include "elementwise/kernels/piecewise-inl.hpp"
 #include "elementwise/kernels/exponentials-inl.hpp"

@@ -1,7 +1,4 @@
 // The formulas of functions with corners or steps.
-#include "elementwise/kernels/formulas.hpp"
-#include "support/kernels/formula-inl.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {

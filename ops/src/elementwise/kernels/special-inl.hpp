@@ -1,10 +1,4 @@
 // The formulas of the error function, the gamma function and their kin.
-#include <spool/detail/polygamma.hpp>
-
-#include "elementwise/kernels/formulas.hpp"
-#include "support/kernels/decay-inl.hpp"
-#include "support/kernels/formula-inl.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {

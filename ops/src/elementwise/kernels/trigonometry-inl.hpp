@@ -1,7 +1,4 @@
 // The formulas of the circular functions and their inverses.
-#include "elementwise/kernels/formulas.hpp"
-#include "support/kernels/formula-inl.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {

@@ -1,12 +1,8 @@
 #include "linalg/kernels/row_kernels.hpp"
 
 #include <cmath>
-#include <spool/detail/simd_targets.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "linalg/kernels/row_kernels.cpp"
-#include <hwy/foreach_target.h>
-
 #include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -58,7 +54,7 @@ HWY_NOINLINE T dot(const T* x, const T* y, Index count) {
     if (at < count) add(at, parts / 2);
 #pragma GCC unroll 5
     for (int half = parts / 2; half > 0; half /= 2) {
-        for (int i = 0; i < half; ++i) sums[i] = hn::Add(sums[i], sums[i + half]);
+        for (int i = 0; i < half; ++i) sums[i] = sums[i] + sums[i + half];
     }
     return fold_lanes(d, sums[0]);
 }
@@ -66,8 +62,7 @@ HWY_NOINLINE T dot(const T* x, const T* y, Index count) {
 template <class T>
 void scale(T* x, T factor, Index count) {
     const Tag<T> d;
-    for (Index at = 0; at < count; at += lanes<T>)
-        hn::Store(hn::Mul(hn::Load(d, x + at), hn::Set(d, factor)), d, x + at);
+    for (Index at = 0; at < count; at += lanes<T>) hn::Store(hn::Load(d, x + at) * hn::Set(d, factor), d, x + at);
 }
 
 template <class T>
@@ -89,8 +84,7 @@ void substitute(MatrixView<T> lower, Index size, bool unit_diagonal, Rows<T> x, 
                 for (int v = 0; v < vectors; ++v)
                     sums[v] = hn::NegMulAdd(factor, hn::Load(d, x[j] + at + v * lanes<T>), sums[v]);
             }
-            for (int v = 0; v < vectors && !unit_diagonal; ++v)
-                sums[v] = hn::Div(sums[v], hn::Set(d, *lower.from(i, i).data));
+            for (int v = 0; v < vectors && !unit_diagonal; ++v) sums[v] = sums[v] / hn::Set(d, *lower.from(i, i).data);
             for (int v = 0; v < vectors; ++v) hn::Store(sums[v], d, x[i] + at + v * lanes<T>);
         }
     });
@@ -148,8 +142,8 @@ void rotate(const Rotation* rotations, Index count, Rows<double> x, Index column
             const Vec<double> sine = hn::Set(d, rotations[i].sine);
             for (int v = 0; v < vectors; ++v) {
                 const Vec<double> lower = hn::Load(d, x[i + 1] + at + v * lanes<double>);
-                hn::Store(hn::MulAdd(cosine, upper[v], hn::Mul(sine, lower)), d, x[i] + at + v * lanes<double>);
-                upper[v] = hn::NegMulAdd(sine, upper[v], hn::Mul(cosine, lower));
+                hn::Store(hn::MulAdd(cosine, upper[v], sine * lower), d, x[i] + at + v * lanes<double>);
+                upper[v] = hn::NegMulAdd(sine, upper[v], cosine * lower);
             }
         }
         for (int v = 0; v < vectors; ++v) hn::Store(upper[v], d, x[count] + at + v * lanes<double>);
@@ -192,12 +186,11 @@ PoleSums pole_sums(const double* poles, const double* weights, Index count, doub
     for (Index part = 0; part < line_elements<double>; part += lanes<double>) {
         Vec<double> sums[] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
         for (Index at = part; at < count; at += line_elements<double>) {
-            const Vec<double> distance =
-                hn::Sub(hn::Sub(hn::Load(d, poles + at), hn::Set(d, origin)), hn::Set(d, offset));
-            const Vec<double> inverse = hn::Div(hn::Set(d, 1), distance);
-            const Vec<double> term = hn::Mul(hn::Load(d, weights + at), inverse);
-            sums[0] = hn::Add(sums[0], term);
-            sums[1] = hn::Add(sums[1], hn::Abs(term));
+            const Vec<double> distance = hn::Load(d, poles + at) - hn::Set(d, origin) - hn::Set(d, offset);
+            const Vec<double> inverse = hn::Set(d, 1) / distance;
+            const Vec<double> term = hn::Load(d, weights + at) * inverse;
+            sums[0] = sums[0] + term;
+            sums[1] = sums[1] + hn::Abs(term);
             sums[2] = hn::MulAdd(hn::Min(term, hn::Zero(d)), inverse, sums[2]);
             sums[3] = hn::MulAdd(hn::Max(term, hn::Zero(d)), inverse, sums[3]);
         }
@@ -210,24 +203,18 @@ template <class T>
 constexpr RowKernels<T> kernels{copy<T>,         largest<T>,    dot<T>,       scale<T>,
                                 add_multiple<T>, substitute<T>, eliminate<T>, reflect<T>};
 
-const RowKernels<float>* rows_f32() { return &kernels<float>; }
-const RowKernels<double>* rows_f64() { return &kernels<double>; }
-
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
+SPOOL_DISPATCH_FLOATS(row_kernels, kernels)
+
 #if HWY_ONCE
 namespace spool::detail {
 
-HWY_EXPORT(rows_f32);
-HWY_EXPORT(rows_f64);
 HWY_EXPORT(rotate);
 HWY_EXPORT(update);
 HWY_EXPORT(pole_sums);
-
-const RowKernels<float>& row_kernels(float) { return *HWY_DYNAMIC_DISPATCH(rows_f32)(); }
-const RowKernels<double>& row_kernels(double) { return *HWY_DYNAMIC_DISPATCH(rows_f64)(); }
 
 void rotate_rows(const Rotation* rotations, Index count, Rows<double> x, Index columns) {
     HWY_DYNAMIC_DISPATCH(rotate)(rotations, count, x, columns);

@@ -1,11 +1,6 @@
 #include "linalg/kernels/small_matrices.hpp"
 
-#include <spool/detail/simd_targets.hpp>
-
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "linalg/kernels/small_matrices.cpp"
-#include <hwy/foreach_target.h>
-
 #include <spool/detail/simd-inl.hpp>
 
 HWY_BEFORE_NAMESPACE();
@@ -96,12 +91,11 @@ public:
             }
             const Vec<double> pivot = top[j].get();
             for (Entry* row = top + width; row < top + (size - j) * width; row += width) {
-                const Vec<double> multiplier =
-                    hn::IfThenZeroElse(hn::Eq(pivot, hn::Zero(d)), hn::Div(row[j].get(), pivot));
+                const Vec<double> multiplier = hn::IfThenZeroElse(hn::Eq(pivot, hn::Zero(d)), row[j].get() / pivot);
                 for (Index c = j + 1; c < width; ++c) row[c].set(hn::NegMulAdd(multiplier, top[c].get(), row[c].get()));
             }
             Entry factor;
-            factor.set(hn::Mul(pivot, sign));
+            factor.set(pivot * sign);
             for (Index k = 0; determinants && k < count; ++k) determinants[k] *= factor.lane[k];
         }
     }
@@ -115,7 +109,7 @@ public:
             for (Index c = size; c < a.stride; ++c) {
                 Vec<double> sum = a[i][c].get();
                 for (Index j = first; j < first + done; ++j) sum = hn::NegMulAdd(a[i][j].get(), a[j][c].get(), sum);
-                a[i][c].set(triangle.unit_diagonal ? sum : hn::Div(sum, a[i][i].get()));
+                a[i][c].set(triangle.unit_diagonal ? sum : sum / a[i][i].get());
             }
         }
     }
@@ -134,8 +128,8 @@ HWY_NOINLINE Index first_singular(Rows<Entry> a, Rows<Entry> inverse, Index size
     Vec<double> zero_if_finite = hn::Zero(d);
     for (Index i = 0; i < size; ++i) {
         for (Index j = 0; j < size; ++j) {
-            const Vec<double> term = hn::Mul(a[i][j].get(), inverse[j][i].get());
-            sum = hn::Add(sum, term);
+            const Vec<double> term = a[i][j].get() * inverse[j][i].get();
+            sum = sum + term;
             squares = hn::MulAdd(term, term, squares);
             zero_if_finite = hn::MulAdd(a[i][j].get(), hn::Zero(d), zero_if_finite);
         }
@@ -188,7 +182,7 @@ HWY_NOINLINE void factorize(Rows<Entry> a, Index size) {
         for (Index j = 0; j <= i; ++j) {
             Vec<double> sum = a[i][j].get();
             for (Index k = 0; k < j; ++k) sum = hn::NegMulAdd(a[i][k].get(), a[j][k].get(), sum);
-            a[i][j].set(j < i ? hn::Div(sum, a[j][j].get()) : hn::Sqrt(sum));
+            a[i][j].set(j < i ? sum / a[j][j].get() : hn::Sqrt(sum));
             if (j < i) a[j][i].set(hn::Zero(d));
         }
     }
@@ -214,21 +208,8 @@ Index cholesky(MatrixStack<T> a, Index size, T* l, Index begin, Index end) {
 template <class T>
 constexpr SmallKernels<T> kernels{solve<T>, cholesky<T>};
 
-const SmallKernels<float>* small_f32() { return &kernels<float>; }
-const SmallKernels<double>* small_f64() { return &kernels<double>; }
-
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(small_f32);
-HWY_EXPORT(small_f64);
-
-const SmallKernels<float>& small_kernels(float) { return *HWY_DYNAMIC_DISPATCH(small_f32)(); }
-const SmallKernels<double>& small_kernels(double) { return *HWY_DYNAMIC_DISPATCH(small_f64)(); }
-
-}  // namespace spool::detail
-#endif
+SPOOL_DISPATCH_FLOATS(small_kernels, kernels)

@@ -1,17 +1,13 @@
 #include "losses/kernels/formulas.hpp"
 
 #include <spool/detail/promote.hpp>
-#include <spool/detail/simd_targets.hpp>
 #include <spool/ops/activations.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/compare.hpp>
 #include <spool/ops/math.hpp>
 #include <spool/ops/piecewise.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "losses/kernels/formulas.cpp"
-#include <hwy/foreach_target.h>
-
 #include "support/kernels/formula-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,13 +1,9 @@
 #include "normalization/kernels/normalization.hpp"
 
 #include <cmath>
-#include <spool/detail/simd_targets.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "normalization/kernels/normalization.cpp"
-#include <hwy/foreach_target.h>
-
-#include "support/kernels/rows-inl.hpp"
+#include <spool/detail/simd-inl.hpp>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -33,9 +29,8 @@ struct Spread {
 /// would. A third measures the estimate's own error, where that matters beside the spread.
 template <class T>
 HWY_INLINE Spread spread_around(const T* x, Index size, T center) {
-    const auto deviation = [=](auto part) HWY_ATTR { return hn::Sub(part.load(x), splat(center)); };
-    const double squares =
-        sum_row<T>(size, [=](auto part) HWY_ATTR { return hn::Mul(deviation(part), deviation(part)); });
+    const auto deviation = [=](auto part) HWY_ATTR { return part.load(x) - splat(center); };
+    const double squares = sum_row<T>(size, [=](auto part) HWY_ATTR { return deviation(part) * deviation(part); });
     const auto count = static_cast<double>(size);
     if (HWY_LIKELY(!(count * center * center > 16 * squares))) return {0, squares};
     const double residual = sum_row<T>(size, deviation) / count;
@@ -48,7 +43,7 @@ HWY_INLINE auto standardizer(const NormalizedRows<T>& rows, Index row) {
     const T* const of_row = rows.statistics + row * RowStatistics::count;
     return [x = rows.x + row * rows.size, center = of_row[RowStatistics::center], scale = of_row[RowStatistics::scale],
             offset = of_row[RowStatistics::offset]](auto part)
-               HWY_ATTR { return hn::MulAdd(hn::Sub(part.load(x), splat(center)), splat(scale), splat(offset)); };
+               HWY_ATTR { return hn::MulAdd(part.load(x) - splat(center), splat(scale), splat(offset)); };
 }
 
 template <class T>
@@ -89,8 +84,7 @@ HWY_FLATTEN void normalize_rows_backward(const NormalizedRows<T>& given_rows, co
     const RowGradients<T> to = given_gradients;
     const Index size = rows.size;
     const double share = 1 / static_cast<double>(size);
-    const auto weighted = [&](auto part, Vec<T> g)
-                              HWY_ATTR { return rows.weight ? hn::Mul(g, part.load(rows.weight)) : g; };
+    const auto weighted = [&](auto part, Vec<T> g) HWY_ATTR { return rows.weight ? g * part.load(rows.weight) : g; };
     if (to.dweight) {
         std::fill_n(to.dweight, size, T{0});
         std::fill_n(to.dbias, size, T{0});
@@ -103,7 +97,7 @@ HWY_FLATTEN void normalize_rows_backward(const NormalizedRows<T>& given_rows, co
             const T* const g = to.g + r * size;
             const auto standardize = standardizer(rows, r);
             const auto h = [&](auto part) HWY_ATTR { return weighted(part, part.load(g)); };
-            const auto along_x = [&](auto part) HWY_ATTR { return hn::Mul(h(part), standardize(part)); };
+            const auto along_x = [&](auto part) HWY_ATTR { return h(part) * standardize(part); };
             if (rows.centered) drift[r - begin] = static_cast<T>(sum_row<T>(size, h) * share);
             stretch[r - begin] = static_cast<T>(sum_row<T>(size, along_x) * share);
         }
@@ -118,12 +112,11 @@ HWY_FLATTEN void normalize_rows_backward(const NormalizedRows<T>& given_rows, co
                 const Vec<T> standard = standardize(part);
                 if (to.dweight) {
                     part.store(hn::MulAdd(g, standard, part.load(to.dweight)), to.dweight);
-                    part.store(hn::Add(g, part.load(to.dbias)), to.dbias);
+                    part.store(g + part.load(to.dbias), to.dbias);
                 }
                 if (!to.dx) return;
-                const Vec<T> dx =
-                    hn::Mul(hn::NegMulAdd(standard, row_stretch, hn::Sub(weighted(part, g), row_drift)), scale);
-                part.store(to.addend ? hn::Add(dx, part.load(to.addend + at)) : dx, to.dx + at);
+                const Vec<T> dx = hn::NegMulAdd(standard, row_stretch, weighted(part, g) - row_drift) * scale;
+                part.store(to.addend ? dx + part.load(to.addend + at) : dx, to.dx + at);
             });
         }
     }
@@ -146,9 +139,9 @@ HWY_NOINLINE void sum_columns(Cells cells, Index width, const T* g, const T* x, 
             Vec<T> total = splat<T>(0);
             Vec<T> products = total;
             for (Index at = first; at < stop; at += cells.count) {
-                const Vec<T> deviation = hn::Sub(part.load(x + at), origin);
+                const Vec<T> deviation = part.load(x + at) - origin;
                 const Vec<T> u = g ? part.load(g + at) : deviation;
-                total = hn::Add(total, u);
+                total = total + u;
                 products = hn::MulAdd(u, deviation, products);
             }
             hn::Store(total, Tag<T>(), sums[0] + part.at);
@@ -193,7 +186,7 @@ HWY_FLATTEN void gradient_sums(Cells cells, const T* g, const T* x, const T* cen
     for (Index cell = begin; cell < end; ++cell) {
         const Index at = cell * cells.size;
         weighted[cell] = sum_row<T>(cells.size, [=](auto part) HWY_ATTR {
-            return hn::Mul(part.load(g + at), hn::Sub(part.load(x + at), splat(center[cell])));
+            return part.load(g + at) * (part.load(x + at) - splat(center[cell]));
         });
         plain[cell] = sum_of(g + at, cells.size);
     }
@@ -207,7 +200,7 @@ HWY_FLATTEN void map_cells(Cells cells, const CellMap<T>& given, Index begin, In
         const Index at = row * width;
         const auto map_row = [&](const auto& coefficient) HWY_ATTR {
             for_vectors<T>(width, [&](auto part) HWY_ATTR {
-                const Vec<T> deviation = hn::Sub(part.load(map.x + at), coefficient(part, map.center));
+                const Vec<T> deviation = part.load(map.x + at) - coefficient(part, map.center);
                 const Vec<T> line = hn::MulAdd(deviation, coefficient(part, map.slope), coefficient(part, map.offset));
                 part.store(map.g ? hn::MulAdd(part.load(map.g + at), coefficient(part, map.gain), line) : line,
                            map.out + at);
@@ -228,21 +221,8 @@ constexpr NormalizationKernels<T> kernels{.rows = normalize_rows<T>,
                                           .gradient_sums = gradient_sums<T>,
                                           .map_cells = map_cells<T>};
 
-const NormalizationKernels<float>* normalization_f32() { return &kernels<float>; }
-const NormalizationKernels<double>* normalization_f64() { return &kernels<double>; }
-
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(normalization_f32);
-HWY_EXPORT(normalization_f64);
-
-const NormalizationKernels<float>& normalization_kernels(float) { return *HWY_DYNAMIC_DISPATCH(normalization_f32)(); }
-const NormalizationKernels<double>& normalization_kernels(double) { return *HWY_DYNAMIC_DISPATCH(normalization_f64)(); }
-
-}  // namespace spool::detail
-#endif
+SPOOL_DISPATCH_FLOATS(normalization_kernels, kernels)

@@ -1,13 +1,9 @@
 #include "random/kernels/dropout.hpp"
 
 #include <spool/detail/parallel.hpp>
-#include <spool/detail/simd_targets.hpp>
 #include <spool/detail/storage.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "random/kernels/dropout.cpp"
-#include <hwy/foreach_target.h>
-
 #include <spool/detail/simd-inl.hpp>
 
 HWY_BEFORE_NAMESPACE();
@@ -36,7 +32,7 @@ struct PhiloxLanes {
 
     HWY_INLINE void start(std::uint64_t position, std::uint64_t stream) {
         const Tag<std::uint64_t> d;
-        word0 = hn::Add(hn::Iota(d, 0), hn::Set(d, position));
+        word0 = hn::Iota(d, 0) + hn::Set(d, position);
         word1 = hn::ShiftRight<32>(word0);
         word2 = hn::Set(d, stream);
         word3 = hn::ShiftRight<32>(word2);
@@ -94,29 +90,20 @@ void drop_as(const DropoutMask mask, const T* in, T* out, std::int64_t begin, st
         for (std::int64_t i = 0; i < batch_size; ++i) factors[i] = bits[i] < mask.threshold ? T{0} : scale;
         const std::int64_t from = std::max(first, begin);
         for_vectors<T>(std::min(first + batch_size, end) - from, [&](auto part) HWY_ATTR {
-            part.store(hn::Mul(part.load(in + from), part.load(factors + (from - first))), out + from);
+            part.store(part.load(in + from) * part.load(factors + (from - first)), out + from);
         });
     }
 }
 
-void drop(const DropoutMask& mask, const Tensor& x, const Tensor& out, std::int64_t begin, std::int64_t end) {
-    if (x.dtype() == DType::f32) return drop_as(mask, raw<float>(x), raw_mut<float>(out), begin, end);
-    drop_as(mask, raw<double>(x), raw_mut<double>(out), begin, end);
+void drop(const DropoutMask& mask, const Tensor& x, const Tensor& out) {
+    parallel_for(x.numel(), parallel_grain, [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+        if (x.dtype() == DType::f32) return drop_as(mask, raw<float>(x), raw_mut<float>(out), begin, end);
+        drop_as(mask, raw<double>(x), raw_mut<double>(out), begin, end);
+    });
 }
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(drop);
-
-void apply_dropout(const DropoutMask& mask, const Tensor& x, const Tensor& out) {
-    parallel_for(x.numel(), parallel_grain,
-                 [&](std::int64_t begin, std::int64_t end) { HWY_DYNAMIC_DISPATCH(drop)(mask, x, out, begin, end); });
-}
-
-}  // namespace spool::detail
-#endif
+SPOOL_DISPATCH(dropout_kernel, drop)

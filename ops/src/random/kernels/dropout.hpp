@@ -15,6 +15,7 @@ struct DropoutMask {
 };
 
 /// Writes the masked elements of `x` to `out`, which may be `x`. Both are contiguous and floating.
-void apply_dropout(const DropoutMask& mask, const Tensor& x, const Tensor& out);
+using DropoutKernel = void(const DropoutMask& mask, const Tensor& x, const Tensor& out);
+DropoutKernel& dropout_kernel();
 
 }  // namespace spool::detail

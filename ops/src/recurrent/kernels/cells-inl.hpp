@@ -41,7 +41,7 @@ HWY_INLINE V tanh_slope(V y) {
 template <class Part, class T>
 HWY_INLINE void store_and_add(Part part, Vec<T> value, T* to, T* sums) {
     part.store(value, to);
-    part.store(hn::Add(part.load(sums), value), sums);
+    part.store(part.load(sums) + value, sums);
 }
 
 // A loop for each function keeps the chains of dependent operations short enough for the processor to overlap them.
@@ -49,14 +49,13 @@ HWY_INLINE void store_and_add(Part part, Vec<T> value, T* to, T* sums) {
 /// `x = sigmoid(x + y)`.
 template <class T>
 HWY_NOINLINE HWY_FLATTEN void open_gates(T* x, const T* y, std::int64_t count) {
-    for_vectors<T>(count, [=](auto part) HWY_ATTR {
-        part.store(vector_sigmoid(Tag<T>(), hn::Add(part.load(x), part.load(y))), x);
-    });
+    for_vectors<T>(count,
+                   [=](auto part) HWY_ATTR { part.store(sigmoid(Pack<T>(part.load(x) + part.load(y))).raw, x); });
 }
 
 template <class T>
 HWY_NOINLINE HWY_FLATTEN void squash(const T* from, T* to, std::int64_t count) {
-    for_vectors<T>(count, [=](auto part) HWY_ATTR { part.store(vector_tanh(Tag<T>(), part.load(from)), to); });
+    for_vectors<T>(count, [=](auto part) HWY_ATTR { part.store(tanh(Pack<T>(part.load(from))).raw, to); });
 }
 
 template <class T>
@@ -64,17 +63,16 @@ HWY_NOINLINE void lstm_forward(CellRows<T> row, const T* from_state) {
     const std::int64_t n = row.hidden;
     T* const fresh = row.gates + 2 * n;
     T* const output = row.gates + 3 * n;
-    for_vectors<T>(
-        n, [&](auto part) HWY_ATTR { part.store(hn::Add(part.load(fresh), part.load(from_state + 2 * n)), fresh); });
+    for_vectors<T>(n, [&](auto part) HWY_ATTR { part.store(part.load(fresh) + part.load(from_state + 2 * n), fresh); });
     open_gates(row.gates, from_state, 2 * n);
     squash(fresh, fresh, n);
     open_gates(output, from_state + 3 * n, n);
     for_vectors<T>(n, [&](auto part) HWY_ATTR {
-        const auto added = hn::Mul(part.load(row.gates), part.load(fresh));
+        const auto added = part.load(row.gates) * part.load(fresh);
         part.store(hn::MulAdd(part.load(row.gates + n), part.load(row.c_before), added), row.c);
     });
     squash(row.c, row.h, n);
-    for_vectors<T>(n, [&](auto part) HWY_ATTR { part.store(hn::Mul(part.load(output), part.load(row.h)), row.h); });
+    for_vectors<T>(n, [&](auto part) HWY_ATTR { part.store(part.load(output) * part.load(row.h), row.h); });
 }
 
 template <class T>
@@ -91,13 +89,13 @@ HWY_NOINLINE HWY_FLATTEN void lstm_backward(CellRows<T> row, CellGrads<T> grad) 
         const auto fresh = part.load(row.gates + 2 * n);
         const auto output = part.load(row.gates + 3 * n);
         const auto squashed = part.load(grad.from_input);
-        const auto dh = hn::Add(part.load(grad.h), part.load(grad.output));
-        const auto dc = hn::MulAdd(hn::Mul(dh, output), tanh_slope(squashed), part.load(grad.c));
-        set(0, hn::Mul(dc, hn::Mul(fresh, sigmoid_slope(input))));
-        set(1, hn::Mul(dc, hn::Mul(part.load(row.c_before), sigmoid_slope(forget))));
-        set(2, hn::Mul(dc, hn::Mul(input, tanh_slope(fresh))));
-        set(3, hn::Mul(dh, hn::Mul(squashed, sigmoid_slope(output))));
-        part.store(hn::Mul(dc, forget), grad.c);
+        const auto dh = part.load(grad.h) + part.load(grad.output);
+        const auto dc = hn::MulAdd(dh * output, tanh_slope(squashed), part.load(grad.c));
+        set(0, dc * (fresh * sigmoid_slope(input)));
+        set(1, dc * (part.load(row.c_before) * sigmoid_slope(forget)));
+        set(2, dc * (input * tanh_slope(fresh)));
+        set(3, dh * (squashed * sigmoid_slope(output)));
+        part.store(dc * forget, grad.c);
         part.store(hn::Zero(d), grad.h);
     });
 }
@@ -114,7 +112,7 @@ HWY_NOINLINE void gru_forward(CellRows<T> row, const T* from_state) {
     });
     squash(fresh, fresh, n);
     for_vectors<T>(n, [&](auto part) HWY_ATTR {
-        const auto change = hn::Sub(part.load(row.h_before), part.load(fresh));
+        const auto change = part.load(row.h_before) - part.load(fresh);
         part.store(hn::MulAdd(part.load(row.gates + n), change, part.load(fresh)), row.h);
     });
 }
@@ -130,14 +128,14 @@ HWY_NOINLINE HWY_FLATTEN void gru_backward(CellRows<T> row, CellGrads<T> grad) {
         const auto reset = part.load(row.gates);
         const auto update = part.load(row.gates + n);
         const auto fresh = part.load(row.gates + 2 * n);
-        const auto dh = hn::Add(part.load(grad.h), part.load(grad.output));
-        const auto d_fresh = hn::Mul(hn::NegMulAdd(dh, update, dh), tanh_slope(fresh));
-        const auto d_reset = hn::Mul(d_fresh, hn::Mul(part.load(row.c), sigmoid_slope(reset)));
-        const auto d_update = hn::Mul(dh, hn::Mul(hn::Sub(part.load(row.h_before), fresh), sigmoid_slope(update)));
+        const auto dh = part.load(grad.h) + part.load(grad.output);
+        const auto d_fresh = hn::NegMulAdd(dh, update, dh) * tanh_slope(fresh);
+        const auto d_reset = d_fresh * (part.load(row.c) * sigmoid_slope(reset));
+        const auto d_update = dh * ((part.load(row.h_before) - fresh) * sigmoid_slope(update));
         set(0, d_reset, d_reset);
         set(1, d_update, d_update);
-        set(2, d_fresh, hn::Mul(d_fresh, reset));
-        part.store(hn::Mul(dh, update), grad.h);
+        set(2, d_fresh, d_fresh * reset);
+        part.store(dh * update, grad.h);
     });
 }
 
@@ -145,7 +143,7 @@ template <class T>
 HWY_NOINLINE void rnn_forward(CellRows<T> row, const T* from_state, bool relu) {
     const Tag<T> d;
     for_vectors<T>(row.hidden, [&](auto part) HWY_ATTR {
-        const auto total = hn::Add(part.load(row.gates), part.load(from_state));
+        const auto total = part.load(row.gates) + part.load(from_state);
         part.store(relu ? hn::IfThenZeroElse(hn::Le(total, hn::Zero(d)), total) : total, row.h);
     });
     if (!relu) squash(row.h, row.h, row.hidden);
@@ -156,8 +154,8 @@ HWY_NOINLINE void rnn_backward(CellRows<T> row, CellGrads<T> grad, bool relu) {
     const Tag<T> d;
     for_vectors<T>(row.hidden, [&](auto part) HWY_ATTR {
         const auto h = part.load(row.h);
-        const auto dh = hn::Add(part.load(grad.h), part.load(grad.output));
-        const auto total = relu ? hn::IfThenZeroElse(hn::Le(h, hn::Zero(d)), dh) : hn::Mul(dh, tanh_slope(h));
+        const auto dh = part.load(grad.h) + part.load(grad.output);
+        const auto total = relu ? hn::IfThenZeroElse(hn::Le(h, hn::Zero(d)), dh) : dh * tanh_slope(h);
         store_and_add(part, total, grad.from_input, grad.from_input_sums);
         part.store(hn::Zero(d), grad.h);
     });

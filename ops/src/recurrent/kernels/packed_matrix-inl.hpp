@@ -31,16 +31,11 @@ public:
         const bool is_alone = available_threads() == 1;
         for_each_panel(work, [&](std::int64_t column, std::int64_t width, const T* panel) HWY_ATTR {
             for (std::int64_t term = 0; term < depth_; term += depth_block) {
-                gemm(Gemm<T>{.m = rows,
-                             .n = width,
-                             .k = std::min(depth_block, depth_ - term),
-                             .a = a.from(0, term),
-                             .b = {panel + term * width, width, 1},
-                             .c = out.data + column,
-                             .c_stride = out.stride,
-                             .bias = bias ? bias + column : nullptr,
-                             .accumulate = !bias || term > 0,
-                             .ahead = is_alone ? &ahead : nullptr});
+                gemm<T>(rows, width, std::min(depth_block, depth_ - term), a.from(0, term),
+                        {panel + term * width, width, 1}, out.from(0, column),
+                        {.bias = bias ? bias + column : nullptr,
+                         .accumulate = !bias || term > 0,
+                         .ahead = is_alone ? &ahead : nullptr});
             }
         });
     }

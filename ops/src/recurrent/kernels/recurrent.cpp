@@ -1,11 +1,6 @@
 #include "recurrent/kernels/recurrent.hpp"
 
-#include <spool/detail/simd_targets.hpp>
-
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "recurrent/kernels/recurrent.cpp"
-#include <hwy/foreach_target.h>
-
 #include "recurrent/kernels/cells-inl.hpp"
 #include "recurrent/kernels/packed_matrix-inl.hpp"
 
@@ -133,19 +128,11 @@ void backward(const Sequence<T>& s, const SequenceGrads<T>& g) {
     });
 }
 
-constexpr std::tuple sweeps{Sweeps<float>{forward, backward}, Sweeps<double>{forward, backward}};
-const auto* table() { return &sweeps; }
+template <class T>
+constexpr Sweeps<T> sweeps{forward, backward};
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(table);
-const Sweeps<float>& recurrent_sweeps(float) { return std::get<0>(*HWY_DYNAMIC_DISPATCH(table)()); }
-const Sweeps<double>& recurrent_sweeps(double) { return std::get<1>(*HWY_DYNAMIC_DISPATCH(table)()); }
-
-}  // namespace spool::detail
-#endif
+SPOOL_DISPATCH_FLOATS(recurrent_sweeps, sweeps)

@@ -1,13 +1,9 @@
 #include "reductions/kernels/extremes.hpp"
 
 #include <spool/detail/parallel.hpp>
-#include <spool/detail/simd_targets.hpp>
 #include <spool/detail/storage.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reductions/kernels/extremes.cpp"
-#include <hwy/foreach_target.h>
-
 #include <spool/detail/simd-inl.hpp>
 
 HWY_BEFORE_NAMESPACE();
@@ -121,50 +117,27 @@ void search_lines(const T* in, const Around& around, std::int64_t begin, std::in
 }
 
 template <class T>
-void search_as(const Tensor& x, const Around& around, Extreme extreme, std::int64_t begin, std::int64_t end,
-               const Tensor& values, std::int64_t* indices) {
+void search_as(const Tensor& x, const Around& around, Extreme extreme, const Tensor& values, std::int64_t* indices) {
     const auto lines =
         extreme == Extreme::greatest ? search_lines<Extreme::greatest, T> : search_lines<Extreme::least, T>;
-    lines(raw<T>(x), around, begin, end, raw_mut<T>(values), indices);
+    parallel_for(values.numel(), grain_for(around.size), [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+        lines(raw<T>(x), around, begin, end, raw_mut<T>(values), indices);
+    });
 }
 
 /// Booleans are searched as the bytes that they are.
-auto* search_for(DType dtype) {
-    if (is_floating(dtype)) return dtype == DType::f32 ? &search_as<float> : &search_as<double>;
-    return dtype == DType::i64 ? &search_as<std::int64_t> : &search_as<std::uint8_t>;
+Tensor search(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape, std::int64_t* indices) {
+    const auto kernel = x.dtype() == DType::f32   ? search_as<float>
+                        : x.dtype() == DType::f64 ? search_as<double>
+                        : x.dtype() == DType::i64 ? search_as<std::int64_t>
+                                                  : search_as<std::uint8_t>;
+    Tensor values = allocate(shape, x.dtype());
+    kernel(packed(x), around, extreme, values, indices);
+    return values;
 }
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-namespace {
-
-HWY_EXPORT(search_for);
-
-Tensor search(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape, std::int64_t* indices) {
-    const Tensor source = packed(x);
-    Tensor values = allocate(shape, x.dtype());
-    const auto kernel = HWY_DYNAMIC_DISPATCH(search_for)(x.dtype());
-    parallel_for(values.numel(), grain_for(around.size), [&](std::int64_t begin, std::int64_t end) {
-        kernel(source, around, extreme, begin, end, values, indices);
-    });
-    return values;
-}
-
-}  // namespace
-
-Tensor extreme_values(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape) {
-    return search(x, around, extreme, shape, nullptr);
-}
-
-Tensor extreme_indices(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape) {
-    Tensor indices = allocate(shape, DType::i64);
-    search(x, around, extreme, shape, raw_mut<std::int64_t>(indices));
-    return indices;
-}
-
-}  // namespace spool::detail
-#endif
+SPOOL_DISPATCH(extreme_search, search)

@@ -8,9 +8,10 @@ namespace spool::detail {
 
 enum class Extreme : bool { least, greatest };
 
-/// The extremes of a tensor that is not empty, seen as `around`. The result has `shape`.
-Tensor extreme_values(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape);
-/// Where the first of each is.
-Tensor extreme_indices(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape);
+/// The extremes of a tensor that is not empty, seen as `around`. The result has `shape`. Unless they are null,
+/// `indices` get the place of the first of each.
+using ExtremeSearch = Tensor(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape,
+                             std::int64_t* indices);
+ExtremeSearch& extreme_search();
 
 }  // namespace spool::detail

@@ -15,10 +15,15 @@ struct SpreadForm {
     bool root;      ///< Takes the square root, whose derivative at 0 counts as 0.
 };
 
+/// How many numbers of each pair of lines the derivative of their cosine needs.
+inline constexpr std::int64_t cosine_notes = 8;
+
 struct StatisticsKernels {
     LineKernel spread;           ///< `x` to the result and the notes.
     LineKernel spread_backward;  ///< `x`, the notes and `g` to `dx`.
     LineKernel ties_backward;    ///< `x`, its extreme and `g` to `dx`, in which the ties share `g`.
+    LineKernel cosine;           ///< `a` and `b` to their cosine and the notes. The context is the least length.
+    LineKernel cosine_backward;  ///< `a`, `b`, the notes and `g` to `da` and `db`, which are both optional.
 };
 
 const StatisticsKernels& statistics_kernels();

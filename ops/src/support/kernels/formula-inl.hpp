@@ -9,13 +9,6 @@
 // A derivative takes the output's gradient, the inputs (up to `x`, `y` and `z`) and, if it wants to, the output. The
 // tape saves only what is read. `value` is evaluated on packs, and a derivative on packs and on tensors; an overload
 // for `const Tensor&` replaces the latter. Two derivatives that share most of their work can add `by_both` for packs.
-#if defined(SPOOL_FORMULA_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_FORMULA_INL
-#undef SPOOL_FORMULA_INL
-#else
-#define SPOOL_FORMULA_INL
-#endif
-
 #include <array>
 
 #include "support/kernels/math-inl.hpp"
@@ -175,5 +168,3 @@ inline constexpr MapKernel value_kernel = FormulaCompiler<F, std::make_index_seq
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

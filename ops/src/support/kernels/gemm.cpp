@@ -2,15 +2,10 @@
 
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
-#include <spool/detail/simd_targets.hpp>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "support/kernels/gemm.cpp"
-#include <hwy/foreach_target.h>
-
 #include "support/kernels/gemm_narrow-inl.hpp"
 #include "support/kernels/gemm_tiles-inl.hpp"
-#include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

@@ -1,8 +1,5 @@
 // Products with a side too short for the tiles: few rows, one term, or tiny matrices.
-#include <algorithm>
-#include <spool/detail/simd-inl.hpp>
 
-#include <spool/detail/gemm.hpp>
 #include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -86,7 +83,7 @@ HWY_INLINE void multiply_dots(const Gemm<T, B>& p, std::int64_t row, std::int64_
     for (int i = 0; i < count; ++i) {
 #pragma GCC unroll 4
         for (int half = parts / 2; half > 0; half /= 2) {
-            for (int part = 0; part < half; ++part) sums[part][i] = hn::Add(sums[part][i], sums[part + half][i]);
+            for (int part = 0; part < half; ++part) sums[part][i] = sums[part][i] + sums[part + half][i];
         }
         totals[i] = fold_lanes(d, sums[0][i]);
     }
@@ -113,7 +110,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_outer(const Gemm<T>& product) {
         std::int64_t done = 0;
         const auto finish = [&](auto part) HWY_ATTR {
             const Vec<T> before = addend ? part.load(addend + done) : hn::Zero(Tag<T>());
-            part.store(hn::Add(hn::Mul(factor, part.load(p.b.data + done)), before), c + done);
+            part.store(factor * part.load(p.b.data + done) + before, c + done);
         };
         for (constexpr std::int64_t unrolled = 4; done + unrolled * lanes<T> <= p.n; done += unrolled * lanes<T>) {
             for (std::int64_t k = 0; k < unrolled; ++k) finish(WholeVector<T>{k * lanes<T>});

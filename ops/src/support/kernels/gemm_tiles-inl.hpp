@@ -1,11 +1,4 @@
 // The inner loops of the matrix product.
-#if defined(SPOOL_GEMM_TILES_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_GEMM_TILES_INL
-#undef SPOOL_GEMM_TILES_INL
-#else
-#define SPOOL_GEMM_TILES_INL
-#endif
-
 #include <spool/detail/simd-inl.hpp>
 
 #include "support/kernels/lookahead.hpp"
@@ -222,5 +215,3 @@ HWY_INLINE void multiply_far_panel(const Panel<T>& panel, Lookahead& next_b, Loo
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -2,16 +2,10 @@
 // lanes for a row, and one lane for each line in a panel.
 //
 //     const Vec<T> total = line.sum([=](auto part) HWY_ATTR { return part.load(x); });
-//     line.each([=](auto part) HWY_ATTR { part.store(hn::Div(part.load(x), total), y); });
-#if defined(SPOOL_LINES_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_LINES_INL
-#undef SPOOL_LINES_INL
-#else
-#define SPOOL_LINES_INL
-#endif
+//     line.each([=](auto part) HWY_ATTR { part.store(part.load(x) / total, y); });
+#include <spool/detail/simd-inl.hpp>
 
 #include "support/kernels/lines.hpp"
-#include "support/kernels/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -55,11 +49,11 @@ public:
         for (std::int64_t at = 0;;) {
             Vec<T> block = lost;
             for (const std::int64_t stop = std::min(at + 32 * stride_, end); at < stop; at += stride_) {
-                block = hn::Add(block, term(WholeVector<T>{at}));
+                block = block + term(WholeVector<T>{at});
             }
-            const Vec<T> next = hn::Add(total, block);
+            const Vec<T> next = total + block;
             if (at == end) return next;
-            lost = hn::IfThenElseZero(hn::IsFinite(next), hn::Sub(block, hn::Sub(next, total)));
+            lost = hn::IfThenElseZero(hn::IsFinite(next), block - (next - total));
             total = next;
         }
     }
@@ -87,15 +81,15 @@ private:
     std::int64_t stride_;
 };
 
-template <class Function, class T>
+template <auto function, class T>
 HWY_FLATTEN void map_batch(const LineBatch& batch) {
-    for (std::int64_t first = 0; first < batch.count; first += lanes<T>) Function::apply(Line<T>(batch, first));
+    for (std::int64_t first = 0; first < batch.count; first += lanes<T>) function(Line<T>(batch, first));
 }
 
-/// A `LineKernel` over floats, from a struct with `static void apply(Line<T> line)`.
-template <class Function>
+/// A `LineKernel` over floats, from a lambda that takes a `Line<T>`.
+template <auto function>
 void line_kernel(const LineBatch& batch) {
-    batch.dtype == DType::f32 ? map_batch<Function, float>(batch) : map_batch<Function, double>(batch);
+    batch.dtype == DType::f32 ? map_batch<function, float>(batch) : map_batch<function, double>(batch);
 }
 
 template <class T>
@@ -117,11 +111,9 @@ HWY_INLINE ScaledSquares<T> squares_in_range(const Line<T>& line, const T* x, co
         const Vec<T> largest = line.max([=](auto part) HWY_ATTR { return hn::Abs(part.load(x)); });
         const Vec<T> power = hn::And(largest, splat(Limits::infinity()));  // The bits of the exponent.
         const Vec<T> normal = hn::Min(hn::Max(power, splat(Limits::min())), splat(1 / Limits::min()));
-        unit = hn::IfThenElse(safe, unit, hn::Div(unit, normal));
+        unit = hn::IfThenElse(safe, unit, unit / normal);
     }
 }
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -100,7 +100,7 @@ private:
 
     /// Copies an input's lines into its panel, or an output's out of it.
     void exchange(const Operand& array, Index line, Index count, T* panel, Index width) const {
-        const auto copy = window_loops<T>().copy;
+        const auto copy = window_loops(T{}).copy;
         const bool inwards = array.place < max_line_inputs;
         const Index length = array.length;
         if (inner_ == 1 && length > 1) {

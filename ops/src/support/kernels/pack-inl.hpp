@@ -1,11 +1,4 @@
 // A vector with the operators and the function names of a tensor, so that one formula serves both.
-#if defined(SPOOL_PACK_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_PACK_INL
-#undef SPOOL_PACK_INL
-#else
-#define SPOOL_PACK_INL
-#endif
-
 #include <concepts>
 #include <limits>
 #include <spool/detail/simd-inl.hpp>
@@ -123,5 +116,3 @@ HWY_INLINE Pack<T> clamp(Pack<T> x, double low, double high) {
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -1,13 +1,5 @@
 // Copying a matrix into rows of whole vectors, with a fast path for one that is transposed. On the way, `bf16` becomes
 // `float`, which takes only a shift.
-#if defined(SPOOL_TRANSPOSE_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_TRANSPOSE_INL
-#undef SPOOL_TRANSPOSE_INL
-#else
-#define SPOOL_TRANSPOSE_INL
-#endif
-
-#include <algorithm>
 #include <spool/detail/simd-inl.hpp>
 
 #include <spool/detail/gemm.hpp>
@@ -131,5 +123,3 @@ HWY_NOINLINE void copy_matrix(MatrixView<From> from, std::int64_t rows, std::int
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

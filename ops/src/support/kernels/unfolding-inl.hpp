@@ -106,7 +106,7 @@ template <class T>
 HWY_INLINE void add_row(const T* in, std::int64_t count, T* out, std::int64_t step) {
     const Tag<T> d;
     if (step == 1) {
-        for_vectors<T>(count, [=](auto part) HWY_ATTR { part.store(hn::Add(part.load(out), part.load(in)), out); });
+        for_vectors<T>(count, [=](auto part) HWY_ATTR { part.store(part.load(out) + part.load(in), out); });
         return;
     }
     std::int64_t c = 0;
@@ -114,7 +114,7 @@ HWY_INLINE void add_row(const T* in, std::int64_t count, T* out, std::int64_t st
         const auto halves = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(hn::RebindToSigned<Tag<T>>(), 0)));
         const auto add = [=](auto part) HWY_ATTR {
             const Vec<T> doubled = hn::TableLookupLanes(hn::LoadU(d, in + part.at / 2), halves);
-            part.store(hn::Add(part.load(out), hn::OddEven(hn::Zero(d), doubled)), out);
+            part.store(part.load(out) + hn::OddEven(hn::Zero(d), doubled), out);
         };
         // Narrower targets have no fast masked store.
         if constexpr (lanes<T> == widest_lanes<T>) return for_vectors<T>(2 * count - 1, add);

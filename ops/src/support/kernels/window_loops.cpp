@@ -2,15 +2,11 @@
 
 #include <limits>
 #include <spool/detail/parallel.hpp>
-#include <spool/detail/simd_targets.hpp>
 
 #include "support/kernels/lookahead.hpp"
 #include "support/kernels/unfolding.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "support/kernels/window_loops.cpp"
-#include <hwy/foreach_target.h>
-
 #include "support/kernels/transpose-inl.hpp"
 #include "support/kernels/unfolding-inl.hpp"
 
@@ -70,7 +66,7 @@ HWY_NOINLINE void weigh_tile(const TapTile<T>& tile) {
 #pragma GCC unroll 32
         for (int i = 0; i < rows * vectors; ++i) {
             Vec<T>& sum = sums[i / vectors][i % vectors];
-            sum = hn::Add(sum, hn::LoadU(d, place(i / vectors, i % vectors)));
+            sum = sum + hn::LoadU(d, place(i / vectors, i % vectors));
         }
     }
 #pragma GCC unroll 32
@@ -160,7 +156,7 @@ void sum_pairs(const SparseSums& sums, const T* a, const T* b, T* out, bool accu
         }
 #pragma GCC unroll 8
         for (int v = 0; v < vectors; ++v, out += lanes<T>) {
-            hn::Store(accumulate ? hn::Add(sum[v], hn::Load(d, out)) : sum[v], d, out);
+            hn::Store(accumulate ? sum[v] + hn::Load(d, out) : sum[v], d, out);
         }
     }
 }
@@ -171,7 +167,7 @@ HWY_INLINE T fold_line(T* partial) {
     const Tag<T> d;
     for (std::int64_t half = widest_lanes<T> / 2; half >= lanes<T>; half /= 2) {
         for (std::int64_t i = 0; i < half; i += lanes<T>) {
-            hn::Store(hn::Add(hn::Load(d, partial + i), hn::Load(d, partial + half + i)), d, partial + i);
+            hn::Store(hn::Load(d, partial + i) + hn::Load(d, partial + half + i), d, partial + i);
         }
     }
     return fold_lanes(d, hn::Load(d, partial));
@@ -279,25 +275,8 @@ template <class T>
 constexpr WindowLoops<T> loops{weigh<T>, sum_pairs<T>,   correlate<T>, maximize<T>,
                                blend<T>, copy_matrix<T>, unfold<T>,    fold<T>};
 
-constexpr std::tuple both_loops{loops<float>, loops<double>};
-const auto* window_loop_table() { return &both_loops; }
-
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(window_loop_table);
-
-template <class T>
-const WindowLoops<T>& window_loops() {
-    return std::get<WindowLoops<T>>(*HWY_DYNAMIC_DISPATCH(window_loop_table)());
-}
-
-template const WindowLoops<float>& window_loops();
-template const WindowLoops<double>& window_loops();
-
-}  // namespace spool::detail
-#endif
+SPOOL_DISPATCH_FLOATS(window_loops, loops)

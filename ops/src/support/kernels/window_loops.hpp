@@ -71,7 +71,7 @@ struct WindowLoops {
     void (*fold)(const Unfolding&, const T* unfolded, Interval channels, T* tensor);
 };
 
-template <class T>
-const WindowLoops<T>& window_loops();
+const WindowLoops<float>& window_loops(float);
+const WindowLoops<double>& window_loops(double);
 
 }  // namespace spool::detail
