@@ -40,7 +40,14 @@ set(SPOOL_BATCH_SIZE 16)
 target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
 spool_add_folder(codegen)
 target_include_directories(spool_codegen SYSTEM PRIVATE ${SPOOL_XBYAK_INCLUDE_DIR})
+# The linker takes a batch whole, so these have their own: a program that calls none of them holds none.
+set_source_files_properties(ops/src/fft/fourier.cpp ops/src/fft/spectrograms.cpp PROPERTIES UNITY_GROUP fft)
+set_source_files_properties(ops/src/linalg/exponential.cpp PROPERTIES UNITY_GROUP exponential)
+# A user's Eigen may be built with other flags, so the library's copy has a namespace of its own.
+set_source_files_properties(ops/src/linalg/eig.cpp PROPERTIES UNITY_GROUP eig
+                            COMPILE_DEFINITIONS "Eigen=SpoolEigen;EIGEN_DONT_PARALLELIZE;EIGEN_DONT_VECTORIZE")
 spool_add_folder(ops)
+target_link_libraries(spool_ops PRIVATE Eigen3::Eigen)
 # A short loop that straddles two cache lines loses a fifth of its speed, so an unrelated change could cost that.
 target_compile_options(spool_ops PRIVATE $<$<CONFIG:Release>:-falign-loops=64>)
 
@@ -48,7 +55,11 @@ target_compile_options(spool_ops PRIVATE $<$<CONFIG:Release>:-falign-loops=64>)
 set_source_files_properties(ops/src/elementwise/kernels/formulas.cpp ops/src/support/kernels/gemm.cpp
                             ops/src/attention/kernels/attention.cpp ops/src/recurrent/kernels/recurrent.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+# These only call other ops, or Eigen, which takes long to optimize.
+set_source_files_properties(ops/src/fft/fourier.cpp ops/src/fft/spectrograms.cpp ops/src/linalg/exponential.cpp
+                            ops/src/linalg/eig.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 spool_add_folder(transforms)
+spool_add_folder(solvers)
 spool_add_folder(optim)
 spool_add_folder(scalars _objects)  # spool_scalars is the benchmark.
 spool_add_folder(nn)
@@ -65,7 +76,7 @@ if(SPOOL_HAS_ONNX)
 endif()
 spool_add_folder(training)
 # These only call the kernels or write them, so optimizing them fully would buy nothing but a longer build.
-foreach(folder IN ITEMS codegen transforms scalars_objects io)
+foreach(folder IN ITEMS codegen transforms solvers scalars_objects io)
   target_compile_options(spool_${folder} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
 foreach(folder IN ITEMS nn training)

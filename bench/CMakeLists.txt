@@ -4,6 +4,8 @@ spool_add_program(spool_workloads workloads.cpp)
 spool_add_program(spool_op_sweep ops.cpp)
 spool_add_program(spool_model_sweep models.cpp)
 spool_add_program(spool_derivatives derivatives.cpp)
+spool_add_program(spool_signals signals.cpp)
+spool_add_program(spool_neural_ode neural_ode.cpp)
 spool_add_program(spool_scaling scaling.cpp)
 spool_add_program(spool_tapes tapes.cpp)
 spool_add_program(spool_scalars scalars.cpp)
@@ -21,7 +23,7 @@ endif()
 
 add_custom_target(spool_benchmarks)
 add_dependencies(spool_benchmarks spool_workloads spool_op_sweep spool_model_sweep spool_derivatives spool_scalars
-                 spool_scalars_compiled)
+                 spool_scalars_compiled spool_signals spool_neural_ode)
 
 # The sweeps spend their time in the library.
 foreach(sweep op model)

@@ -26,6 +26,7 @@ SWEEPS = {
     "ops": Sweep("spool_op_sweep", ["mkl"]),
     "models": Sweep("spool_model_sweep", ["mkl"], 0.3),
     "derivatives": Sweep("spool_derivatives", ["torch", "jax"]),
+    "signals": Sweep("spool_signals", ["mkl"]),
     "scalars": Sweep("spool_scalars", ["stan", "adept"]),
 }
 TARGETS = [
@@ -35,6 +36,8 @@ TARGETS = [
     "models --mean 3.3 --least 1.3",
     "models --threads 2 --mean 3.0 --least 1.1",
     "models --dtype f64 --scale 0.77 --mean 3.0 --least 1.1",
+    "signals --mean 2.0 --least 1.0",
+    "signals --dtype f64 --scale 0.77 --mean 2.0 --least 1.0",
     "derivatives --mean 1.2 --least 0.5",
     "derivatives --peer torch --least 2.5",
     "scalars --dtype f64 --mean 2.3 --least 1.0",

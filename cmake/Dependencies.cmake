@@ -1,6 +1,7 @@
 # What the library itself needs. Tests, examples and benchmarks find their own.
 find_package(Threads REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
 find_package(hwy 1.0 CONFIG REQUIRED)
 find_package(nlohmann_json 3.10 CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)

@@ -29,14 +29,15 @@ function(spool_private_names file out)
 endfunction()
 
 # Puts each source into the first batch that has room, at most `size`, and none of its names. Kernels stay apart: they
-# include themselves for each instruction set.
+# include themselves for each instruction set. So does a source that has a group already.
 function(spool_compile_together target size)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${SPOOL_UNITY} UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source)
     file(STRINGS ${source} is_kernel REGEX "^#define HWY_TARGET_INCLUDE")
-    if(is_kernel OR NOT SPOOL_UNITY)
+    get_source_file_property(group ${source} UNITY_GROUP)
+    if(is_kernel OR group OR NOT SPOOL_UNITY)
       continue()
     endif()
     spool_private_names(${source} names)

@@ -1,8 +1,9 @@
 // Fits a damped wave to noisy samples by Levenberg-Marquardt, and reports how well the data fix each parameter.
-// The model is written once, and `jacobian` supplies its derivatives. First it checks itself on a problem of NIST's.
+// The model is written once, and Spool supplies its derivatives. First it checks itself on a problem of NIST's.
 #include <cmath>
 #include <cstdio>
 #include <spool/ops.hpp>
+#include <spool/solvers.hpp>
 
 using namespace spool;
 
@@ -16,25 +17,6 @@ Tensor wave(const Tensor& parameters, const Tensor& time) {
 }
 
 double sum_of_squares(const Tensor& x) { return dot(x, x).item(); }
-
-/// Each step solves (JᵀJ + damping · diag(JᵀJ)) step = Jᵀr. Little damping gives the Gauss-Newton step, and much
-/// damping a short step downhill.
-Tensor minimize(const UnaryFunction& residuals, Tensor parameters) {
-    const Tensor identity = eye(parameters.numel(), DType::f64);
-    double damping = 1e-2;
-    for (int iteration = 0; iteration < 200; ++iteration) {
-        const Tensor r = residuals(parameters);
-        const Tensor j = jacobian(residuals, parameters);
-        const Tensor curvature = matmul(transpose(j), j);
-        const Tensor step = solve(curvature + damping * curvature * identity, matmul(r, j));
-        if (all(abs(step) <= 1e-11 * abs(parameters)).item<bool>()) break;
-
-        const bool improves = sum_of_squares(residuals(parameters - step)) < sum_of_squares(r);
-        if (improves) parameters -= step;
-        damping *= improves ? 0.3 : 4;
-    }
-    return parameters;
-}
 
 /// The covariance of the fit is (JᵀJ)⁻¹ times the variance of the noise, which the residuals estimate.
 Tensor standard_errors(const UnaryFunction& residuals, const Tensor& parameters) {
@@ -57,7 +39,7 @@ bool matches_certified_values() {
     };
     double worst = 0;
     for (const Tensor& start : {tensor({500.0, 1e-4}), tensor({250.0, 5e-4})}) {
-        const Tensor fit = minimize(residuals, start);
+        const Tensor fit = solvers::least_squares(residuals, start);
         worst = std::max(worst, amax(abs(cat({fit, standard_errors(residuals, fit)}) / certified - 1)).item());
     }
     std::printf("Misra1a, from both of NIST's starts: within %.0e of the certified values and errors.\n", worst);
@@ -74,7 +56,7 @@ int main() {
     const Tensor samples = wave(truth, time) + 0.05 * randn_like(time);
 
     const auto residuals = [&](const Tensor& parameters) { return wave(parameters, time) - samples; };
-    const Tensor fit = minimize(residuals, tensor({1.0, 1.0, 2.5, 0.0}));
+    const Tensor fit = solvers::least_squares(residuals, tensor({1.0, 1.0, 2.5, 0.0}));
     const Tensor errors = standard_errors(residuals, fit);
 
     bool recovered = true;

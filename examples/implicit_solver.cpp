@@ -7,6 +7,7 @@
 #include <iostream>
 #include <spool/eigen.hpp>
 #include <spool/ops.hpp>
+#include <spool/solvers.hpp>
 #include <vector>
 
 using namespace spool;
@@ -82,7 +83,7 @@ int main() {
     if (!report.passed) return 1;
 
     // 5. The use. We heat the first joint and then the last, and fit the conductivities to what we measure.
-    // Gauss-Newton steps on their logarithms keep them positive.
+    // Fitting their logarithms keeps them positive.
     const Tensor heaters = eye(joints, DType::f64);
     const auto measure = [&](const Tensor& k) {
         return cat({temperatures(k, select(heaters, 0, 0)), temperatures(k, select(heaters, 0, -1))});
@@ -90,12 +91,7 @@ int main() {
     const Tensor measured = measure(conductivity);
     const auto misfit = [&](const Tensor& log_k) { return measure(exp(log_k)) - measured; };
 
-    Tensor log_k = zeros_like(conductivity);
-    for (int step = 0; step < 6; ++step) {
-        const Tensor residuals = misfit(log_k);
-        std::cout << "step " << step << ": squared error " << sum(square(residuals)).item() << '\n';
-        log_k -= lstsq(jacobian(misfit, log_k), residuals).solution;
-    }
+    const Tensor log_k = solvers::least_squares(misfit, zeros_like(conductivity));
     std::cout << "true:      " << conductivity << "\nrecovered: " << exp(log_k) << '\n';
     return allclose(exp(log_k), conductivity) ? 0 : 1;
 }

@@ -20,26 +20,14 @@ constexpr std::int64_t observations = 121;
 constexpr double interval = 0.125;  // Years between two counts.
 constexpr double noise = 0.05;      // Each count is off by about 5%.
 
-/// One step of the classical Runge-Kutta method. It is made of ordinary ops, so it needs no derivative of its own.
-template <class Slope>
-Tensor rk4_step(const Slope& slope, const Tensor& y, double h) {
-    const Tensor k1 = slope(y);
-    const Tensor k2 = slope(y + h / 2 * k1);
-    const Tensor k3 = slope(y + h / 2 * k2);
-    const Tensor k4 = slope(y + h * k3);
-    return y + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4);
-}
-
 /// Returns the logarithms of both populations, a row for each count. In logarithms, none can turn negative.
 Tensor simulate(const Tensor& constants) {
     const std::vector<Tensor> c = unbind(constants, 0);
     const Tensor alone = stack({c[0], -c[3]});    // How each species grows without the other.
     const Tensor meeting = stack({-c[1], c[2]});  // What one of the other species adds to that.
-    const auto slope = [&](const Tensor& y) { return alone + meeting * flip(exp(y), 0); };
-
-    std::vector<Tensor> path{log(stack({c[4], c[5]}))};
-    for (std::int64_t i = 1; i < observations; ++i) path.push_back(rk4_step(slope, path.back(), interval));
-    return stack(path);
+    const auto slope = [=](const Tensor& /*time*/, const Tensor& y) { return alone + meeting * flip(exp(y), 0); };
+    const Tensor times = arange(observations, DType::f64) * interval;
+    return solvers::odeint(slope, log(stack({c[4], c[5]})), times, {.method = solvers::Method::rk4});
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ function(spool_add_tests folder)
   add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
-foreach(folder engine codegen ops optim scalars nn training contract)
+foreach(folder engine codegen ops solvers optim scalars nn training contract)
   spool_add_tests(${folder})
 endforeach()
 add_test(NAME op_rows COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/ops/rows.cmake)

@@ -15,9 +15,11 @@ struct NpyHeader {
     Shape shape;
     std::endian order;
     bool fortran_order;
+    bool is_complex;
 };
 
-/// Reads up to the elements of an npy file of `size` bytes, and checks that they fill the rest.
-NpyHeader read_npy_header(const std::string& source, const Source& read, std::size_t size);
+/// Reads up to the elements of an npy file of `size` bytes, and checks that they fill the rest. With `as_pairs`
+/// they are complex, and the shape has their two parts as its fastest dimension.
+NpyHeader read_npy_header(const std::string& source, const Source& read, std::size_t size, bool as_pairs = false);
 
 }  // namespace spool::detail

@@ -7,6 +7,7 @@
 #include <spool/detail/stored.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/io/npy.hpp>
+#include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
 
 #include "listings.hpp"
@@ -79,7 +80,9 @@ private:
         if (take("[")) fail<FileError>(source_, ": a structured array cannot be a tensor");
         const std::string_view given = string();
         const std::size_t marks = given.find_first_of("<>|=") == 0 ? 1 : 0;
-        const auto* const found = std::ranges::find(type_codes, given.substr(marks));
+        const std::string_view code = given.substr(marks);
+        header.is_complex = code == "c8" || code == "c16";
+        const auto* const found = std::ranges::find(type_codes, code == "c8" ? "f4" : code == "c16" ? "f8" : code);
         if (found == type_codes.end() || *found == "none") {
             fail<FileError>(source_, ": the type ", detail::in_quotes(given),
                             " is not a boolean, an integer or a float of up to 8 bytes");
@@ -115,10 +118,11 @@ Tensor reversed_dims(const Tensor& x) {
     return permute(x, order);
 }
 
-Tensor read_npy(const detail::Input& input) {
+Tensor read_npy(const detail::Input& input, bool pairs = false) {
     const detail::Source bytes = input.from(0);
-    const auto [type, shape, order, fortran_order] = detail::read_npy_header(input.name(), bytes, input.size());
-    return detail::decode(input.name(), bytes, type, shape, order, fortran_order);
+    const detail::NpyHeader header = detail::read_npy_header(input.name(), bytes, input.size(), pairs);
+    const Tensor x = detail::decode(input.name(), bytes, header.type, header.shape, header.order, header.fortran_order);
+    return pairs && !header.fortran_order ? stack(unbind(x, -1)) : x;  // With the real parts first.
 }
 
 detail::Output npy_file(const Tensor& tensor, const NpyOptions& options) {
@@ -158,14 +162,19 @@ Tensor load_npy(const std::filesystem::path& path) {
     return with_memory_errors(path, [&] { return read_npy(detail::Input(path)); });
 }
 
+fft::Complex load_complex_npy(const std::filesystem::path& path) {
+    const Tensor parts = with_memory_errors(path, [&] { return read_npy(detail::Input(path), true); });
+    return {parts[0], parts[1]};
+}
+
 Tensor from_npy(std::span<const std::byte> bytes) {
     return with_memory_errors("from_npy", [&] { return read_npy({"from_npy", bytes}); });
 }
 
 }  // namespace spool::io
 
-spool::detail::NpyHeader spool::detail::read_npy_header(const std::string& source, const Source& read,
-                                                        std::size_t size) {
+spool::detail::NpyHeader spool::detail::read_npy_header(const std::string& source, const Source& read, std::size_t size,
+                                                        bool as_pairs) {
     const auto take = [&](std::size_t count) {
         std::string bytes(std::min(count, size), '\0');
         read(std::as_writable_bytes(std::span(bytes)));
@@ -183,7 +192,12 @@ spool::detail::NpyHeader spool::detail::read_npy_header(const std::string& sourc
         fail<FileError>(source, ": the npy header takes ", length, " bytes, and the limit is ", io::max_header);
     if (length > size) fail<FileError>(source, ": the file is cut short inside its header");
 
-    const NpyHeader header = io::HeaderParser(source, take(length)).parse();
+    NpyHeader header = io::HeaderParser(source, take(length)).parse();
+    if (header.is_complex != as_pairs) {
+        fail<FileError>(source, ": the array is ", as_pairs ? "real; load_npy" : "complex; load_complex_npy",
+                        " reads such a file");
+    }
+    if (as_pairs) header.shape.insert(header.fortran_order ? 0 : header.shape.rank(), 2);
     if (const std::size_t needed = stored_bytes(source, header.shape, header.type); needed != size) {
         fail<FileError>(source, ": the shape ", header.shape, " takes ", needed, " bytes, but there are ", size);
     }

@@ -292,6 +292,29 @@ Tensors volume_warps(X x, X y) {
     return {grid_sample(volumes, affine_grid(repeat(slice(y, 1, 0, 1), {1, 3, 1}), volumes.shape(), true))};
 }
 
+Tensors spectra(X x, X y) {
+    const fft::Complex z = fft::fft({x, y}, {.dim = 1, .norm = fft::Norm::ortho}), half = fft::rfft2(x);
+    const fft::Complex back = fft::ifft({x, y}, {.n = 3, .dim = 0});
+    const fft::StftOptions framing{.hop_length = 2, .window = fft::hann_window(6), .pad_mode = PadMode::constant};
+    const fft::Complex frames = fft::stft(flatten(x, 1), 6, framing);
+    return {z.real,
+            z.imag,
+            abs(half),
+            back.imag,
+            fft::irfft({x, y}),
+            fft::irfft2(half * 2, {.s = {x.size(1), 4}}),
+            fft::irfft(fft::rfft(x, {.dim = 1}), {x.size(1), 1}),
+            fft::fftshift(x, 1),
+            frames.real,
+            fft::istft(frames, 6, framing),
+            cross(narrow(x, 2, 0, 3), narrow(y, 2, 1, 3))};
+}
+
+Tensors fixed_steps(X x, X y) {
+    const auto field = [&](X time, X state) { return sin(state) * y + time; };
+    return {solvers::odeint(field, x, tensor({0.0, 0.3, 0.5}), {.method = solvers::Method::rk4})};
+}
+
 }  // namespace
 
 std::vector<ExportCase> op_cases() {
@@ -311,8 +334,10 @@ std::vector<ExportCase> op_cases() {
             of("subscripts", subscripts),
             of("diagonals", diagonals),
             of("nearest_ops", nearest),
+            of("fixed_steps", fixed_steps),
             of("warps", warps, 16),
             of("opset16", sums_at_indices, 16),
+            of("spectra", spectra, 17),
             of("opset18", extremes_and_filters, 18),
             of("opset20", volume_warps, 20)};
 }

@@ -1,6 +1,7 @@
 // safetensors, npy and IDX, against bytes laid out as their specifications say.
 #include <zlib.h>
 
+#include <fstream>
 #include <spool/spool.hpp>
 
 #include "support/checks.hpp"
@@ -134,6 +135,25 @@ TEST_CASE("every shorter piece of a file is refused") {
         CHECK_THROWS_AS(io::from_safetensors(std::span(tensors).first(size)), FileError);
     for (std::size_t size = 0; size < array.size(); ++size)
         CHECK_THROWS_AS(io::from_npy(std::span(array).first(size)), FileError);
+}
+
+TEST_CASE("a complex npy file loads as a pair") {
+    const Folder folder;
+    const auto loaded = [&](const io::Bytes& bytes) {
+        std::ofstream(folder / "z.npy", std::ios::binary)
+            .write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+        const fft::Complex z = io::load_complex_npy(folder / "z.npy");
+        return stack({z.real, z.imag});
+    };
+    const float numbers[] = {1, -1, 2, -2, 3, -3, 4, -4};
+    const std::string data(reinterpret_cast<const char*>(numbers), sizeof numbers);
+    const Tensor real = tensor({{1.f, 2.f}, {3.f, 4.f}});
+    CHECK(same(loaded(npy("'<c8'", "False", "(2, 2)", data)), stack({real, -real})));
+    CHECK(same(loaded(npy("'<c8'", "True", "(2, 2)", data)), transpose(stack({real, -real}))));
+    CHECK(same(loaded(npy("'>c16'", "False", "()", "\x3f\xf0\0\0\0\0\0\0\xc0\0\0\0\0\0\0\0"s)), tensor({1.0, -2.0})));
+    CHECK(fails_with([&] { loaded(npy("'<c8'", "False", "(5,)", data)); }, {"z.npy", "40 bytes"}));
+    CHECK(fails_with([&] { loaded(io::to_npy(real)); }, {"z.npy", "load_npy"}));
+    CHECK(fails_with([&] { io::from_npy(npy("'<c8'", "False", "(4,)", data)); }, {"complex", "load_complex_npy"}));
 }
 
 TEST_CASE("npy goes both ways, in either order and byte order") {

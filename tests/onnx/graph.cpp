@@ -179,8 +179,8 @@ TEST_CASE("validate_onnx gives errors, warnings and custom operators") {
         CHECK(printed(validated(graph)) == "valid\ncustom operator: com.example::Relu\n");
     }
     SUBCASE("a standard operator that Spool does not run") {
-        graph.nodes[1].op_type = "DFT";
-        CHECK(printed(validated(graph)) == "valid\nwarning: an import needs a handler for DFT\n");
+        graph.nodes[1].op_type = "StringNormalizer";
+        CHECK(printed(validated(graph)) == "valid\nwarning: an import needs a handler for StringNormalizer\n");
     }
     SUBCASE("an operator that does not exist, or not yet") {
         graph.opset = 20;

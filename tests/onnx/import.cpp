@@ -111,7 +111,7 @@ TEST_CASE("an unsupported ONNX operator is treated as the user chooses") {
     io::OnnxGraph graph = small_graph();
     graph.add_initializer("angle", full({3}, 10));
     graph.add_node({"Swirl", {"y", "angle"}, {"swirled"}, {{"turns", 2}}, "com.example", "swirl"});
-    graph.add_node({"DFT", {"swirled"}, {"hard"}});
+    graph.add_node({"StringNormalizer", {"swirled"}, {"hard"}});
     graph.add_node({"Neg", {"hard"}, {"z"}});
     graph.add_output("z", DType::f32, {"batch", 3});
     const io::Bytes file = graph.to_bytes();
@@ -123,7 +123,7 @@ TEST_CASE("an unsupported ONNX operator is treated as the user chooses") {
 
     SUBCASE("an error that lists all") {
         CHECK_THROWS_AS(io::import_onnx(file), FileError);
-        CHECK(fails_with([&] { io::import_onnx(file); }, {"DFT, com.example::Swirl"}));
+        CHECK(fails_with([&] { io::import_onnx(file); }, {"StringNormalizer, com.example::Swirl"}));
     }
     SUBCASE("skip") {
         io::OnnxModel model = io::import_onnx(file, {.unsupported = io::OnUnsupported::skip});
@@ -134,7 +134,8 @@ TEST_CASE("an unsupported ONNX operator is treated as the user chooses") {
         CHECK(model.changes()[0].node == "swirl");
         CHECK(model.changes()[2].node == "z");
         graph.outputs.erase(graph.outputs.begin());
-        CHECK(fails_with([&] { io::OnnxModel(graph, {io::OnUnsupported::skip}); }, {"no output is left", "DFT"}));
+        CHECK(fails_with([&] { io::OnnxModel(graph, {io::OnUnsupported::skip}); },
+                         {"no output is left", "StringNormalizer"}));
     }
     SUBCASE("identity") {
         const io::OnnxModel model = io::import_onnx(file, {.unsupported = io::OnUnsupported::identity});

@@ -92,7 +92,7 @@ void check_gradients(const Row& row) {
 Rows all_rows() {
     Rows rows;
     for (const Rows& family : {elementwise_rows(), shape_rows(), reduction_rows(), network_rows(), attention_rows(),
-                               vision_rows(), integer_rows(), picking_rows()}) {
+                               vision_rows(), integer_rows(), picking_rows(), signal_rows()}) {
         rows.insert(rows.end(), family.begin(), family.end());
     }
     return rows;
@@ -121,7 +121,7 @@ TEST_CASE("each ONNX operator has a row, and each row an operator") {
     std::ranges::sort(names);
     names.erase(std::unique(names.begin(), names.end()), names.end());
     CHECK((names == io::onnx_operators()));
-    CHECK(names.size() == 181);
+    CHECK(names.size() == 186);
 }
 
 TEST_CASE("each ONNX operator gives its rows' values, and the gradients of central differences") {

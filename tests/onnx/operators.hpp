@@ -25,6 +25,7 @@ Rows attention_rows();
 Rows vision_rows();
 Rows integer_rows();
 Rows picking_rows();
+Rows signal_rows();
 
 using Ints = std::vector<std::int64_t>;
 using Floats = std::vector<double>;

@@ -18,13 +18,15 @@ foreach(test IN LISTS tests)
   string(APPEND rows " ${helpers} ${blocks}")
 endforeach()
 
-file(GLOB headers ${root}/ops/include/spool/ops/*.hpp ${root}/engine/include/spool/basic_ops.hpp)
+file(GLOB headers ${root}/ops/include/spool/ops/*.hpp ${root}/engine/include/spool/basic_ops.hpp
+     ${root}/ops/include/spool/fft.hpp)
 set(missing "")
 set(count 0)
 foreach(header IN LISTS headers)
   file(READ ${header} text)
   string(REGEX MATCHALL "\n(inline )?[A-Za-z:<>]+&? [a-z_0-9]+\\(" declarations "${text}")
   list(FILTER declarations EXCLUDE REGEX "^\nbool ")  # Those give no tensor.
+  list(FILTER declarations EXCLUDE REGEX "(_window|freq|_bank)\\($")  # Those take none.
   foreach(declaration IN LISTS declarations)
     string(REGEX MATCH "([a-z_0-9]+)\\($" name "${declaration}")
     set(name ${CMAKE_MATCH_1})

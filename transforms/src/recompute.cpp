@@ -40,6 +40,18 @@ struct Fingerprint {
     std::vector<Reading> readings;
     std::string attributes;
     std::vector<std::size_t> output_hashes;
+
+    /// A long block reads many numbers, and each weight many times. Only one reading of each large array stays.
+    void condense() {
+        std::map<const Array*, std::size_t> places;
+        for (const Reading& reading : std::exchange(readings, {})) {
+            const bool is_small = reading.value.nbytes() <= 64;
+            const Array* const array = &TensorAccess::array(reading.value);
+            if (!is_small && places.try_emplace(array, places.size()).second) readings.push_back(reading);
+            attributes += std::to_string(is_small ? reading.digest() : places[array]) + ',';
+        }
+        std::to_string(std::hash<std::string>()(attributes)).swap(attributes);
+    }
 };
 
 /// Notes all that the recorded ops take from anywhere but each other: leaves, constants and attributes.
@@ -87,6 +99,7 @@ struct Pass {
             print.output_hashes.push_back(hash_of(result));
         }
         print.boundary = boundary_of(differentiable, mark);
+        print.condense();
     }
 
     Fingerprint print;
@@ -95,14 +108,10 @@ struct Pass {
     Tensors differentiable;
 };
 
-/// Replaces what only the readings keep alive by its hash.
+/// Replaces what only its reading keeps alive by its hash.
 void drop_interior(std::vector<Reading>& readings) {
-    std::map<const Array*, std::vector<Reading*>> readers;
-    for (Reading& reading : readings) readers[&TensorAccess::array(reading.value)].push_back(&reading);
-    for (const auto& [array, group] : readers) {
-        if (array->refs.count() > group.size()) continue;
-        const std::size_t hash = group[0]->digest();
-        for (Reading* reading : group) *reading = {.value = {}, .hash = hash};
+    for (Reading& reading : readings) {
+        if (TensorAccess::array(reading.value).refs.is_one()) reading = {.value = {}, .hash = reading.digest()};
     }
 }
 

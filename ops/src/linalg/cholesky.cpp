@@ -1,9 +1,3 @@
-#include <spool/detail/promote.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/linalg.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/rearrange.hpp>
-
 #include "linalg/each_matrix.hpp"
 
 namespace spool {

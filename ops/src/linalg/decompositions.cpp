@@ -1,14 +1,4 @@
 // QR, singular value and symmetric eigenvalue decompositions.
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/linalg.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/sums.hpp>
-
 #include "linalg/each_matrix.hpp"
 #include "linalg/kernels/orthogonal.hpp"
 #include "linalg/spectral_grad.hpp"
@@ -39,68 +29,41 @@ Tensor tall_qr_grad(const Tensor& q, const Tensor& r, const Tensor& q_grad, cons
     return solve_triangular(transpose(r), q_grad + matmul(q, symmetric), {.left = false});
 }
 
-class QrBackward final : public BackwardOp {
-public:
-    void backward(BackwardContext& context) override {
-        const std::int64_t n = context.output(1).size(-1);
-        const std::int64_t k = std::min(context.output(0).size(-2), n);
-        const Tensor q = narrow(context.output(0), -1, 0, k);
-        const Tensor r = narrow(context.output(1), -2, 0, k);
-        const Tensor q_grad =
-            context.has_output_grad(0) || n > k ? leading_columns_grad("qr", context.output_grad(0), k) : Tensor();
-        const Tensor r_grad = narrow(context.output_grad(1), -2, 0, k);
-        if (n == k) return context.set_input_grad(0, tall_qr_grad(q, r, q_grad, r_grad));
+void qr_backward(BackwardContext& context) {
+    const std::int64_t n = context.output(1).size(-1);
+    const std::int64_t k = std::min(context.output(0).size(-2), n);
+    const Tensor q = narrow(context.output(0), -1, 0, k);
+    const Tensor r = narrow(context.output(1), -2, 0, k);
+    const Tensor q_grad =
+        context.has_output_grad(0) || n > k ? leading_columns_grad("qr", context.output_grad(0), k) : Tensor();
+    const Tensor r_grad = narrow(context.output_grad(1), -2, 0, k);
+    if (n == k) return context.set_input_grad(0, tall_qr_grad(q, r, q_grad, r_grad));
 
-        // The first k columns of a wide matrix fix q, and the rest of r is qᵀ times the others.
-        const Tensor rest = matmul(q, slice(r, -1, k));
-        const Tensor rest_grad = slice(r_grad, -1, k);
-        const Tensor square_grad =
-            tall_qr_grad(q, slice(r, -1, 0, k), q_grad + matmul(rest, transpose(rest_grad)), slice(r_grad, -1, 0, k));
-        context.set_input_grad(0, cat({square_grad, matmul(q, rest_grad)}, -1));
-    }
-};
+    // The first k columns of a wide matrix fix q, and the rest of r is qᵀ times the others.
+    const Tensor rest = matmul(q, slice(r, -1, k));
+    const Tensor rest_grad = slice(r_grad, -1, k);
+    const Tensor square_grad =
+        tall_qr_grad(q, slice(r, -1, 0, k), q_grad + matmul(rest, transpose(rest_grad)), slice(r_grad, -1, 0, k));
+    context.set_input_grad(0, cat({square_grad, matmul(q, rest_grad)}, -1));
+}
 
 Tensor grad_if_used(BackwardContext& context, std::size_t output) {
     return context.has_output_grad(output) ? context.output_grad(output) : Tensor();
 }
 
-class SvdBackward final : public BackwardOp {
-public:
-    explicit SvdBackward(Tensor a) : a_(std::move(a)) {}
+void svd_backward(BackwardContext& context, const Tensor& a) {
+    const std::int64_t k = context.output(1).size(-1);
+    const Spectrum factors{context.output(1), narrow(context.output(0), -1, 0, k),
+                           transpose(narrow(context.output(2), -2, 0, k))};
+    Spectrum grads{grad_if_used(context, 1), grad_if_used(context, 0), grad_if_used(context, 2)};
+    if (grads.u.defined()) grads.u = leading_columns_grad("svd", grads.u, k);
+    if (grads.v.defined()) grads.v = leading_columns_grad("svd", transpose(grads.v), k);
+    context.set_input_grad(0, spectral_grad(a, factors, grads));
+}
 
-    void backward(BackwardContext& context) override {
-        const std::int64_t k = context.output(1).size(-1);
-        const Spectrum factors{context.output(1), narrow(context.output(0), -1, 0, k),
-                               transpose(narrow(context.output(2), -2, 0, k))};
-        Spectrum grads{grad_if_used(context, 1), grad_if_used(context, 0), grad_if_used(context, 2)};
-        if (grads.u.defined()) grads.u = leading_columns_grad("svd", grads.u, k);
-        if (grads.v.defined()) grads.v = leading_columns_grad("svd", transpose(grads.v), k);
-        context.set_input_grad(0, spectral_grad(a_, factors, grads));
-    }
-
-private:
-    Tensor a_;
-};
-
-class EighBackward final : public BackwardOp {
-public:
-    EighBackward(Tensor a, bool vectors_hidden) : a_(std::move(a)), vectors_hidden_(vectors_hidden) {}
-
-    void backward(BackwardContext& context) override {
-        context.set_input_grad(
-            0, spectral_grad(a_, {context.output(0), {}, context.output(1)},
-                             {grad_if_used(context, 0), {}, grad_if_used(context, 1)}, vectors_hidden_));
-    }
-
-private:
-    Tensor a_;
-    bool vectors_hidden_;
-};
-
-std::vector<Tensor> record_factors(const Op& op, const Tensor& a, std::vector<Tensor> factors,
-                                   std::unique_ptr<BackwardOp> derivative) {
+Tensors record_factors(const Op& op, const Tensor& a, Tensors factors, auto derivative) {
     for (Tensor& factor : factors) factor = as_type(std::move(factor), a.dtype());
-    return record(op.saving_outputs(), std::move(factors), {a}, std::move(derivative));
+    return record(op.saving_outputs(), std::move(factors), {a}, backward_of(std::move(derivative)));
 }
 
 Tensor allocate_vectors(const Tensor& a, Index size) {
@@ -110,7 +73,7 @@ Tensor allocate_vectors(const Tensor& a, Index size) {
 }
 
 /// `u`, `s` and `vh` in `f64`. The first and the last are undefined without `options`.
-std::vector<Tensor> decompose_singular(const Op& op, const Tensor& a, const SvdOptions* options) {
+Tensors decompose_singular(const Op& op, const Tensor& a, const SvdOptions* options) {
     const Tensor wide = values_as(a, DType::f64);
     const Index m = a.size(-2);
     const Index n = a.size(-1);
@@ -130,7 +93,7 @@ std::vector<Tensor> decompose_singular(const Op& op, const Tensor& a, const SvdO
 }
 
 /// The eigenvalues, and the vectors if they are wanted, in `f64`.
-std::vector<Tensor> decompose_symmetric(const Op& op, const Tensor& a, bool upper, bool with_vectors) {
+Tensors decompose_symmetric(const Op& op, const Tensor& a, bool upper, bool with_vectors) {
     const Tensor wide = values_as(a, DType::f64);
     const Index size = a.size(-1);
     const Tensor values = allocate_vectors(a, size);
@@ -146,14 +109,17 @@ std::vector<Tensor> decompose_symmetric(const Op& op, const Tensor& a, bool uppe
     return {values, vectors};
 }
 
-std::vector<Tensor> record_eigh(const Tensor& a, bool upper, bool vectors_hidden, bool turned) {
+Tensors record_eigh(const Tensor& a, bool upper, bool vectors_hidden, bool turned) {
     static constexpr Definition definition = general_op<record_eigh>("eigh", leading, {.checks = true});
     Op op(definition, a, attribute("upper", upper), attribute("vectors_hidden", vectors_hidden),
           attribute("turned", turned));
     require_square(op, a);
     Tensors factors = decompose_symmetric(op, a, upper, true);
     if (turned) turn_equal_vectors(factors[0], factors[1]);
-    return record_factors(op, a, std::move(factors), std::make_unique<EighBackward>(a, vectors_hidden));
+    return record_factors(op, a, std::move(factors), [=](BackwardContext& context) {
+        const Spectrum grads{grad_if_used(context, 0), {}, grad_if_used(context, 1)};
+        context.set_input_grad(0, spectral_grad(a, {context.output(0), {}, context.output(1)}, grads, vectors_hidden));
+    });
 }
 
 Tensors record_svd(const Tensor& a, bool full_matrices, bool turned) {
@@ -163,7 +129,7 @@ Tensors record_svd(const Tensor& a, bool full_matrices, bool turned) {
     const SvdOptions options{full_matrices};
     Tensors factors = decompose_singular(op, a, &options);
     if (turned) turn_equal_vectors(factors[1], factors[0]), turn_equal_vectors(factors[1], transpose(factors[2]));
-    return record_factors(op, a, std::move(factors), std::make_unique<SvdBackward>(a));
+    return record_factors(op, a, std::move(factors), [a](BackwardContext& context) { svd_backward(context, a); });
 }
 
 }  // namespace
@@ -186,7 +152,7 @@ QrResult qr(const Tensor& a, const QrOptions& options) {
         for_each_matrix(
             a, [&](Index i) { householder_qr(matrix_of<T>(a, i), m, n, inner, rows_of<T>(q, i), rows_of<T>(r, i)); });
     });
-    const auto factors = record_factors(op, a, {q, r}, std::make_unique<QrBackward>());
+    const auto factors = record_factors(op, a, {q, r}, qr_backward);
     return {factors[0], factors[1]};
 }
 

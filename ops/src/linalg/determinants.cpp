@@ -1,13 +1,4 @@
 // Determinants, and the inverses and cofactors that are their derivatives.
-#include <cmath>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/linalg.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/sums.hpp>
-
 #include "linalg/elimination.hpp"
 #include "linalg/kernels/orthogonal.hpp"
 
@@ -158,12 +149,20 @@ Tensor det(const Tensor& a) {
 }
 
 SlogdetResult slogdet(const Tensor& a) {
-    if (is_bf16(a)) return slogdet(widen(a));
     Op op("slogdet", a);
     require_square(op, a);
-    const auto [logabsdet, sign] = log_and_sign(a);
+    const auto [logabsdet, sign] = log_and_sign(widen(a));
     const auto outputs = op.results({sign, logabsdet});
     return {outputs[0], outputs[1]};
+}
+
+Tensor cross(const Tensor& a, const Tensor& b, std::int64_t dim) {
+    Op op("cross", a, b);
+    if (a.dim() != b.dim() || a.dim() == 0 || a.size(wrap_dim("cross", dim, a.shape())) != 3 || b.size(dim) != 3)
+        op.fail("needs one rank, and the size 3 along dimension ", dim, ", not ", a.shape(), " and ", b.shape());
+    broadcast_shapes("cross", a.shape(), b.shape());
+    const Tensors u = unbind(a, dim), v = unbind(b, dim);
+    return op.result(stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, dim));
 }
 
 }  // namespace spool

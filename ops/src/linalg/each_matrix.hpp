@@ -1,13 +1,7 @@
 // What the linear algebra ops share: checks, and running a kernel on each matrix of a batch.
 #pragma once
 
-#include <spool/basic_ops.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/views.hpp>
+#include <spool/detail/composing.hpp>
 
 #include "linalg/kernels/small_matrices.hpp"
 #include "support/batching.hpp"
@@ -16,7 +10,7 @@
 namespace spool::detail {
 
 inline void require_matrices(const Op& op, const Tensor& a) {
-    require_floating(op.name(), a);
+    if (!is_bf16(a)) require_floating(op.name(), a);
     if (a.dim() < 2) op.fail("needs matrices, not ", a.shape());
 }
 
@@ -29,10 +23,6 @@ inline void require_square(const Op& op, const Tensor& a) {
 inline void reject_matrix(const Op& op, const Shape& shape, Index number, std::string_view fault) {
     if (shape.rank() == 2) return op.reject<Error>("the matrix of ", shape, " ", fault);
     op.reject<Error>("matrix ", number, " of ", shape, " ", fault);
-}
-
-inline double epsilon_of(DType dtype) {
-    return visit_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::epsilon(); });
 }
 
 /// One number for each matrix, shaped to broadcast over its entries.

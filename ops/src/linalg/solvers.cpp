@@ -1,13 +1,4 @@
 // Linear systems: square, triangular, positive definite and least squares.
-#include <spool/detail/promote.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/linalg.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/sums.hpp>
-
 #include "linalg/elimination.hpp"
 
 namespace spool {
@@ -129,7 +120,7 @@ bool holds_vectors(const Tensor& a, const Tensor& b) {
 
 /// Checks that dimension `dim` of `b` has an entry for each row of `a`.
 void require_right_side(const Op& op, const Tensor& a, const Tensor& b, std::int64_t dim) {
-    require_floating(op.name(), b);
+    if (!is_bf16(b)) require_floating(op.name(), b);
     if (b.dim() < -dim || b.size(dim) != a.size(-2)) {
         op.fail("a right-hand side of ", b.shape(), " does not fit matrices of ", a.shape());
     }
@@ -178,12 +169,11 @@ Tensor record_pseudoinverse(const Tensor& a, const Pseudoinverse& factors) {
 }  // namespace
 
 Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
-    if (is_bf16(a) || is_bf16(b)) return solve(widen(a), widen(b), options);
     Op op("solve", a, b, attribute("left", options.left));
     require_square(op, a);
     const bool vectors = holds_vectors(a, b);
     require_right_side(op, a, b, vectors || !options.left ? -1 : -2);
-    return op.result(solve_system(a, b, {std::nullopt, options.left, vectors}, &op));
+    return op.result(solve_system(widen(a), widen(b), {std::nullopt, options.left, vectors}, &op));
 }
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularOptions& options) {
@@ -197,7 +187,6 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularO
 }
 
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptions& options) {
-    if (is_bf16(b) || is_bf16(factor)) return cholesky_solve(widen(b), widen(factor), options);
     Op op("cholesky_solve", b, factor, attribute("upper", options.upper));
     require_square(op, factor);
     require_right_side(op, factor, b, -2);
@@ -208,14 +197,12 @@ Tensor cholesky_solve(const Tensor& b, const Tensor& factor, const CholeskyOptio
 }
 
 Tensor pinv(const Tensor& a, const PinvOptions& options) {
-    if (is_bf16(a)) return pinv(widen(a), options);
     Op op("pinv", a, attribute("rtol", options.rtol));
     require_matrices(op, a);
-    return op.result(record_pseudoinverse(a, pseudoinverse_of(op, a, options.rtol)).to(a.dtype()));
+    return op.result(record_pseudoinverse(a, pseudoinverse_of(op, a, options.rtol)).to(wider(a.dtype())));
 }
 
 LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options) {
-    if (is_bf16(a) || is_bf16(b)) return lstsq(widen(a), widen(b), options);
     Op op("lstsq", a, b, attribute("rcond", options.rcond));
     require_matrices(op, a);
     const bool vectors = holds_vectors(a, b);

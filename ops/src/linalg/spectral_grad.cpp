@@ -4,14 +4,6 @@
 // eigenvector of [[0, a], [aᵀ, 0]], and takes the same path.
 #include "linalg/spectral_grad.hpp"
 
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/reductions.hpp>
-#include <spool/ops/sums.hpp>
-
 #include "linalg/each_matrix.hpp"
 
 namespace spool::detail {
@@ -96,8 +88,8 @@ void require_no_choice(const Spectrum& factors, const Spectrum& grads, bool vect
 
 /// Gives a matrix that tells which values equal which, and which singular values are zero, both up to rounding. Throws
 /// if that leaves no derivative for these gradients.
-std::vector<Tensor> find_repeats(const Tensor& values, const Tensor& u, const Tensor& v, const Tensor& values_grad,
-                                 const Tensor& u_grad, const Tensor& v_grad, bool vectors_hidden) {
+Tensors find_repeats(const Tensor& values, const Tensor& u, const Tensor& v, const Tensor& values_grad,
+                     const Tensor& u_grad, const Tensor& v_grad, bool vectors_hidden) {
     static constexpr Definition definition = general_op<find_repeats>("find_repeats", spreading, {.checks = true});
     Op op(definition, values, u, v, values_grad, u_grad, v_grad, attribute("vectors_hidden", vectors_hidden));
     const Index count = values.size(-1);
@@ -123,43 +115,36 @@ std::vector<Tensor> find_repeats(const Tensor& values, const Tensor& u, const Te
     return op.results({same, vanishes});
 }
 
-std::vector<Tensor> resolve(const Tensor& a, const Tensor& values, const Tensor& same, const Tensor& vanishes,
-                            const Tensor& v, const Tensor& v_part, const Tensor& u, const Tensor& u_part);
+Tensors resolve(const Tensor& a, const Tensor& values, const Tensor& same, const Tensor& vanishes, const Tensor& v,
+                const Tensor& v_part, const Tensor& u, const Tensor& u_part);
 
 /// For y = (s - a)⁺ · x with the gradient g, that of x is z = (s - a)⁺ · g, and that of `a` is z · yᵀ.
-class ResolveBackward final : public BackwardOp {
-public:
-    explicit ResolveBackward(std::vector<Tensor> inputs) : in_(std::move(inputs)) {}
-
-    void backward(BackwardContext& context) override {
-        const Tensor& same = in_[2];
-        const std::size_t sides = in_[6].defined() ? 2 : 1;
-        const std::vector<Tensor> z = resolve(in_[0], in_[1], same, in_[3], in_[4], context.output_grad(0), in_[6],
-                                              sides == 2 ? context.output_grad(1) : Tensor());
-        Tensor values_grad = zeros_like(in_[1]);
-        for (std::size_t side = 0; side < sides; ++side) {
-            const std::size_t place = 4 + 2 * side;
-            const Tensor y = context.output(side);
-            const auto own_share = [&](const Tensor& x) { return where(same, matmul(transpose(x), in_[place]), 0); };
-            values_grad -= sum(z[side] * y, -2);
-            context.set_input_grad(
-                place, -matmul(z[side], own_share(in_[place + 1])) - matmul(y, own_share(context.output_grad(side))));
-            context.set_input_grad(place + 1, z[side]);
-        }
-        context.set_input_grad(1, std::move(values_grad));
-        const Tensor a_grad = matmul(z.back(), transpose(context.output(0)));
+/// `in` has the arguments of `resolve`.
+void resolve_backward(BackwardContext& context, const Tensors& in) {
+    const Tensor& same = in[2];
+    const std::size_t sides = in[6].defined() ? 2 : 1;
+    const Tensors z = resolve(in[0], in[1], same, in[3], in[4], context.output_grad(0), in[6],
+                              sides == 2 ? context.output_grad(1) : Tensor());
+    Tensor values_grad = zeros_like(in[1]);
+    for (std::size_t side = 0; side < sides; ++side) {
+        const std::size_t place = 4 + 2 * side;
+        const Tensor y = context.output(side);
+        const auto own_share = [&](const Tensor& x) { return where(same, matmul(transpose(x), in[place]), 0); };
+        values_grad -= sum(z[side] * y, -2);
         context.set_input_grad(
-            0, sides == 1 ? symmetric_part(a_grad) : a_grad + matmul(context.output(1), transpose(z[0])));
+            place, -matmul(z[side], own_share(in[place + 1])) - matmul(y, own_share(context.output_grad(side))));
+        context.set_input_grad(place + 1, z[side]);
     }
-
-private:
-    std::vector<Tensor> in_;  // The arguments of `resolve`.
-};
+    context.set_input_grad(1, std::move(values_grad));
+    const Tensor a_grad = matmul(z.back(), transpose(context.output(0)));
+    context.set_input_grad(0,
+                           sides == 1 ? symmetric_part(a_grad) : a_grad + matmul(context.output(1), transpose(z[0])));
+}
 
 /// Column `i` of the result is `(values[i] - a)⁺` times that of the parts, less their share along the vectors of that
 /// value. It has a part for `v`, and then one for `u` if there is a `u`.
-std::vector<Tensor> resolve(const Tensor& a, const Tensor& values, const Tensor& same, const Tensor& vanishes,
-                            const Tensor& v, const Tensor& v_part, const Tensor& u, const Tensor& u_part) {
+Tensors resolve(const Tensor& a, const Tensor& values, const Tensor& same, const Tensor& vanishes, const Tensor& v,
+                const Tensor& v_part, const Tensor& u, const Tensor& u_part) {
     static constexpr Definition definition = general_op<resolve>("resolvent", spreading);
     Op op(definition, a, values, same, vanishes, v, v_part, u, u_part);
     const Tensor s = values.detach();
@@ -170,7 +155,7 @@ std::vector<Tensor> resolve(const Tensor& a, const Tensor& values, const Tensor&
         return where(same, 0, x / (as_row(s) - as_column(others)));
     };
     const Tensor along_v = shares(v, v_part);
-    std::vector<Tensor> results;
+    Tensors results;
     if (u.defined()) {
         const Tensor along_u = shares(u, u_part);
         const Tensor together = over((along_v + along_u) / 2, s);
@@ -185,8 +170,9 @@ std::vector<Tensor> resolve(const Tensor& a, const Tensor& values, const Tensor&
     } else {
         results = {matmul(v.detach(), over(along_v, s))};
     }
-    const std::vector<Tensor> inputs{a, values, same, vanishes, v, v_part, u, u_part};
-    return record(op.saving_outputs(), std::move(results), inputs, std::make_unique<ResolveBackward>(inputs));
+    const Tensors inputs{a, values, same, vanishes, v, v_part, u, u_part};
+    return record(op.saving_outputs(), std::move(results), inputs,
+                  backward_of([inputs](BackwardContext& context) { resolve_backward(context, inputs); }));
 }
 
 }  // namespace
@@ -214,10 +200,10 @@ Tensor spectral_grad(const Tensor& a, const Spectrum& factors, const Spectrum& g
     Tensor left = grads.values.defined() ? (u.defined() ? u : v) * as_row(grads.values) : Tensor();
     if (!grads.u.defined() && !grads.v.defined()) return matmul(left, transpose(v));
 
-    const std::vector<Tensor> repeats = find_repeats(values, u, v, grads.values, grads.u, grads.v, vectors_hidden);
+    const Tensors repeats = find_repeats(values, u, v, grads.values, grads.u, grads.v, vectors_hidden);
     const Tensor u_grad = grads.u.defined() || !u.defined() ? grads.u : zeros_like(u);
     const Tensor v_grad = grads.v.defined() ? grads.v : zeros_like(v);
-    const std::vector<Tensor> moves = resolve(a, values, repeats[0], repeats[1], v, v_grad, u, u_grad);
+    const Tensors moves = resolve(a, values, repeats[0], repeats[1], v, v_grad, u, u_grad);
     left = left.defined() ? std::move(left) + moves.back() : moves.back();
     if (!u.defined()) return symmetric_part(matmul(left, transpose(v)));
 

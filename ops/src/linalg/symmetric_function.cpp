@@ -1,15 +1,6 @@
 // A function of a symmetric matrix. In the basis of the eigenvectors, its derivative multiplies each entry by a divided
 // difference of the function (Daleckii and Krein). That has a limit where values repeat, which the vectors' own lacks.
-#include <spool/factories.hpp>
 #include <spool/grad.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/linalg.hpp>
-#include <spool/ops/math.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/rearrange.hpp>
-#include <spool/ops/reductions.hpp>
-#include <spool/ops/sums.hpp>
 
 #include "linalg/each_matrix.hpp"
 
@@ -100,10 +91,9 @@ Tensor from_spectrum(const Tensor& a, const Tensor& values, const Tensor& vector
 
 Tensor symmetric_function(const Tensor& a, const std::function<Tensor(const Tensor&)>& function,
                           const EighOptions& options) {
-    if (is_bf16(a)) return symmetric_function(widen(a), function, options);
     Op op("symmetric_function", a, attribute("upper", options.upper));
     require_square(op, a);
-    if (a.empty()) return op.result(a);
+    if (a.empty()) return op.result(widen(a));
     const Tensor wide = as_type(a, DType::f64);
     const auto [values, vectors] = eigh(wide.detach(), options);
     const Tensor f = as_type(function(values), DType::f64);
@@ -126,7 +116,7 @@ Tensor symmetric_function(const Tensor& a, const std::function<Tensor(const Tens
         // Their history matters only for the tensors that the function holds.
         if (!f.requires_grad()) slopes = slopes.detach(), curvatures = curvatures.detach();
     }
-    return op.result(as_type(from_spectrum(wide, values, vectors, f, slopes, curvatures), a.dtype()));
+    return op.result(as_type(from_spectrum(wide, values, vectors, f, slopes, curvatures), wider(a.dtype())));
 }
 
 }  // namespace spool

@@ -7,18 +7,10 @@ using namespace spool;
 namespace {
 
 /// The states after each of ten Runge-Kutta steps, from starts of [paths, 2].
-Tensor integrate(const UnaryFunction& slope, Tensor state) {
-    constexpr double step = 0.2;
-    std::vector<Tensor> states;
-    while (states.size() < 10) {
-        const Tensor k1 = slope(state);
-        const Tensor k2 = slope(state + step / 2 * k1);
-        const Tensor k3 = slope(state + step / 2 * k2);
-        const Tensor k4 = slope(state + step * k3);
-        state += step / 6 * (k1 + 2 * k2 + 2 * k3 + k4);
-        states.push_back(state);
-    }
-    return stack(states);
+Tensor integrate(const UnaryFunction& slope, const Tensor& starts) {
+    const auto field = [=](const Tensor& /*time*/, const Tensor& state) { return slope(state); };
+    return slice(solvers::odeint(field, starts, linspace(0, 2, 11, DType::f64), {.method = solvers::Method::rk4}), 0,
+                 1);
 }
 
 Tensor pendulum(const Tensor& state) {

@@ -6,4 +6,5 @@
 #include <spool/nn.hpp>
 #include <spool/ops.hpp>
 #include <spool/optim.hpp>
+#include <spool/solvers.hpp>
 #include <spool/training.hpp>

@@ -1,6 +1,7 @@
 // One tensor in NumPy's .npy format, or several in an .npz archive.
 #pragma once
 
+#include <spool/fft.hpp>
 #include <spool/io/files.hpp>
 #include <spool/named_tensors.hpp>
 
@@ -16,6 +17,8 @@ struct NpyOptions {
 void save_npy(const std::filesystem::path& path, const Tensor& tensor, const NpyOptions& options = {});
 /// Reads one tensor, in any layout. float16 widens to `f32`, and integers other than uint8 to `i64`.
 Tensor load_npy(const std::filesystem::path& path);
+/// Reads an array of complex64 or complex128, as a pair in `f32` or `f64`.
+fft::Complex load_complex_npy(const std::filesystem::path& path);
 /// The arrays that `numpy.savez` or `numpy.savez_compressed` wrote, in their order.
 NamedTensors load_npz(const std::filesystem::path& path);
 

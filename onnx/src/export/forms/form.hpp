@@ -35,6 +35,7 @@ Family normalization_forms();
 Family sequence_forms();
 Family loss_forms();
 Family resampling_forms();
+Names fourier_form(Call& c);
 
 /// Spool's own form of an op, and the one that a user gave for a name. Empty if there is none.
 Form own_form(const Definition* op);

@@ -7,7 +7,7 @@ namespace {
 
 const std::map<const Definition*, Form>& own_forms() {
     static const auto forms = [] {
-        std::map<const Definition*, Form> all;
+        std::map<const Definition*, Form> all{{&dft_op, fourier_form}};
         for (const auto family : {elementwise_forms, activation_forms, reduction_forms, shape_forms, indexing_forms,
                                   window_forms, normalization_forms, sequence_forms, loss_forms, resampling_forms}) {
             for (OpAndForm& named : family()) all.emplace(named.op, std::move(named.form));

@@ -64,6 +64,7 @@ Family quantization_family();
 Family random_family();
 Family sequence_family();
 Family vision_family();
+Family signal_family();
 
 /// Sorted by name.
 const std::vector<Operator>& all();

@@ -34,7 +34,8 @@ const std::vector<Operator>& all() {
         for (const Family& family :
              {elementwise_family(), value_family(), shape_family(), indexing_family(), reduction_family(),
               network_family(), window_family(), resize_family(), recurrent_family(), attention_family(), bit_family(),
-              control_family(), quantization_family(), random_family(), sequence_family(), vision_family()}) {
+              control_family(), quantization_family(), random_family(), sequence_family(), vision_family(),
+              signal_family()}) {
             joined.insert(joined.end(), family.begin(), family.end());
         }
         std::ranges::sort(joined, {}, &Operator::name);

@@ -20,6 +20,8 @@ extern const Definition gate_op, gelu_op, silu_op, mish_op, leaky_relu_op, elu_o
     asin_op, acos_op, atan_op, atan2_op, sinh_op, cosh_op, tanh_op, asinh_op, acosh_op, atanh_op, logistic_op, abs_op,
     clamp_op, relu_op, sign_op, floor_op, ceil_op, trunc_op, round_op, maximum_op, minimum_op, clamp_min_op,
     clamp_max_op, erf_op, erfc_op, ndtr_op, logit_op, xlogy_op;
+// ops/src/fft
+extern const Definition dft_op;
 // ops/src/indexing
 extern const Definition gather_op, scatter_op, scatter_add_op, scatter_reduce_op, index_select_op, index_add_op,
     index_copy_op, embedding_op, one_hot_op, one_hot_to_fit_op, set_at_op;

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <spool/tensor.hpp>
+#include <spool/fft.hpp>
 
 namespace spool {
 
@@ -145,5 +145,22 @@ Tensor eigvalsh(const Tensor& a, const EighOptions& options = {});
 /// two derivatives by `a`, which are right also where eigenvalues repeat.
 Tensor symmetric_function(const Tensor& a, const std::function<Tensor(const Tensor&)>& function,
                           const EighOptions& options = {});
+
+/// What `eig` gives.
+struct EigResult {
+    fft::Complex eigenvalues;   ///< Ascending by the real part. Of a conjugate pair, the upper one comes first.
+    fft::Complex eigenvectors;  ///< In columns of length 1, each with its largest entry real and positive.
+};
+
+/// The eigenvalues and eigenvectors of any real, finite `a`. A derivative throws if it reaches a value that repeats.
+EigResult eig(const Tensor& a);
+/// The eigenvalues alone.
+inline fft::Complex eigvals(const Tensor& a) { return eig(a).eigenvalues; }
+
+/// The matrix exponential, `I + a + a² / 2 + ...`.
+Tensor matrix_exp(const Tensor& a);
+
+/// The cross product of the vectors of three elements along `dim`. The other dimensions broadcast.
+Tensor cross(const Tensor& a, const Tensor& b, std::int64_t dim = -1);
 
 }  // namespace spool

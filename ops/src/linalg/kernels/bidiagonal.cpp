@@ -1,7 +1,6 @@
 // Golub and Kahan's method: reflections from both sides leave two lines, and the QR iteration clears one of them.
-#include "linalg/kernels/bidiagonal.hpp"
-
 #include "linalg/kernels/reflectors.hpp"
+#include "linalg/kernels/tridiagonal.hpp"
 
 namespace spool::detail {
 namespace {
@@ -107,8 +106,8 @@ void diagonalize_bidiagonal(double* d, double* e, Index count, Rows<double> shor
         const auto step = std::any_of(d + first, d + last + 1, is_negligible) ? step_without_shift : step_with_shift;
         step(d + first, e + first, last - first, left.data(), right.data());
         if (!short_vectors.data) continue;
-        rotate_rows(left.data(), last - first, short_vectors.from(first, 0), count);
-        rotate_rows(right.data(), last - first, long_vectors.from(first, 0), count);
+        row_kernels(0.0).rotate(left.data(), last - first, short_vectors.from(first, 0), count);
+        row_kernels(0.0).rotate(right.data(), last - first, long_vectors.from(first, 0), count);
     }
 }
 

@@ -1,6 +1,5 @@
 #include "linalg/kernels/orthogonal.hpp"
 
-#include "linalg/kernels/bidiagonal.hpp"
 #include "linalg/kernels/reflectors.hpp"
 #include "linalg/kernels/tridiagonal.hpp"
 
@@ -44,7 +43,7 @@ void reduce_to_tridiagonal(Rows<double> a, Index size, const Reflectors<double>&
         if (j + 1 == size) break;
         result.beside[j] = reflectors.make(j);
         std::fill_n(product, size, 0.0);
-        update_and_multiply({.a = a, .first = j + 1, .end = size, .v = v, .w = w, .next = row, .product = product});
+        row_kernels(0.0).update_and_multiply({a, j + 1, size, v, w, row, product});
         std::fill_n(product, j + 1, 0.0);
         const double tau = reflectors.tau(j);
         const double excess = tau / 2 * row_kernels(0.0).dot(product, row, size);
@@ -103,7 +102,7 @@ void orthogonalize_rows(Rows<double> x, Index count, Index length, Index columns
                 const double tangent = std::copysign(1 / (std::abs(gap) + std::sqrt(1 + gap * gap)), gap);
                 const double cosine = 1 / std::sqrt(1 + tangent * tangent);
                 const Rotation turn{cosine, cosine * tangent};
-                rotate_rows(&turn, 1, {x[i], (j - i) * x.stride}, columns);
+                kernels.rotate(&turn, 1, {x[i], (j - i) * x.stride}, columns);
                 lengths[i] = length_of(x[i], length);
                 lengths[j] = length_of(x[j], length);
                 last_rotated[i] = last_rotated[j] = sweep;

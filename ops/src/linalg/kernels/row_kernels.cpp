@@ -200,29 +200,11 @@ PoleSums pole_sums(const double* poles, const double* weights, Index count, doub
 }
 
 template <class T>
-constexpr RowKernels<T> kernels{copy<T>,         largest<T>,    dot<T>,       scale<T>,
-                                add_multiple<T>, substitute<T>, eliminate<T>, reflect<T>};
+constexpr RowKernels<T> kernels{copy<T>,      largest<T>, dot<T>, scale<T>, add_multiple<T>, substitute<T>,
+                                eliminate<T>, reflect<T>, rotate, update,   pole_sums};
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 SPOOL_DISPATCH_FLOATS(row_kernels, kernels)
-
-#if HWY_ONCE
-namespace spool::detail {
-
-HWY_EXPORT(rotate);
-HWY_EXPORT(update);
-HWY_EXPORT(pole_sums);
-
-void rotate_rows(const Rotation* rotations, Index count, Rows<double> x, Index columns) {
-    HWY_DYNAMIC_DISPATCH(rotate)(rotations, count, x, columns);
-}
-void update_and_multiply(const SymmetricStep& step) { HWY_DYNAMIC_DISPATCH(update)(step); }
-PoleSums sum_poles(const double* poles, const double* weights, Index count, double origin, double offset) {
-    return HWY_DYNAMIC_DISPATCH(pole_sums)(poles, weights, count, origin, offset);
-}
-
-}  // namespace spool::detail
-#endif

@@ -20,6 +20,20 @@ struct Rotation {
     double cosine, sine;
 };
 
+/// A step of the reduction to tridiagonal form, in one pass over the rows [first, end) of a symmetric matrix, from the
+/// line that holds `first` on: `a -= v · wᵀ + w · vᵀ`, and then `product += a · next`.
+struct SymmetricStep {
+    Rows<double> a;
+    Index first, end;
+    const double *v, *w, *next;
+    double* product;
+};
+
+/// Sums over the terms `weight / (pole - x)`, and over their slopes for the poles on each side of `x`.
+struct PoleSums {
+    double total, magnitude, slope_below, slope_above;
+};
+
 template <class T>
 struct RowKernels {
     /// Any strides do for `from`, and `to` needs no padding.
@@ -37,29 +51,14 @@ struct RowKernels {
     Index (*eliminate)(Rows<T> lines, Index rows, Index column);
     /// Multiplies each row by `1 - tau · v · vᵀ`.
     void (*reflect)(const T* v, T tau, Rows<T> x, Index rows, Index columns);
+    /// Applies rotation `i` to the rows `i` and `i + 1`, for each `i` in turn.
+    void (*rotate)(const Rotation* rotations, Index count, Rows<double> x, Index columns);
+    void (*update_and_multiply)(const SymmetricStep& step);
+    /// At `x = origin + offset`. The padding of `poles` holds infinities.
+    PoleSums (*sum_poles)(const double* poles, const double* weights, Index count, double origin, double offset);
 };
 
 const RowKernels<float>& row_kernels(float);
 const RowKernels<double>& row_kernels(double);
-
-/// Applies rotation `i` to the rows `i` and `i + 1`, for each `i` in turn.
-void rotate_rows(const Rotation* rotations, Index count, Rows<double> x, Index columns);
-
-/// A step of the reduction to tridiagonal form, in one pass over the rows [first, end) of a symmetric matrix, from the
-/// line that holds `first` on: `a -= v · wᵀ + w · vᵀ`, and then `product += a · next`.
-struct SymmetricStep {
-    Rows<double> a;
-    Index first, end;
-    const double *v, *w, *next;
-    double* product;
-};
-void update_and_multiply(const SymmetricStep& step);
-
-/// Sums over the terms `weight / (pole - x)`, and over their slopes for the poles on each side of `x`.
-struct PoleSums {
-    double total, magnitude, slope_below, slope_above;
-};
-/// At `x = origin + offset`. The padding of `poles` holds infinities.
-PoleSums sum_poles(const double* poles, const double* weights, Index count, double origin, double offset);
 
 }  // namespace spool::detail

@@ -59,7 +59,7 @@ void iterate(Tridiagonal t, Index size, Rows<double> vectors) {
             continue;
         }
         const Index count = chase_bulge(t.from(first), last - first, rotations.data());
-        if (vectors.data) rotate_rows(rotations.data(), count, vectors.from(first, 0), size);
+        if (vectors.data) row_kernels(0.0).rotate(rotations.data(), count, vectors.from(first, 0), size);
     }
 }
 
@@ -80,7 +80,7 @@ Root find_root(const double* poles, const double* weights, Index count, Index k)
     double high = gap;
     double other = gap;  // The farther pole, from the nearer.
     for (int step = 0; step < 200; ++step) {
-        const PoleSums sums = sum_poles(poles, weights, count, root.origin, root.offset);
+        const PoleSums sums = row_kernels(0.0).sum_poles(poles, weights, count, root.origin, root.offset);
         const double value = 1 + sums.total;
         if (std::abs(value) <= 4 * epsilon * (1 + sums.magnitude)) break;
         if (step == 0 && value < 0 && !is_last) {
@@ -155,7 +155,7 @@ PoolVector<Member> deflate(double* values, Index size, Index half, double link, 
             const Rotation turn{next.z / length, -last.z / length};
             const double gap = values[row] - values[last.row];
             if (std::abs(gap * turn.cosine * turn.sine) <= tolerance) {  // A rotation takes one of the two out.
-                rotate_rows(&turn, 1, {vectors[last.row], (row - last.row) * vectors.stride}, size);
+                row_kernels(0.0).rotate(&turn, 1, {vectors[last.row], (row - last.row) * vectors.stride}, size);
                 values[last.row] += turn.sine * turn.sine * gap;
                 values[row] -= turn.sine * turn.sine * gap;
                 next = {row, length, {next.reaches[0] || last.reaches[0], next.reaches[1] || last.reaches[1]}};
