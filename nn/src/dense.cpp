@@ -1,6 +1,7 @@
 #include <spool/detail/op.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/nn/dense.hpp>
+#include <spool/nn/embedding_bag.hpp>
 #include <spool/ops/indexing.hpp>
 #include <spool/ops/products.hpp>
 #include <spool/ops/slices.hpp>
@@ -62,5 +63,15 @@ Identity::Identity() : Lambda(this, detail::alias) {}
 Flatten::Flatten(std::int64_t start_dim, std::int64_t end_dim) : Lambda(this, flatten, start_dim, end_dim) {}
 
 Unflatten::Unflatten(std::int64_t dim, const Shape& sizes) : Lambda(this, unflatten, dim, sizes) {}
+
+EmbeddingBag::EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingBagOptions& options)
+    : weight(Embedding(num_embeddings, embedding_dim, {.padding_idx = options.padding_idx}).weight), options_(options) {
+    built_from<EmbeddingBag>(num_embeddings, embedding_dim, options);
+}
+
+Tensor EmbeddingBag::combine(const Tensor& indices, const Tensor& offsets, const Tensor& weights) const {
+    return embedding_bag(weight, indices, offsets,
+                         {options_.mode, options_.sparse, weights, options_.include_last_offset, options_.padding_idx});
+}
 
 }  // namespace spool::nn

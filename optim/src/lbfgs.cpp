@@ -1,4 +1,8 @@
+// L-BFGS, with its line search.
 #include <algorithm>
+#include <cmath>
+#include <functional>
+#include <optional>
 #include <spool/detail/norms.hpp>
 #include <spool/detail/require.hpp>
 #include <spool/detail/state.hpp>
@@ -8,15 +12,66 @@
 #include <spool/ops/products.hpp>
 #include <spool/ops/sums.hpp>
 #include <spool/optim/lbfgs.hpp>
+#include <spool/tensor.hpp>
 #include <sstream>
-
-#include "line_search.hpp"
 
 namespace spool::optim {
 
 using namespace detail;
 
 namespace {
+
+// A line search for the strong Wolfe conditions: bracketing, then zooming in by cubic interpolation.
+
+constexpr std::int64_t max_probes = 25;
+
+/// The loss at some length along a line, with its slope along that line and its whole gradient.
+struct LinePoint {
+    double length;
+    double loss;
+    double slope;
+    Tensor gradient;
+};
+
+constexpr double sufficient_decrease = 1e-4;
+constexpr double flat_enough = 0.9;
+
+/// Where the cubic through both points is least, kept between the bounds. If it has no minimum, their middle.
+double cubic_minimum(const LinePoint& a, const LinePoint& b, double bound, double other_bound) {
+    const double bend = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.length - b.length);
+    const double root = std::copysign(std::sqrt(bend * bend - a.slope * b.slope), b.length - a.length);
+    const double least = b.length - (b.length - a.length) * (b.slope + root - bend) / (b.slope - a.slope + 2 * root);
+    if (!std::isfinite(least)) return (bound + other_bound) / 2;
+    return std::clamp(least, std::min(bound, other_bound), std::max(bound, other_bound));
+}
+
+/// A point that meets both conditions, or else the lowest one found: `start`, if none is lower. It gives up when the
+/// bracket is narrower than `resolution`, and after `most_probes`.
+LinePoint search_line(const std::function<LinePoint(double)>& probe, const LinePoint& start, double first_length,
+                      double resolution, std::int64_t most_probes) {
+    LinePoint best = start;
+    std::optional<LinePoint> wall;  // Once it is known, an acceptable point lies between it and `best`.
+    double length = first_length;
+    for (int probes = 0; probes < std::min(most_probes, max_probes); ++probes) {
+        LinePoint point = probe(length);
+        const bool lower = std::isfinite(point.loss) && std::isfinite(point.slope) && point.loss < best.loss &&
+                           point.loss <= start.loss + sufficient_decrease * length * start.slope;
+        if (!lower) {
+            wall = std::move(point);
+        } else if (std::abs(point.slope) <= -flat_enough * start.slope) {
+            return point;
+        } else {
+            if (point.slope * (wall ? wall->length - length : 1) >= 0) wall = best;
+            if (!wall) length = cubic_minimum(best, point, 2 * length, 10 * length);
+            best = std::move(point);
+        }
+        if (!wall) continue;
+        const double width = wall->length - best.length;
+        if (std::abs(width) < resolution) break;
+        length = cubic_minimum(best, *wall, best.length + 0.1 * width, wall->length - 0.1 * width);
+    }
+    return best;
+}
 
 double inner(const Tensor& a, const Tensor& b) { return dot(a, b).item(); }
 

@@ -22,9 +22,4 @@ struct UpdateArrays {
 using UpdateKernel = void(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end);
 UpdateKernel& update_kernel();
 
-/// The same for some rows of a table.
-/// `arrays.grad` has `count` elements: a row for each of `ids`, which are distinct. It allocates nothing.
-void update_rows(const UpdateRule& rule, const UpdateArrays& arrays, std::span<const std::int64_t> ids,
-                 std::int64_t count);
-
 }  // namespace spool::detail

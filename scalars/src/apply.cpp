@@ -3,7 +3,6 @@
 #include <spool/scalars/apply.hpp>
 
 #include "call.hpp"
-#include "tensor_numbers.hpp"
 
 namespace spool {
 

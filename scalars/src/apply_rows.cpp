@@ -8,7 +8,6 @@
 
 #include "call.hpp"
 #include "compile/row_lanes.hpp"
-#include "tensor_numbers.hpp"
 
 namespace spool {
 

@@ -1,7 +1,11 @@
-// One call of a function of numbers, on a tape that stays open for the sweeps.
+// One call of a function of numbers, on a tape that stays open for the sweeps, and its way from and to tensors.
 #pragma once
 
+#include <algorithm>
+#include <spool/detail/storage.hpp>
+#include <spool/detail/visit.hpp>
 #include <spool/scalars/derivatives.hpp>
+#include <vector>
 
 #include "tape_memory.hpp"
 
@@ -29,6 +33,30 @@ inline std::size_t index_of(const scalars::Real& x) { return index_of(TapeAccess
 /// The tangent of `y`, from those of the tape's indices.
 inline double tangent_of(const scalars::Real& y, const double* tangents) {
     return flow(tangents[index_of(y)], TapeAccess::slope(y));
+}
+
+/// Contiguous, and not copied if it is so already.
+inline Tensor in_doubles(const Tensor& x) {
+    const Tensor dense = packed(x.detach());
+    if (x.dtype() == DType::f64) return dense;
+    const Tensor wide = allocate(x.shape(), DType::f64);
+    std::copy_n(raw<float>(dense), x.numel(), raw_mut<double>(wide));
+    return wide;
+}
+
+inline std::vector<double> numbers_of(const Tensor& x) {
+    const Tensor dense = packed(x);
+    return visit_float(x.dtype(),
+                       [&]<class T>(T) { return std::vector<double>(raw<T>(dense), raw<T>(dense) + dense.numel()); });
+}
+
+template <class Numbers>
+Tensor tensor_of(const Numbers& numbers, const Shape& shape, DType dtype) {
+    const Tensor result = allocate(shape, dtype);
+    visit_float(dtype, [&]<class T>(T) {
+        std::ranges::transform(numbers, raw_mut<T>(result), [](const auto& x) { return static_cast<T>(x); });
+    });
+    return result;
 }
 
 }  // namespace spool::detail

@@ -4,7 +4,7 @@
 #include <spool/factories.hpp>
 
 #include "call.hpp"
-#include "lanes.hpp"
+#include "sweep.hpp"
 
 namespace spool {
 

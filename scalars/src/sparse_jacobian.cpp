@@ -8,7 +8,7 @@
 #include <ranges>
 
 #include "call.hpp"
-#include "lanes.hpp"
+#include "sweep.hpp"
 
 namespace spool {
 

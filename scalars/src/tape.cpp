@@ -1,7 +1,9 @@
+#include <sys/mman.h>
 #include <algorithm>
 #include <atomic>
 #include <bit>
 #include <spool/detail/fail.hpp>
+#include <spool/detail/pages.hpp>
 #include <spool/scalars/tape.hpp>
 
 #include "tape_memory.hpp"
@@ -198,4 +200,67 @@ Real record(double value, std::span<const Partial> partials) {
 }
 
 }  // namespace scalars
+
+namespace detail {
+
+double* TapeMemory::zeros(std::size_t lanes) {
+    adjoints.reserve(end() * lanes * sizeof(double));
+    return adjoints.as<double>();
+}
+
+void TapeMemory::check(const char* call, const scalars::Real& number) const {
+    if (thread != &recorder) fail<GraphError>(call, ": the tape belongs to another thread");
+    if (!number.is_constant() && marks_of(TapeAccess::place(number)) != mark) fail_on_foreign(call, number.value());
+}
+
+void TapeMemory::pull_back(std::span<const scalars::Real> outputs, std::span<const double> seeds, std::size_t first) {
+    double* const sums = zeros();
+    TapeView tape = view();
+    tape.end = 1;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+        const std::size_t index = index_of(TapeAccess::place(outputs[i]));
+        if (index != 0) sums[index] += flow(seeds[i], TapeAccess::slope(outputs[i]));
+        tape.end = std::max(tape.end, index + 1);
+    }
+    try {
+        sweep_backward(tape, sums, first);
+    } catch (...) {
+        std::fill_n(sums, end(), 0.0);
+        throw;
+    }
+}
+
+void TapeMemory::collect() {
+    grads.clear();
+    for (const TapeBlock& block : blocks.list) {
+        if (grads.size() == variables.size()) break;
+        if (block.kind != TapeBlock::Kind::variables) continue;
+        double* const first = adjoints.as<double>() + block.first;
+        grads.insert(grads.end(), first, first + block.size);
+        std::fill_n(first, block.size, 0.0);
+    }
+    is_swept = true;
+}
+
+Pages::~Pages() {
+    if (start_) munmap(start_, size_);
+}
+
+void Pages::grow(std::size_t bytes) {
+    constexpr std::size_t unit = std::size_t{1} << 16, huge_page = std::size_t{2} << 20;
+    // A large array grows by an eighth, so that it leaves addresses for the rest of the program.
+    const std::size_t generous = size_ + (size_ < 32 * huge_page ? size_ : size_ / 8);
+    for (const std::size_t wanted : {std::max(bytes, generous), bytes}) {
+        const std::size_t step = wanted < huge_page ? unit : huge_page, size = (wanted + step - 1) / step * step;
+        void* const start = start_ ? mremap(start_, size_, size, MREMAP_MAYMOVE)
+                                   : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (start == MAP_FAILED) continue;
+        start_ = start, size_ = size;
+        if (size >= huge_page) madvise(start, size, MADV_HUGEPAGE);  // A long tape is a fifth faster on those.
+        return;
+    }
+    fail<MemoryError>("Tape: the system refused ", bytes, " bytes; scalars::iterate and apply_rows need less");
+}
+
+}  // namespace detail
 }  // namespace spool

@@ -6,7 +6,7 @@
 
 namespace spool::detail {
 
-/// For the batch that `loader` gave last.
+/// How much a batch counts in a mean, for the one that `loader` gave last.
 inline double batch_weight(std::string_view caller, const training::BatchCount& count,
                            const training::DataLoader& loader, const training::Batch& batch) {
     const auto samples = static_cast<double>(loader.batch_samples());

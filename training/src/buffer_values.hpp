@@ -6,6 +6,7 @@
 
 namespace spool::detail {
 
+/// These two take a model's buffers back to an earlier moment. Nothing is copied.
 inline NamedTensors values_of(const ParameterRegistry& buffers) {
     NamedTensors values;
     for (const auto& [name, buffer] : buffers) values.add(name, buffer);

@@ -3,8 +3,8 @@
 #include <spool/detail/map.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
-#include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/detail/strided.hpp>
 
 #include "runtime/kernels.hpp"
 

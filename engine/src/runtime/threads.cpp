@@ -1,3 +1,4 @@
+// What the machine offers the kernels: threads, a quota of CPU time, and instruction sets.
 #include <atomic>
 #include <cfenv>
 #include <exception>
@@ -9,7 +10,12 @@
 #include <utility>
 
 #ifdef _OPENMP
+#include <hwy/highway.h>
 #include <omp.h>
+#include <algorithm>
+#include <fstream>
+#include <spool/detail/simd_targets.hpp>
+#include <string>
 #endif
 
 namespace spool {
@@ -29,6 +35,14 @@ int default_threads() {
     return 1;
 #endif
 }
+
+/// Read once, before any is switched off.
+const std::vector<std::int64_t>& usable_targets() {
+    static const std::vector<std::int64_t> targets = hwy::SupportedAndGeneratedTargets();
+    return targets;
+}
+
+std::int64_t chosen_target = 0;  // 0 until a call chooses one.
 
 }  // namespace
 
@@ -85,4 +99,55 @@ void detail::run_on_threads(std::int64_t count, std::int64_t grain, RangeFunctio
     if (error) std::rethrow_exception(error);
 }
 
+std::string instruction_set() { return hwy::TargetName(chosen_target != 0 ? chosen_target : usable_targets().front()); }
+
+std::vector<std::string> instruction_sets() {
+    std::vector<std::string> names;
+    for (const std::int64_t target : usable_targets()) names.emplace_back(hwy::TargetName(target));
+    return names;
+}
+
+void set_instruction_set(std::string_view name) {
+    std::string known;
+    for (const std::int64_t target : usable_targets()) {
+        // Highway numbers better targets with lower bits.
+        if (name == hwy::TargetName(target)) return hwy::DisableTargets((chosen_target = target) - 1);
+        known += detail::text(' ', hwy::TargetName(target));
+    }
+    detail::fail("set_instruction_set: no ", name, " here; there are:", known);
+}
+
+namespace detail {
+namespace {
+
+/// Version 2 has "QUOTA PERIOD" or "max PERIOD" in one file. Version 1 has two files, and -1 for no quota.
+std::optional<int> quota_of(const std::filesystem::path& group) {
+    double quota = 0;
+    double period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+        std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+        std::ifstream(group / "cpu.cfs_period_us") >> period;
+    }
+    if (quota <= 0 || period <= 0) return std::nullopt;
+    return static_cast<int>(std::clamp(quota / period, 1.0, 1e6));
+}
+
+}  // namespace
+
+std::optional<int> cpu_quota(const std::filesystem::path& membership, const std::filesystem::path& mount) {
+    std::optional<int> least;
+    std::ifstream lines(membership);
+    // Each line is "ID:CONTROLLERS:PATH". Version 1 mounts a hierarchy in a folder named after its controllers.
+    for (std::string id, controllers, path;
+         std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path);) {
+        for (auto group = std::filesystem::path(path).relative_path();; group = group.parent_path()) {
+            if (const auto quota = quota_of(mount / controllers / group))
+                least = std::min(*quota, least.value_or(*quota));
+            if (group.empty()) break;
+        }
+    }
+    return least;
+}
+
+}  // namespace detail
 }  // namespace spool

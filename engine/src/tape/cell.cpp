@@ -1,6 +1,6 @@
 #include <cmath>
 #include <spool/basic_ops.hpp>
-#include <spool/detail/locks.hpp>
+#include <spool/detail/parallel.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/watcher.hpp>
 #include <spool/graph.hpp>

@@ -2,8 +2,8 @@
 #include <memory>
 #include <ostream>
 #include <set>
-#include <spool/detail/locks.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/parallel.hpp>
 #include <spool/detail/watcher.hpp>
 #include <spool/grad_mode.hpp>
 

@@ -5,8 +5,8 @@
 #include <spool/detail/op.hpp>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/detail/strided.hpp>
 #include <spool/detail/view_op.hpp>
 
 #include "runtime/kernels.hpp"

@@ -1,6 +1,6 @@
 #include <map>
 #include <set>
-#include <spool/detail/locks.hpp>
+#include <spool/detail/parallel.hpp>
 #include <spool/detail/watcher.hpp>
 
 namespace spool::detail {

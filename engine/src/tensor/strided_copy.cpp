@@ -1,7 +1,6 @@
 // Copying and adding between strided layouts. Each is cut into planes of two axes, and a plane into lines or tiles.
 #include <cstring>
 #include <spool/detail/parallel.hpp>
-#include <spool/detail/reduce.hpp>
 #include <spool/detail/strided.hpp>
 
 #include "runtime/kernels.hpp"

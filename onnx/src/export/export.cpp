@@ -7,7 +7,7 @@
 #include <spool/ops.hpp>
 
 #include "export/call.hpp"
-#include "export/stages.hpp"
+#include "export/trace.hpp"
 
 namespace spool::io {
 namespace {

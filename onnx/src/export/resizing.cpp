@@ -6,7 +6,7 @@
 #include <spool/ops.hpp>
 
 #include "export/sizes.hpp"
-#include "export/stages.hpp"
+#include "export/trace.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {

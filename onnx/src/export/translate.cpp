@@ -1,6 +1,6 @@
-#include "export/stages.hpp"
 
 #include "export/forms/form.hpp"
+#include "export/trace.hpp"
 #include "format/structure.hpp"
 
 namespace spool::detail::onnx_export {

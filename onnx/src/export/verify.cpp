@@ -1,4 +1,3 @@
-#include "export/stages.hpp"
 
 #include <algorithm>
 #include <spool/detail/utf8.hpp>
@@ -6,6 +5,7 @@
 #include <spool/ops.hpp>
 #include <spool/random.hpp>
 
+#include "export/trace.hpp"
 #include "format/structure.hpp"
 
 namespace spool::detail::onnx_export {

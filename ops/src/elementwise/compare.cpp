@@ -3,6 +3,7 @@
 #include <functional>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/definitions.hpp>
+#include <spool/detail/fail.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/map.hpp>
 #include <spool/detail/op.hpp>
@@ -35,6 +36,11 @@ Tensor classify(const Definition& definition, const Tensor& x, Predicate predica
 }
 
 bool all_true(const Tensor& flags) { return std::ranges::all_of(flags.data<bool>(), std::identity()); }
+
+const Tensor& mask_for(const char* symbol, const Tensor& x) {
+    if (x.dtype() != DType::boolean) detail::fail("operator", symbol, ": needs boolean masks, not ", x.dtype());
+    return x;
+}
 
 }  // namespace
 
@@ -126,5 +132,10 @@ Tensor isclose(Operand a, Operand b, const AllcloseOptions& options) {
 bool allclose(Operand a, Operand b, const AllcloseOptions& options) {
     return all_true(isclose(std::move(a), std::move(b), options));
 }
+
+Tensor operator&(const Tensor& a, const Tensor& b) { return logical_and(mask_for("&", a), mask_for("&", b)); }
+Tensor operator|(const Tensor& a, const Tensor& b) { return logical_or(mask_for("|", a), mask_for("|", b)); }
+Tensor operator^(const Tensor& a, const Tensor& b) { return logical_xor(mask_for("^", a), mask_for("^", b)); }
+Tensor operator~(const Tensor& x) { return logical_not(mask_for("~", x)); }
 
 }  // namespace spool

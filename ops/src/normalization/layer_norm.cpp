@@ -1,5 +1,5 @@
 // Normalization of rows, with a weight for each element of a row.
-#include <spool/detail/reduce.hpp>
+#include <spool/detail/strided.hpp>
 #include <spool/ops/normalization.hpp>
 
 #include "normalization/kernels/normalization.hpp"

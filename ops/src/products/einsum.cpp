@@ -1,6 +1,12 @@
+// einsum: reading an equation, and then contracting the operands two at a time.
 #include <spool/ops/einsum.hpp>
 
-#include "products/einsum_equation.hpp"
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <spool/detail/op.hpp>
+#include <spool/detail/pool.hpp>
+
 #include "support/common.hpp"
 
 namespace spool {
@@ -8,6 +14,128 @@ namespace spool {
 using namespace detail;
 
 namespace {
+
+/// One label for each dimension. The letters are numbered in ASCII order, and the dimensions of `...` follow them.
+using Labels = Shape;
+
+inline constexpr std::int64_t letter_count = 52;
+inline constexpr std::int64_t label_count = letter_count + max_rank;
+
+using PerLabel = std::array<std::int64_t, label_count>;
+
+struct Equation {
+    PoolVector<Labels> operands;
+    Labels output;
+    PerLabel sizes;  ///< After broadcasting.
+};
+
+constexpr std::string_view letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+
+/// What stands between two commas, or after the arrow.
+struct Subscripts {
+    Labels named;
+    std::optional<std::int64_t> ellipsis_at;
+
+    /// With `count` dimensions in place of the ellipsis. They are numbered from the right, so that they broadcast.
+    [[nodiscard]] Labels expanded(std::int64_t count) const {
+        Labels labels = named;
+        for (std::int64_t i = 0; ellipsis_at && i < count; ++i) labels.insert(*ellipsis_at, letter_count + i);
+        return labels;
+    }
+};
+
+std::string name_of(std::int64_t label) {
+    return label < letter_count ? text('\'', letters[static_cast<std::size_t>(label)], '\'') : "'...'";
+}
+
+/// Reads an equation, and checks it against the operands' shapes.
+class Parser {
+public:
+    Parser(const Op& op, std::string_view equation) : op_(op), text_(equation) { result_.sizes.fill(1); }
+
+    Equation parse(const std::vector<Tensor>& operands) && {
+        const std::size_t arrow = text_.find("->");
+        std::string_view left = text_.substr(0, arrow);
+        const auto listed = static_cast<std::size_t>(std::ranges::count(left, ',')) + 1;
+        if (listed != operands.size())
+            fail("has subscripts for ", listed, " operands, but there are ", operands.size());
+        for (const Tensor& operand : operands) {
+            const std::size_t end = std::min(left.find(','), left.size());
+            add_operand(read(left.substr(0, end)), operand.shape());
+            left.remove_prefix(std::min(end + 1, left.size()));
+        }
+        set_output(arrow == std::string_view::npos ? implicit_output() : read(text_.substr(arrow + 2)));
+        return std::move(result_);
+    }
+
+private:
+    template <class... Pieces>
+    [[noreturn]] void fail(const Pieces&... pieces) const {
+        op_.fail('"', text_, "\" ", pieces...);
+    }
+
+    [[nodiscard]] Subscripts read(std::string_view part) const {
+        Subscripts subscripts;
+        for (std::size_t at = 0; at < part.size(); ++at) {
+            if (const std::size_t letter = letters.find(part[at]); letter != std::string_view::npos) {
+                subscripts.named.push_back(static_cast<std::int64_t>(letter));
+            } else if (part.substr(at).starts_with("...") && !subscripts.ellipsis_at) {
+                subscripts.ellipsis_at = subscripts.named.rank();
+                at += 2;
+            } else if (part[at] != ' ') {
+                fail("has a stray character at index ", &part[at] - text_.data(),
+                     ": subscripts are letters, with at most one '...'");
+            }
+        }
+        return subscripts;
+    }
+
+    void add_operand(const Subscripts& subscripts, const Shape& shape) {
+        const std::size_t number = result_.operands.size();
+        const std::int64_t unnamed = shape.rank() - subscripts.named.rank();
+        if (unnamed < 0 || (unnamed > 0 && !subscripts.ellipsis_at)) {
+            fail("has ", subscripts.named.rank(), " labels for operand ", number, " of ", shape);
+        }
+        ellipsis_rank_ = std::max(ellipsis_rank_, unnamed);
+        const Labels& labels = result_.operands.emplace_back(subscripts.expanded(unnamed));
+        for (std::int64_t dim = 0; dim < shape.rank(); ++dim) {
+            const std::int64_t label = labels[dim];
+            if (shape[dim] != shape[std::ranges::find(labels, label) - labels.begin()]) {
+                fail("repeats ", name_of(label), " over different sizes in operand ", number, " of ", shape);
+            }
+            std::int64_t& size = result_.sizes[label];
+            if (size == 1) size = shape[dim];
+            if (shape[dim] != 1 && shape[dim] != size) {
+                fail("gives ", name_of(label), " a size of ", size, ", which does not fit operand ", number, " of ",
+                     shape);
+            }
+            ++uses_[label];
+        }
+    }
+
+    [[nodiscard]] Subscripts implicit_output() const {
+        Subscripts output{.named = {}, .ellipsis_at = 0};
+        for (std::int64_t label = 0; label < letter_count; ++label) {
+            if (uses_[label] == 1) output.named.push_back(label);
+        }
+        return output;
+    }
+
+    void set_output(const Subscripts& output) {
+        for (const std::int64_t label : output.named) {
+            if (uses_[label] == 0) fail("has ", name_of(label), " in the output but in no operand");
+            if (std::ranges::count(output.named, label) > 1) fail("repeats ", name_of(label), " in the output");
+        }
+        result_.output = output.expanded(ellipsis_rank_);
+        if (result_.output.rank() > max_rank) fail("has an output of more than ", max_rank, " dimensions");
+    }
+
+    const Op& op_;
+    std::string_view text_;
+    Equation result_;
+    PerLabel uses_{};
+    std::int64_t ellipsis_rank_ = 0;
+};
 
 /// The search for the cheapest pair looks at this many terms, so that its time stays linear in their number.
 constexpr std::size_t search_window = 12;
@@ -142,7 +270,7 @@ private:
 
     const Equation& equation_;
     PoolVector<Term> terms_;
-    PerLabel holders_{0};  ///< How many terms have the label, counting the output as one.
+    PerLabel holders_{};  ///< How many terms have the label, counting the output as one.
 };
 
 }  // namespace
@@ -151,7 +279,7 @@ const Definition detail::einsum_op{"einsum"};
 
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
     Op op(einsum_op, operands, attribute("equation", equation));
-    const Equation parsed = parse_equation(op, equation, operands);
+    const Equation parsed = Parser(op, equation).parse(operands);
     DType dtype = DType::boolean;
     for (const Tensor& operand : operands) dtype = detail::wider(dtype, operand.dtype());
     PoolVector<Term> terms;

@@ -1,5 +1,7 @@
 #include <spool/ops/recurrent.hpp>
 
+#include <spool/detail/fail.hpp>
+
 #include "recurrent/recurrent_layer.hpp"
 #include "support/common.hpp"
 #include "support/lengths.hpp"
@@ -147,6 +149,24 @@ RecurrentResult rnn_tanh(const Tensor& x, const Tensor& h0, const RecurrentWeigh
 RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeights& weights,
                          const RecurrentOptions& options) {
     return run_without_cell_state(rnn_relu_op, CellKind::relu, x, h0, weights, options);
+}
+
+Tensor pad_sequence(const std::vector<Tensor>& sequences, bool batch_first, Scalar padding_value) {
+    if (sequences.empty()) fail<ShapeError>("pad_sequence: needs at least one sequence");
+    std::int64_t longest = 0;
+    for (const Tensor& sequence : sequences) {
+        const Shape& shape = sequence.shape();
+        const Shape& first = sequences[0].shape();
+        if (shape.empty()) fail<ShapeError>("pad_sequence: a scalar is no sequence");
+        if (!std::equal(shape.begin() + 1, shape.end(), first.begin() + 1, first.end()))
+            fail<ShapeError>("pad_sequence: the sequences may differ only in their first size: ", first, " and ",
+                             shape);
+        longest = std::max(longest, shape[0]);
+    }
+    std::vector<Tensor> padded;
+    for (const Tensor& x : sequences)
+        padded.push_back(pad(x, margins_along(0, x.dim(), 0, longest - x.size(0)), {.value = padding_value}));
+    return stack(padded, batch_first ? 0 : 1);
 }
 
 }  // namespace spool

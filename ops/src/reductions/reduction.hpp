@@ -31,7 +31,4 @@ inline ValuesAndIndices chosen(Op& op, Tensor values, Tensor indices) {
     return {std::move(values), std::move(indices)};
 }
 
-/// Where the lower middle element along `dim` is, or else a NaN. That dimension is not empty, and stays with size 1.
-Tensor middle_indices(const Tensor& x, std::int64_t dim);
-
 }  // namespace spool::detail

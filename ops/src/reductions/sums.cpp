@@ -1,4 +1,5 @@
-#include <spool/detail/reduce.hpp>
+
+#include <spool/detail/strided.hpp>
 
 #include "reductions/reduction.hpp"
 #include "support/common.hpp"

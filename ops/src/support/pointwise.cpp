@@ -2,8 +2,8 @@
 
 #include <cmath>
 #include <spool/detail/layout.hpp>
-#include <spool/detail/reduce.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/detail/strided.hpp>
 #include <spool/factories.hpp>
 #include <spool/ops/arithmetic.hpp>
 

@@ -1,8 +1,9 @@
-// The threaded loop under every large kernel.
+// The threaded loop under every large kernel, and the locks for what threads share.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <mutex>
 
 namespace spool::detail {
 
@@ -35,5 +36,9 @@ void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
     };
     run_on_threads(count, grain, call, &body);
 }
+
+/// Objects share a few locks, so a thread may hold only one at a time. A fork waits for them all, so a child
+/// finds none held.
+std::mutex& lock_for(const void* object);
 
 }  // namespace spool::detail

@@ -1,8 +1,9 @@
-// Strided parts of a storage, and adding through them. Nothing here records.
+// Strided parts of a storage, and sums over and into them. Nothing here records.
 #pragma once
 
 #include <spool/detail/layout.hpp>
 #include <spool/detail/storage.hpp>
+#include <spool/tensor.hpp>
 
 namespace spool::detail {
 
@@ -25,5 +26,13 @@ inline Tensor view(const Tensor& x, const Layout& layout) {
 
 /// Like `copy_into`, but adds, and for floats only. An element that `target` shows several times gets the sum.
 void add_into(const Tensor& target, const Tensor& source);
+
+// These two run in f64, in blocks of a fixed size, so every thread count gives the same bits.
+
+/// Sums over the dimensions along which `shape` would broadcast to `x`. Booleans and bytes sum as `i64`.
+Tensor sum_values(const Tensor& x, const Shape& shape);
+
+/// The sum of the squares of `x * scale`, for a floating tensor.
+double sum_of_squares(const Tensor& x, double scale = 1);
 
 }  // namespace spool::detail

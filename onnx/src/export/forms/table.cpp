@@ -1,4 +1,5 @@
-#include <spool/detail/locks.hpp>
+
+#include <spool/detail/parallel.hpp>
 
 #include "export/forms/form.hpp"
 

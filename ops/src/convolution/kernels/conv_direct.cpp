@@ -1,8 +1,256 @@
-// Convolution over an `Unfolding`, one piece of one image at a time.
-#include "convolution/kernels/conv_direct.hpp"
+// The three products of convolution over an `Unfolding`, one piece of one image at a time.
+#include "convolution/kernels/convolution.hpp"
+#include "support/kernels/conv_scratch.hpp"
+#include "support/kernels/unfolding.hpp"
+#include "support/kernels/window_loops.hpp"
 
 namespace spool::detail {
 namespace {
+
+/// Threads share out the channels of a small batch in blocks of about this many rows of a matrix product.
+inline constexpr std::int64_t block_rows = 96;
+
+/// A group's input channels in blocks, which are unfolded together.
+struct ChannelBlocks {
+    ChannelBlocks(const ConvSizes& s, const Unfolding& layout)
+        : channels(s.in_channels),
+          size(std::min(channels, ceil_div(block_rows, layout.planes()))),
+          count(ceil_div(channels, size)) {}
+
+    /// The channels of a block, where both are counted on through all groups and images.
+    [[nodiscard]] Interval operator[](std::int64_t block) const {
+        const std::int64_t group_start = block / count * channels;
+        const std::int64_t first = block % count * size;
+        return {group_start + first, group_start + std::min(first + size, channels)};
+    }
+
+    std::int64_t channels, size, count;
+};
+
+/// A weight as [tap along the height, plane, output channel], where planes count on through all groups. For one tap,
+/// the rows then match the planes of an `Unfolding`.
+template <class T>
+class WeightByTaps {
+public:
+    explicit WeightByTaps(const ConvSizes& s)
+        : s_(s),
+          width_(is_narrow() ? s.out_channels : whole_lines<T>(s.out_channels)),
+          planes_(s.groups * s.terms() / s.windows[1].kernel) {}
+
+    /// Whether the output channels are too few to be padded to whole vectors.
+    [[nodiscard]] bool is_narrow() const { return s_.out_channels < line_size<T> / 2; }
+    [[nodiscard]] std::int64_t width() const { return width_; }
+    [[nodiscard]] std::int64_t planes() const { return planes_; }
+    [[nodiscard]] std::int64_t at(std::int64_t tap, std::int64_t plane) const {
+        return (tap * planes_ + plane) * width_;
+    }
+    [[nodiscard]] std::int64_t size() const { return at(s_.windows[1].kernel, 0); }
+
+    void from_weight(const T* weight, T* by_taps) const {
+        for_runs([&](const Run& run, T* rows) {
+            window_loops(T{}).copy({weight + run.first_element, 1, s_.terms()}, run.terms, s_.out_channels, rows,
+                                   width_);
+            for_lines(run, [&](std::int64_t row, std::int64_t to, std::int64_t size) {
+                std::copy_n(rows + row, size, by_taps + to);
+            });
+        });
+    }
+
+    void to_weight(const T* by_taps, T* weight) const {
+        for_runs([&](const Run& run, T* rows) {
+            for_lines(run, [&](std::int64_t row, std::int64_t from, std::int64_t size) {
+                std::copy_n(by_taps + from, size, rows + row);
+            });
+            window_loops(T{}).copy({rows, 1, width_}, s_.out_channels, run.terms, weight + run.first_element,
+                                   s_.terms());
+        });
+    }
+
+private:
+    /// A few neighbouring kernels of height by width, for all output channels of a group.
+    struct Run {
+        std::int64_t first_element, first_plane, terms;
+    };
+
+    /// Calls `visit(run, rows)`, with room for the run's transpose.
+    template <class Visit>
+    void for_runs(const Visit& visit) const {
+        const std::int64_t area = s_.windows[1].kernel * s_.windows[2].kernel;
+        const std::int64_t terms = std::min(ceil_div(block_rows, area) * area, s_.terms());
+        const std::int64_t runs = ceil_div(s_.terms(), terms);
+        parallel_for(s_.groups * runs, grain_for(terms * width_), [&](std::int64_t begin, std::int64_t end) {
+            const ZeroedScratch<T> rows(terms * width_);
+            for (std::int64_t run = begin; run < end; ++run) {
+                const std::int64_t skipped = run / runs * s_.terms();
+                const std::int64_t term = run % runs * terms;
+                visit(Run{skipped * s_.out_channels + term, (skipped + term) / s_.windows[1].kernel,
+                          std::min(terms, s_.terms() - term)},
+                      rows.data());
+            }
+        });
+    }
+
+    /// Calls `visit(offset in the transpose, offset here, size)` for each line of each kernel.
+    template <class Visit>
+    void for_lines(const Run& run, const Visit& visit) const {
+        const std::int64_t columns = s_.windows[2].kernel;
+        for (std::int64_t term = 0, plane = run.first_plane; term < run.terms; plane += columns) {
+            for (std::int64_t tap = 0; tap < s_.windows[1].kernel; ++tap, term += columns) {
+                visit(term * width_, at(tap, plane), columns * width_);
+            }
+        }
+    }
+
+    const ConvSizes& s_;
+    std::int64_t width_, planes_;
+};
+
+/// What one thread needs to add pieces of images to the weight's gradient. The sums are a `WeightByTaps`, and after it
+/// a row for each group's bias.
+template <class T>
+class WeightAdder {
+public:
+    WeightAdder(const ConvSizes& s, const Unfolding& layout, const T* input, const T* output)
+        : s_(s),
+          unfolding_(layout),
+          blocks_(s, layout),
+          layout_(s),
+          input_(input),
+          output_(output),
+          unfolded_(layout.size(blocks_.size)),
+          buffer_(layout_.is_narrow() ? blocks_.size * s.windows.taps() : layout.most_outputs() * layout_.width()) {
+        for (std::int64_t tap = 0; layout_.is_narrow() && tap < s.windows[1].kernel; ++tap) {
+            for (std::int64_t plane = 0; plane < blocks_.size * layout.planes(); ++plane) {
+                offsets_.push_back(plane * layout.plane_size() + layout.row_offset(tap));
+            }
+        }
+    }
+
+    /// Sets the part of `sums` that belongs to `blocks` to the total over `samples`, which are pieces of images.
+    void sum(Interval samples, Interval blocks, T* sums) {
+        clear(blocks, sums);
+        for (std::int64_t sample = samples.begin; sample < samples.end; ++sample) {
+            unfolding_.select(sample % unfolding_.pieces());
+            const std::int64_t image = sample / unfolding_.pieces();
+            for (std::int64_t block = blocks.begin; block < blocks.end; ++block) {
+                add_block(image, block, block == blocks.begin, sums);
+            }
+        }
+    }
+
+private:
+    void clear(Interval blocks, T* sums) const {
+        const std::int64_t first = blocks_[blocks.begin].begin * unfolding_.planes();
+        const std::int64_t end = blocks_[blocks.end - 1].end * unfolding_.planes();
+        for (std::int64_t tap = 0; tap < s_.windows[1].kernel; ++tap) {
+            std::fill(sums + layout_.at(tap, first), sums + layout_.at(tap, end), T{0});
+        }
+        const auto bias_from = [&](std::int64_t block) {
+            return sums + layout_.size() + ceil_div(block, blocks_.count) * layout_.width();
+        };
+        std::fill(bias_from(blocks.begin), bias_from(blocks.end), T{0});
+    }
+
+    /// The planes of some channels. Those of a pointwise convolution are the input itself, if no vector reads them.
+    MatrixView<T> unfold(Interval channels) {
+        const std::int64_t inputs = s_.windows.inputs();
+        if (s_.windows.is_pointwise() && !layout_.is_narrow()) {
+            return {input_ + channels.begin * inputs + unfolding_.outputs().begin, inputs, 1};
+        }
+        unfolding_.unfold(input_, s_.input_size(), channels, T{0}, unfolded_.data());
+        return {unfolded_.data(), unfolding_.plane_size(), 1};
+    }
+
+    void add_block(std::int64_t image, std::int64_t block, bool first, T* sums) {
+        const Interval channels = blocks_[block];
+        const std::int64_t group = block / blocks_.count;
+        const std::int64_t skipped = image * s_.groups * s_.in_channels;
+        const MatrixView<T> unfolded = unfold({skipped + channels.begin, skipped + channels.end});
+
+        const std::int64_t positions = s_.windows.outputs();
+        const MatrixView<T> gradient{
+            output_ + (image * s_.groups + group) * s_.out_channels * positions + unfolding_.outputs().begin, positions,
+            1};
+        const Interval planes{channels.begin * unfolding_.planes(), channels.end * unfolding_.planes()};
+        // A group's first block looks after its bias.
+        T* const bias = block % blocks_.count == 0 ? sums + layout_.size() + group * layout_.width() : nullptr;
+        if (layout_.is_narrow()) return add_dots(gradient, planes, sums, bias);
+        if (first || bias) {
+            loops_.copy(gradient.transposed(), unfolding_.outputs().size(), s_.out_channels, buffer_.data(),
+                        layout_.width());
+        }
+        add_products(unfolded, planes, sums, bias);
+    }
+
+    /// Vectors run along the positions.
+    void add_dots(MatrixView<T> gradient, Interval planes, T* sums, T* bias) {
+        const std::int64_t taps = s_.windows[1].kernel;
+        const std::int64_t planes_in_block = blocks_.size * unfolding_.planes();
+        for (std::int64_t k = 0; k < s_.out_channels; ++k) {
+            const T total = loops_.correlate({unfolded_.data(), offsets_, unfolding_.outputs().size()},
+                                             gradient.from(k, 0).data, buffer_.data());
+            if (bias) bias[k] += total;
+            for (std::int64_t tap = 0; tap < taps; ++tap) {
+                for (std::int64_t p = 0; p < planes.size(); ++p) {
+                    sums[layout_.at(tap, planes.begin + p) + k] += buffer_[tap * planes_in_block + p];
+                }
+            }
+        }
+    }
+
+    /// Vectors run along the output channels of the transposed gradient in `buffer_`.
+    void add_products(MatrixView<T> unfolded, Interval planes, T* sums, T* bias) {
+        const auto add = [&](std::int64_t rows, MatrixView<T> a, T* to) {
+            gemm<T>(rows, half_lines<T>(s_.out_channels), unfolding_.outputs().size(), a,
+                    {buffer_.data(), layout_.width(), 1}, {to, layout_.width()}, {.accumulate = true});
+        };
+        for (std::int64_t tap = 0; tap < s_.windows[1].kernel; ++tap) {
+            add(planes.size(), unfolded.from(0, unfolding_.row_offset(tap)), sums + layout_.at(tap, planes.begin));
+        }
+        const T one = 1;
+        if (bias) add(1, {&one, 0, 0}, bias);
+    }
+
+    const WindowLoops<T>& loops_ = window_loops(T{});
+    const ConvSizes& s_;
+    Unfolding unfolding_;
+    ChannelBlocks blocks_;
+    WeightByTaps<T> layout_;
+    const T* input_;
+    const T* output_;
+    ZeroedScratch<T> unfolded_;
+    ZeroedScratch<T> buffer_;
+    PoolVector<std::int64_t> offsets_;
+};
+
+/// Each unfolded piece times the output's gradient, summed over the batch.
+template <class T>
+void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
+    const Unfolding unfolding(s.windows, std::max(s.in_channels, s.out_channels / s.windows[2].kernel));
+    const WeightByTaps<T> layout(s);
+    const std::int64_t size = layout.size() + s.groups * layout.width();
+    const std::int64_t blocks = s.groups * ChannelBlocks(s, unfolding).count;
+    const std::int64_t vectors = ceil_div(unfolding.most_outputs(), line_size<T>);
+    const std::int64_t samples = s.batch * unfolding.pieces();
+    SlabSums<T> slabs(samples, std::max(grain_for_products(vectors, size), 32 / vectors), size);
+
+    const std::int64_t grain = grain_for_products(vectors * samples / slabs.count(), size / blocks);
+    parallel_for(slabs.count() * blocks, grain, [&](std::int64_t item, std::int64_t end) {
+        WeightAdder<T> adder(s, unfolding, input, output);
+        while (item < end) {
+            const std::int64_t slab = item / blocks;
+            const Interval taken{item % blocks, std::min(blocks, end - slab * blocks)};
+            adder.sum({slabs.first_sample(slab), slabs.first_sample(slab + 1)}, taken, slabs.sum(slab));
+            item += taken.size();
+        }
+    });
+
+    const T* const total = slabs.total();
+    layout.to_weight(total, weight);
+    for (std::int64_t group = 0; bias && group < s.groups; ++group) {
+        std::copy_n(total + layout.size() + group * layout.width(), s.out_channels, bias + group * s.out_channels);
+    }
+}
 
 template <class T>
 void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
@@ -104,7 +352,7 @@ void compute_input(const ConvSizes& s, const T* output, const T* weight, T* inpu
 
 }  // namespace
 
-constexpr ConvMethod direct_method{{compute_output<float>, compute_input<float>, direct_weight_gradient<float>},
-                                   {compute_output<double>, compute_input<double>, direct_weight_gradient<double>}};
+constexpr ConvMethod direct_method{{compute_output<float>, compute_input<float>, compute_weight<float>},
+                                   {compute_output<double>, compute_input<double>, compute_weight<double>}};
 
 }  // namespace spool::detail

@@ -97,65 +97,49 @@ struct Arrays {
     Direction direction;
 };
 
-struct RunningSums {
-    template <class T, class Number>
-    static void apply(const LineBatch& batch, Arrays<T, Number> a) {
-        walk(batch, a.direction, -Number{0},
-             [a](Number sum, Index row, Index line) { return a.write(sum + a.read(0, row, line), row, line); });
-    }
+constexpr auto sums_so_far = []<class T, class Number>(const LineBatch& batch, Arrays<T, Number> a) {
+    walk(batch, a.direction, -Number{0},
+         [a](Number sum, Index row, Index line) { return a.write(sum + a.read(0, row, line), row, line); });
 };
 
-struct RunningProducts {
-    template <class T, class Number>
-    static void apply(const LineBatch& batch, Arrays<T, Number> a) {
-        walk(batch, a.direction, Number{1},
-             [a](Number product, Index row, Index line) { return a.write(product * a.read(0, row, line), row, line); });
-    }
+constexpr auto products_so_far = []<class T, class Number>(const LineBatch& batch, Arrays<T, Number> a) {
+    walk(batch, a.direction, Number{1},
+         [a](Number product, Index row, Index line) { return a.write(product * a.read(0, row, line), row, line); });
 };
 
-struct WholeProducts {
-    template <class T, class Number>
-    static void apply(const LineBatch& batch, Arrays<T, Number> a) {
-        walk(
-            batch, a.direction, Number{1},
-            [a](Number product, Index row, Index line) { return product * a.read(0, row, line); },
-            [a](Number product, Index line) { a.write(product, 0, line); });
-    }
+constexpr auto last_products = []<class T, class Number>(const LineBatch& batch, Arrays<T, Number> a) {
+    walk(
+        batch, a.direction, Number{1},
+        [a](Number product, Index row, Index line) { return product * a.read(0, row, line); },
+        [a](Number product, Index line) { a.write(product, 0, line); });
 };
 
-struct Recurrence {
-    template <class T, class Number>
-    static void apply(const LineBatch& batch, Arrays<T, Number> a) {
-        walk(batch, a.direction, Number{0}, [a](Number carried, Index row, Index line) {
-            const Number link = a.read(1, row, line);
-            if (a.direction == Direction::backward) return a.write(a.read(0, row, line) + carried, row, line) * link;
-            return a.write(a.read(0, row, line) + (row == 0 ? carried : link * carried), row, line);
-        });
-    }
+constexpr auto recurrence_steps = []<class T, class Number>(const LineBatch& batch, Arrays<T, Number> a) {
+    walk(batch, a.direction, Number{0}, [a](Number carried, Index row, Index line) {
+        const Number link = a.read(1, row, line);
+        if (a.direction == Direction::backward) return a.write(a.read(0, row, line) + carried, row, line) * link;
+        return a.write(a.read(0, row, line) + (row == 0 ? carried : link * carried), row, line);
+    });
 };
 
-struct RunningProductsBackward {
-    template <class T, class Number>
-    static void apply(const LineBatch& batch, Arrays<T, Number> a) {
-        const Scratch<Number> scratch(batch.size * batch.count);
-        const auto before = [products = scratch.data(), count = batch.count](Index row, Index line) -> Number& {
-            return products[row * count + line];
-        };
-        walk(batch, Direction::forward, Number{1}, [=](Number product, Index row, Index line) {
-            return (before(row, line) = product) * a.read(1, row, line);
-        });
-        walk(batch, Direction::backward, Number{0}, [=](Number carried, Index row, Index line) {
-            const Number after = a.read(0, row, line) + carried;
-            const Number next = after * a.read(1, row, line);
-            a.write(before(row, line) * after, row, line);
-            return next;
-        });
-    }
+constexpr auto products_backward = []<class T, class Number>(const LineBatch& batch, Arrays<T, Number> a) {
+    const Scratch<Number> scratch(batch.size * batch.count);
+    const auto before = [products = scratch.data(), count = batch.count](Index row, Index line) -> Number& {
+        return products[row * count + line];
+    };
+    walk(batch, Direction::forward, Number{1},
+         [=](Number product, Index row, Index line) { return (before(row, line) = product) * a.read(1, row, line); });
+    walk(batch, Direction::backward, Number{0}, [=](Number carried, Index row, Index line) {
+        const Number after = a.read(0, row, line) + carried;
+        const Number next = after * a.read(1, row, line);
+        a.write(before(row, line) * after, row, line);
+        return next;
+    });
 };
 
-template <class Scan, class T, class Number>
+template <auto along, class T, class Number>
 [[gnu::noinline]] void scan_in(const LineBatch& batch) {
-    Scan::apply(batch, Arrays<T, Number>(batch));
+    along(batch, Arrays<T, Number>(batch));
 }
 
 /// Whether the kernel ran without overflow and underflow. The processor notes both for free.
@@ -171,19 +155,19 @@ bool stays_in_range(LineKernel kernel, const LineBatch& batch) {
     return stayed;
 }
 
-template <class Scan, class T>
+template <auto along, class T>
 void scan_floats(const LineBatch& batch) {
-    if (!stays_in_range(scan_in<Scan, T, double>, batch)) scan_in<Scan, T, Unbounded>(batch);
+    if (!stays_in_range(scan_in<along, T, double>, batch)) scan_in<along, T, Unbounded>(batch);
 }
 
-template <class Scan>
+template <auto along>
 LineKernel for_floats(DType dtype) {
-    return dtype == DType::f32 ? scan_floats<Scan, float> : scan_floats<Scan, double>;
+    return dtype == DType::f32 ? scan_floats<along, float> : scan_floats<along, double>;
 }
 
-template <class Scan>
+template <auto along>
 LineKernel for_numbers(DType dtype) {
-    return is_floating(dtype) ? for_floats<Scan>(dtype) : scan_in<Scan, std::int64_t, std::uint64_t>;
+    return is_floating(dtype) ? for_floats<along>(dtype) : scan_in<along, std::int64_t, std::uint64_t>;
 }
 
 Tensor scan(LineKernel kernel, Lines::Operands inputs, Index dim, Direction direction, bool keeps_all = true) {
@@ -200,26 +184,26 @@ Tensor scan(LineKernel kernel, Lines::Operands inputs, Index dim, Direction dire
 }  // namespace
 
 Tensor running_sums(const Tensor& x, Index dim, Direction direction) {
-    const LineKernel kernel = x.dtype() == DType::f32   ? scan_in<RunningSums, float, double>
-                              : x.dtype() == DType::f64 ? scan_in<RunningSums, double, double>
-                                                        : scan_in<RunningSums, std::int64_t, std::uint64_t>;
+    const LineKernel kernel = x.dtype() == DType::f32   ? scan_in<sums_so_far, float, double>
+                              : x.dtype() == DType::f64 ? scan_in<sums_so_far, double, double>
+                                                        : scan_in<sums_so_far, std::int64_t, std::uint64_t>;
     return scan(kernel, {x}, dim, direction);
 }
 
 Tensor running_products(const Tensor& x, Index dim) {
-    return scan(for_numbers<RunningProducts>(x.dtype()), {x}, dim, Direction::forward);
+    return scan(for_numbers<products_so_far>(x.dtype()), {x}, dim, Direction::forward);
 }
 
 Tensor whole_products(const Tensor& x, Index dim) {
-    return scan(for_numbers<WholeProducts>(x.dtype()), {x}, dim, Direction::forward, false);
+    return scan(for_numbers<last_products>(x.dtype()), {x}, dim, Direction::forward, false);
 }
 
 Tensor linear_recurrence(const Tensor& terms, const Tensor& links, Index dim, Direction direction) {
-    return scan(for_floats<Recurrence>(terms.dtype()), {terms, links}, dim, direction);
+    return scan(for_floats<recurrence_steps>(terms.dtype()), {terms, links}, dim, direction);
 }
 
 Tensor running_products_backward(const Tensor& g, const Tensor& x, Index dim) {
-    return scan(for_floats<RunningProductsBackward>(x.dtype()), {g, x}, dim, Direction::backward);
+    return scan(for_floats<products_backward>(x.dtype()), {g, x}, dim, Direction::backward);
 }
 
 }  // namespace spool::detail

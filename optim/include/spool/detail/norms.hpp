@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cmath>
-#include <spool/detail/reduce.hpp>
+#include <spool/detail/strided.hpp>
 
 namespace spool::detail {
 
