@@ -10,13 +10,12 @@
 namespace spool::io {
 namespace {
 
-using detail::fail;
-using detail::Stored;
+using namespace detail;
 
 constexpr std::size_t best_gzip_ratio = 1032;
 
 Tensor read_idx(const std::string& source) {
-    const std::size_t file_size = detail::Input(source).size();
+    const std::size_t file_size = Input(source).size();
     // zlib passes a file that is not gzipped through as it is.
     const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(source.c_str(), "rbe"), gzclose);
     if (!file) fail<FileError>(source, ": cannot read");
@@ -39,16 +38,15 @@ Tensor read_idx(const std::string& source) {
     if (!fill(std::as_writable_bytes(std::span(start))) || start[0] != 0 || start[1] != 0 || !types.contains(start[2]))
         fail<FileError>(source, ": not an IDX file");
     const Stored type = types.at(start[2]);
-    const Shape shape =
-        detail::decode(source, read, Stored::u32, {start[3]}, std::endian::big).to_vector<std::int64_t>();
+    const Shape shape = decode(source, read, Stored::u32, {start[3]}, std::endian::big).to_vector<std::int64_t>();
 
-    const std::size_t needed = detail::stored_bytes(source, shape, type);
+    const std::size_t needed = stored_bytes(source, shape, type);
     if (needed > max_idx_bytes)
         fail<FileError>(source, ": the shape ", shape, " takes ", needed, " bytes, and the limit is ", max_idx_bytes);
     // A false header must not claim memory.
     if (needed > file_size * (gzdirect(file.get()) ? 1 : best_gzip_ratio))
         fail<FileError>(source, ": the file is cut short: the shape ", shape, " takes ", needed, " bytes");
-    Tensor values = detail::decode(source, read, type, shape, std::endian::big);
+    Tensor values = decode(source, read, type, shape, std::endian::big);
     std::byte further{};  // Reading to the end checks the gzip checksum too.
     if (fill({&further, 1})) fail<FileError>(source, ": there is more data than the shape ", shape, " takes");
     return values;
@@ -57,7 +55,7 @@ Tensor read_idx(const std::string& source) {
 }  // namespace
 
 Tensor load_idx(const std::filesystem::path& path) {
-    return detail::with_memory_errors(path, [&] { return read_idx(path); });
+    return with_memory_errors(path, [&] { return read_idx(path); });
 }
 
 }  // namespace spool::io

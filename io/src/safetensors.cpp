@@ -11,13 +11,7 @@
 namespace spool::io {
 namespace {
 
-using detail::fail;
-using detail::Input;
-using detail::max_safetensors_header;
-using detail::SafetensorsEntry;
-using detail::SafetensorsHeader;
-using detail::Stored;
-using detail::with_memory_errors;
+using namespace detail;
 
 constexpr std::size_t prefix = sizeof(std::uint64_t);
 
@@ -33,7 +27,7 @@ void check_ranges(const std::string& source, const SafetensorsHeader& header, st
     std::size_t covered = 0;
     for (const SafetensorsEntry* entry : entries) {
         if (entry->begin != covered) {
-            fail<FileError>(source, ": ", detail::in_quotes(entry->name),
+            fail<FileError>(source, ": ", in_quotes(entry->name),
                             entry->begin < covered ? " overlaps" : " leaves a gap after", " the data before it");
         }
         covered = entry->end;
@@ -56,14 +50,13 @@ Contents open(const Input& input) {
                         max_safetensors_header);
     }
     if (length > input.size() - prefix) fail<FileError>(source, ": the file is cut short inside its header");
-    Contents contents{detail::parse_safetensors_header(source, input.text(prefix, length)), prefix + length};
+    Contents contents{parse_safetensors_header(source, input.text(prefix, length)), prefix + length};
     check_ranges(source, contents.header, input.size() - contents.data_start);
     return contents;
 }
 
 std::string fault_of(const std::string& source, const SafetensorsEntry& entry) {
-    return source + ": " + detail::in_quotes(entry.name) + " has the unsupported type " +
-           detail::in_quotes(entry.foreign_type);
+    return source + ": " + in_quotes(entry.name) + " has the unsupported type " + in_quotes(entry.foreign_type);
 }
 
 std::vector<SafetensorsEntry> entries_named(const std::string& source, const std::vector<SafetensorsEntry>& entries,
@@ -72,7 +65,7 @@ std::vector<SafetensorsEntry> entries_named(const std::string& source, const std
     for (const SafetensorsEntry& entry : entries) by_name[entry.name] = &entry;
     std::vector<SafetensorsEntry> chosen;
     for (const std::string& name : names) {
-        if (!by_name.contains(name)) fail<FileError>(source, ": there is no tensor named ", detail::in_quotes(name));
+        if (!by_name.contains(name)) fail<FileError>(source, ": there is no tensor named ", in_quotes(name));
         chosen.push_back(*by_name[name]);
     }
     return chosen;
@@ -81,21 +74,21 @@ std::vector<SafetensorsEntry> entries_named(const std::string& source, const std
 detail::LazyTensor lazy_tensor(const std::shared_ptr<const Input>& input, std::size_t data_start,
                                const SafetensorsEntry& entry) {
     if (!entry.foreign_type.empty()) return {.name = entry.name, .fault = fault_of(input->name(), entry)};
-    const std::string where = input->name() + ": " + detail::in_quotes(entry.name);
+    const std::string where = input->name() + ": " + in_quotes(entry.name);
     const DType dtype = entry.type == Stored::bf16 ? DType::bf16 : widened(entry.type);
     const auto read = [=] {
-        const detail::Source bytes = input->from(data_start + entry.begin);
-        if (entry.type != detail::stored_as(dtype) || dtype == DType::boolean)
-            return detail::decode(where, bytes, entry.type, entry.shape);
-        Tensor values = detail::allocate(entry.shape, dtype);
-        bytes({detail::raw_mut<std::byte>(values), entry.end - entry.begin});
+        const Source bytes = input->from(data_start + entry.begin);
+        if (entry.type != stored_as(dtype) || dtype == DType::boolean)
+            return decode(where, bytes, entry.type, entry.shape);
+        Tensor values = allocate(entry.shape, dtype);
+        bytes({raw_mut<std::byte>(values), entry.end - entry.begin});
         return values;
     };
     return {entry.name, entry.shape, dtype, read};
 }
 
 Stored type_for(DType dtype, Precision precision) {
-    if (!is_floating(detail::wider(dtype)) || precision == Precision::same) return detail::stored_as(dtype);
+    if (!is_floating(wider(dtype)) || precision == Precision::same) return stored_as(dtype);
     return precision == Precision::f32 ? Stored::f32 : precision == Precision::f16 ? Stored::f16 : Stored::bf16;
 }
 
@@ -164,12 +157,12 @@ namespace spool::io {
 
 void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                       const SafetensorsOptions& options) {
-    with_memory_errors(path, [&] { detail::safetensors_file(path, tensors, options).save(path); });
+    with_memory_errors(path, [&] { safetensors_file(path, tensors, options).save(path); });
 }
 
 Bytes to_safetensors(const NamedTensors& tensors, const SafetensorsOptions& options) {
     return with_memory_errors("to_safetensors",
-                              [&] { return detail::safetensors_file("to_safetensors", tensors, options).bytes(); });
+                              [&] { return safetensors_file("to_safetensors", tensors, options).bytes(); });
 }
 
 NamedTensors load_safetensors(const std::filesystem::path& path) { return read_safetensors(Input(path)); }

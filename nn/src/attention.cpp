@@ -1,8 +1,7 @@
-#include <limits>
-#include <spool/detail/require.hpp>
 #include <spool/nn/attention.hpp>
 #include <spool/nn/init.hpp>
-#include <spool/ops.hpp>
+
+#include "common.hpp"
 
 namespace spool::nn {
 namespace {

@@ -1,9 +1,4 @@
-#include <map>
-#include <set>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/nesting.hpp>
 #include <spool/detail/replay.hpp>
-#include <spool/grad_mode.hpp>
 #include <spool/nn/audit.hpp>
 
 #include "tree.hpp"
@@ -11,15 +6,14 @@
 namespace spool::nn {
 namespace {
 
-using detail::Replace;
-using detail::Slot;
+using namespace detail;
 
 class Auditor : public detail::ModuleWatcher {
 public:
     explicit Auditor(const Module& root) : root_(root) {
-        for (const auto& entry : detail::flatten_tree(root)) {
+        for (const auto& entry : flatten_tree(root)) {
             if (entry.module) paths_.try_emplace(entry.module, entry.path);
-            if (entry.parameter) listed_slots_.insert(&detail::ParameterAccess::slot(*entry.parameter));
+            if (entry.parameter) listed_slots_.insert(&ParameterAccess::slot(*entry.parameter));
         }
     }
 
@@ -39,8 +33,8 @@ public:
         if (listed_slots_.contains(slot.get())) return;
         const bool trains = slot->value.requires_grad() && grad_enabled();
         if (stranger_) return found_module(*stranger_, trains);
-        const char* what = slot->kind == detail::SlotKind::buffer ? "a buffer" : "a parameter";
-        found(slot.get(), detail::text(what, " of shape ", slot->value.shape()), trains);
+        const char* what = slot->kind == SlotKind::buffer ? "a buffer" : "a parameter";
+        found(slot.get(), text(what, " of shape ", slot->value.shape()), trains);
     }
 
     [[nodiscard]] std::vector<std::string> unlisted() const {
@@ -110,7 +104,7 @@ AuditReport audit_step(const Module& module, const std::function<Tensor()>& pass
 }
 
 AuditReport audit(const Module& module, const std::function<Tensor()>& pass) {
-    const detail::Replay without_a_trace;
+    const Replay without_a_trace;
     const GradMode recording(true);
     return audit_step(module, pass);
 }

@@ -1,5 +1,3 @@
-#include <spool/detail/fail.hpp>
-#include <spool/detail/op.hpp>
 #include <spool/nn/containers.hpp>
 #include <spool/nn/copy.hpp>
 

@@ -1,9 +1,7 @@
-#include <array>
 #include <spool/detail/dims.hpp>
-#include <spool/detail/require.hpp>
 #include <spool/nn/convolution.hpp>
 
-#include "first_values.hpp"
+#include "common.hpp"
 
 namespace spool::nn {
 namespace {

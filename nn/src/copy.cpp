@@ -1,9 +1,5 @@
-#include <map>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/nesting.hpp>
 #include <spool/nn/copy.hpp>
 #include <spool/nn/dense.hpp>
-#include <spool/random.hpp>
 #include <typeinfo>
 
 #include "tree.hpp"

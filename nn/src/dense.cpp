@@ -1,13 +1,7 @@
-#include <spool/detail/op.hpp>
-#include <spool/detail/require.hpp>
 #include <spool/nn/dense.hpp>
 #include <spool/nn/embedding_bag.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 
-#include "first_values.hpp"
+#include "common.hpp"
 
 namespace spool::nn {
 

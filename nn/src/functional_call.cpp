@@ -1,11 +1,7 @@
-#include <spool/detail/fail.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/grad_mode.hpp>
 #include <spool/nn/functional_call.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 #include <spool/vmap.hpp>
+
+#include "common.hpp"
 
 namespace spool {
 

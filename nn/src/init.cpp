@@ -1,7 +1,6 @@
-#include <cmath>
-#include <spool/detail/fail.hpp>
 #include <spool/nn/init.hpp>
-#include <spool/ops.hpp>
+
+#include "common.hpp"
 
 namespace spool::nn::init {
 namespace {

@@ -1,6 +1,4 @@
-#include <algorithm>
 #include <charconv>
-#include <spool/detail/fail.hpp>
 #include <spool/nn/layer_path.hpp>
 #include <tuple>
 

@@ -1,15 +1,8 @@
 #include <fnmatch.h>
 
-#include <map>
-#include <set>
-#include <spool/detail/require.hpp>
-#include <spool/factories.hpp>
 #include <spool/nn/dense.hpp>
 #include <spool/nn/lora.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/products.hpp>
 
-#include "first_values.hpp"
 #include "tree.hpp"
 
 namespace spool::nn {

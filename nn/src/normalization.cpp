@@ -1,22 +1,17 @@
-#include <cmath>
-#include <limits>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/require.hpp>
 #include <spool/nn/normalization.hpp>
-#include <spool/ops.hpp>
+
+#include "common.hpp"
 
 namespace spool::nn {
 
-using detail::fail;
-using detail::require_not_negative;
-using detail::require_positive;
+using namespace detail;
 
 template <int axes>
 BatchNorm<axes>::BatchNorm(std::int64_t num_features, const BatchNormOptions& options) : options_(options) {
     const std::string name = BatchNorm::kind();
     const Shape shape{require_positive(name, "num_features", num_features)};
     require_not_negative(name, "eps", options.eps);
-    detail::require_fraction(name, "momentum", options.momentum.value_or(0));
+    require_fraction(name, "momentum", options.momentum.value_or(0));
     if (options.affine) {
         weight = Parameter(ones(shape));
         bias = Parameter(zeros(shape));
@@ -93,7 +88,7 @@ Tensor RMSNorm::forward(const Tensor& x) { return rms_norm(x, shape_, weight, ep
 
 Standardize::Standardize(const Dims& features)
     : mean(Parameter::buffer(zeros(features, DType::f64))), scale(Parameter::buffer(ones(features))) {
-    detail::ParameterAccess::slot(mean).keeps_type = true;  // In f32, a timestamp's mean is off by a minute.
+    ParameterAccess::slot(mean).keeps_type = true;  // In f32, a timestamp's mean is off by a minute.
     built_from<Standardize>(features);
 }
 
@@ -130,11 +125,11 @@ Tensor Standardize::forward(const Tensor& x) {
     if (x.dim() < rank || Shape(shape.end() - rank, shape.end()) != mean.shape()) {
         fail<ShapeError>("Standardize: the input ", shape, " does not end in ", mean.shape());
     }
-    return detail::as_type((x - mean) / scale, detail::wider(x.dtype(), scale.dtype()));
+    return as_type((x - mean) / scale, wider(x.dtype(), scale.dtype()));
 }
 
 Tensor Standardize::inverse(const Tensor& y) const {
-    return detail::as_type(y * scale + mean, detail::wider(y.dtype(), scale.dtype()));
+    return as_type(y * scale + mean, wider(y.dtype(), scale.dtype()));
 }
 
 }  // namespace spool::nn

@@ -1,9 +1,6 @@
-#include <spool/detail/require.hpp>
 #include <spool/nn/recurrent.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 
-#include "first_values.hpp"
+#include "common.hpp"
 
 namespace spool {
 namespace {

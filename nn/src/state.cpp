@@ -1,28 +1,20 @@
 // A module's saved state, out and in.
-#include <algorithm>
 #include <cstring>
-#include <map>
-#include <set>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/fail.hpp>
 #include <spool/detail/lazy_state.hpp>
 #include <spool/detail/storage.hpp>
-#include <spool/nn/module.hpp>
-#include <spool/ops/compare.hpp>
 
 #include "tree.hpp"
 
 namespace spool::nn {
 namespace {
 
-using detail::LazyTensor;
-using detail::lies_under;
+using namespace detail;
 using Names = std::vector<std::string>;
 
 std::string renamed(const std::string& name, const LoadOptions& options) {
     for (const auto& [from, to] : options.rename) {
         if (!lies_under(name, from)) continue;
-        return detail::joined_path(to, name.substr(std::min(name.size(), from.empty() ? 0 : from.size() + 1)));
+        return joined_path(to, name.substr(std::min(name.size(), from.empty() ? 0 : from.size() + 1)));
     }
     return name;
 }
@@ -35,7 +27,7 @@ bool is_chosen(const std::string& name, const std::string& alias, const LoadOpti
 
 std::string listed(std::string_view label, const Names& names) {
     std::string line;
-    for (const std::string& name : names) line += (line.empty() ? detail::text("\n  ", label, ": ") : ", ") + name;
+    for (const std::string& name : names) line += (line.empty() ? text("\n  ", label, ": ") : ", ") + name;
     return line;
 }
 
@@ -52,7 +44,7 @@ Choice choose(std::string_view caller, const Module& module, const std::vector<L
     Names chosen;
     Names known;
     for (const LazyTensor& given : state) known.push_back(renamed(given.name, options));
-    for (const auto& entry : detail::flatten_tree(module)) {
+    for (const auto& entry : flatten_tree(module)) {
         known.insert(known.end(), {entry.path, entry.alias});
         if (!entry.parameter) continue;
         if (!is_chosen(entry.path, entry.alias, options)) {
@@ -66,12 +58,12 @@ Choice choose(std::string_view caller, const Module& module, const std::vector<L
     }
     for (const std::string& path : options.only) {
         if (std::ranges::none_of(chosen, [&](const std::string& name) { return lies_under(name, path); })) {
-            detail::fail(caller, ": nothing in this ", module.kind(), " lies under \"", path, "\"");
+            fail(caller, ": nothing in this ", module.kind(), " lies under \"", path, "\"");
         }
     }
     for (const std::string& path : options.except) {
         if (std::ranges::none_of(known, [&](const std::string& name) { return lies_under(name, path); }))
-            detail::fail(caller, ": nothing in this ", module.kind(), " or in the state lies under \"", path, "\"");
+            fail(caller, ": nothing in this ", module.kind(), " or in the state lies under \"", path, "\"");
     }
     return choice;
 }
@@ -93,31 +85,30 @@ struct Write {
         const bool keeps = keep_bf16 && source->dtype == DType::bf16 && !slot.is_buffer();
         const Tensor values = given.read();
         const DType dtype = keeps ? DType::bf16 : slot.dtype();
-        detail::require_in_range("nothing was loaded, since " + given.name, values, dtype);
-        return detail::packed(cast(values, dtype));
+        require_in_range("nothing was loaded, since " + given.name, values, dtype);
+        return packed(cast(values, dtype));
     }
 
     bool agrees_with(const LazyTensor& given) {
         const Tensor other = fit(given);
         const auto bytes = static_cast<std::size_t>(other.nbytes());
-        return std::memcmp(detail::raw<void>(other), detail::raw<void>(fitted()), bytes) == 0 ||
+        return std::memcmp(raw<void>(other), raw<void>(fitted()), bytes) == 0 ||
                allclose(other, fitted(), {.rtol = 0, .atol = 0, .equal_nan = true});
     }
 };
 
 bool fits(const LazyTensor& given, const Parameter& slot) {
-    return given.shape == slot.shape() &&
-           (!is_floating(detail::wider(given.dtype)) || is_floating(detail::wider(slot.dtype())));
+    return given.shape == slot.shape() && (!is_floating(wider(given.dtype)) || is_floating(wider(slot.dtype())));
 }
 
 }  // namespace
 
 NamedTensors Module::state() const {
     NamedTensors state;
-    for (const auto& entry : detail::flatten_tree(*this)) {
+    for (const auto& entry : flatten_tree(*this)) {
         if (!entry.parameter) continue;
-        if (detail::ParameterAccess::slot(*entry.parameter).awaits_value)
-            detail::fail("state: ", entry.path, " was made under nn::SkipInit, and has been neither loaded nor set");
+        if (ParameterAccess::slot(*entry.parameter).awaits_value)
+            fail("state: ", entry.path, " was made under nn::SkipInit, and has been neither loaded nor set");
         state.add(entry.path, entry.parameter->value().detach());
     }
     return state;
@@ -131,7 +122,7 @@ LoadReport Module::load_state(const NamedTensors& state, const LoadOptions& opti
             value.defined() ? LazyTensor{entry.first, value.shape(), value.dtype(), [&value] { return value.detach(); }}
                             : LazyTensor{.name = entry.first, .fault = entry.first + " is undefined"});
     }
-    return detail::load_lazily("load_state", *this, entries, options);
+    return load_lazily("load_state", *this, entries, options);
 }
 
 }  // namespace spool::nn

@@ -1,8 +1,4 @@
-#include <algorithm>
-#include <array>
 #include <iomanip>
-#include <spool/detail/fail.hpp>
-#include <spool/nn/module.hpp>
 #include <sstream>
 
 #include "tree.hpp"

@@ -1,9 +1,7 @@
 // The transformer's blocks.
-#include <spool/detail/fail.hpp>
 #include <spool/nn/attention.hpp>
-#include <spool/ops/activations.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/piecewise.hpp>
+
+#include "common.hpp"
 
 namespace spool::nn {
 namespace {

@@ -1,8 +1,5 @@
 #include "tree.hpp"
 
-#include <set>
-#include <spool/detail/fail.hpp>
-
 namespace spool {
 namespace {
 

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common.hpp"
+
 namespace spool::detail {
 
 struct ModuleAccess {

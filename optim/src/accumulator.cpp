@@ -1,8 +1,6 @@
-#include <spool/detail/require.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
 #include <spool/optim/accumulator.hpp>
+
+#include "common.hpp"
 
 namespace spool::optim {
 

@@ -1,21 +1,9 @@
 // What every clipper shares (measuring, applying and reporting), and then what each one decides.
-#include <algorithm>
-#include <spool/basic_ops.hpp>
 #include <spool/detail/gradient_sum.hpp>
-#include <spool/detail/norms.hpp>
-#include <spool/detail/pool.hpp>
-#include <spool/detail/require.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/grad_mode.hpp>
-#include <spool/graph.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/slices.hpp>
 #include <spool/optim/clippers.hpp>
+
+#include "common.hpp"
 
 namespace spool::optim {
 

@@ -1,11 +1,9 @@
 // The first-order optimizers: their options, and their steps on whole parameters and on rows.
-#include <algorithm>
 #include <cstring>
 #include <spool/detail/parallel.hpp>
-#include <spool/detail/require.hpp>
-#include <spool/detail/storage.hpp>
 #include <spool/optim/first_order.hpp>
 
+#include "common.hpp"
 #include "update_kernels.hpp"
 
 namespace spool::detail {

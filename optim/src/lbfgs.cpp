@@ -1,19 +1,10 @@
 // L-BFGS, with its line search.
-#include <algorithm>
-#include <cmath>
 #include <functional>
 #include <optional>
-#include <spool/detail/norms.hpp>
-#include <spool/detail/require.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/piecewise.hpp>
-#include <spool/ops/products.hpp>
-#include <spool/ops/sums.hpp>
 #include <spool/optim/lbfgs.hpp>
-#include <spool/tensor.hpp>
 #include <sstream>
+
+#include "common.hpp"
 
 namespace spool::optim {
 

@@ -1,7 +1,6 @@
-#include <spool/detail/require.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/ops/arithmetic.hpp>
 #include <spool/optim/moving_average.hpp>
+
+#include "common.hpp"
 
 namespace spool::optim {
 

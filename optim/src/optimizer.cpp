@@ -1,13 +1,8 @@
 // What every optimizer shares: the step, the groups, and saving and restoring.
-#include <algorithm>
 #include <set>
-#include <spool/detail/pool.hpp>
-#include <spool/detail/require.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/factories.hpp>
-#include <spool/grad_mode.hpp>
-#include <spool/graph.hpp>
 #include <spool/optim/optimizer.hpp>
+
+#include "common.hpp"
 
 namespace spool::optim {
 

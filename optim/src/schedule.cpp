@@ -1,10 +1,7 @@
-#include <algorithm>
-#include <cmath>
 #include <numbers>
-#include <spool/detail/require.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/factories.hpp>
 #include <spool/optim/schedule.hpp>
+
+#include "common.hpp"
 
 namespace spool::optim {
 

@@ -1,12 +1,7 @@
-#include <algorithm>
 #include <map>
-#include <spool/detail/norms.hpp>
-#include <spool/graph.hpp>
-#include <spool/ops/arithmetic.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/sums.hpp>
-#include <spool/ops/views.hpp>
 #include <spool/optim/statistics.hpp>
+
+#include "common.hpp"
 
 namespace spool::optim {
 

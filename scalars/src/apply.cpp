@@ -1,5 +1,3 @@
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
 #include <spool/scalars/apply.hpp>
 
 #include "call.hpp"

@@ -1,9 +1,6 @@
 // The value runs on constants. A derivative tapes one row at a time, above variables that stay for all its rows.
 // A compiled function first serves what rows it can in vector lanes.
-#include <numeric>
-#include <spool/detail/op.hpp>
 #include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
 #include <spool/scalars/apply.hpp>
 
 #include "call.hpp"
@@ -40,9 +37,7 @@ struct Rows {
     /// Calls `body(part, rows)` on runs of the rows that are to do.
     void in_parts(const auto& body) const {
         const auto cut = [&](std::int64_t part) { return todo.begin() + std::ssize(todo) * part / parts(); };
-        parallel_for(parts(), 1, [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t part = begin; part < end; ++part) body(part, Run(cut(part), cut(part + 1)));
-        });
+        parallel_each(parts(), 1, [&](std::int64_t part) { body(part, Run(cut(part), cut(part + 1))); });
     }
 
     [[nodiscard]] RealOutputs call(const std::vector<Real>& row, const std::vector<Real>& common,

@@ -1,6 +1,5 @@
 #include "blocks.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <spool/detail/gemm.hpp>
 #include <spool/detail/matrix_entry.hpp>

@@ -1,10 +1,6 @@
 // Dense Jacobians, by sweeps of the open tape.
-#include <spool/detail/fail.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/factories.hpp>
 
 #include "call.hpp"
-#include "sweep.hpp"
 
 namespace spool {
 

@@ -1,4 +1,3 @@
-#include <numeric>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/definition.hpp>
 #include <spool/detail/layout.hpp>

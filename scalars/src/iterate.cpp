@@ -1,8 +1,6 @@
 // The loop runs on constants, and saves the state every √steps steps. The backward pass takes those stretches from last
 // to first. It saves the states within one, and tapes as many steps at a time as fit the cache.
-#include <algorithm>
 #include <cmath>
-#include <spool/detail/fail.hpp>
 #include <spool/scalars/iterate.hpp>
 
 #include "tape_memory.hpp"

@@ -1,14 +1,12 @@
 // A sparse Jacobian finds its pattern and its values together: each reverse sweep serves a few rows, and visits only
 // the entries that they reach. Where rows share so much that this grows slow, columns that meet in no row get one
 // colour, and a forward sweep serves several colours.
-#include <algorithm>
 #include <boost/container/small_vector.hpp>
 #include <numeric>
 #include <optional>
 #include <ranges>
 
 #include "call.hpp"
-#include "sweep.hpp"
 
 namespace spool {
 

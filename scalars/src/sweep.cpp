@@ -1,6 +1,5 @@
 #include "sweep.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <ranges>
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <spool/detail/fail.hpp>
 #include <spool/detail/recorder.hpp>
 
 #include "blocks.hpp"

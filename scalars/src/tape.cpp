@@ -1,9 +1,6 @@
 #include <sys/mman.h>
-#include <algorithm>
 #include <atomic>
 #include <bit>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/pages.hpp>
 #include <spool/scalars/tape.hpp>
 
 #include "tape_memory.hpp"

@@ -4,7 +4,6 @@
 #include <spool/detail/pages.hpp>
 #include <spool/scalars/tape.hpp>
 
-#include "blocks.hpp"
 #include "sweep.hpp"
 
 namespace spool::detail {

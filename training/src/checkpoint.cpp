@@ -1,14 +1,9 @@
 // Each part's state lies under the part's name. The metadata holds the format, its version, the model's layers and a
 // checksum.
 #include <boost/core/demangle.hpp>
-#include <spool/detail/fail.hpp>
 #include <spool/detail/safetensors.hpp>
-#include <spool/detail/utf8.hpp>
-#include <spool/factories.hpp>
-#include <sstream>
 #include <typeinfo>
 
-#include "run_options.hpp"
 #include "snapshot.hpp"
 
 namespace spool {

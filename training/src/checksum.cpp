@@ -1,7 +1,6 @@
 // A checkpoint's checksum: the CRC-32 of the whole file, taken while its own eight digits in the metadata are zeros.
 #include <zlib.h>
 
-#include <iomanip>
 #include <spool/detail/safetensors.hpp>
 
 #include "snapshot.hpp"

@@ -1,12 +1,8 @@
-#include <algorithm>
-#include <spool/detail/fail.hpp>
 #include <spool/detail/inference.hpp>
 #include <spool/detail/program.hpp>
 #include <spool/detail/replay.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/training/evaluate.hpp>
 
-#include "batch_weight.hpp"
+#include "common.hpp"
 
 namespace spool::training {
 namespace {

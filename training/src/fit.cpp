@@ -1,20 +1,10 @@
-#include <algorithm>
-#include <cmath>
-#include <iomanip>
 #include <spool/detail/norms.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/factories.hpp>
-#include <spool/grad_mode.hpp>
 #include <spool/io/safetensors.hpp>
 #include <spool/nn/audit.hpp>
 #include <spool/optim/statistics.hpp>
 #include <spool/training/fit.hpp>
 #include <spool/training/progress.hpp>
-#include <sstream>
 
-#include "batch_weight.hpp"
-#include "buffer_values.hpp"
 #include "early_stopping.hpp"
 #include "repeated_step.hpp"
 #include "run_summary.hpp"
@@ -22,10 +12,7 @@
 namespace spool::training {
 namespace {
 
-using detail::fail;
-using detail::put_back;
-using detail::text;
-using detail::values_of;
+using namespace detail;
 
 /// The open epoch so far.
 struct Tally {
@@ -47,11 +34,10 @@ std::string describe(const Epoch& epoch) {
 
 /// Whether a buffer that was finite no longer is. One that nothing wrote, such as a mask, is not read.
 bool has_overflowed(const NamedTensors& before, const ParameterRegistry& buffers) {
-    const auto is_finite = [](const Tensor& x) { return !is_floating(x.dtype()) || std::isfinite(detail::norm_of(x)); };
+    const auto is_finite = [](const Tensor& x) { return !is_floating(x.dtype()) || std::isfinite(norm_of(x)); };
     return std::ranges::any_of(buffers, [&](const NamedParameter& buffer) {
         const Tensor& old = before.at(buffer.name);
-        return detail::raw<void>(buffer.parameter) != detail::raw<void>(old) && !is_finite(buffer.parameter) &&
-               is_finite(old);
+        return raw<void>(buffer.parameter) != raw<void>(old) && !is_finite(buffer.parameter) && is_finite(old);
     });
 }
 
@@ -63,7 +49,7 @@ void refuse_dropped_parameters(const nn::Module& model, const optim::Optimizer& 
     for (const auto& [name, parameter] : trained) {
         if (own.contains(parameter)) continue;
         const bool was_replaced = own.contains(name) && own.at(name).trainable() && !trained.contains(own.at(name));
-        if (!was_replaced && !detail::ParameterAccess::slot(parameter).claim.expired()) continue;
+        if (!was_replaced && !ParameterAccess::slot(parameter).claim.expired()) continue;
         fail("fit: the optimizer holds a parameter \"", name, "\" that this ", model.kind(),
              " does not have; is it the optimizer of another model, or from before a change to the layers?");
     }
@@ -141,7 +127,7 @@ private:
         NamedTensors extra;
         replicas_ ? replicas_->load_checkpoint(options_.checkpoint, parts(&extra))
                   : load_checkpoint(options_.checkpoint, parts(&extra));
-        const detail::StateReader reader("fit", extra);
+        const StateReader reader("fit", extra);
         tally_ = {reader.real("loss_sum"), reader.real("samples"), reader.real("lr"), reader.count("skipped_steps")};
         early_stopping_.best_state = extra.under("best");
         buffers_at_step_ = extra.under("buffers");
@@ -171,7 +157,7 @@ private:
         const std::string label = text("epoch ", epoch() + 1, "/", options_.epochs);
         bool is_save_due = false;
         for (const Batch& batch : loader_) {
-            const double weight = detail::batch_weight("fit", options_.count, loader_, batch);
+            const double weight = batch_weight("fit", options_.count, loader_, batch);
             const double loss = learn_from(batch, weight);
             const bool is_last = loader_.position() == loader_.size();
             const bool ends_window = is_last || loader_.position() % options_.accumulate == 0;
@@ -231,7 +217,7 @@ private:
     bool step(const std::string& label, double last_weight) {
         const ParameterRegistry& parameters = optimizer_.parameters();
         const NamedTensors buffers_before = std::exchange(buffers_at_step_, {});
-        const std::vector<detail::SeenBatch> window = std::exchange(window_, {});
+        const std::vector<SeenBatch> window = std::exchange(window_, {});
         const double weight = accumulator_.count() > 0 ? accumulator_.weight() : last_weight;
         if (options_.count && summed_over_ranks({weight})[0] == 0) return false;
         if (accumulator_.count() > 0) accumulator_.flush();
@@ -249,7 +235,7 @@ private:
         if (!finite) {
             put_back(buffers_before, buffers_);
         } else if (optimizer_.needs_closure()) {
-            detail::repeated_step(optimizer_, loss_, window, buffers_, buffers_before, replicas_);
+            repeated_step(optimizer_, loss_, window, buffers_, buffers_before, replicas_);
         } else {
             optimizer_.step();
         }
@@ -298,9 +284,9 @@ private:
     ParameterRegistry buffers_;
     NamedTensors buffers_at_step_;  // As the last step left them, once a batch has come since.
     optim::GradientAccumulator accumulator_;
-    detail::EarlyStopping early_stopping_;
-    detail::RunSummary summary_;
-    std::vector<detail::SeenBatch> window_;  // For an optimizer that needs a closure.
+    EarlyStopping early_stopping_;
+    RunSummary summary_;
+    std::vector<SeenBatch> window_;  // For an optimizer that needs a closure.
     std::optional<ProgressBar> progress_;
     History history_;
     std::vector<std::string> changed_options_;
@@ -312,9 +298,9 @@ private:
 };
 
 void check_options(const FitOptions& options, const optim::Optimizer& optimizer) {
-    detail::require_not_negative("fit", "epochs", options.epochs);
-    detail::require_positive("fit", "accumulate", options.accumulate);
-    detail::require_not_negative("fit", "checkpoint_every", options.checkpoint_every);
+    require_not_negative("fit", "epochs", options.epochs);
+    require_positive("fit", "accumulate", options.accumulate);
+    require_not_negative("fit", "checkpoint_every", options.checkpoint_every);
     if (!options.metrics.empty() && !options.validation) fail("fit: metrics need a validation loader");
     if (options.clipper && optimizer.needs_closure())
         fail("fit: ", optimizer.options().kind, " needs the true gradient of its loss, so it takes no clipper");

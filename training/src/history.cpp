@@ -1,15 +1,11 @@
-#include <algorithm>
 #include <array>
 #include <charconv>
-#include <cmath>
 #include <functional>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/factories.hpp>
 #include <spool/io/csv.hpp>
 #include <spool/io/files.hpp>
 #include <spool/training/history.hpp>
 
+#include "common.hpp"
 #include "plot.hpp"
 
 namespace spool::training {

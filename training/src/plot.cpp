@@ -1,10 +1,8 @@
 #include "plot.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
 #include <utility>
+
+#include "common.hpp"
 
 namespace spool::detail {
 namespace {

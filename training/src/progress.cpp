@@ -1,11 +1,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <iomanip>
 #include <iostream>
 #include <spool/training/progress.hpp>
-#include <sstream>
+
+#include "common.hpp"
 
 namespace spool::training {
 namespace {

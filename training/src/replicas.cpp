@@ -1,9 +1,6 @@
-#include <spool/detail/fail.hpp>
 #include <spool/io/safetensors.hpp>
-#include <spool/ops.hpp>
 #include <spool/training/replicas.hpp>
 
-#include "buffer_values.hpp"
 #include "snapshot.hpp"
 
 namespace spool::training {

@@ -1,10 +1,7 @@
-#include "run_options.hpp"
-
-#include <iomanip>
 #include <map>
-#include <spool/detail/fail.hpp>
-#include <spool/factories.hpp>
 #include <spool/nn/dense.hpp>
+
+#include "snapshot.hpp"
 
 namespace spool::detail {
 

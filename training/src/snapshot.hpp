@@ -4,6 +4,8 @@
 #include <spool/detail/streams.hpp>
 #include <spool/training/checkpoint.hpp>
 
+#include "common.hpp"
+
 namespace spool::detail {
 
 struct Snapshot {
@@ -20,5 +22,14 @@ void restore(const std::string& source, const Snapshot& saved, const training::R
 Output summed_file(const std::string& target, const Snapshot& snapshot);
 
 void verify_checksum(const Input& file, const std::string& digits);
+
+/// The options of a run as numbers by name, so that a resumed run can say which differ.
+NamedTensors options_of(const training::RunState& run);
+
+/// Gives the model's adapters the scales that they were trained with, which are no part of its state.
+void restore_lora_scales(const NamedTensors& saved, nn::Module& model);
+
+/// A sentence for each option that was `given` otherwise than it was `saved`, with the value that is `used`, if any.
+std::vector<std::string> option_changes(const NamedTensors& saved, const NamedTensors& given, const NamedTensors& used);
 
 }  // namespace spool::detail

@@ -5,13 +5,11 @@
 #include <bit>
 #include <boost/crc.hpp>
 #include <chrono>
-#include <cmath>
-#include <limits>
 #include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/utf8.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/training/summary_writer.hpp>
+
+#include "common.hpp"
 
 namespace spool::training {
 namespace {

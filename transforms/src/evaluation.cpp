@@ -1,12 +1,6 @@
 #include "evaluation.hpp"
 
 #include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/replay.hpp>
-#include <spool/detail/tangents.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/grad.hpp>
 
 namespace spool::detail {
 namespace {

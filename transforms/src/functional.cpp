@@ -1,5 +1,3 @@
-#include <spool/detail/promote.hpp>
-#include <spool/detail/visit.hpp>
 #include <spool/functional.hpp>
 
 #include "evaluation.hpp"

@@ -6,9 +6,7 @@
 #endif
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
-#include <cstdlib>
 #include <mutex>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/pool.hpp>
@@ -21,8 +19,7 @@
 namespace spool {
 namespace {
 
-using detail::block_alignment;
-using detail::Slab;
+using namespace detail;
 
 // A thread caches up to twice the most that it has had in use, within these bounds.
 constexpr std::int64_t least_cache_limit = std::int64_t{16} << 20;
@@ -162,7 +159,7 @@ void* new_block(Use use, SizeClass size) {
         block = new_block(use, size);
     }
     const std::int64_t bytes = size.bytes;
-    if (!block) detail::fail<MemoryError>("out of memory: the system refused ", bytes, " bytes");
+    if (!block) fail<MemoryError>("out of memory: the system refused ", bytes, " bytes");
     count_live(bytes);
     cache.allocated.add(bytes);
     cache.system_allocations.add(1);

@@ -1,9 +1,7 @@
 #include <bit>
 #include <spool/detail/gradient_sum.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
+
+#include "common.hpp"
 
 namespace spool::detail {
 namespace {

@@ -1,33 +1,23 @@
-#include <cmath>
 #include <limits>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/detail/watcher.hpp>
-#include <spool/factories.hpp>
 #include <spool/parameter.hpp>
 
 #include "tape/node.hpp"
 
 namespace spool {
 
-using detail::fail;
-using detail::SlotKind;
+using namespace detail;
 
 namespace {
 
 /// Gives a slot a value with a new cell or none. The hooks move along.
 void replace_leaf(detail::Slot& slot, Tensor leaf) {
-    if (const detail::Edge& old = detail::TensorAccess::edge(slot.value); old && old.node->is_cell)
-        slot.hooks = old.node->extras;
-    if (const detail::Edge& fresh = detail::TensorAccess::edge(leaf)) fresh.node->extras = std::move(slot.hooks);
+    if (const Edge& old = TensorAccess::edge(slot.value); old && old.node->is_cell) slot.hooks = old.node->extras;
+    if (const Edge& fresh = TensorAccess::edge(leaf)) fresh.node->extras = std::move(slot.hooks);
     slot.value = std::move(leaf);
 }
 
 Tensor first_leaf(const Tensor& value) {
-    Tensor leaf = detail::skips_init ? detail::placeholder(value.shape(), value.dtype()) : value.detach();
+    Tensor leaf = skips_init ? placeholder(value.shape(), value.dtype()) : value.detach();
     return leaf.dtype() == DType::bf16 ? leaf : variable(leaf);
 }
 
@@ -76,14 +66,14 @@ void detail::replace_value(const Parameter& parameter, const Tensor& value) {
 }
 
 Parameter::Parameter(Tensor value, SlotKind kind) {
-    if (!value.defined()) detail::fail_undefined();
-    slot_ = std::make_shared<detail::Slot>(detail::Slot{.value = std::move(value), .kind = kind});
+    if (!value.defined()) fail_undefined();
+    slot_ = std::make_shared<Slot>(Slot{.value = std::move(value), .kind = kind});
     slot_->shape = slot_->value.shape();
     claim_slot();
 }
 
 Parameter::Parameter(const Tensor& value) : Parameter(first_leaf(value), SlotKind::weight) {
-    slot_->awaits_value = detail::skips_init;
+    slot_->awaits_value = skips_init;
 }
 Parameter Parameter::fixed(const Tensor& value) { return {value.detach(), SlotKind::fixed}; }
 Parameter Parameter::buffer(const Tensor& value) { return {value.detach(), SlotKind::buffer}; }
@@ -119,13 +109,13 @@ const Tensor& Parameter::held() const {
     static const Tensor none;
     if (!slot_) return none;
     const Tensor* shown = &slot_->value;
-    detail::tell_watchers(&detail::Watcher::on_slot_read, slot_, shown);
+    tell_watchers(&Watcher::on_slot_read, slot_, shown);
     return *shown;
 }
 
 Tensor& Parameter::for_writing() const {
     Tensor& target = slot().value;
-    detail::tell_watchers(&detail::Watcher::on_slot_write, slot_);
+    tell_watchers(&Watcher::on_slot_write, slot_);
     return target;
 }
 
@@ -134,15 +124,15 @@ void Parameter::set_value(const Tensor& value) const {
     if (value.shape() != shape()) {
         fail<ShapeError>("set_value: the value is ", value.shape(), " but the parameter is ", target.shape());
     }
-    Tensor fitted = detail::packed(cast(value.detach(), target.dtype()));
-    detail::TensorAccess::array_ref(target) = std::move(detail::TensorAccess::array_ref(fitted));
+    Tensor fitted = packed(cast(value.detach(), target.dtype()));
+    TensorAccess::array_ref(target) = std::move(TensorAccess::array_ref(fitted));
     slot_->awaits_value = false;
 }
 
 void Parameter::convert_to(DType dtype) const {
-    if (!detail::converts("convert_to: the parameter", *this, dtype)) return;
+    if (!converts("convert_to: the parameter", *this, dtype)) return;
     const Tensor& old = slot().value;
-    Tensor converted = slot_->awaits_value ? detail::placeholder(old.shape(), dtype) : cast(old.detach(), dtype);
+    Tensor converted = slot_->awaits_value ? placeholder(old.shape(), dtype) : cast(old.detach(), dtype);
     if (dtype == DType::bf16) freeze();
     converted.set_requires_grad(old.requires_grad());
     if (old.has_grad()) converted.set_grad(old.grad());

@@ -1,33 +1,30 @@
 #include <fnmatch.h>
 
 #include <set>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/factories.hpp>
 #include <spool/registry.hpp>
+
+#include "common.hpp"
 
 namespace spool {
 
-using detail::fail;
-using detail::ParameterAccess;
+using namespace detail;
 
 namespace {
 
 /// The part of a flat vector that starts at `offset`, in the shape of `parameter`.
 Tensor part_of(const Tensor& flat, std::int64_t offset, const Parameter& parameter) {
-    return detail::view(flat, parameter.shape(), detail::row_major_strides(parameter.shape()), offset);
+    return view(flat, parameter.shape(), row_major_strides(parameter.shape()), offset);
 }
 
 template <class Read>
 Tensor join_flat(const ParameterRegistry& parameters, const Read& read) {
     DType dtype = DType::f32;
-    for (const auto& entry : parameters) dtype = detail::wider(dtype, entry.parameter.dtype());
+    for (const auto& entry : parameters) dtype = wider(dtype, entry.parameter.dtype());
     Tensor flat = zeros({parameters.statistics().total}, dtype);
     std::int64_t offset = 0;
     for (const auto& [name, parameter] : parameters) {
         if (const Tensor values = read(parameter); values.defined()) {
-            detail::copy_into(part_of(flat, offset, parameter), cast(values.detach(), dtype));
+            copy_into(part_of(flat, offset, parameter), cast(values.detach(), dtype));
         }
         offset += parameter.numel();
     }
@@ -161,11 +158,11 @@ void ParameterRegistry::from_flat(const Tensor& flat) const {
     const Shape wanted{statistics().total};
     if (flat.shape() != wanted)
         fail<ShapeError>("from_flat: the vector is ", flat.shape(), " but the parameters need ", wanted);
-    const Tensor source = detail::packed(flat);
+    const Tensor source = packed(flat);
     std::vector<Tensor> parts;
     std::int64_t offset = 0;
     for (const auto& [name, parameter] : entries_) {
-        parts.push_back(detail::copy_of(cast(part_of(source, offset, parameter), parameter.dtype())));
+        parts.push_back(copy_of(cast(part_of(source, offset, parameter), parameter.dtype())));
         offset += parameter.numel();
     }
     for (std::size_t i = 0; i < parts.size(); ++i) entries_[i].parameter.set_value(parts[i]);

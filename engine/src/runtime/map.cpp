@@ -1,11 +1,7 @@
 #include <cstring>
-#include <spool/detail/layout.hpp>
 #include <spool/detail/map.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/pool.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/strided.hpp>
 
+#include "common.hpp"
 #include "runtime/kernels.hpp"
 
 namespace spool::detail {

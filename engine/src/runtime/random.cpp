@@ -1,15 +1,10 @@
 #include <atomic>
-#include <cmath>
 #include <numbers>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/batch.hpp>
 #include <spool/detail/first_draw.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
 #include <spool/random.hpp>
 #include <utility>
+
+#include "common.hpp"
 
 namespace spool {
 
@@ -44,12 +39,10 @@ Tensor sample(const Shape& shape, Generator& generator, const Draw& draw) {
     const std::int64_t count = result.numel();
     const std::int64_t blocks = detail::ceil_div(count, per_block);
     T* const out = detail::raw_mut<T>(result);
-    detail::parallel_for(blocks, detail::grain_for(32), [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t b = begin; b < end; ++b) {
-            const Values values = draw(generator.peek(static_cast<std::uint64_t>(b)));
-            for (std::int64_t i = 0; i < per_block && b * per_block + i < count; ++i) {
-                out[b * per_block + i] = values[static_cast<std::size_t>(i)];
-            }
+    detail::parallel_each(blocks, detail::grain_for(32), [&](std::int64_t b) {
+        const Values values = draw(generator.peek(static_cast<std::uint64_t>(b)));
+        for (std::int64_t i = 0; i < per_block && b * per_block + i < count; ++i) {
+            out[b * per_block + i] = values[static_cast<std::size_t>(i)];
         }
     });
     generator.skip(static_cast<std::uint64_t>(blocks));

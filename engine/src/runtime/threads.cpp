@@ -15,7 +15,6 @@
 #include <algorithm>
 #include <fstream>
 #include <spool/detail/simd_targets.hpp>
-#include <string>
 #endif
 
 namespace spool {

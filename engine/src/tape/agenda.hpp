@@ -1,8 +1,6 @@
 // The nodes that a backward pass has yet to visit, each with the gradients that have reached it.
 #pragma once
 
-#include <map>
-
 #include "tape/node.hpp"
 
 namespace spool::detail {

@@ -1,9 +1,3 @@
-#include <spool/detail/fail.hpp>
-#include <spool/detail/strided.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/detail/watcher.hpp>
-#include <spool/factories.hpp>
-
 #include "tape/walk.hpp"
 
 namespace spool {

@@ -1,28 +1,17 @@
-#include <cmath>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/watcher.hpp>
-#include <spool/graph.hpp>
-
 #include "runtime/kernels.hpp"
 #include "tape/node.hpp"
 
 namespace spool {
 
-using detail::Cell;
-using detail::fail;
-using detail::Node;
-using detail::Ref;
-using detail::TensorAccess;
+using namespace detail;
 
 namespace {
 
 /// Locks a cell for as long as its gradient is in use.
 class Locked {
 public:
-    explicit Locked(Node& cell) : cell_(static_cast<Cell&>(cell)), lock_(detail::lock_for(&cell_)) {}
-    [[nodiscard]] detail::GradientSum& sum() const { return cell_.gradient; }
+    explicit Locked(Node& cell) : cell_(static_cast<Cell&>(cell)), lock_(lock_for(&cell_)) {}
+    [[nodiscard]] GradientSum& sum() const { return cell_.gradient; }
     [[nodiscard]] Tensor& dense() const { return sum().empty() ? sum().settled.values : sum().make_dense(shape()); }
     [[nodiscard]] Shape shape() const { return cell_.outputs()[0].shape(); }
 
@@ -33,7 +22,7 @@ private:
 
 /// For a change that the program makes by itself, which no transform can repeat.
 Locked changing(Node& cell) {
-    detail::tell_watchers(&detail::Watcher::on_tape_use, detail::TapeUse::cell);
+    tell_watchers(&Watcher::on_tape_use, TapeUse::cell);
     return Locked(cell);
 }
 
@@ -46,7 +35,7 @@ Tensor fitted(std::string_view action, const Node& cell, const Tensor& gradient)
 }
 
 Node* find_cell(const Tensor& x) {
-    const detail::Edge& edge = TensorAccess::edge(x);
+    const Edge& edge = TensorAccess::edge(x);
     return edge ? edge.node->cell_for(edge.output) : nullptr;
 }
 
@@ -68,7 +57,7 @@ void detail::add_to_cell(Node& cell, Tensor gradient) {
 void detail::add_rows_to_cell(Node& cell, RowShares&& shares) { Locked(cell).sum().append(std::move(shares)); }
 
 void detail::CellAccess::make_exclusive(const GradCell& cell) {
-    detail::make_exclusive(Locked(*cell.cell_).sum().settle().values);
+    make_exclusive(Locked(*cell.cell_).sum().settle().values);
 }
 
 void detail::CellAccess::replace_values(const GradCell& cell, Tensor values) {
@@ -88,7 +77,7 @@ GradCell::Rows GradCell::rows() const {
 
 Tensor GradCell::grad() const {
     Rows held = rows();
-    return held.ids.defined() ? detail::dense_gradient(held, cell_->outputs()[0].shape()) : std::move(held.values);
+    return held.ids.defined() ? dense_gradient(held, cell_->outputs()[0].shape()) : std::move(held.values);
 }
 
 void GradCell::set(const Tensor& gradient) const {
@@ -100,8 +89,7 @@ void GradCell::set(const Tensor& gradient) const {
 
 void GradCell::set_rows(const Rows& gradient) const {
     if (!gradient.ids.defined()) return set(gradient.values);
-    detail::RowShares shares{
-        detail::checked_rows("set_rows", gradient, cell_->outputs()[0].shape(), cell_->outputs()[0].dtype)};
+    RowShares shares{checked_rows("set_rows", gradient, cell_->outputs()[0].shape(), cell_->outputs()[0].dtype)};
     const Locked locked = changing(*cell_);
     locked.sum().clear();
     locked.sum().append(std::move(shares));
@@ -111,7 +99,7 @@ void GradCell::accumulate(const Tensor& gradient) const {
     Tensor share = fitted("accumulate_grad", *cell_, gradient);
     const Locked locked = changing(*cell_);
     Tensor& held = locked.dense();
-    if (held.defined()) share = map(detail::engine_kernels().add, held.dtype(), {detail::reuse(held), share});
+    if (held.defined()) share = map(engine_kernels().add, held.dtype(), {reuse(held), share});
     held = std::move(share);
 }
 
@@ -119,7 +107,7 @@ void GradCell::scale(double factor) const {
     if (!std::isfinite(factor)) fail("scale_grad: the factor must be finite, not ", factor);
     const Locked locked = changing(*cell_);
     Tensor& held = locked.sum().settle().values;
-    if (held.defined()) held = map(detail::engine_kernels().scale, held.dtype(), {detail::reuse(held)}, &factor);
+    if (held.defined()) held = map(engine_kernels().scale, held.dtype(), {reuse(held)}, &factor);
 }
 
 Tensor GradCell::take() const { return std::exchange(changing(*cell_).dense(), Tensor()); }
@@ -128,7 +116,7 @@ void GradCell::zero() const { changing(*cell_).sum().clear(); }
 
 Tensor variable(const Tensor& value) {
     Tensor leaf = value.detach();
-    TensorAccess::edge(leaf).node = detail::new_cell(leaf);
+    TensorAccess::edge(leaf).node = new_cell(leaf);
     return leaf;
 }
 

@@ -1,8 +1,5 @@
 #include <spool/detail/column_sweep.hpp>
-#include <spool/detail/subgraph.hpp>
 #include <spool/detail/tangents.hpp>
-#include <spool/detail/view_op.hpp>
-#include <spool/detail/visit.hpp>
 
 #include "tape/node.hpp"
 

@@ -1,10 +1,3 @@
-#include <spool/basic_ops.hpp>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/detail/watcher.hpp>
-#include <spool/factories.hpp>
 #include <spool/grad.hpp>
 
 #include "tape/walk.hpp"

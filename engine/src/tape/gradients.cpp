@@ -1,15 +1,5 @@
 #include "tape/gradients.hpp"
 
-#include <algorithm>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/batch.hpp>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/factories.hpp>
-
 #include "runtime/kernels.hpp"
 
 namespace spool::detail {

@@ -1,8 +1,3 @@
-#include <spool/detail/fail.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/watcher.hpp>
-#include <spool/graph.hpp>
-
 #include "tape/node.hpp"
 
 namespace spool {

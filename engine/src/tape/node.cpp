@@ -1,9 +1,6 @@
 #include "tape/node.hpp"
 
-#include <algorithm>
 #include <atomic>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/subgraph.hpp>
 
 #include "memory/node_pool.hpp"
 

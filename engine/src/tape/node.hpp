@@ -1,13 +1,15 @@
 // The tape's vertices: recorded ops, and the cells in which leaves' gradients collect.
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <memory>
 #include <span>
 #include <spool/detail/definition.hpp>
 #include <spool/detail/gradient_sum.hpp>
+#include <spool/record.hpp>
 #include <vector>
+
+#include "common.hpp"
 
 namespace spool::detail {
 
@@ -122,5 +124,15 @@ void prepare_to_add_rows(Node& cell);
 /// These add a detached gradient of the right shape and type to a cell that was prepared for it.
 void add_to_cell(Node& cell, Tensor gradient);
 void add_rows_to_cell(Node& cell, RowShares&& shares);
+
+/// How the engine ends an observer scope.
+struct ScopeAccess {
+    /// Shows the watchers an op's outputs before they are recorded or reported, if its scope is open.
+    static void prepare(OpScope& scope, std::span<Tensor> outputs, bool records);
+    /// Tells the observers that the op has ended, if its scope is open. `node` is what it recorded, if anything.
+    static void report(OpScope& scope, std::span<Tensor> outputs, Node* node = nullptr);
+    /// The innermost scope if it is that of this op, and otherwise null.
+    static OpScope* open_scope_of(const OpInfo& info);
+};
 
 }  // namespace spool::detail

@@ -8,7 +8,6 @@
 #include <spool/grad_mode.hpp>
 
 #include "tape/node.hpp"
-#include "tape/scope.hpp"
 
 namespace spool {
 namespace {

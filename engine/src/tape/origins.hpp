@@ -1,9 +1,6 @@
 // Follows chains of views back to their origins, for one backward pass. See <spool/detail/view_op.hpp>.
 #pragma once
 
-#include <map>
-#include <spool/detail/view_op.hpp>
-
 #include "tape/pruning.hpp"
 
 namespace spool::detail {

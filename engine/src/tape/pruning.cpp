@@ -1,7 +1,5 @@
 #include "tape/pruning.hpp"
 
-#include <algorithm>
-
 namespace spool::detail {
 
 Pruning::Pruning(std::span<const Tensor> outputs, std::span<const Tensor> targets, bool stop_at_targets)

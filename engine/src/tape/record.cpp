@@ -1,10 +1,4 @@
-#include <algorithm>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/detail/view_op.hpp>
-
 #include "tape/node.hpp"
-#include "tape/scope.hpp"
 
 namespace spool {
 namespace detail {

@@ -1,6 +1,3 @@
-#include <map>
-#include <spool/detail/subgraph.hpp>
-
 #include "tape/node.hpp"
 
 namespace spool::detail {

@@ -1,18 +1,7 @@
-#include <algorithm>
-#include <cmath>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/subgraph.hpp>
 #include <spool/detail/tangents.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
 #include <spool/grad.hpp>
 
 #include "tape/gradients.hpp"
-#include "tape/scope.hpp"
 
 namespace spool::detail {
 namespace {

@@ -8,10 +8,7 @@
 // pass it on. Here the order is 6, 5, 4, 3, 2, 1, and the two shares of x add up while its cell waits.
 #include "tape/walk.hpp"
 
-#include <spool/detail/fail.hpp>
-
 #include "tape/gradients.hpp"
-#include "tape/scope.hpp"
 
 namespace spool::detail {
 

@@ -1,12 +1,8 @@
 // One backward pass over the tape.
 #pragma once
 
-#include <span>
-
 #include "tape/agenda.hpp"
-#include "tape/node.hpp"
 #include "tape/origins.hpp"
-#include "tape/pruning.hpp"
 
 namespace spool::detail {
 

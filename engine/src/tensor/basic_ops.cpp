@@ -1,14 +1,6 @@
-#include <spool/basic_ops.hpp>
-#include <spool/detail/batch.hpp>
 #include <spool/detail/bfloat16.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/strided.hpp>
-#include <spool/detail/view_op.hpp>
 
+#include "common.hpp"
 #include "runtime/kernels.hpp"
 
 namespace spool {

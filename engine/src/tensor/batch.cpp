@@ -1,6 +1,4 @@
-#include <algorithm>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/batch.hpp>
+#include "common.hpp"
 
 namespace spool::detail {
 

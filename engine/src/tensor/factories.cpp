@@ -1,8 +1,4 @@
-#include <cmath>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
+#include "common.hpp"
 
 namespace spool {
 

@@ -1,6 +1,4 @@
-#include <algorithm>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/layout.hpp>
+#include "common.hpp"
 
 namespace spool {
 

@@ -1,7 +1,6 @@
-#include <map>
 #include <set>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/watcher.hpp>
+
+#include "common.hpp"
 
 namespace spool::detail {
 namespace {

@@ -1,9 +1,6 @@
-#include <spool/basic_ops.hpp>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/factories.hpp>
 #include <spool/record.hpp>
+
+#include "common.hpp"
 
 namespace spool::detail {
 namespace {

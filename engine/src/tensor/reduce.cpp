@@ -1,13 +1,6 @@
 #include <numeric>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/pool.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/strided.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
 
+#include "common.hpp"
 #include "runtime/kernels.hpp"
 
 namespace spool::detail {
@@ -28,10 +21,8 @@ auto sum_in_blocks(std::int64_t count, const SumBlock& sum_block) {
     if (count <= block_size) return sum_block(0, count);
     const std::int64_t blocks = ceil_div(count, block_size);
     const Scratch<Sum> partial(blocks);
-    parallel_for(blocks, grain_for(block_size), [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t b = begin; b < end; ++b) {
-            partial[b] = sum_block(b * block_size, std::min(block_size, count - b * block_size));
-        }
+    parallel_each(blocks, grain_for(block_size), [&](std::int64_t b) {
+        partial[b] = sum_block(b * block_size, std::min(block_size, count - b * block_size));
     });
     return std::accumulate(partial.data(), partial.data() + blocks, Sum{0});
 }

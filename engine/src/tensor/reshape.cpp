@@ -1,7 +1,4 @@
-#include <algorithm>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/batch.hpp>
-#include <spool/detail/view_op.hpp>
+#include "common.hpp"
 
 namespace spool {
 

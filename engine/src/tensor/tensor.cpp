@@ -1,10 +1,7 @@
-#include <spool/basic_ops.hpp>
 #include <spool/detail/bfloat16.hpp>
-#include <spool/detail/layout.hpp>
 #include <spool/detail/rewriting.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/graph.hpp>
+
+#include "common.hpp"
 
 namespace spool {
 

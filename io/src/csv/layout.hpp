@@ -4,8 +4,6 @@
 #include <future>
 #include <map>
 #include <spool/io/csv.hpp>
-#include <string>
-#include <vector>
 
 #include "records.hpp"
 

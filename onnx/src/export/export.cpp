@@ -1,5 +1,4 @@
 // What a graph takes and gives, from the examples, the options and the model's tree.
-#include <algorithm>
 #include <spool/detail/inference.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/replay.hpp>
@@ -7,14 +6,12 @@
 #include <spool/ops.hpp>
 
 #include "export/call.hpp"
-#include "export/trace.hpp"
 
 namespace spool::io {
 namespace {
 
 using namespace detail::onnx_export;
-using detail::in_quotes;
-using detail::ValueId;
+using namespace detail;
 
 Names names_for(const std::string& role, Names given, std::size_t count) {
     if (!given.empty() && given.size() != count)
@@ -54,11 +51,11 @@ std::vector<FreeAxes> free_axes_of(const std::vector<Tensor>& inputs, const Name
 NamedTensors slots_of(nn::Module& model) {
     ParameterRegistry slots = model.parameters();
     for (const auto& [name, buffer] : model.buffers()) slots.add(name, buffer);
-    std::set<const detail::Array*> arrays;
+    std::set<const Array*> arrays;
     std::set<std::string> first_names;
     for (const auto& [name, slot] : slots) {
         // Slots that were filled from one tensor would pass for tied.
-        if (!arrays.insert(&detail::TensorAccess::array(slot)).second) slot.set_value(clone(slot));
+        if (!arrays.insert(&TensorAccess::array(slot)).second) slot.set_value(clone(slot));
         first_names.insert(name);
     }
     NamedTensors values;
@@ -121,8 +118,8 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
                      const OnnxExportOptions& options) {
     if (options.opset < 11 || options.opset > max_export_opset)
         refuse("the opset must be from 11 to ", max_export_opset, ", not ", options.opset);
-    const detail::Inference inference(model);
-    const detail::Replay without_a_trace;
+    const Inference inference(model);
+    const Replay without_a_trace;
 
     std::vector<Tensor> examples;
     for (const OnnxExample& input : inputs) examples.push_back(input.value);
@@ -147,8 +144,7 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
         graph.outputs.push_back(signature.describe(name, results[graph.outputs.size()], {}));
     const ParameterRegistry buffers = model.buffers();
     for (const auto& [name, value] : slots) {
-        const Tensor stored =
-            options.f64_as_f32 && value.dtype() == DType::f64 ? value.to(DType::f32) : detail::widen(value);
+        const Tensor stored = options.f64_as_f32 && value.dtype() == DType::f64 ? value.to(DType::f32) : widen(value);
         graph.initializers.push_back({name, stored, buffers.contains(name)});
     }
     translate(traces, graph, options);

@@ -1,5 +1,4 @@
 // Runs a function at other sizes of its free axes, and checks that it does the same there.
-#include <algorithm>
 #include <cmath>
 #include <spool/detail/definitions.hpp>
 #include <spool/detail/utf8.hpp>

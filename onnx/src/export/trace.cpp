@@ -1,7 +1,5 @@
 #include "export/trace.hpp"
 
-#include <set>
-
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {

@@ -1,6 +1,4 @@
-
 #include "export/forms/form.hpp"
-#include "export/trace.hpp"
 #include "format/structure.hpp"
 
 namespace spool::detail::onnx_export {

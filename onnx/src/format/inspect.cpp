@@ -1,14 +1,8 @@
-#include <algorithm>
-#include <set>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
-#include <spool/onnx/import.hpp>
 #include <spool/onnx/inspect.hpp>
 
 #include "format/proto.hpp"
 #include "format/structure.hpp"
 #include "import/expansion.hpp"
-#include "import/initializers.hpp"
 #include "import/operators/operator.hpp"
 
 namespace spool::io {

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <spool/detail/stored.hpp>
+#include <spool/detail/streams.hpp>
 #include <spool/onnx/inspect.hpp>
+#include <vector>
 
 namespace spool::detail {
 
@@ -25,5 +28,23 @@ inline constexpr int function_overload_field = 13;
 inline constexpr std::size_t max_onnx_bytes = (std::size_t{1} << 31) - 1;
 /// In an initializer's doc string.
 inline constexpr const char* buffer_note = "buffer";
+
+// Protobuf's wire format, just far enough to keep the weights out of its messages, which would be a second copy.
+
+/// What comes before the `size` bytes of a string or a message.
+std::string field_head(int number, std::size_t size);
+
+/// Each string or message with this number in a sound message. It reads what is newer than the schema at hand.
+std::vector<std::string> fields_in(const std::string& message, int number);
+
+/// Where some bytes lie in an input.
+struct ByteRange {
+    std::size_t offset;
+    std::size_t size;
+};
+
+/// The message in `range`, with a `ByteRange` in place of each string that the field numbers of `path` lead to.
+/// Nothing if it is damaged.
+std::optional<std::string> with_ranges(const Input& input, ByteRange range, std::span<const int> path);
 
 }  // namespace spool::detail

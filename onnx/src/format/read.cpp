@@ -3,16 +3,11 @@
 #include <onnx/checker.h>
 #include <onnx/onnx_pb.h>
 
-#include <algorithm>
 #include <charconv>
 #include <cstring>
-#include <set>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
 
 #include "format/proto.hpp"
 #include "format/structure.hpp"
-#include "format/wire.hpp"
 
 namespace spool {
 namespace {

@@ -1,11 +1,6 @@
 #include "format/structure.hpp"
 
-#include <algorithm>
-#include <functional>
 #include <queue>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
-#include <unordered_map>
 
 namespace spool::detail {
 namespace {

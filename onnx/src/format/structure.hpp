@@ -1,9 +1,14 @@
 // What follows from a graph's wiring alone.
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <set>
+#include <spool/detail/fail.hpp>
+#include <spool/detail/utf8.hpp>
 #include <spool/onnx/graph.hpp>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 namespace spool::detail {

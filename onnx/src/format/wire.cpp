@@ -1,9 +1,10 @@
-#include "format/wire.hpp"
 
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
 #include <array>
+
+#include "format/proto.hpp"
 
 namespace spool::detail {
 namespace {

@@ -1,13 +1,8 @@
 // From a graph to the protobuf schema.
 #include <onnx/onnx_pb.h>
 
-#include <algorithm>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
-
 #include "format/proto.hpp"
 #include "format/structure.hpp"
-#include "format/wire.hpp"
 
 namespace spool::io {
 namespace {

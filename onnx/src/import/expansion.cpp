@@ -1,9 +1,5 @@
 #include "import/expansion.hpp"
 
-#include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
-#include <unordered_map>
-
 #include "format/structure.hpp"
 
 namespace spool::detail {

@@ -1,18 +1,11 @@
-#include <algorithm>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
-#include <spool/factories.hpp>
 #include <spool/onnx/import.hpp>
 
-#include "import/operators/operator.hpp"
 #include "import/program.hpp"
 
 namespace spool::io {
 namespace {
 
-using detail::fail;
-using detail::in_quotes;
-using detail::OnnxProgram;
+using namespace detail;
 
 /// Any floating type will do for a floating input, so that a model can run after `to(DType::f64)`.
 void check_input(const OnnxValue& declared, const Tensor& given) {
@@ -51,7 +44,7 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& inputs) const {
     if (inputs.size() != program.inputs.size())
         fail("OnnxModel: takes ", program.inputs.size(), " inputs, not ", inputs.size());
     for (std::size_t i = 0; i < inputs.size(); ++i) check_input(program.inputs[i], inputs[i]);
-    detail::onnx_operators::Values values = program.constants;
+    onnx_operators::Values values = program.constants;
     for (std::size_t i = 0; i < slots_.size(); ++i)
         values[program.slots[i].value] = {slots_[i].value(), program.slots[i].first.type};
     return program.run(std::move(values), inputs);
@@ -101,7 +94,7 @@ OnnxModel import_onnx(std::span<const std::byte> bytes, const OnnxImportOptions&
 
 std::vector<std::string> onnx_operators() {
     std::vector<std::string> names;
-    for (const auto& known : detail::onnx_operators::all()) names.emplace_back(known.name);
+    for (const auto& known : onnx_operators::all()) names.emplace_back(known.name);
     return names;
 }
 

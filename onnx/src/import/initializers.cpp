@@ -1,10 +1,7 @@
-#include "import/initializers.hpp"
-
 #include <ranges>
-#include <set>
-#include <unordered_map>
 
 #include "format/structure.hpp"
+#include "import/expansion.hpp"
 #include "import/operators/operator.hpp"
 
 namespace spool::detail {

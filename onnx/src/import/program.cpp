@@ -1,14 +1,6 @@
 #include "import/program.hpp"
 
-#include <algorithm>
-#include <set>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
-#include <unordered_map>
-
-#include "format/structure.hpp"
 #include "import/expansion.hpp"
-#include "import/initializers.hpp"
 
 namespace spool::detail {
 namespace {

@@ -3,6 +3,7 @@
 
 #include <spool/onnx/import.hpp>
 
+#include "format/structure.hpp"
 #include "import/operators/operator.hpp"
 
 namespace spool::detail {

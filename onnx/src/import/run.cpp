@@ -1,11 +1,7 @@
 // One run of a program. Subgraphs run on the same ops and the same list of values as the graph around them, so the
 // tape sees the branch that was taken, each trip of a loop, and whatever those read from outside.
-#include <algorithm>
-#include <spool/detail/fail.hpp>
 #include <spool/detail/nesting.hpp>
-#include <spool/detail/utf8.hpp>
 
-#include "format/structure.hpp"
 #include "import/program.hpp"
 
 namespace spool::detail {

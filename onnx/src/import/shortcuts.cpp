@@ -1,11 +1,7 @@
 // Faster ways to the same results: Spool's fused ops in place of the nodes that exporters spell them out in, and
 // quantized weights made ready once.
-#include <algorithm>
-#include <cmath>
 #include <numbers>
 #include <spool/detail/layout.hpp>
-#include <spool/ops.hpp>
-#include <unordered_map>
 
 #include "import/program.hpp"
 

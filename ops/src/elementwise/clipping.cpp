@@ -1,4 +1,3 @@
-#include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/clipping.hpp>
 #include <spool/ops/compare.hpp>

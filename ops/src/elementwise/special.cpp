@@ -1,6 +1,5 @@
 #include <array>
 #include <cmath>
-#include <limits>
 #include <numbers>
 #include <spool/detail/polygamma.hpp>
 #include <spool/ops/special.hpp>

@@ -1,7 +1,7 @@
 // Scaling by a norm: vectors to unit length, the cosine of their angle, and each channel by its neighbours.
 #include <spool/ops/normalization.hpp>
 
-#include "reductions/kernels/statistics.hpp"
+#include "reductions/kernels/reductions.hpp"
 #include "support/common.hpp"
 
 namespace spool {

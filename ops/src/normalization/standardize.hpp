@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <limits>
-#include <spool/detail/op.hpp>
 
 #include "support/fused.hpp"
 

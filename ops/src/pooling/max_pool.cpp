@@ -6,7 +6,6 @@
 #include "support/common.hpp"
 #include "support/kernels/conv_scratch.hpp"
 #include "support/kernels/unfolding.hpp"
-#include "support/kernels/window_loops.hpp"
 
 namespace spool {
 
@@ -81,11 +80,9 @@ MaxPoolResult search(const Tensor& x, const Shape& shape, const Windows& windows
     const std::int64_t inputs = windows.inputs();
     const std::int64_t outputs = windows.outputs();
     visit(x.dtype(), [&]<class T>(T) {
-        parallel_for(x.numel() / inputs, grain_for(4 * inputs), [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t c = begin; c < end; ++c) {
-                search_channel(windows, taps, raw<T>(source) + c * inputs, raw_mut<T>(found.values) + c * outputs,
-                               raw_mut<std::int64_t>(found.indices) + c * outputs);
-            }
+        parallel_each(x.numel() / inputs, grain_for(4 * inputs), [&](std::int64_t c) {
+            search_channel(windows, taps, raw<T>(source) + c * inputs, raw_mut<T>(found.values) + c * outputs,
+                           raw_mut<std::int64_t>(found.indices) + c * outputs);
         });
     });
     return found;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <functional>
-#include <spool/detail/pool.hpp>
 
 #include "support/windows.hpp"
 

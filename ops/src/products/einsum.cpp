@@ -1,10 +1,8 @@
 // einsum: reading an equation, and then contracting the operands two at a time.
 #include <spool/ops/einsum.hpp>
 
-#include <algorithm>
 #include <array>
 #include <optional>
-#include <spool/detail/op.hpp>
 #include <spool/detail/pool.hpp>
 
 #include "support/common.hpp"

@@ -1,7 +1,6 @@
 // The greatest and least elements. Among booleans, they are `any` and `all`.
-#include "reductions/kernels/extremes.hpp"
 
-#include "reductions/kernels/statistics.hpp"
+#include "reductions/kernels/reductions.hpp"
 #include "reductions/reduction.hpp"
 #include "support/common.hpp"
 

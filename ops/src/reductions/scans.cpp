@@ -1,6 +1,6 @@
 // Running sums and products, and the whole product, which is the last of the running ones.
-#include "reductions/kernels/scans.hpp"
 
+#include "reductions/kernels/reductions.hpp"
 #include "reductions/reduction.hpp"
 #include "support/common.hpp"
 

@@ -1,5 +1,5 @@
 // Reductions that are built on a sum: spreads, norms and logsumexp.
-#include "reductions/kernels/statistics.hpp"
+#include "reductions/kernels/reductions.hpp"
 
 #include "reductions/reduction.hpp"
 #include "support/common.hpp"

@@ -24,15 +24,13 @@ Tensor keep_triangle(Tensor x, std::int64_t diagonal, Triangle kept) {
     const std::size_t bytes = size_of(x.dtype());
     const std::size_t length = static_cast<std::size_t>(columns) * bytes;
     const Overwrite buffers(x);
-    parallel_for(lines, grain_for(columns), [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t line = begin; line < end; ++line) {
-            const std::byte* const in = raw<std::byte>(buffers.input) + static_cast<std::size_t>(line) * length;
-            std::byte* const out = raw_mut<std::byte>(buffers.output) + static_cast<std::size_t>(line) * length;
-            const auto cut =
-                static_cast<std::size_t>(std::clamp<std::int64_t>(first_cut + line % rows, 0, columns)) * bytes;
-            if (in != out) lower ? std::memcpy(out, in, cut) : std::memcpy(out + cut, in + cut, length - cut);
-            lower ? std::memset(out + cut, 0, length - cut) : std::memset(out, 0, cut);
-        }
+    parallel_each(lines, grain_for(columns), [&](std::int64_t line) {
+        const std::byte* const in = raw<std::byte>(buffers.input) + static_cast<std::size_t>(line) * length;
+        std::byte* const out = raw_mut<std::byte>(buffers.output) + static_cast<std::size_t>(line) * length;
+        const auto cut =
+            static_cast<std::size_t>(std::clamp<std::int64_t>(first_cut + line % rows, 0, columns)) * bytes;
+        if (in != out) lower ? std::memcpy(out, in, cut) : std::memcpy(out + cut, in + cut, length - cut);
+        lower ? std::memset(out + cut, 0, length - cut) : std::memset(out, 0, cut);
     });
     return record(op, buffers.output, wrt(x, [=](Tensor g) { return keep_triangle(std::move(g), diagonal, kept); }));
 }

@@ -2,7 +2,6 @@
 #include "compile/path.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace spool::detail {
 

@@ -1,7 +1,6 @@
 #include "compile/row_lanes.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <spool/detail/parallel.hpp>
 
 namespace spool::detail {

@@ -1,10 +1,7 @@
-#include <cmath>
 #include <numeric>
-#include <spool/detail/require.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/ops/indexing.hpp>
-#include <spool/ops/slices.hpp>
 #include <spool/training/data.hpp>
+
+#include "common.hpp"
 
 namespace spool::training {
 

@@ -1,31 +1,46 @@
-// The batches of one epoch. Each follows from its position alone, so it may be made early, and on another thread.
 #include <unistd.h>
-#include <algorithm>
+
 #include <condition_variable>
 #include <deque>
 #include <memory>
 #include <mutex>
 #include <spool/detail/first_draw.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/require.hpp>
-#include <spool/detail/state.hpp>
-#include <spool/factories.hpp>
-#include <spool/grad_mode.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/threads.hpp>
 #include <spool/training/data.hpp>
 #include <thread>
+
+#include "common.hpp"
 
 namespace spool {
 namespace detail {
 
 using training::Batch;
 
+/// The batches of one epoch. Each follows from its position alone, so it may be made early, and on another thread.
 struct EpochPlan {
-    [[nodiscard]] Tensor indices_at(std::int64_t position) const;
+    [[nodiscard]] Tensor indices_at(std::int64_t position) const {
+        const std::int64_t whole = options.batch_size * shards;
+        const std::int64_t start = position * whole;
+        const std::int64_t count = std::min(whole, order.numel() - start);
+        const auto bound = [&](std::int64_t share) { return start + (count * share + shards - 1) / shards; };
+        return slice(order, 0, bound(shard), bound(shard + 1));
+    }
+
     /// `on_draw` is called if the data set asks for the thread's generator.
-    [[nodiscard]] training::Batch batch_at(std::int64_t position, const std::function<void()>* on_draw = nullptr) const;
+    [[nodiscard]] Batch batch_at(std::int64_t position, const std::function<void()>* on_draw = nullptr) const {
+        const Tensor indices = indices_at(position);
+        Batch batch = [&] {
+            const Replace<const std::function<void()>*> watching(before_first_draw, on_draw);
+            return dataset.fetch(indices);
+        }();
+
+        if (!options.transform || indices.empty()) return batch;
+        // The epoch's order comes from the stream with its number, and the batches' seeds from the complement.
+        const Generator seeds(*options.seed, ~static_cast<std::uint64_t>(epoch));
+        const Generator::Block bits = seeds.peek(static_cast<std::uint64_t>(position * shards + shard));
+        const Generator own(std::uint64_t{bits[0]} << 32 | bits[1], std::uint64_t{bits[2]} << 32 | bits[3]);
+        const Replace<Generator> for_this_batch(default_generator(), own);
+        return options.transform(std::move(batch), default_generator());
+    }
 
     training::Dataset dataset;
     training::DataLoaderOptions options;
@@ -33,52 +48,8 @@ struct EpochPlan {
     std::int64_t epoch, batches, shard, shards;
 };
 
-class EpochBatches {
-public:
-    explicit EpochBatches(EpochPlan given);
-    EpochBatches(const EpochBatches&) = delete;
-    EpochBatches& operator=(const EpochBatches&) = delete;
-    ~EpochBatches();
-
-    /// Throws what making that batch threw.
-    training::Batch take(std::int64_t position);
-
-    const EpochPlan plan;
-
-private:
-    class Prefetcher;
-
-    void stop_prefetching();
-
-    std::unique_ptr<Prefetcher> prefetcher_;
-};
-
-Tensor EpochPlan::indices_at(std::int64_t position) const {
-    const std::int64_t whole = options.batch_size * shards;
-    const std::int64_t start = position * whole;
-    const std::int64_t count = std::min(whole, order.numel() - start);
-    const auto bound = [&](std::int64_t share) { return start + (count * share + shards - 1) / shards; };
-    return slice(order, 0, bound(shard), bound(shard + 1));
-}
-
-Batch EpochPlan::batch_at(std::int64_t position, const std::function<void()>* on_draw) const {
-    const Tensor indices = indices_at(position);
-    Batch batch = [&] {
-        const Replace<const std::function<void()>*> watching(before_first_draw, on_draw);
-        return dataset.fetch(indices);
-    }();
-
-    if (!options.transform || indices.empty()) return batch;
-    // The epoch's order comes from the stream with its number, and the batches' seeds from the complement.
-    const Generator seeds(*options.seed, ~static_cast<std::uint64_t>(epoch));
-    const Generator::Block bits = seeds.peek(static_cast<std::uint64_t>(position * shards + shard));
-    const Generator own(std::uint64_t{bits[0]} << 32 | bits[1], std::uint64_t{bits[2]} << 32 | bits[3]);
-    const Replace<Generator> for_this_batch(default_generator(), own);
-    return options.transform(std::move(batch), default_generator());
-}
-
 /// A thread that stays some batches ahead of the loop.
-class EpochBatches::Prefetcher {
+class Prefetcher {
 public:
     struct Made {
         Batch batch;
@@ -159,29 +130,39 @@ private:
     std::thread thread_;
 };
 
-EpochBatches::EpochBatches(EpochPlan given) : plan(std::move(given)) {}
+class EpochBatches {
+public:
+    explicit EpochBatches(EpochPlan given) : plan(std::move(given)) {}
+    EpochBatches(const EpochBatches&) = delete;
+    EpochBatches& operator=(const EpochBatches&) = delete;
+    ~EpochBatches() { stop_prefetching(); }
 
-EpochBatches::~EpochBatches() { stop_prefetching(); }
-
-void EpochBatches::stop_prefetching() {
-    // The child of a fork has no such thread to wait for, and its lock may be held for good.
-    if (prefetcher_ && prefetcher_->process != getpid()) std::ignore = prefetcher_.release();
-    prefetcher_.reset();
-}
-
-Batch EpochBatches::take(std::int64_t position) {
-    if (plan.options.prefetch == 0) return plan.batch_at(position);
-    if (!prefetcher_ || prefetcher_->next != position || prefetcher_->process != getpid()) {
-        stop_prefetching();
-        prefetcher_ = std::make_unique<Prefetcher>(plan, position);
+    /// Throws what making that batch threw.
+    Batch take(std::int64_t position) {
+        if (plan.options.prefetch == 0) return plan.batch_at(position);
+        if (!prefetcher_ || prefetcher_->next != position || prefetcher_->process != getpid()) {
+            stop_prefetching();
+            prefetcher_ = std::make_unique<Prefetcher>(plan, position);
+        }
+        Prefetcher::Made made = prefetcher_->take();
+        if (made.error) {
+            stop_prefetching();
+            std::rethrow_exception(made.error);
+        }
+        return std::move(made.batch);
     }
-    Prefetcher::Made made = prefetcher_->take();
-    if (made.error) {
-        stop_prefetching();
-        std::rethrow_exception(made.error);
+
+    const EpochPlan plan;
+
+private:
+    void stop_prefetching() {
+        // The child of a fork has no such thread to wait for, and its lock may be held for good.
+        if (prefetcher_ && prefetcher_->process != getpid()) std::ignore = prefetcher_.release();
+        prefetcher_.reset();
     }
-    return std::move(made.batch);
-}
+
+    std::unique_ptr<Prefetcher> prefetcher_;
+};
 
 }  // namespace detail
 

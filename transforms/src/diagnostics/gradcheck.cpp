@@ -2,13 +2,6 @@
 #include <cmath>
 #include <numeric>
 #include <ostream>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/replay.hpp>
-#include <spool/detail/tangents.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
-#include <spool/grad.hpp>
-#include <spool/grad_mode.hpp>
 #include <spool/gradcheck.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/math.hpp>

@@ -37,6 +37,14 @@ void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
     run_on_threads(count, grain, call, &body);
 }
 
+/// The same, with a call of `body(item)` for each item.
+template <class Body>
+void parallel_each(std::int64_t count, std::int64_t grain, const Body& body) {
+    parallel_for(count, grain, [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t item = begin; item < end; ++item) body(item);
+    });
+}
+
 /// Objects share a few locks, so a thread may hold only one at a time. A fork waits for them all, so a child
 /// finds none held.
 std::mutex& lock_for(const void* object);

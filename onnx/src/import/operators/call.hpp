@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <optional>
 #include <spool/detail/dims.hpp>
-#include <spool/onnx/graph.hpp>
 #include <string_view>
 #include <vector>
 

@@ -2,7 +2,6 @@
 #include "convolution/kernels/convolution.hpp"
 #include "support/kernels/conv_scratch.hpp"
 #include "support/kernels/unfolding.hpp"
-#include "support/kernels/window_loops.hpp"
 
 namespace spool::detail {
 namespace {
@@ -294,13 +293,11 @@ template <class T>
 void convolve_reversed(const ConvSizes& s, const T* output, const T* weight, T* input) {
     const std::int64_t taps = s.windows.taps();
     const Scratch<T> mirrored(s.groups * s.out_channels * s.terms());
-    parallel_for(s.groups * s.in_channels, grain_for(s.out_channels * taps), [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t channel = begin; channel < end; ++channel) {
-            const T* kernel =
-                weight + channel / s.in_channels * s.out_channels * s.terms() + channel % s.in_channels * taps;
-            for (std::int64_t k = 0; k < s.out_channels; ++k, kernel += s.terms()) {
-                std::reverse_copy(kernel, kernel + taps, &mirrored[(channel * s.out_channels + k) * taps]);
-            }
+    parallel_each(s.groups * s.in_channels, grain_for(s.out_channels * taps), [&](std::int64_t channel) {
+        const T* kernel =
+            weight + channel / s.in_channels * s.out_channels * s.terms() + channel % s.in_channels * taps;
+        for (std::int64_t k = 0; k < s.out_channels; ++k, kernel += s.terms()) {
+            std::reverse_copy(kernel, kernel + taps, &mirrored[(channel * s.out_channels + k) * taps]);
         }
     });
     compute_output<T>(s.reversed(), output, mirrored.data(), nullptr, input);

@@ -24,13 +24,11 @@ struct Matrices {
         const std::int64_t in_channels = s.groups * s.in_channels;
         const std::int64_t taps = s.windows.taps();
         const std::int64_t size = s.windows.inputs();
-        parallel_for(s.batch, grain_for(s.windows.outputs() * terms), [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t n = begin; n < end; ++n) {
-                for (const Link& link : links) {
-                    T* const entry = &inputs[(n * s.windows.outputs() + link.output) * terms + link.tap];
-                    const std::int64_t element = n * in_channels * size + link.input;
-                    for (std::int64_t c = 0; c < in_channels; ++c) visit(entry[c * taps], element + c * size);
-                }
+        parallel_each(s.batch, grain_for(s.windows.outputs() * terms), [&](std::int64_t n) {
+            for (const Link& link : links) {
+                T* const entry = &inputs[(n * s.windows.outputs() + link.output) * terms + link.tap];
+                const std::int64_t element = n * in_channels * size + link.input;
+                for (std::int64_t c = 0; c < in_channels; ++c) visit(entry[c * taps], element + c * size);
             }
         });
     }

@@ -3,7 +3,6 @@
 
 #include <optional>
 
-#include "linalg/kernels/scaling.hpp"
 #include "linalg/kernels/triangular.hpp"
 
 namespace spool::detail {

@@ -1,7 +1,8 @@
-#include "reductions/kernels/extremes.hpp"
 
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/storage.hpp>
+
+#include "reductions/kernels/reductions.hpp"
 
 #define HWY_TARGET_INCLUDE "reductions/kernels/extremes.cpp"
 #include <spool/detail/simd-inl.hpp>

@@ -1,12 +1,10 @@
-#include "reductions/kernels/scans.hpp"
-
 #include <algorithm>
 #include <cfenv>
 #include <cmath>
 #include <spool/detail/pool.hpp>
 #include <spool/detail/storage.hpp>
 
-#include "support/kernels/lines.hpp"
+#include "reductions/kernels/reductions.hpp"
 
 namespace spool::detail {
 namespace {

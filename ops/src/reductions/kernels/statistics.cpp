@@ -1,4 +1,4 @@
-#include "reductions/kernels/statistics.hpp"
+#include "reductions/kernels/reductions.hpp"
 
 #define HWY_TARGET_INCLUDE "reductions/kernels/statistics.cpp"
 #include "support/kernels/lines-inl.hpp"

@@ -1,8 +1,6 @@
 #include "support/kernels/lines.hpp"
 
 #include <numeric>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/pool.hpp>
 #include <spool/detail/storage.hpp>
 
 #include "support/kernels/window_loops.hpp"

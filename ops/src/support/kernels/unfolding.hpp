@@ -6,10 +6,7 @@
 // are unfolded one at a time and stay in the cache.
 #pragma once
 
-#include <spool/detail/pool.hpp>
-
 #include "support/kernels/window_loops.hpp"
-#include "support/windows.hpp"
 
 namespace spool::detail {
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <spool/detail/pool.hpp>
 
 #include <spool/detail/gemm.hpp>
 #include "support/windows.hpp"
