@@ -1,5 +1,7 @@
 // Each part's state lies under the part's name. The metadata holds the format, its version, the model's layers and a
 // checksum.
+#include <zlib.h>
+
 #include <boost/core/demangle.hpp>
 #include <spool/detail/safetensors.hpp>
 #include <typeinfo>
@@ -9,11 +11,46 @@
 namespace spool {
 namespace {
 
-using detail::fail;
+using namespace detail;
 using training::checkpoint_version;
 using training::RunState;
 
 constexpr const char* format_name = "spool-checkpoint";
+
+// A checkpoint's checksum: the CRC-32 of the whole file, taken while its own eight digits in the metadata are zeros.
+constexpr std::string_view blank = "00000000";
+
+struct Crc {
+    void operator()(std::span<const std::byte> bytes) {
+        if (!bytes.empty()) value = crc32_z(value, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+    }
+    [[nodiscard]] std::string digits() const { return text(std::setbase(16), std::setfill('0'), std::setw(8), value); }
+
+    uLong value = 0;
+};
+
+/// The file of a snapshot, which must outlive it.
+Output summed_file(const std::string& target, const Snapshot& snapshot) {
+    io::SafetensorsOptions options{.metadata = snapshot.metadata};
+    options.metadata["checksum"] = blank;
+    Crc crc;
+    safetensors_file(target, snapshot.tensors, options).write(std::ref(crc));
+    options.metadata["checksum"] = crc.digits();
+    return safetensors_file(target, snapshot.tensors, options);
+}
+
+void verify_checksum(const Input& file, const std::string& digits) {
+    std::uint64_t header_size = 0;
+    file.from(0)(std::as_writable_bytes(std::span(&header_size, 1)));
+    std::string piece = file.text(0, sizeof header_size + header_size);
+    constexpr std::string_view key = R"("checksum":")";
+    if (const std::size_t at = piece.find(key); at != std::string::npos)
+        piece.replace(at + key.size(), blank.size(), blank);
+    Crc crc;
+    for (std::size_t done = 0; !piece.empty(); piece = file.text(done += piece.size(), 1 << 20)) crc(bytes_in(piece));
+    if (crc.digits() != digits)
+        fail<FileError>(file.name(), ": the checkpoint is damaged: its bytes do not match its checksum");
+}
 
 struct Part {
     std::string name;
@@ -69,11 +106,11 @@ int version_of(const std::string& source, io::Metadata& metadata) {
     for (int version = 1; version <= checkpoint_version; ++version) {
         if (metadata["version"] == std::to_string(version)) return version;
     }
-    fail<FileError>(source, ": the checkpoint has format version ", detail::in_quotes(metadata["version"]),
+    fail<FileError>(source, ": the checkpoint has format version ", in_quotes(metadata["version"]),
                     ", and this Spool reads up to version ", checkpoint_version, "; a newer Spool wrote it");
 }
 
-detail::Snapshot read_snapshot(const detail::Input& file) {
+Snapshot read_snapshot(const Input& file) {
     io::Metadata metadata = read_safetensors_metadata(file);
     // Versions 1 and 2 have no checksum, but damage may make a later one read as either.
     if (version_of(file.name(), metadata) > 2 || metadata.contains("checksum"))
@@ -144,20 +181,19 @@ void detail::restore(const std::string& source, const Snapshot& saved, const Run
 }
 
 io::Bytes training::to_checkpoint(const RunState& run) {
-    return detail::with_memory_errors("to_checkpoint",
-                                      [&] { return summed_file("to_checkpoint", detail::snapshot_of(run)).bytes(); });
+    return with_memory_errors("to_checkpoint", [&] { return summed_file("to_checkpoint", snapshot_of(run)).bytes(); });
 }
 
 void training::from_checkpoint(std::span<const std::byte> bytes, const RunState& run) {
-    detail::restore("from_checkpoint", read_snapshot({"from_checkpoint", bytes}), run);
+    restore("from_checkpoint", read_snapshot({"from_checkpoint", bytes}), run);
 }
 
 void training::save_checkpoint(const std::filesystem::path& path, const RunState& run) {
-    detail::with_memory_errors(path, [&] { summed_file(path, detail::snapshot_of(run)).save(path); });
+    with_memory_errors(path, [&] { summed_file(path, snapshot_of(run)).save(path); });
 }
 
 void training::load_checkpoint(const std::filesystem::path& path, const RunState& run) {
-    detail::restore(path.string(), detail::load_snapshot(path), run);
+    restore(path.string(), load_snapshot(path), run);
 }
 
 }  // namespace spool

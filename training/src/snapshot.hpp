@@ -18,11 +18,6 @@ Snapshot load_snapshot(const std::filesystem::path& path);
 /// All or nothing. Errors start with `source`.
 void restore(const std::string& source, const Snapshot& saved, const training::RunState& run);
 
-/// The file of a snapshot, which must outlive it.
-Output summed_file(const std::string& target, const Snapshot& snapshot);
-
-void verify_checksum(const Input& file, const std::string& digits);
-
 /// The options of a run as numbers by name, so that a resumed run can say which differ.
 NamedTensors options_of(const training::RunState& run);
 

@@ -3,12 +3,12 @@
 
 #include <array>
 #include <cstdint>
+#include <spool/detail/parallel.hpp>
 
 #include "memory/node_pool.hpp"
 
 #ifdef _OPENMP
 #include <omp.h>
-#include <spool/detail/parallel.hpp>
 #endif
 
 namespace spool {

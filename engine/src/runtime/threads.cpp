@@ -1,8 +1,12 @@
 // What the machine offers the kernels: threads, a quota of CPU time, and instruction sets.
+#include <spool/detail/simd_targets.hpp>
+
+#include <hwy/highway.h>
+
 #include <atomic>
 #include <cfenv>
 #include <exception>
-#include <mutex>
+#include <fstream>
 #include <spool/detail/cpu_quota.hpp>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/parallel.hpp>
@@ -10,11 +14,7 @@
 #include <utility>
 
 #ifdef _OPENMP
-#include <hwy/highway.h>
 #include <omp.h>
-#include <algorithm>
-#include <fstream>
-#include <spool/detail/simd_targets.hpp>
 #endif
 
 namespace spool {

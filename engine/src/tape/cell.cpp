@@ -57,7 +57,7 @@ void detail::add_to_cell(Node& cell, Tensor gradient) {
 void detail::add_rows_to_cell(Node& cell, RowShares&& shares) { Locked(cell).sum().append(std::move(shares)); }
 
 void detail::CellAccess::make_exclusive(const GradCell& cell) {
-    make_exclusive(Locked(*cell.cell_).sum().settle().values);
+    detail::make_exclusive(Locked(*cell.cell_).sum().settle().values);
 }
 
 void detail::CellAccess::replace_values(const GradCell& cell, Tensor values) {
