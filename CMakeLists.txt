@@ -29,22 +29,20 @@ add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
 target_link_libraries(spool PUBLIC Boost::headers PRIVATE hwy::hwy ZLIB::ZLIB ${SPOOL_CSV_LIBRARY} ${SPOOL_UTF8PROC_LIBRARY}
                       ${SPOOL_ZIP_LIBRARY} Threads::Threads ${SPOOL_OPENMP_TARGET})
-set(SPOOL_LIBRARY_VERSIONS VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-set_target_properties(spool PROPERTIES ${SPOOL_LIBRARY_VERSIONS})
+spool_version_library(spool)
 
 # Each folder sees its own headers and those of the folders before it.
-set(SPOOL_BATCH_SIZE 100)  # The engine is compiled all at once, so that its hot paths inline.
 spool_add_folder(engine)
-set(SPOOL_BATCH_SIZE 16)
+# The engine is compiled all at once, so that its hot paths inline.
+get_target_property(sources spool_engine SOURCES)
+list(FILTER sources EXCLUDE REGEX kernels)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP engine)
 # The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
 target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
 spool_add_folder(codegen)
 target_include_directories(spool_codegen SYSTEM PRIVATE ${SPOOL_XBYAK_INCLUDE_DIR})
-# The linker takes a batch whole, so these have their own: a program that calls none of them holds none.
-set_source_files_properties(ops/src/fft/fourier.cpp ops/src/fft/spectrograms.cpp PROPERTIES UNITY_GROUP fft)
-set_source_files_properties(ops/src/linalg/exponential.cpp PROPERTIES UNITY_GROUP exponential)
 # A user's Eigen may be built with other flags, so the library's copy has a namespace of its own.
-set_source_files_properties(ops/src/linalg/eig.cpp PROPERTIES UNITY_GROUP eig
+set_source_files_properties(ops/src/linalg/eig.cpp PROPERTIES
                             COMPILE_DEFINITIONS "Eigen=SpoolEigen;EIGEN_DONT_PARALLELIZE;EIGEN_DONT_VECTORIZE")
 spool_add_folder(ops)
 target_link_libraries(spool_ops PRIVATE Eigen3::Eigen)
@@ -63,6 +61,8 @@ spool_add_folder(solvers)
 spool_add_folder(optim)
 spool_add_folder(scalars _objects)  # spool_scalars is the benchmark.
 spool_add_folder(nn)
+# The linker asks for every library that an object names, so the formats that need one stay apart from the rest.
+set_source_files_properties(io/src/idx.cpp io/src/npz.cpp io/src/pretrained.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 spool_add_folder(io)
 target_include_directories(spool_io SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR} ${SPOOL_UTF8PROC_INCLUDE_DIR} ${SPOOL_ZIP_INCLUDE_DIR})
 spool_add_headers(onnx)

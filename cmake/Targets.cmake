@@ -32,9 +32,25 @@ function(spool_add_objects target library private_headers)
     Boost::headers hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB ${SPOOL_OPENMP_TARGET})
   # Without contraction, a multiply and an add fuse only where a kernel says so, on every instruction set alike.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+  # A user's linker can drop each function that nothing calls, and a user's plugin exports none of them.
+  target_compile_options(${target} PRIVATE -ffunction-sections -fdata-sections)
+  set_target_properties(${target} PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
+  if(NOT BUILD_SHARED_LIBS)
+    set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  endif()
   spool_set_warnings(${target})
-  spool_compile_together(${target} ${SPOOL_BATCH_SIZE})
+  spool_compile_together(${target})
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+# Gives a library its version and, if it is shared, the list of what it exports.
+function(spool_version_library library)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  set_target_properties(${library} PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  if(BUILD_SHARED_LIBS)
+    target_link_options(${library} PRIVATE LINKER:--version-script=${exports})
+  endif()
 endfunction()
 
 # Shows a folder's public headers to users, and to the folders after it.
@@ -65,7 +81,8 @@ function(spool_add_component name folder)
   add_library(spool_${name})
   add_library(spool::${name} ALIAS spool_${name})
   target_link_libraries(spool_${name} PUBLIC spool PRIVATE ${ARGN})
-  set_target_properties(spool_${name} PROPERTIES EXPORT_NAME ${name} ${SPOOL_LIBRARY_VERSIONS})
+  set_target_properties(spool_${name} PROPERTIES EXPORT_NAME ${name})
+  spool_version_library(spool_${name})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   spool_add_objects(spool_${name}_objects spool_${name} ${PROJECT_SOURCE_DIR}/${folder} ${sources})
   target_link_libraries(spool_${name}_objects PRIVATE ${ARGN})

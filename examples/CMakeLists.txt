@@ -31,7 +31,7 @@ if(SPOOL_ONIGURUMA_LIBRARY AND SPOOL_ONIGURUMA_INCLUDE_DIR)
   target_link_libraries(language_model PRIVATE
     CLI11::CLI11 nlohmann_json::nlohmann_json ${SPOOL_ONIGURUMA_LIBRARY} ${SPOOL_UTF8PROC_LIBRARY})
   target_include_directories(language_model SYSTEM PRIVATE ${SPOOL_ONIGURUMA_INCLUDE_DIR} ${SPOOL_UTF8PROC_INCLUDE_DIR})
-  spool_compile_together(language_model ${SPOOL_BATCH_SIZE})
+  spool_compile_together(language_model)
 else()
   message(STATUS "Building without the example language_model: Oniguruma was not found")
 endif()

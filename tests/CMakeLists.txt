@@ -21,7 +21,7 @@ function(spool_add_test_program folder)
   spool_add_program(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE spool_test_support ${ARGN})
   spool_precompile(test_${folder} tests)
-  spool_compile_together(test_${folder} ${SPOOL_BATCH_SIZE})
+  spool_compile_together(test_${folder})
   list(FILTER sources INCLUDE REGEX "/contract[^/]*(/[^/]*)?$")  # Each file of the contract stands alone.
   set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   add_dependencies(spool_tests test_${folder})
@@ -32,7 +32,11 @@ function(spool_add_tests folder)
   add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
-foreach(folder engine codegen ops solvers optim scalars nn training contract)
+if(NOT BUILD_SHARED_LIBS)  # These call what a shared library hides.
+  spool_add_tests(engine)
+  spool_add_tests(codegen)
+endif()
+foreach(folder ops solvers optim scalars nn training contract)
   spool_add_tests(${folder})
 endforeach()
 add_test(NAME op_rows COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/ops/rows.cmake)
@@ -62,14 +66,14 @@ OMPI_MCA_mpi_yield_when_idle=1;ASAN_OPTIONS=detect_leaks=0")
 endif()
 
 # tests/package/run builds these outside the checkout. This target only shows them to clang-tidy.
-file(GLOB sources CONFIGURE_DEPENDS package/train.cpp package/programs/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS package/train.cpp package/plugin*.cpp package/programs/*.cpp)
 add_library(spool_package_programs OBJECT EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(spool_package_programs PRIVATE spool::spool)
 
 file(GLOB sources CONFIGURE_DEPENDS conformance/*.cpp)
 spool_add_program(spool_conformance ${sources})
 target_link_libraries(spool_conformance PRIVATE nlohmann_json::nlohmann_json)
-spool_compile_together(spool_conformance ${SPOOL_BATCH_SIZE})
+spool_compile_together(spool_conformance)
 add_dependencies(spool_tests spool_conformance)
 
 set(SPOOL_REFERENCE_DIR ${PROJECT_SOURCE_DIR}/../shared/reference CACHE PATH "Op cases to run, where they are present")

@@ -1,4 +1,7 @@
 # The matrix-product kernel beside Eigen and OpenBLAS. Without OpenBLAS there is no target.
+if(BUILD_SHARED_LIBS)
+  return()  # A shared library hides the kernel.
+endif()
 find_library(SPOOL_OPENBLAS_LIBRARY openblas)
 find_path(SPOOL_OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas)
 if(NOT SPOOL_OPENBLAS_LIBRARY OR NOT SPOOL_OPENBLAS_INCLUDE_DIR)

@@ -1,3 +1,4 @@
+#include <spool/detail/replay.hpp>
 #include <spool/nn/functional_call.hpp>
 #include <spool/vmap.hpp>
 
@@ -5,7 +6,7 @@
 
 namespace spool {
 
-detail::SlotValues detail::stand_ins(const nn::Module& module, const NamedTensors& values) {
+std::shared_ptr<void> detail::stand_in(const nn::Module& module, const NamedTensors& values) {
     const ParameterRegistry parameters = module.parameters();
     const ParameterRegistry buffers = module.buffers();
     SlotValues slots;
@@ -29,7 +30,7 @@ detail::SlotValues detail::stand_ins(const nn::Module& module, const NamedTensor
         }
         slots.emplace_back(slot, as_type(value, is_bf16(value) ? slot.dtype() : wider(slot.dtype())));
     }
-    return slots;
+    return std::make_shared<Substitution>(std::move(slots));
 }
 
 NamedTensors nn::split_flat(const ParameterRegistry& parameters, const Tensor& flat) {

@@ -41,7 +41,7 @@ struct RandomProgram {
         if (choice == 9) return line.negate(a);
         if (choice == 10) return line.add(Code::bit_and, {mask(), a});
         if (choice == 11) return line.add(Code::select, {line.add(Code::bit_or, {mask(), mask()}), a, b});
-        if (choice == 12 || !is_double) return line.call({.kernel = detail::formulas().sub}, {a, b});
+        if (choice == 12 || !is_double) return line.call({.kernel = detail::Formulas::sub().best->value}, {a, b});
         return line.call({.plain = [](double x, double y, double z) { return x - y / z; }}, {a, b, c});
     }
 

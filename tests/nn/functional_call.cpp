@@ -8,7 +8,7 @@ using namespace spool::testing;
 
 namespace {
 
-nn::Sequential tied_net() {
+nn::Sequential net_with_tied_weights() {
     nn::Sequential net{nn::Linear(3, 3), nn::Tanh(), nn::Linear(3, 3)};
     net.at<nn::Linear>("2").weight = net.at<nn::Linear>("0").weight;
     net.to(DType::f64);
@@ -18,7 +18,7 @@ nn::Sequential tied_net() {
 }  // namespace
 
 TEST_CASE("functional_call is differentiable in tied weights, also through recompute") {
-    nn::Sequential net = tied_net();
+    nn::Sequential net = net_with_tied_weights();
     const Tensor x = sample({2, 3});
     const Tensor b0 = net.at<nn::Linear>("0").bias.value().detach(), b2 = net.at<nn::Linear>("2").bias.value().detach();
     net.parameters().freeze();
@@ -45,7 +45,7 @@ TEST_CASE("functional_call leaves the module as it was") {
     CHECK_FALSE(net.at<nn::Linear>("0").weight.has_grad());
     CHECK(net.at<nn::Linear>("0").bias.has_grad());
 
-    const nn::Sequential tied = tied_net();
+    const nn::Sequential tied = net_with_tied_weights();
     const NamedTensors two{{"0.weight", sample({3, 3})}, {"2.weight", sample({3, 3})}};
     CHECK(fails_with([&] { nn::functional_call(tied, two, [] {}); }, {"0.weight", "2.weight", "tied"}));
 }
@@ -70,7 +70,7 @@ TEST_CASE("per-sample gradients are those of a loop") {
             }
         }
     };
-    nn::Sequential tied = tied_net();
+    nn::Sequential tied = net_with_tied_weights();
     tied.at<nn::Linear>("0").bias.freeze();
     check(std::move(tied), sample({4, 3}));
     check(nn::Sequential{nn::Conv2d(1, 2, 3), nn::GroupNorm(1, 2), nn::ReLU(), nn::MaxPool2d(2), nn::Flatten(),
@@ -84,7 +84,7 @@ TEST_CASE("per-sample gradients are those of a loop") {
 }
 
 TEST_CASE("split_flat makes a module a function of one vector") {
-    nn::Sequential net = tied_net();
+    nn::Sequential net = net_with_tied_weights();
     const ParameterRegistry parameters = net.parameters();
     const Tensor x = sample({2, 3});
     const auto loss = [&](const Tensor& flat) {

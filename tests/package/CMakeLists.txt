@@ -13,6 +13,13 @@ endif()
 add_executable(train train.cpp)
 target_link_libraries(train PRIVATE spool::spool)
 
+add_library(plugin MODULE plugin.cpp)
+target_link_libraries(plugin PRIVATE spool::spool)
+target_link_options(plugin PRIVATE -s LINKER:--gc-sections,--as-needed)
+set_target_properties(plugin PROPERTIES CXX_VISIBILITY_PRESET hidden)
+add_executable(plugin_host plugin_host.cpp)
+target_link_libraries(plugin_host PRIVATE spool::spool ${CMAKE_DL_LIBS})
+
 if(EXISTS ${PROJECT_SOURCE_DIR}/contract)
   file(GLOB contracts contract/*.cpp)
   add_executable(contract ${contracts})

@@ -6,7 +6,7 @@
 namespace spool {
 
 namespace detail {
-inline constinit thread_local bool recording = true;
+extern constinit thread_local bool recording;
 }
 
 /// Whether ops on this thread record. Inside a derivative, it tells whether that is being differentiated too.

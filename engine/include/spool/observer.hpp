@@ -105,10 +105,10 @@ private:
 
 namespace detail {
 
-inline constinit thread_local bool observed = false;
+extern constinit thread_local bool observed;
 
 /// The number of this thread's next node.
-inline constinit thread_local std::uint64_t next_number = 0;
+extern constinit thread_local std::uint64_t next_number;
 
 template <class T>
 struct NamedArgument {

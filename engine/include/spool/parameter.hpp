@@ -32,7 +32,7 @@ struct Slot {
 };
 
 /// Whether an `nn::SkipInit` is alive on this thread.
-inline constinit thread_local bool skips_init = false;
+extern constinit thread_local bool skips_init;
 
 /// A shape and a type that take no memory.
 Tensor placeholder(const Shape& shape, DType dtype = DType::f32);

@@ -5,10 +5,10 @@
 #include <map>
 #include <set>
 #include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
 #include <tuple>
 
 #include "number.hpp"
+#include "spelling.hpp"
 
 namespace spool::detail {
 namespace {

@@ -4,8 +4,9 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <spool/detail/utf8.hpp>
 #include <string>
+
+#include "spelling.hpp"
 
 namespace spool::detail {
 namespace {

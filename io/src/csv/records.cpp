@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <new>
-#include <spool/detail/utf8.hpp>
+
+#include "spelling.hpp"
 
 namespace spool::detail {
 namespace {

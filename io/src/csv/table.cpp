@@ -5,13 +5,13 @@
 #include <ranges>
 #include <set>
 #include <spool/detail/streams.hpp>
-#include <spool/detail/utf8.hpp>
 #include <spool/detail/visit.hpp>
 #include <spool/factories.hpp>
 #include <spool/io/csv.hpp>
 
 #include "layout.hpp"
 #include "number.hpp"
+#include "spelling.hpp"
 
 namespace spool::io {
 namespace {

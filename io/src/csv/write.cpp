@@ -1,9 +1,9 @@
 #include <csv.h>
 
-#include <spool/detail/utf8.hpp>
 #include <spool/io/csv.hpp>
 
 #include "number.hpp"
+#include "spelling.hpp"
 
 namespace spool::io {
 namespace {

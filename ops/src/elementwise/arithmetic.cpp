@@ -68,12 +68,12 @@ const Definition detail::remainder_op = elementwise_op<remainder>("remainder", {
 Tensor detail::binary(const Definition& definition, FormulaName name, Operand&& a, Operand&& b) {
     auto [x, y] = promote(definition.name, std::move(a), std::move(b), DType::f32);
     Op op(definition, x, y);
-    return pointwise(op, formula(name), {&x, &y});
+    return pointwise(op, name(), {&x, &y});
 }
 
 Tensor detail::mul_div(Tensor x, Tensor y, Tensor z) {
     Op op(mul_div_op, x, y, z);
-    return pointwise(op, formula(&Formulas::mul_div), {&x, &y, &z});
+    return pointwise(op, Formulas::mul_div(), {&x, &y, &z});
 }
 
 Tensor sub(Operand a, Operand b) {
@@ -82,7 +82,7 @@ Tensor sub(Operand a, Operand b) {
     if (x.dtype() == DType::boolean) op.fail<Error>("booleans do not subtract; use logical_xor or logical_not");
     if (!is_floating(x.dtype()))
         return op.result(map_any([](auto p, auto q) { return wrapping(p) - wrapping(q); }, x, y));
-    Tensor value = map(formulas().sub, x.dtype(), {reuse(x), reuse(y)}, &no_constants);
+    Tensor value = map(Formulas::sub().best->value, x.dtype(), {reuse(x), reuse(y)}, &no_constants);
     if (!needs_grad(x, y)) return op.result(std::move(value));
     return record(op, std::move(value), {std::move(x), std::move(y)}, std::make_unique<SubDerivative>());
 }
@@ -94,7 +94,7 @@ Tensor neg(Tensor x) {
     Op op(neg_op, x);
     if (x.dtype() == DType::boolean) op.fail<Error>("booleans have no negative; use logical_not");
     if (!is_floating(x.dtype())) return op.result(map_any([](auto v) { return -wrapping(v); }, x));
-    return pointwise(op, formula(&Formulas::neg), {&x});
+    return pointwise(op, Formulas::neg(), {&x});
 }
 
 Tensor& operator-=(Tensor& x, Operand y) { return update("sub", x, std::move(y), sub); }
@@ -138,14 +138,14 @@ Tensor pow(Operand base, Operand exponent) {
     }
     auto [x, y] = promote("pow", std::move(base), std::move(exponent));
     Op op(pow_op, x, y);
-    if (is_floating(x.dtype())) return pointwise(op, formula(&Formulas::pow), {&x, &y});
+    if (is_floating(x.dtype())) return pointwise(op, Formulas::pow(), {&x, &y});
     return op.result(map_same<std::int64_t>(&integer_power, x.to(DType::i64), y.to(DType::i64)).to(x.dtype()));
 }
 
 Tensor remainder(Operand a, Operand b) {
     auto [x, y] = promote("remainder", std::move(a), std::move(b), DType::u8);
     Op op(remainder_op, x, y);
-    if (is_floating(x.dtype())) return pointwise(op, formula(&Formulas::remainder), {&x, &y});
+    if (is_floating(x.dtype())) return pointwise(op, Formulas::remainder(), {&x, &y});
     const auto floored = [&op](std::int64_t p, std::int64_t q) -> std::int64_t {
         if (q == 0) return op.reject<Error>("integer division by zero"), 0;
         const std::int64_t rest = q == -1 ? 0 : p % q;  // The least integer would overflow.

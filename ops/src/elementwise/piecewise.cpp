@@ -22,8 +22,7 @@ Tensor stepped(const Definition& definition, FormulaName name, Tensor x) {
 Tensor choose(const Definition& definition, Operand&& a, Operand&& b, bool greatest) {
     auto [x, y] = promote(definition.name, std::move(a), std::move(b));
     Op op(definition, x, y);
-    if (is_floating(x.dtype()))
-        return pointwise(op, formula(greatest ? &Formulas::maximum : &Formulas::minimum), {&x, &y});
+    if (is_floating(x.dtype())) return pointwise(op, greatest ? Formulas::maximum() : Formulas::minimum(), {&x, &y});
     const auto pick = [greatest](std::int64_t p, std::int64_t q) { return (p > q) == greatest ? p : q; };
     return op.result(map_same<std::int64_t>(pick, x.to(DType::i64), y.to(DType::i64)).to(x.dtype()));
 }

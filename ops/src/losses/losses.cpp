@@ -13,7 +13,7 @@ namespace {
 
 /// Ends `op` with a formula of the prediction, the target and perhaps a weight, reduced in the same node. A batch is
 /// the first dimension of the losses, unless `batch` has a shape for it.
-Tensor record_losses(Op& op, LossName name, std::initializer_list<Tensor*> inputs, Reduction reduction,
+Tensor record_losses(Op& op, FormulaName name, std::initializer_list<Tensor*> inputs, Reduction reduction,
                      Constants constants = {.c = 1}, const Shape* batch = nullptr) {
     const Tensor& x = *inputs.begin()[0];
     const Tensor& target = *inputs.begin()[1];
@@ -22,7 +22,7 @@ Tensor record_losses(Op& op, LossName name, std::initializer_list<Tensor*> input
         op.fail("an input of ", x.shape(), " and a target of ", target.shape(), " would be compared in all pairs, as ",
                 shape, "; give them one shape");
     }
-    if (reduction == Reduction::none) return pointwise(op, loss_formula(name), inputs, constants);
+    if (reduction == Reduction::none) return pointwise(op, name(), inputs, constants);
     const double divisor = loss_divisor(reduction, batch ? *batch : shape, shape.numel());
     if (divisor == 0) {
         op.in_parts();
@@ -33,7 +33,7 @@ Tensor record_losses(Op& op, LossName name, std::initializer_list<Tensor*> input
     // Most of the division comes first, and exactly, so that the sum is in range if the mean is.
     const auto most = static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(divisor)));
     constants.c /= most;
-    return pointwise_sum(op, loss_formula(name), inputs, constants, divisor / most);
+    return pointwise_sum(op, name(), inputs, constants, divisor / most);
 }
 
 /// The loss of each element, and then each sample's own sum or mean.
@@ -52,8 +52,8 @@ Tensors losses_of_samples(BatchedCall& b) {
 }
 
 template <class... Attributes>
-Tensor distance(const Definition& definition, LossName name, const Tensor& x, const Tensor& target, Reduction reduction,
-                Constants constants, const Attributes&... attributes) {
+Tensor distance(const Definition& definition, FormulaName name, const Tensor& x, const Tensor& target,
+                Reduction reduction, Constants constants, const Attributes&... attributes) {
     auto [a, b] = promote(definition.name, x, target, DType::f32);
     Op op(definition, a, b, attribute("reduction", reduction), attributes...);
     return record_losses(op, name, {&a, &b}, reduction, constants);

@@ -18,15 +18,15 @@ Tensors as_channels(BatchedCall& b, const Dims& input_dims, const Dims& output_d
     return folding(b, input_dims, output_dims);
 }
 
-AffineGradients plain_gradients(const Tensor& g, const Tensor& x, const Tensor& weight, const Tensor& means,
-                                const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
+AffineGradients plain_channel_gradients(const Tensor& g, const Tensor& x, const Tensor& weight, const Tensor& means,
+                                        const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
     const ChannelNorm norm(x, weight, groups, eps);
     return norm.plain(fixed ? means : Tensor(), variances).backward(g, x, weight, {x.size(1)}, wanted);
 }
 
-AffineGradients fused_gradients(Tensor g, const Tensor& x, const Tensor& weight, const Tensor& means,
-                                const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
-    static constexpr Definition definition = general_op<fused_gradients>(
+AffineGradients fused_channel_gradients(Tensor g, const Tensor& x, const Tensor& weight, const Tensor& means,
+                                        const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
+    static constexpr Definition definition = general_op<fused_channel_gradients>(
         "normalize_channels_backward", [](BatchedCall& b) { return as_channels(b, {1, 1, 0, 1, 1}, {1, 0, 0}); });
     Op op(definition, g, x, weight, means, variances, attribute("groups", groups), attribute("eps", eps),
           attribute("fixed", fixed), attribute("wanted", wanted));
@@ -52,8 +52,8 @@ std::array<Tensor, 3> normalize_channels(const Tensor& x, const Tensor& weight, 
     op.note(means), op.note(variances);
     auto derivative = joint_derivative([=, fixed = mean.defined()](BackwardContext& context, Wanted wanted) {
         Tensor g = context.take_output_grad(0);
-        if (grad_enabled()) return plain_gradients(g, x, weight, means, variances, groups, eps, fixed, wanted);
-        return fused_gradients(std::move(g), x, weight, means, variances, groups, eps, fixed, wanted);
+        if (grad_enabled()) return plain_channel_gradients(g, x, weight, means, variances, groups, eps, fixed, wanted);
+        return fused_channel_gradients(std::move(g), x, weight, means, variances, groups, eps, fixed, wanted);
     });
     return {record(op.as(shown), std::move(y), {x, weight, bias}, std::move(derivative)), means, variances};
 }

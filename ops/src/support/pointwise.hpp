@@ -2,7 +2,7 @@
 //
 //     auto [x, y] = promote("hypot", std::move(a), std::move(b), DType::f32);
 //     Op op(hypot_op, x, y);
-//     return pointwise(op, formula(&Formulas::hypot), {&x, &y});
+//     return pointwise(op, Formulas::hypot(), {&x, &y});
 //
 // A plain backward pass gives all gradients in one sweep, and sums those of broadcast inputs as it goes. A pass that
 // records evaluates the same formula on tensors, so every order works.

@@ -51,8 +51,7 @@ Symbol called(FormulaName formula, Symbol a, Symbol b = {}, Symbol c = {}) {
     const auto write = [formula](StraightLine& line, Id x, Id y, Id z) {
         const bool has_two = !std::is_invocable_v<decltype(function), double>;
         const bool has_three = std::is_invocable_v<decltype(function), double, double, double>;
-        return line.call({plain, formula ? (formulas().*formula).value : nullptr},
-                         {x, has_two ? y : 0, has_three ? z : 0});
+        return line.call({plain, formula ? formula().best->value : nullptr}, {x, has_two ? y : 0, has_three ? z : 0});
     };
     return noted(plain(a.value, b.value, c.value), write, a, b, c);
 }
@@ -64,8 +63,8 @@ Symbol sine_or_cosine(Symbol angle, bool wants_sine) {
     constexpr auto both = +[](double x) { return std::array{std::sin(x), std::cos(x)}; };
     const auto write = [=](StraightLine& line, Id x) {
         const Id first =
-            line.call({.plain = sine, .kernel = formulas().sin.value, .twin = cosine, .with_twin = both}, {x});
-        const Id second = line.call({cosine, formulas().cos.value}, {x});
+            line.call({.plain = sine, .kernel = Formulas::sin().best->value, .twin = cosine, .with_twin = both}, {x});
+        const Id second = line.call({cosine, Formulas::cos().best->value}, {x});
         return wants_sine ? first : second;
     };
     return noted(both(angle.value)[wants_sine ? 0 : 1], write, angle);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <spool/basic_ops.hpp>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/storage.hpp>

@@ -16,7 +16,7 @@ struct Mark {
     explicit operator bool() const { return trace != 0; }
 };
 
-inline constinit std::atomic<int> tracing_threads{0};
+extern constinit std::atomic<int> tracing_threads;
 inline bool is_any_thread_tracing() { return tracing_threads.load(std::memory_order_relaxed) != 0; }
 
 /// Gives out the marks of one trace on this thread, and learns which of them other threads have met.

@@ -12,7 +12,7 @@ struct Nesting {
     bool keeps_tape = true;
 };
 
-inline constinit thread_local Nesting nesting;
+extern constinit thread_local Nesting nesting;
 
 /// Gives a variable a value until the end of its scope.
 template <class T>

@@ -6,15 +6,16 @@
 // Other tensors stand in the module's slots for a while, so no other thread may use the module meanwhile.
 #pragma once
 
-#include <spool/detail/replay.hpp>
+#include <memory>
 #include <spool/functional.hpp>
 #include <spool/nn/module.hpp>
 
 namespace spool {
 
 namespace detail {
-SlotValues stand_ins(const nn::Module& module, const NamedTensors& values);
-}
+/// The slots hold `values` for as long as the result lives.
+std::shared_ptr<void> stand_in(const nn::Module& module, const NamedTensors& values);
+}  // namespace detail
 
 namespace nn {
 
@@ -22,7 +23,7 @@ namespace nn {
 /// where those came from. One name is enough for tied weights. Afterwards the module is as it was, its buffers too.
 template <class Call>
 auto functional_call(const Module& module, const NamedTensors& values, Call&& call) {
-    const detail::Substitution substitution(detail::stand_ins(module, values));
+    const auto substitution = detail::stand_in(module, values);
     return std::forward<Call>(call)();
 }
 

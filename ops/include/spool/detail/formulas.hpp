@@ -1,4 +1,4 @@
-// The table of the elementwise ops' vector kernels. Generated code calls them too.
+// The elementwise ops' vector kernels. Generated code calls them too.
 #pragma once
 
 #include <spool/detail/map.hpp>
@@ -24,7 +24,7 @@ struct CompiledFormula {
 };
 
 struct Formula {
-    const CompiledFormula* best;
+    const CompiledFormula* best;  ///< For the best instruction set that the processor has.
     const CompiledFormula* baseline;
 };
 
@@ -36,22 +36,19 @@ struct FormulaUse {
     bool gives_gradients;
 };
 
+/// Each has a function of its own, so that a program holds only those that it calls.
 struct Formulas {
-    MapKernel sub;
-    CompiledFormula neg, div, mul_div, remainder, square, sqrt, rsqrt, reciprocal, pow, small_power, hypot;
-    CompiledFormula abs, sign, floor, ceil, trunc, round, maximum, minimum, clamp, relu, relu_backward;
-    CompiledFormula exp, expm1, log, log1p, log2, log10, sigmoid, logistic, logaddexp, logit, xlogy;
-    CompiledFormula sinh, cosh, tanh, tanh_backward, asinh, acosh, atanh;
-    CompiledFormula sin, cos, tan, asin, acos, atan, atan2;
-    CompiledFormula erf, erfc, ndtr, erfinv, lgamma, polygamma;
-    CompiledFormula gelu, gelu_by_tanh, silu, mish, leaky_relu, prelu, elu, softplus, log_sigmoid, softsign;
-    CompiledFormula hardsigmoid, hardswish, threshold, shrink, tanhshrink, gate;
+    static Formula sub(), neg(), div(), mul_div(), remainder(), square(), sqrt(), rsqrt(), reciprocal();
+    static Formula pow(), small_power(), hypot(), abs(), sign(), floor(), ceil(), trunc(), round();
+    static Formula maximum(), minimum(), clamp(), relu(), relu_backward(), sigmoid(), logistic();
+    static Formula exp(), expm1(), log(), log1p(), log2(), log10(), logaddexp(), logit(), xlogy();
+    static Formula sinh(), cosh(), tanh(), tanh_backward(), asinh(), acosh(), atanh();
+    static Formula sin(), cos(), tan(), asin(), acos(), atan(), atan2();
+    static Formula erf(), erfc(), ndtr(), erfinv(), lgamma(), polygamma();
+    static Formula gelu(), gelu_by_tanh(), silu(), mish(), leaky_relu(), prelu(), elu(), softplus(), log_sigmoid();
+    static Formula softsign(), hardsigmoid(), hardswish(), threshold(), shrink(), tanhshrink(), gate();
 };
 
-using FormulaName = CompiledFormula Formulas::*;
-
-/// For the best instruction set that the processor has.
-const Formulas& formulas();
-Formula formula(FormulaName name);
+using FormulaName = Formula (*)();
 
 }  // namespace spool::detail

@@ -19,7 +19,7 @@ Tensor unary(const Definition& definition, FormulaName name, Tensor&& input, con
              const Attributes&... attributes) {
     Tensor x = as_floating(std::move(input));
     Op op(definition, x, attributes...);
-    return pointwise(op, formula(name), {&x}, constants);
+    return pointwise(op, name(), {&x}, constants);
 }
 
 /// The same for two operands.

@@ -113,35 +113,28 @@ struct LogDivergence : Constants {
     auto by_y(Floats auto g, Floats auto x, Floats auto y) const { return g * c * weigh(exp(y), y - x + 1); }
 };
 
-constexpr LossFormulas formulas{.weigh = compiled<Weigh, 2>,
-                                .squared = compiled<Squared, 2>,
-                                .absolute = compiled<Absolute, 2>,
-                                .huber = compiled<Huber, 2>,
-                                .bernoulli = compiled<Bernoulli, 2>,
-                                .logistic = compiled<Logistic, 3>,
-                                .divergence = compiled<Divergence, 2>,
-                                .log_divergence = compiled<LogDivergence, 2>};
-
-const LossFormulas* table() { return &formulas; }
-
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
 namespace spool::detail {
 
-HWY_EXPORT(table);
-Formula loss_formula(LossName name) {
-    return {&(HWY_DYNAMIC_DISPATCH(table)()->*name), &(HWY_STATIC_DISPATCH(table)()->*name)};
-}
+SPOOL_FORMULA(LossFormulas, weigh, compiled<Weigh, 2>)
+SPOOL_FORMULA(LossFormulas, squared, compiled<Squared, 2>)
+SPOOL_FORMULA(LossFormulas, absolute, compiled<Absolute, 2>)
+SPOOL_FORMULA(LossFormulas, huber, compiled<Huber, 2>)
+SPOOL_FORMULA(LossFormulas, bernoulli, compiled<Bernoulli, 2>)
+SPOOL_FORMULA(LossFormulas, logistic, compiled<Logistic, 3>)
+SPOOL_FORMULA(LossFormulas, divergence, compiled<Divergence, 2>)
+SPOOL_FORMULA(LossFormulas, log_divergence, compiled<LogDivergence, 2>)
 
+#if HWY_ONCE
 Tensor weigh(Tensor weight, Tensor term) {
     auto [x, y] = promote("weigh", std::move(weight), std::move(term), DType::f32);
     static constexpr Definition definition = elementwise_op<weigh>("weigh");
     Op op(definition, x, y);
-    return pointwise(op, loss_formula(&LossFormulas::weigh), {&x, &y});
+    return pointwise(op, LossFormulas::weigh(), {&x, &y});
 }
+#endif
 
 }  // namespace spool::detail
-#endif

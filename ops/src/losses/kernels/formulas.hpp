@@ -6,12 +6,8 @@
 namespace spool::detail {
 
 struct LossFormulas {
-    CompiledFormula weigh, squared, absolute, huber, bernoulli, logistic, divergence, log_divergence;
+    static Formula weigh(), squared(), absolute(), huber(), bernoulli(), logistic(), divergence(), log_divergence();
 };
-
-using LossName = CompiledFormula LossFormulas::*;
-
-Formula loss_formula(LossName name);
 
 /// `weight * term`, but 0 in value and gradient where the weight is 0, even if the term is infinite or NaN.
 Tensor weigh(Tensor weight, Tensor term);

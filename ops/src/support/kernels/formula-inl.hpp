@@ -164,7 +164,22 @@ inline constexpr CompiledFormula compiled = FormulaCompiler<F, std::make_index_s
 
 /// For an op that records a derivative of its own.
 template <class F, std::size_t inputs>
-inline constexpr MapKernel value_kernel = FormulaCompiler<F, std::make_index_sequence<inputs>>::value;
+inline constexpr CompiledFormula value_only{FormulaCompiler<F, std::make_index_sequence<inputs>>::value, {}, {}, {}};
 
 }  // namespace spool::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+// SPOOL_FORMULA(Formulas, div, compiled<Div, 2>) defines `Formulas::div()` in the pass for the last instruction set.
+#undef SPOOL_DISPATCH_FORMULA
+#if HWY_ONCE
+#define SPOOL_DISPATCH_FORMULA(function, instance) \
+    HWY_EXPORT(instance);                          \
+    Formula function() { return {HWY_DYNAMIC_DISPATCH(instance)(), HWY_STATIC_DISPATCH(instance)()}; }
+#else
+#define SPOOL_DISPATCH_FORMULA(function, instance)
+#endif
+#define SPOOL_FORMULA(List, name, ...)                                      \
+    namespace HWY_NAMESPACE {                                               \
+    static const CompiledFormula* name##_formula() { return &__VA_ARGS__; } \
+    }                                                                       \
+    SPOOL_DISPATCH_FORMULA(List::name, name##_formula)

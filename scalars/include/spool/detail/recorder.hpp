@@ -33,7 +33,7 @@ struct Recorder {
     std::uint32_t end = 0;  ///< The first index that has no room.
 };
 
-inline constinit thread_local Recorder recorder;
+[[gnu::visibility("default")]] inline constinit thread_local Recorder recorder;
 
 /// Makes room for one more entry, or throws.
 [[gnu::cold]] void grow_tape();
