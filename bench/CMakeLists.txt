@@ -12,7 +12,11 @@ spool_add_program(spool_scalars scalars.cpp)
 target_link_libraries(spool_scalars PRIVATE Eigen3::Eigen)
 spool_add_program(spool_scalars_compiled scalars.cpp)
 target_link_libraries(spool_scalars_compiled PRIVATE Eigen3::Eigen)
-target_compile_definitions(spool_scalars_compiled PRIVATE COMPILED)
+spool_add_program(spool_model_sweep_compiled models.cpp)
+spool_add_program(spool_derivatives_compiled derivatives.cpp)
+foreach(sweep scalars model_sweep derivatives)
+  target_compile_definitions(spool_${sweep}_compiled PRIVATE COMPILED)
+endforeach()
 
 find_path(SPOOL_CERES_INCLUDE_DIR ceres/jet.h)
 if(SPOOL_CERES_INCLUDE_DIR)
@@ -23,11 +27,12 @@ endif()
 
 add_custom_target(spool_benchmarks)
 add_dependencies(spool_benchmarks spool_workloads spool_op_sweep spool_model_sweep spool_derivatives spool_scalars
-                 spool_scalars_compiled spool_signals spool_neural_ode)
+                 spool_scalars_compiled spool_model_sweep_compiled spool_derivatives_compiled spool_signals
+                 spool_neural_ode)
 
 # The sweeps spend their time in the library.
-foreach(sweep op model)
-  target_compile_options(spool_${sweep}_sweep PRIVATE $<$<CONFIG:Release>:-O1>)
+foreach(sweep op_sweep model_sweep model_sweep_compiled)
+  target_compile_options(spool_${sweep} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
 file(GLOB sweeps CONFIGURE_DEPENDS sweeps/*.cmake)

@@ -1,99 +1,103 @@
-// Jacobians, Hessians and per-sample gradients.
-#include "either.hpp"
-
+// Jacobians, Hessians and per-sample gradients. derivatives.py has the same cases for torch.func and for JAX.
 #include <spool/vmap.hpp>
+
+#include "either.hpp"
 
 using namespace either;
 
 namespace {
 
-Run timed(const std::function<Tensor()>& compute) {
-    return [=](bool check) {
-        const Tensor result = compute();
+/// All data is an argument, so that no compiler folds it.
+Run timed(const Tensors& arguments, const Function& compute) {
+    return [=, compute = prepared(compute)](bool check) {
+        const Tensor result = compute(arguments);
         return check ? number(sum(abs(wide(result)))) : 0.0;
     };
 }
 
-struct Net {
-    Net(Int in, Int width, Int out)
-        : a(data({width, in}, 0.3)), b(data({width, width}, 0.15)), c(data({out, width}, 0.3)) {}
-    Tensor with(const Tensor& middle, const Tensor& x) const {
-        return linear(tanh(linear(tanh(linear(x, a)), middle)), c);
-    }
-    Tensor operator()(const Tensor& x) const { return with(b, x); }
-    Tensor a, b, c;
-};
+/// The three weights of a network, then data of the given shapes.
+Tensors weights_and(Int in, Int width, Int out, const std::vector<Sizes>& shapes) {
+    Tensors all{data({width, in}, 0.3), data({width, width}, 0.15), data({out, width}, 0.3)};
+    for (const Sizes& shape : shapes) all.push_back(data(shape));
+    return all;
+}
+
+Tensor net(const Tensors& t, const Tensor& middle, const Tensor& x) {
+    return linear(tanh(linear(tanh(linear(x, t[0])), middle)), t[2]);
+}
 
 Run jacobian_square() {
-    const Net net(n(64), n(128), n(64));
-    const Tensor x = data({n(64)});
-    return timed([=] { return jacobian(net, x); });
+    return timed(weights_and(n(64), n(128), n(64), {{n(64)}}),
+                 [](const Tensors& t) { return jacobian([&](const Tensor& x) { return net(t, t[1], x); }, t[3]); });
 }
 
 /// The residuals of a curve fit: many outputs, six inputs.
 Run jacobian_tall() {
-    const Tensor t = data({n(2000)}), at = data({6});
-    const auto curve = [=](const Tensor& p) {
-        const auto q = [&](Int i) { return select(p, 0, i); };
-        return q(0) * exp(q(1) * t) + q(2) * sin(q(3) * t + q(4)) + q(5);
-    };
-    return timed([=] { return jacobian(curve, at); });
+    return timed({data({n(2000)}), data({6})}, [](const Tensors& t) {
+        const auto curve = [&](const Tensor& p) {
+            const auto q = [&](Int i) { return select(p, 0, i); };
+            return q(0) * exp(q(1) * t[0]) + q(2) * sin(q(3) * t[0] + q(4)) + q(5);
+        };
+        return jacobian(curve, t[1]);
+    });
 }
 
 /// Four steps of diffusion with a reaction, on a ring.
 Run jacobian_stencil() {
-    const Tensor at = data({n(200)});
     const auto steps = [](Tensor u) {
         for (int i = 0; i < 4; ++i) u = u + 0.1 * (roll(u, 1, 0) + roll(u, -1, 0) - 2 * u + u * (1 - u * u));
         return u;
     };
-    return timed([=] { return jacobian(steps, at); });
+    return timed({data({n(200)})}, [=](const Tensors& t) { return jacobian(steps, t[0]); });
 }
 
 Run hessian_logistic() {
-    const Tensor x = data({n(300), n(100)}), at = data({n(100)}, 0.2);
-    return timed([=] { return hessian([&](const Tensor& w) { return sum(softplus(matmul(x, w))); }, at); });
+    return timed({data({n(300), n(100)}), data({n(100)}, 0.2)}, [](const Tensors& t) {
+        return hessian([&](const Tensor& w) { return sum(softplus(matmul(t[0], w))); }, t[1]);
+    });
 }
 
 Run jvp_batch() {
-    const Net net(n(64), n(128), n(64));
-    const Tensor x = data({n(128), n(64)}), way = data({n(128), n(64)});
-    return timed([=] { return jvp(net, x, way); });
+    return timed(weights_and(n(64), n(128), n(64), {{n(128), n(64)}, {n(128), n(64)}}),
+                 [](const Tensors& t) { return jvp([&](const Tensor& x) { return net(t, t[1], x); }, t[3], t[4]); });
 }
 
 Run hvp_weights() {
-    const Net net(n(32), n(128), 10);
-    const Tensor x = data({n(64), n(32)}), way = data({n(128), n(128)});
-    return timed([=] { return hvp([&](const Tensor& b) { return sum(square(net.with(b, x))); }, net.b, way); });
+    return timed(weights_and(n(32), n(128), 10, {{n(64), n(32)}, {n(128), n(128)}}), [](const Tensors& t) {
+        return hvp([&](const Tensor& b) { return sum(square(net(t, b, t[3]))); }, t[1], t[4]);
+    });
 }
 
 /// The trace of a network's Hessian at each of many points.
 Run laplacian() {
-    const Net net(6, n(32), 1);
-    const Tensor points = data({n(128), 6});
-    const auto at_point = [=](const Tensors& in) {
-        return sum(diagonal(hessian([&](const Tensor& x) { return sum(net(x)); }, in[0])));
-    };
-    return timed([=] { return vmap(at_point, {points}); });
+    return timed(weights_and(6, n(32), 1, {{n(128), 6}}), [](const Tensors& t) {
+        const auto at_point = [&](const Tensors& in) {
+            return sum(diagonal(hessian([&](const Tensor& x) { return sum(net(t, t[1], x)); }, in[0])));
+        };
+        return vmap(at_point, {t[3]});
+    });
 }
 
 Run per_sample() {
-    const Net net(n(32), n(64), 10);
-    const Tensor x = data({n(128), n(32)}), y = data({n(128), 10});
-    const auto slope = [=](const Tensors& in) {
-        return value_and_grad([&](const Tensor& b) { return sum(square(net.with(b, in[0]) - in[1])); }, net.b).grad;
-    };
-    return timed([=] { return vmap(slope, {x, y}); });
+    return timed(weights_and(n(32), n(64), 10, {{n(128), n(32)}, {n(128), 10}}), [](const Tensors& t) {
+        const auto slope = [&](const Tensors& in) {
+            return value_and_grad([&](const Tensor& b) { return sum(square(net(t, b, in[0]) - in[1])); }, t[1]).grad;
+        };
+        return vmap(slope, {t[3], t[4]});
+    });
 }
 
 /// The gradients of many small models at once.
 Run ensemble() {
-    const Net net(8, 16, 1);
-    const Tensor members = data({n(128), 16, 16}, 0.3), x = data({16, 8});
-    const auto slope = [=](const Tensors& in) {
-        return value_and_grad([&](const Tensor& b) { return sum(square(net.with(b, x))); }, in[0]).grad;
-    };
-    return timed([=] { return vmap(slope, {members}); });
+    Tensors arguments = weights_and(8, 16, 1, {});
+    arguments[1] = data({n(128), 16, 16}, 0.3);
+    arguments.push_back(data({16, 8}));
+    return timed(arguments, [](const Tensors& t) {
+        const auto slope = [&](const Tensors& in) {
+            return value_and_grad([&](const Tensor& b) { return sum(square(net(t, b, t[3]))); }, in[0]).grad;
+        };
+        return vmap(slope, {t[1]});
+    });
 }
 
 }  // namespace

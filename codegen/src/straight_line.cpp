@@ -1,5 +1,6 @@
 // Two passes run while a program is built: equal expressions are shared, and products with 1 are folded.
 #include <algorithm>
+#include <boost/container_hash/hash.hpp>
 #include <spool/detail/straight_line.hpp>
 
 namespace spool::detail::codegen {
@@ -47,7 +48,7 @@ Id StraightLine::call(const Callee& callee, std::array<Id, 4> in) {
     const auto index = static_cast<std::size_t>(std::ranges::find(callees_, key(callee), key) - callees_.begin());
     if (index == callees_.size()) {
         callees_.push_back(callee);
-        fingerprint_ = mixed(fingerprint_, reinterpret_cast<std::uintptr_t>(callee.plain));
+        fingerprint_ = mixed(fingerprint_, boost::hash_value(key(callee)));
     }
     return add(Code::call, in, index);
 }

@@ -10,16 +10,30 @@ constinit thread_local detail::Inference* innermost_inference = nullptr;
 
 }  // namespace
 
-bool& detail::ModuleAccess::training(const nn::Module& module) {
+const std::shared_ptr<detail::Switches>& detail::ModuleAccess::switches(const nn::Module& module) {
+    if (!module.switches_) const_cast<nn::Module&>(module).switches_ = std::make_shared<Switches>();  // It was moved from.
+    return module.switches_;
+}
+
+void detail::rely_on(const nn::Module& module, bool (*read)(Switches&)) {
+    if (!observed) return;
+    const std::shared_ptr<Switches>& switches = ModuleAccess::switches(module);
+    tell_watchers(&Watcher::on_reliance, [weak = std::weak_ptr(switches), read, before = read(*switches)] {
+        const auto alive = weak.lock();
+        return alive && read(*alive) == before;
+    });
+}
+
+bool& detail::Switches::training() {
     for (Inference* scope = innermost_inference; scope; scope = scope->outer_) {
-        if (const auto own = scope->modes_.find(&module); own != scope->modes_.end()) return own->second;
+        if (const auto own = scope->modes_.find(this); own != scope->modes_.end()) return own->second;
     }
-    return const_cast<nn::Module&>(module).training_;
+    return own_training;
 }
 
 detail::Inference::Inference(const nn::Module& model) : outer_(innermost_inference) {
     for (const TreeEntry& entry : flatten_tree(model)) {
-        if (entry.module) modes_[entry.module] = false;
+        if (entry.module) modes_[ModuleAccess::switches(*entry.module).get()] = false;
     }
     innermost_inference = this;
 }
@@ -32,6 +46,8 @@ namespace nn {
 
 using detail::ModuleAccess;
 
+Module::Module() : switches_(std::make_shared<detail::Switches>()) {}
+
 // A module that is in the mode already is not written, so threads may share a model in eval mode.
 void Module::train(bool training) {
     for (const auto& entry : detail::flatten_tree(*this)) {
@@ -42,6 +58,7 @@ void Module::train(bool training) {
 
 bool Module::is_training() const {
     if (auto* const watcher = detail::find_watcher<detail::ModuleWatcher>()) watcher->on_mode_read(*this);
+    detail::rely_on(*this, [](detail::Switches& switches) { return switches.training(); });
     return ModuleAccess::training(*this);
 }
 

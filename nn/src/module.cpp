@@ -77,26 +77,26 @@ void Module::to(DType dtype) {
 }
 
 HookHandle Module::add_hook(std::string_view path, ForwardHook hook) {
-    auto& hooks = ModuleAccess::hooks(at<Layer>(path));
-    if (!hooks) hooks = std::make_shared<std::vector<std::shared_ptr<ForwardHook>>>();
-    hooks->push_back(std::make_shared<ForwardHook>(std::move(hook)));
-    return HookHandle([list = std::weak_ptr(hooks), added = std::weak_ptr(hooks->back())] {
-        if (const auto alive = list.lock()) std::erase(*alive, added.lock());
+    const auto& switches = ModuleAccess::switches(at<Layer>(path));
+    switches->hooks.push_back(std::make_shared<ForwardHook>(std::move(hook)));
+    return HookHandle([weak = std::weak_ptr(switches), added = std::weak_ptr(switches->hooks.back())] {
+        if (const auto alive = weak.lock()) std::erase(alive->hooks, added.lock());
     });
 }
 
 Tensor Layer::operator()(const Tensor& x) {
     auto* const watcher = detail::find_watcher<detail::ModuleWatcher>();
-    Tensor output = watcher ? watcher->call(*this, x) : forward(x);
-    if (hooks_) output = run_hooks(x, std::move(output));
+    Tensor output = run_hooks(x, watcher ? watcher->call(*this, x) : forward(x));
     if (const auto* const scope = detail::Inference::innermost(); scope && scope->on_call)
         scope->on_call(*this, x, output);
     return output;
 }
 
 Tensor Layer::run_hooks(const Tensor& input, Tensor output) const {
-    if (!hooks_) return output;
-    for (const auto& hook : std::vector(*hooks_)) {  // A copy, since a hook may remove itself.
+    detail::rely_on(*this, [](detail::Switches& switches) { return switches.hooks.empty(); });
+    // A copy, since a hook may remove itself.
+    for (const auto& hook : std::vector(ModuleAccess::switches(*this)->hooks)) {
+        detail::tell_watchers(&detail::Watcher::on_obstacle, "a layer has a forward hook; remove it");
         if (Tensor other = (*hook)(input, output); other.defined()) output = std::move(other);
     }
     return output;

@@ -38,12 +38,13 @@ Tensor BatchNorm<axes>::forward(const Tensor& x) {
         fail<ShapeError>(kind(), ": needs ", axes == 1 ? "2 or " : "", axes + 2, " dimensions, not ", x.shape());
     }
     const bool moves = is_training() && options_.track_running_stats;
-    const std::int64_t batches = moves ? num_batches_tracked.value().item<std::int64_t>() + 1 : 1;
+    // Only a plain average reads the count, which would keep a compiled function from being replayed.
+    const double batches = moves && !options_.momentum ? num_batches_tracked.value().item() + 1 : 1;
     Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
                           {.training = moves || !options_.track_running_stats,
-                           .momentum = options_.momentum.value_or(1 / static_cast<double>(batches)),
+                           .momentum = options_.momentum.value_or(1 / batches),
                            .eps = options_.eps});
-    if (moves) num_batches_tracked.set_value(scalar(batches));
+    if (moves) num_batches_tracked.set_value(num_batches_tracked.value() + 1);
     return y;
 }
 

@@ -12,17 +12,28 @@
 
 namespace spool::detail {
 
+/// What changes how a module runs. It lies outside the module, which may move while a compiled function watches it.
+struct Switches {
+    /// The mode as this thread sees it.
+    bool& training();
+
+    bool own_training = true;
+    std::vector<std::shared_ptr<nn::ForwardHook>> hooks;
+};
+
 struct ModuleAccess {
     using Member = nn::Members::Member;
 
     /// Listing changes nothing, so it serves readers too.
     static std::vector<Member> members(const nn::Module& module);
-    /// The mode as this thread sees it.
-    static bool& training(const nn::Module& module);
+    static const std::shared_ptr<Switches>& switches(const nn::Module& module);
+    static bool& training(const nn::Module& module) { return switches(module)->training(); }
     static auto& rebuild(nn::Module& module) { return module.rebuild_; }
     static const auto& rebuild(const nn::Module& module) { return module.rebuild_; }
-    static auto& hooks(nn::Layer& layer) { return layer.hooks_; }
 };
+
+/// Tells the watchers that the running code relies on what `read` gives for the module's switches.
+void rely_on(const nn::Module& module, bool (*read)(Switches&));
 
 /// A module or a slot, under its whole path.
 struct TreeEntry {

@@ -1,5 +1,6 @@
 // What is asked of each row of the table of ops.
 #include <algorithm>
+#include <spool/compile.hpp>
 #include <spool/vmap.hpp>
 
 #include "support/checks.hpp"
@@ -183,6 +184,31 @@ void check_vmap(const OpRow& row, bool differentiable) {
     CHECK_MESSAGE(loops.empty() == row.loops_because.empty(), "loops: ", loops);
 }
 
+/// Records the row on its own inputs, and replays it on others. An op before and after it gives it company in a loop.
+void check_compiled(const OpRow& row) {
+    const TensorFunction plain = [&](In in) {
+        const Tensor output =
+            row.function(transformed(in, [](const Tensor& x) { return is_floating(x.dtype()) ? -(-x) : x; }));
+        return is_floating(output.dtype()) ? output * 2 : output;
+    };
+    const auto fast = compile(plain);
+    for (int variation = -1; variation < variations; ++variation) {
+        const Tensors inputs =
+            transformed(row.inputs, [&](const Tensor& x) { return variation < 0 ? x : varied(x, variation); });
+        Tensors expected, actual;
+        const std::string refusal = error_of([&] { expected = value_and_gradients(plain, inputs); });
+        const std::string error = error_of([&] { actual = value_and_gradients(fast, inputs); });
+        REQUIRE_MESSAGE(error == refusal, "compiled");
+        check_agreement("compiled", actual, expected, 1e-9);
+        if (variation >= 0) continue;
+        const std::string obstacle = fast.report().obstacle;
+        const bool is_excused = !row.loops_because.empty() || obstacle.find("depends on values") != std::string::npos ||
+                                obstacle.find("sparse rows") != std::string::npos;
+        CHECK_MESSAGE((obstacle.empty() || is_excused), obstacle);
+        check_agreement("compiled, with create_graph", value_and_gradients(fast, inputs, true), expected, 1e-9);
+    }
+}
+
 /// An op reads `bf16` as `f32`: here each floating input alone, and then all of them.
 void check_bf16(const OpRow& row, const Tensors& narrow) {
     for (std::size_t alone = 0; alone < narrow.size() + (narrow.size() > 1 ? 1 : 0); ++alone) {
@@ -229,6 +255,7 @@ void check_ops(const std::vector<OpRow>& rows) {
         check_result_is_its_own(row, expected[0]);
         if (differentiable) check_forward_mode(row, expected);
         check_vmap(row, differentiable);
+        check_compiled(row);
     }
     check_random_programs(rows);
 }

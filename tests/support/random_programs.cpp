@@ -1,6 +1,7 @@
 // Random chains of the table's rows under nested transforms, against plain loops of reverse passes.
 #include <cstdlib>
 #include <random>
+#include <spool/compile.hpp>
 #include <spool/vmap.hpp>
 
 #include "support/checks.hpp"
@@ -123,6 +124,13 @@ void check_one(const OpRow& first, const std::vector<OpRow>& pool, std::uint32_t
     INFO("program ", seed, ": ", story);
     CHECK_MESSAGE(error.empty() == refusal.empty(), error, refusal);
     if (error.empty() && refusal.empty()) CHECK_MESSAGE(close(actual, expected, 1e-8), actual, " against ", expected);
+
+    // The second call would be recorded again, and so would mend what the first had frozen.
+    const auto fast = compile(by_spool, {.check_captures = false});
+    if (!error.empty() || !error_of([&] { fast(0.7 * flip(x, 0)); }).empty()) return;
+    manual_seed(1);
+    actual = fast(x);
+    CHECK_MESSAGE(close(actual, expected, 1e-8), "compiled: ", actual, " against ", expected);
 }
 
 }  // namespace

@@ -78,8 +78,7 @@ Tensor weighted_cofactors(const Tensor& matrices, const Tensor& weights) {
 }
 
 Tensor det_grad(const Tensor& a, const Tensor& g) {
-    static constexpr Definition definition = general_op<det_grad>("det_backward", spreading);
-    return Op(definition, a, g).result(weighted_cofactors(a, g));
+    return Op(det_backward_op, a, g).result(weighted_cofactors(a, g));
 }
 
 Tensor cofactors(const Tensor& a);
@@ -138,6 +137,8 @@ Tensor inv(const Tensor& a) {
 }
 
 const Definition detail::det_op = general_op<det>("det", leading);
+
+const Definition detail::det_backward_op = general_op<det_grad>("det_backward", spreading);
 
 Tensor det(const Tensor& a) {
     if (is_bf16(a)) return det(widen(a));

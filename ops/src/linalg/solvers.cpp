@@ -33,6 +33,12 @@ struct SystemForm {
     }
 };
 
+/// As an argument of a scope. A pass that writes out small systems takes the plain ones.
+void describe(OpEvent& event, const SystemForm& form) {
+    detail::describe(event, with_state(form));
+    add_attribute(event, "plain", !form.triangle && form.left);
+}
+
 /// A batch of matrices side by side, so that one factorization serves them all.
 Tensor side_by_side(const Tensor& b) { return b.dim() == 2 ? b : transpose(flatten(transpose(b), 0, -2)); }
 
@@ -92,8 +98,7 @@ private:
         const Tensor a = form_.left ? transpose(a_) : a_;
         const SystemForm form{form_.triangle ? std::optional(form_.triangle_of(form_.left)) : std::nullopt};
         if (grad_enabled()) return solve_system(a, g, form);
-        static constexpr Definition definition = general_op<solve_again>("solve_backward", solving, {.reuses = true});
-        return Op(definition, a, g, with_state(form)).result(solution(g, form_.left));
+        return Op(solve_backward_op, a, g, form).result(solution(g, form_.left));
     }
 
     SystemForm form_;
@@ -103,8 +108,7 @@ private:
 
 /// For operands whose matrices' sizes agree. Errors and the node have the name of the op that the `user` called.
 Tensor solve_system(const Tensor& a, const Tensor& b, const SystemForm& form, const Op* user) {
-    static constexpr Definition definition = general_op<solve_again>("solve_system", solving, {.checks = true});
-    const Op op(definition, a, b, with_state(form));
+    const Op op(solve_op, a, b, form);
     OpInfo info = op.saving_outputs();
     if (user) info.name = user->name();
     Tensor columns = form.as_columns(b.detach());
@@ -167,6 +171,9 @@ Tensor record_pseudoinverse(const Tensor& a, const Pseudoinverse& factors) {
 }
 
 }  // namespace
+
+const Definition detail::solve_op = general_op<solve_again>("solve_system", solving, {.checks = true});
+const Definition detail::solve_backward_op = general_op<solve_again>("solve_backward", solving, {.reuses = true});
 
 Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
     Op op("solve", a, b, attribute("left", options.left));

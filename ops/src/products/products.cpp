@@ -132,11 +132,7 @@ Tensor add_product(Tensor total, const MatmulFactor& a, const MatmulFactor& b) {
         Tensor share = sum_to(add_product({}, a, b), total.shape());
         return std::move(total) + std::move(share);
     }
-    static constexpr Definition definition = bilinear_op<[](Call c) {
-        return add_product(std::move(c[2]), {c[0], c["transpose_a"]}, {c[1], c["transpose_b"]});
-    }>("matmul_backward",
-       [](BatchedCall& batch) { return batched_product(batch, batch["transpose_a"], batch["transpose_b"]); });
-    Op op(definition, a.tensor, b.tensor, total, attribute("transpose_a", a.transposed),
+    Op op(matmul_backward_op, a.tensor, b.tensor, total, attribute("transpose_a", a.transposed),
           attribute("transpose_b", b.transposed));
     return record_product(op, a, b, {}, std::move(total));
 }
@@ -151,6 +147,10 @@ void require_vectors(const Op& op, const Tensor& a, const Tensor& b) {
 }
 
 }  // namespace
+
+const Definition detail::matmul_backward_op = bilinear_op<[](Call c) {
+    return add_product(std::move(c[2]), {c[0], c["transpose_a"]}, {c[1], c["transpose_b"]});
+}>("matmul_backward", [](BatchedCall& b) { return batched_product(b, b["transpose_a"], b["transpose_b"]); });
 
 const Definition detail::matmul_op =
     bilinear_op<matmul>("matmul", [](BatchedCall& b) { return batched_product(b, false, false); });

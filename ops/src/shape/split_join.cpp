@@ -39,9 +39,7 @@ Tensor joined(const Tensors& parts, std::int64_t dim, bool stacked) {
 
 /// The same without history, and without a copy where it can.
 Tensor joined_gradients(const Tensors& parts, std::int64_t dim, bool stacked) {
-    static constexpr Definition definition =
-        linear_op<joined_gradients>("split_backward", [](BatchedCall& b) { return b.shift_dims(), spreading(b); });
-    Op op(definition, parts, attribute("dim", dim), attribute("stacked", stacked));
+    Op op(split_backward_op, parts, attribute("dim", dim), attribute("stacked", stacked));
     Tensor whole = joined_in_place(parts, dim, stacked);
     return op.result(whole.defined() ? std::move(whole) : joined(parts, dim, stacked));
 }
@@ -131,6 +129,9 @@ Tensors promoted(const Tensors& parts) {
 }
 
 }  // namespace
+
+const Definition detail::split_backward_op =
+    linear_op<joined_gradients>("split_backward", [](BatchedCall& b) { return b.shift_dims(), spreading(b); });
 
 const Definition detail::split_op =
     linear_op<[](Call c) { return split(c[0], c["sizes"].as<Shape>(), c["dim"]); }>("split", along_dims);

@@ -30,10 +30,7 @@ Tensor take_part(const Tensor& x, const Layout& place) {
 
 /// An undefined `total` stands for zeros.
 Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const Tensor& part) {
-    static constexpr Definition definition =
-        linear_op<[](Call c) { return add_to_part(std::move(c[0]), c["whole"].as<Shape>(), layout_in(c), c[1]); }>(
-            "add_to_part", part_of_whole, {.overwrites = true});
-    Op op(definition, total, part, attribute("whole", whole), place);
+    Op op(add_to_part_op, total, part, attribute("whole", whole), place);
     Tensor value = total.defined() ? writable_value(total) : zeros(whole, part.dtype());
     add_into(view(value, place), part);
     // The gradient is packed once, and not again for each earlier part.
@@ -43,6 +40,10 @@ Tensor add_to_part(Tensor total, const Shape& whole, const Layout& place, const 
 }
 
 }  // namespace
+
+const Definition add_to_part_op =
+    linear_op<[](Call c) { return add_to_part(std::move(c[0]), c["whole"].as<Shape>(), layout_in(c), c[1]); }>(
+        "add_to_part", part_of_whole, {.overwrites = true});
 
 void describe(OpEvent& event, const Layout& layout) {
     add_attribute(event, "shape", layout.shape);

@@ -22,10 +22,10 @@ public:
     std::function<void(const nn::Layer& layer, const Tensor& input, const Tensor& output)> on_call;
 
 private:
-    friend struct ModuleAccess;
+    friend struct Switches;
 
     NoGrad no_grad_;
-    std::map<const nn::Module*, bool> modes_;
+    std::map<const Switches*, bool> modes_;
     Inference* outer_;
 };
 

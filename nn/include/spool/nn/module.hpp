@@ -25,7 +25,8 @@
 
 namespace spool::detail {
 struct ModuleAccess;
-}
+struct Switches;
+}  // namespace spool::detail
 
 namespace spool::nn {
 
@@ -85,7 +86,7 @@ using ForwardHook = std::function<Tensor(const Tensor& input, const Tensor& outp
 /// A node of the tree. Its own functions may take any arguments; one from a tensor to a tensor is a `Layer`.
 class Module {
 public:
-    Module() = default;
+    Module();
     Module(Module&&) noexcept = default;
     Module& operator=(Module&&) noexcept = default;
     virtual ~Module() = default;
@@ -158,7 +159,7 @@ private:
     [[noreturn]] void fail_to_find(const LayerPath& path);
     HookHandle add_hook(std::string_view path, ForwardHook hook);
 
-    bool training_ = true;
+    std::shared_ptr<detail::Switches> switches_;
     std::function<std::unique_ptr<Module>(const Module&)> rebuild_;
 };
 
@@ -173,11 +174,6 @@ public:
 protected:
     /// For a call with further arguments: shows its main input and output to the hooks.
     [[nodiscard]] Tensor run_hooks(const Tensor& input, Tensor output) const;
-
-private:
-    friend struct detail::ModuleAccess;
-
-    std::shared_ptr<std::vector<std::shared_ptr<ForwardHook>>> hooks_;
 };
 
 /// Gives each module of a tree its own mode back at the end of its scope. Like `train`, it writes to the modules, for

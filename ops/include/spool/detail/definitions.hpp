@@ -26,7 +26,7 @@ extern const Definition dft_op;
 extern const Definition gather_op, scatter_op, scatter_add_op, scatter_reduce_op, index_select_op, index_add_op,
     index_copy_op, embedding_op, one_hot_op, one_hot_to_fit_op, set_at_op;
 // ops/src/linalg
-extern const Definition det_op;
+extern const Definition det_op, det_backward_op, solve_op, solve_backward_op;
 // ops/src/losses
 extern const Definition cross_entropy_op, nll_loss_op, mse_loss_op, l1_loss_op, huber_loss_op, smooth_l1_loss_op,
     binary_cross_entropy_op, binary_cross_entropy_with_logits_op, kl_div_op;
@@ -37,7 +37,7 @@ extern const Definition group_norm_op, batch_norm_op, instance_norm_op, layer_no
 extern const Definition avg_pool_ops[3], adaptive_avg_pool_ops[3], grid_sample_op, interpolate_op, max_pool_ops[3],
     adaptive_max_pool_ops[3];
 // ops/src/products
-extern const Definition einsum_op, matmul_op, linear_layer_op, dot_op;
+extern const Definition einsum_op, matmul_op, matmul_backward_op, linear_layer_op, dot_op;
 // ops/src/random
 extern const Definition dropout_op;
 // ops/src/recurrent
@@ -48,7 +48,9 @@ extern const Definition amax_op, amin_op, argmax_op, argmin_op, any_op, all_op, 
 // ops/src/shape
 extern const Definition tril_op, triu_op, diagonal_op, diag_embed_op, flip_op, roll_op, repeat_op, pad_op,
     pad_with_value_op, slice_op, narrow_op, select_op, slice_scatter_op, select_scatter_op, split_op, unbind_op, cat_op,
-    stack_op, flatten_op, unflatten_op, unsqueeze_op, squeeze_op, permute_op, transpose_op;
+    stack_op, flatten_op, unflatten_op, unsqueeze_op, squeeze_op, permute_op, transpose_op, split_backward_op;
+// ops/src/support
+extern const Definition add_to_part_op;
 
 /// A check on values, as a step: throws "owner: rule" unless each element `holds`. If `values` of that shape are given,
 /// it names the first one that does not.

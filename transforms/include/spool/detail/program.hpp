@@ -41,8 +41,8 @@ struct Use {
 };
 
 struct TracedStep {
-    std::string_view name;
-    std::string_view within;  ///< The op that the program called: this one, or the outermost composition around it.
+    std::string_view name{};
+    std::string_view within{};  ///< The op that the program called: this one, or the outermost composition around it.
     const Definition* definition = nullptr;  ///< Null for an op that `record` alone made.
     std::vector<OpAttribute> attributes{};
     std::shared_ptr<const void> state{}, formula{};

@@ -1,0 +1,298 @@
+// Goes through the steps once. A view only changes where its readers look. A step with a form joins the open loop that
+// has its lanes, and any other becomes a kernel. A loop stays open until something needs its results in memory.
+#include <list>
+#include <spool/detail/nesting.hpp>
+#include <spool/detail/op.hpp>
+
+#include "compile/plan.hpp"
+#include "compile/simplify.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// Before a loop is closed, those of so many further steps that need no other go first.
+constexpr std::size_t lookahead = 64;
+/// From this size on, memory counts for more than fusion.
+constexpr std::int64_t large = 1 << 16;
+
+/// The entries of `all` for a domain's lanes, without those of size 1.
+Shape of_lanes(const Shape& all, const Form& form) {
+    Shape some;
+    for (std::int64_t dim = 0; dim < form.lane_rank; ++dim) {
+        if (form.domain[dim] != 1) some.push_back(all[dim]);
+    }
+    return some;
+}
+Shape of_cells(const Shape& all, const Form& form) { return {all.begin() + form.lane_rank, all.end()}; }
+
+/// The strides of storage that has one cell after the other.
+Strides cell_by_cell(const Shape& shape, std::int64_t lane_rank) {
+    Shape turned = shape;
+    std::ranges::rotate(turned, turned.begin() + lane_rank);
+    Strides strides = row_major_strides(turned);
+    std::ranges::rotate(strides, strides.end() - lane_rank);
+    return strides;
+}
+
+class Fuser {
+public:
+    Fuser(PoolVector<TracedValue>& values, const Recording::Phase& forward, const Recording::Phase& backward)
+        : values_(values), locations_(values.size()), roots_(values.size()), forms_(values, locations_, forward.steps, backward.steps) {
+        for (ValueId id = 1; id < values.size(); ++id) {
+            if (values[id].constant.defined()) put_in_memory(id);
+        }
+        for (const Recording::Phase* const phase : {&forward, &backward}) {
+            for (const ValueId id : phase->results) ++roots_[id].uses;
+            for (const TracedStep& step : phase->steps) {
+                for (const Use& use : step.inputs) ++roots_[use.value].uses;
+                if (step.definition->effects.overwrites) roots_[step.inputs[0].value].is_overwritten = true;
+            }
+        }
+    }
+
+    Plan::Phase run(const Recording::Phase& phase, bool may_stop) {
+        may_stop_ = may_stop;
+        copies_.clear();
+        for (const ValueId id : phase.inputs) put_in_memory(id);
+        std::vector<Rule> rules;
+        for (const TracedStep& step : phase.steps) rules.push_back(generates_ ? rule_for(step, values_) : Rule());
+        std::vector<bool> done(rules.size());
+        const auto is_known = [&](const Use& use) { return use.value == 0 || locations_[use.value].root != 0; };
+        for (std::size_t i = 0; i < done.size(); ++i) {
+            while (LoopBuilder* const loop = done[i] ? nullptr : place(phase.steps[i], rules[i], true).value_or(nullptr)) {
+                for (std::size_t j = i + 1; j < std::min(done.size(), i + lookahead); ++j) {
+                    if (!done[j] && std::ranges::all_of(phase.steps[j].inputs, is_known)) done[j] = !place(phase.steps[j], rules[j], false);
+                }
+                close(*loop);
+            }
+        }
+        while (!open_.empty()) close(open_.front());
+        Action results;
+        for (const ValueId id : phase.results) results.inputs.push_back(reading_of(id));
+        actions_.push_back(std::move(results));
+        return {phase.inputs, std::exchange(actions_, {})};
+    }
+
+private:
+    /// A value that is no view.
+    struct Root {
+        LoopBuilder* loop = nullptr;  ///< The open one that computes it.
+        ValueId array = 0;            ///< Or else the value whose storage it lies in, and where.
+        std::int64_t offset = 0;
+        int uses = 0;                 ///< By the steps to come, also through views.
+        bool is_overwritten = false, has_views = false;
+    };
+
+    void put_in_memory(ValueId id) {
+        if (id != 0) locations_[id] = {id, Layout::dense(values_[id].shape)}, roots_[id].array = id, roots_[id].loop = nullptr;
+    }
+
+    ValueId new_array(const Shape& shape, DType dtype) {
+        values_.push_back({.shape = shape, .dtype = dtype}), locations_.emplace_back(), roots_.emplace_back();
+        return put_in_memory(static_cast<ValueId>(values_.size() - 1)), static_cast<ValueId>(values_.size() - 1);
+    }
+
+    [[nodiscard]] Reading reading_of(ValueId id) const { return id != 0 ? reading_of(locations_[id], values_[id].dtype) : Reading(); }
+    [[nodiscard]] Reading reading_of(Location at, DType dtype) const {
+        const Root& root = roots_[at.root];
+        const TracedValue& array = values_[root.array];
+        const bool is_whole = at.layout.shape == array.shape && at.layout.is_contiguous();
+        at.layout.offset += root.offset;
+        if (array.constant.defined()) return {.constant = (is_whole ? array.constant : view(packed(array.constant), at.layout)).to(dtype)};
+        return {.place = root.array, .layout = is_whole ? std::nullopt : std::optional(at.layout), .dtype = dtype};
+    }
+
+    /// Nothing if the step has its place now. Otherwise the loop that must be closed first, or null for a kernel that
+    /// is not `due`.
+    std::optional<LoopBuilder*> place(const TracedStep& step, const Rule& rule, bool due) {
+        if (is_view(step) && fold(step)) return {};
+        if (const std::optional<Form> form = generates_ ? forms_.of(step, rule) : std::nullopt) return join(step, *form);
+        if (!due) return nullptr;
+        for (const Use& use : step.inputs) {
+            if (LoopBuilder* const loop = roots_[locations_[use.value].root].loop) return loop;
+        }
+        for (LoopBuilder& loop : open_) {
+            if (loop.lanes.numel() >= large && !step.outputs.empty() && values_[step.outputs[0]].shape.numel() >= large) return &loop;
+        }
+        for (const Use& use : step.inputs) --roots_[locations_[use.value].root].uses;
+        return add_kernel(step), std::nullopt;
+    }
+
+    void add_kernel(const TracedStep& step) {
+        Action action{.outputs = {step.outputs.begin(), step.outputs.end()}, .step = step, .description = std::string(step.name)};
+        for (const Use& use : step.inputs) action.inputs.push_back(reading_of(use.value));
+        for (const ValueId id : step.outputs) put_in_memory(id), action.description += id != 0 ? text(" ", values_[id].shape) : "";
+        actions_.push_back(std::move(action));
+    }
+
+    /// Learns the outputs' layouts by trying the op on storage that is never read.
+    bool fold(const TracedStep& step) {
+        const Location from = locations_[step.inputs[0].value];
+        const TracedValue& root = values_[from.root];
+        // The op itself copies a part where a view of it would keep a later write from being in place.
+        if (root.shape.numel() == 0 || (roots_[from.root].is_overwritten && step.definition != &reshape_op && root.shape.numel() > 64)) return false;
+        const Replace<bool> unwatched(observed, false);
+        const Tensor storage = allocate(root.shape, root.dtype);
+        OpEvent call;
+        call.inputs = {view(storage, from.layout)};
+        const Tensors parts = run_step(step, call);
+        if (!std::ranges::all_of(parts, [&](const Tensor& part) { return part.shares_storage_with(storage); })) return false;
+        for (std::size_t k = 0; k < parts.size(); ++k) {
+            const std::int64_t bytes = raw<std::byte>(parts[k]) - raw<std::byte>(storage);
+            locations_[step.outputs[k]] = {from.root, {parts[k].shape(), parts[k].strides(), bytes / static_cast<std::int64_t>(size_of(root.dtype))}};
+            roots_[from.root].uses += roots_[step.outputs[k]].uses;
+        }
+        --roots_[from.root].uses, roots_[from.root].has_views = true;
+        return true;
+    }
+
+    std::optional<LoopBuilder*> join(const TracedStep& step, const Form& form) {
+        const Shape lanes = of_lanes(form.domain, form);
+        auto loop = std::ranges::find_if(open_, [&](const LoopBuilder& each) { return each.dtype == form.dtype && each.lanes == lanes; });
+        if (loop != open_.end() && loop->is_full()) return &*loop;
+        const auto is_whole_cells = [&](std::int64_t count) { return count % lanes.numel() == 0; };
+        for (const Source& source : form.sources) {
+            for (const auto& [root, layout] : source.boxes | std::views::transform([](const Location& at) { return at; })) {
+                LoopBuilder* const maker = roots_[root].loop;
+                // Within a loop, a lane sees only its own numbers.
+                if (maker && !(loop != open_.end() && maker == &*loop && maker->made[root].kept == lanes && of_lanes(layout.shape, form) == lanes &&
+                      of_lanes(layout.strides, form) == row_major_strides(lanes) && is_whole_cells(layout.offset) &&
+                      std::ranges::all_of(offsets_in({of_cells(layout.shape, form), of_cells(layout.strides, form)}), is_whole_cells))) return maker;
+            }
+        }
+        if (loop == open_.end()) loop = open_.emplace(loop, form.dtype, lanes);
+        std::vector<Ids> sources;
+        for (const Source& source : form.sources) sources.push_back(cells_of(source, form, *loop));
+        const std::vector<Ids> outputs = form.apply(loop->line, std::move(sources), may_stop_);
+        for (std::size_t k = 0; k < step.outputs.size(); ++k) {
+            if (step.outputs[k] != 0) add_output(step.outputs[k], outputs[k], form, k, *loop);
+        }
+        for (const Use& use : step.inputs) --roots_[locations_[use.value].root].uses;
+        loop->steps.push_back(&step);
+        return {};
+    }
+
+    /// Sums over cells at once, and leaves the sums over lanes to the loop.
+    void add_output(ValueId id, const Ids& terms, const Form& form, std::size_t k, LoopBuilder& loop) {
+        locations_[id] = {id, Layout::dense(values_[id].shape)}, roots_[id].loop = &loop;
+        LoopBuilder::Made& made = loop.made[id] = {terms, {}};
+        if (form.kept.empty()) return;
+        const Shape &kept = form.kept[k], cells = of_cells(kept, form), all = of_cells(form.domain, form);
+        made = {Ids(cells.numel()), of_lanes(kept, form)};
+        for (auto term = terms.begin(); const std::int64_t cell : offsets_in({all, broadcast_strides(cells, row_major_strides(cells), all)})) {
+            const auto [code, in, detail] = loop.line[*term];
+            codegen::Id& sum = made.cells[cell];
+            const bool fuses = sum != 0 && code == codegen::Code::multiply && form.sources.size() == 3;
+            sum = fuses ? loop.line.add(codegen::Code::fma, {in[0], in[1], sum}) : plus(loop.line, sum, *term);
+            ++term;
+        }
+        for (codegen::Id& cell : made.cells) cell = cell != 0 ? cell : loop.line.constant(0);
+        // The value's shape is the kept one, but for sizes of 1.
+        const Strides strides = cell_by_cell(kept, form.lane_rank);
+        Layout& layout = locations_[id].layout;
+        for (std::int64_t dim = 0, own = 0; dim < layout.shape.rank(); ++dim) {
+            while (layout.shape[dim] != 1 && kept[own] == 1) ++own;
+            if (layout.shape[dim] != 1) layout.strides[dim] = strides[own++];
+        }
+    }
+
+    Ids cells_of(const Source& source, const Form& form, LoopBuilder& loop) {
+        const Shape cells = of_cells(source.shape, form);
+        const Strides steps = row_major_strides(cells);
+        Ids ids(cells.numel());
+        std::vector<std::vector<LoopBuilder::Part>> parts(ids.size());
+        for (Source::Box box : source.boxes) {
+            const bool covers = of_lanes(box.layout.shape, form) == loop.lanes;
+            const Tensor constant = values_[box.root].constant;
+            const bool is_number = constant.defined() && covers && std::ranges::count(of_lanes(box.layout.strides, form), 0) == loop.lanes.rank();
+            if (!roots_[box.root].loop && !is_number) make_readable(box, form, covers);
+            const Root& root = roots_[box.root];
+            const Shape sizes = of_cells(box.layout.shape, form);
+            const std::vector<std::int64_t> offsets = offsets_in({sizes, of_cells(box.layout.strides, form), box.layout.offset});
+            const std::int64_t first = std::inner_product(steps.begin(), steps.end(), box.begin.begin() + form.lane_rank, std::int64_t{0});
+            for (auto offset = offsets.begin(); const std::int64_t cell : offsets_in({sizes, steps, first})) {
+                if (root.loop) {
+                    ids[cell] = loop.made[box.root].cells[*offset++ / loop.lanes.numel()];
+                } else if (is_number) {
+                    ids[cell] = loop.line.constant(view(packed(constant), {}, {}, *offset++).item());
+                } else {
+                    parts[cell].push_back({root.array, of_lanes(box.begin, form), {of_lanes(box.layout.shape, form), of_lanes(box.layout.strides, form), root.offset + *offset++}});
+                }
+            }
+        }
+        for (std::size_t cell = 0; cell < ids.size(); ++cell) {
+            if (!parts[cell].empty()) ids[cell] = loop.load(std::move(parts[cell]));
+        }
+        return ids;
+    }
+
+    /// Code reads numbers of its own type that lie side by side, or one for a whole row. Others are copied first.
+    void make_readable(Location& at, const Form& form, bool covers) {
+        const Shape sizes = of_lanes(at.layout.shape, form), strides = of_lanes(at.layout.strides, form);
+        const bool is_in_line = sizes.empty() || (sizes.back() == 1 && !covers) || strides.back() == 1 || (strides.back() == 0 && covers);
+        if (is_in_line && values_[roots_[at.root].array].dtype == form.dtype) return;
+        Location own = at;
+        for (std::int64_t dim = 0; covers && dim < own.layout.shape.rank(); ++dim) own.layout.shape[dim] = own.layout.strides[dim] == 0 ? 1 : own.layout.shape[dim];
+        const Strides copied = broadcast_strides(own.layout.shape, cell_by_cell(own.layout.shape, form.lane_rank), at.layout.shape);
+        for (Shape* const each : {&own.layout.shape, &own.layout.strides}) std::ranges::rotate(*each, each->begin() + form.lane_rank);
+        ValueId& copy = copies_[text(own.root, own.layout.shape, own.layout.strides, own.layout.offset, form.dtype)];
+        if (copy == 0) {
+            const Reading input = reading_of(own, form.dtype);
+            copy = new_array(own.layout.shape, form.dtype);
+            if (input.constant.defined()) values_[copy].constant = packed(input.constant);
+            if (input.place != 0) actions_.push_back({.inputs = {input}, .outputs = {copy}, .step = {.definition = &clone_op, .outputs = {copy}}, .description = text("copy ", own.layout.shape)});
+        }
+        at = {copy, {at.layout.shape, copied}};
+    }
+
+    void close(LoopBuilder& loop) {
+        const auto has_views = [&](const auto& entry) { return roots_[entry.first].has_views; };
+        if (loop.steps.size() == 1 && !loop.lanes.empty() && std::ranges::none_of(loop.made, has_views)) {
+            add_kernel(*loop.steps[0]);
+        } else {
+            add_loop(loop);
+        }
+        open_.remove_if([&](const LoopBuilder& each) { return &each == &loop; });
+    }
+
+    /// The results of a loop without lanes share one array.
+    void add_loop(LoopBuilder& loop) {
+        const ValueId shared = loop.lanes.empty() ? new_array({0}, loop.dtype) : 0;
+        for (const auto& [id, made] : loop.made) {
+            roots_[id].loop = nullptr;
+            if (roots_[id].uses == 0) continue;
+            const Shape shape = locations_[id].layout.is_contiguous() ? values_[id].shape : Shape{values_[id].shape.numel()};
+            const ValueId array = shared != 0 ? shared : new_array(shape, loop.dtype);
+            roots_[id].array = array;
+            if (shared != 0) roots_[id].offset = std::exchange(values_[shared].shape[0], values_[shared].shape[0] + shape.numel());
+            loop.store(made, array, roots_[id].offset);
+        }
+        Action action{.outputs = loop.outputs, .loop = loop.finish(code_, [&](ValueId id) { return values_[id].shape; })};
+        for (const ValueId id : loop.inputs) {
+            Tensor& constant = values_[id].constant;
+            action.inputs.push_back(constant.defined() ? Reading{.constant = constant = packed(constant)} : Reading{.place = id});
+        }
+        for (const TracedStep* const step : loop.steps) action.description.append(" ").append(step->name);
+        actions_.push_back(std::move(action));
+    }
+
+    PoolVector<TracedValue>& values_;
+    std::vector<Location> locations_;
+    std::vector<Root> roots_;
+    const Forms forms_;
+    const bool generates_ = codegen::MachineCode::is_available();
+    bool may_stop_ = false;
+    std::list<LoopBuilder> open_;
+    std::vector<Action> actions_;
+    std::map<std::string, ValueId> copies_;
+    CodeCache code_;
+};
+
+}  // namespace
+
+std::array<Plan::Phase, 2> fuse(PoolVector<TracedValue>& values, const Recording::Phase& forward, const Recording::Phase& backward) {
+    Fuser fuser(values, forward, backward);
+    return {fuser.run(forward, true), fuser.run(backward, false)};
+}
+
+}  // namespace spool::detail
