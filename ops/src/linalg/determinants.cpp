@@ -78,7 +78,7 @@ Tensor weighted_cofactors(const Tensor& matrices, const Tensor& weights) {
 }
 
 Tensor det_grad(const Tensor& a, const Tensor& g) {
-    return Op(det_backward_op, a, g).result(weighted_cofactors(a, g));
+    return Op(det_backward_op, a, g).result(weighted_cofactors(a, g).to(a.dtype()));
 }
 
 Tensor cofactors(const Tensor& a);

@@ -1,6 +1,7 @@
 // Goes through the steps once. A view only changes where its readers look. A step with a form joins the open loop that
 // has its lanes, and any other becomes a kernel. A loop stays open until something needs its results in memory.
 #include <list>
+#include <set>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/op.hpp>
 
@@ -59,10 +60,13 @@ public:
         std::vector<bool> done(rules.size());
         const auto is_known = [&](const Use& use) { return use.value == 0 || locations_[use.value].root != 0; };
         for (std::size_t i = 0; i < done.size(); ++i) {
-            while (LoopBuilder* const loop = done[i] ? nullptr : place(phase.steps[i], rules[i], true).value_or(nullptr)) {
+            while (LoopBuilder* const loop = done[i] ? nullptr : place(phase.steps[i], rules[i]).value_or(nullptr)) {
+                const std::size_t own_steps = loop->steps.size();
                 for (std::size_t j = i + 1; j < std::min(done.size(), i + lookahead); ++j) {
-                    if (!done[j] && std::ranges::all_of(phase.steps[j].inputs, is_known)) done[j] = !place(phase.steps[j], rules[j], false);
+                    if (!done[j] && std::ranges::all_of(phase.steps[j].inputs, is_known)) done[j] = !place(phase.steps[j], rules[j], loop);
                 }
+                for (const std::size_t kept = best_length(*loop, own_steps); loop->steps.size() > kept; take_back(*loop))
+                    done[loop->steps.back() - phase.steps.data()] = false;
                 close(*loop);
             }
         }
@@ -102,12 +106,12 @@ private:
         return {.place = root.array, .layout = is_whole ? std::nullopt : std::optional(at.layout), .dtype = dtype};
     }
 
-    /// Nothing if the step has its place now. Otherwise the loop that must be closed first, or null for a kernel that
-    /// is not `due`.
-    std::optional<LoopBuilder*> place(const TracedStep& step, const Rule& rule, bool due) {
+    /// Nothing if the step has its place now. Otherwise the loop that must be closed first, or null for a step that must wait, because it is of no use to the loop that is `closing`.
+    std::optional<LoopBuilder*> place(const TracedStep& step, const Rule& rule, const LoopBuilder* closing = nullptr) {
         if (is_view(step) && fold(step)) return {};
-        if (const std::optional<Form> form = generates_ ? forms_.of(step, rule) : std::nullopt) return join(step, *form);
-        if (!due) return nullptr;
+        const std::optional<Form> form = generates_ ? forms_.of(step, rule) : std::nullopt;
+        if (closing && (!form || (form->lane_rank > 0 && of_lanes(form->domain, *form) != closing->lanes))) return nullptr;
+        if (form) return join(step, *form);
         for (const Use& use : step.inputs) {
             if (LoopBuilder* const loop = roots_[locations_[use.value].root].loop) return loop;
         }
@@ -243,6 +247,33 @@ private:
             if (input.place != 0) actions_.push_back({.inputs = {input}, .outputs = {copy}, .step = {.definition = &clone_op, .outputs = {copy}}, .description = text("copy ", own.layout.shape)});
         }
         at = {copy, {at.layout.shape, copied}};
+    }
+
+    /// How many of its steps, and at least `own_steps`, leave a loop with the least to store.
+    [[nodiscard]] std::size_t best_length(const LoopBuilder& loop, std::size_t own_steps) const {
+        std::set<ValueId> read_later;
+        const auto is_stored = [&](ValueId id) { return roots_[id].uses > 0 || read_later.contains(id); };
+        std::size_t best = loop.steps.size();
+        std::int64_t stored = 0, least = 0;
+        for (std::size_t length = best; !loop.lanes.empty() && length-- > own_steps;) {
+            for (const ValueId id : loop.steps[length]->outputs) {
+                if (id != 0 && roots_[id].has_views) return best;
+                stored -= id != 0 && is_stored(id) ? values_[id].shape.numel() : 0;
+            }
+            for (const Use& use : loop.steps[length]->inputs) {
+                const ValueId root = locations_[use.value].root;
+                if (roots_[root].loop && !is_stored(root)) read_later.insert(root), stored += values_[root].shape.numel();
+            }
+            if (stored < least) least = stored, best = length;
+        }
+        return best;
+    }
+
+    /// Its instructions stay, as dead code.
+    void take_back(LoopBuilder& loop) {
+        for (const Use& use : loop.steps.back()->inputs) ++roots_[locations_[use.value].root].uses;
+        for (const ValueId id : loop.steps.back()->outputs) loop.made.erase(id), locations_[id] = {}, roots_[id].loop = nullptr;
+        loop.steps.pop_back();
     }
 
     void close(LoopBuilder& loop) {
