@@ -23,8 +23,9 @@ namespace {
 struct Block {
     const Stream* streams;
     std::byte* slots;
-    std::int64_t first_row = 0, end_row = 1, begin = 0, end = 0, width = 0, last_vector = 0, elements = 1,
-                 all_bits = -1;
+    std::int64_t first_row = 0, end_row = 1, begin = 0, width = 0, elements = 1;
+    std::int64_t last_vector = 0, last_masked = 0, last = 0;  ///< Where each stage may still start.
+    std::int64_t all_bits = -1;
 };
 
 struct KernelCall {
@@ -71,7 +72,7 @@ public:
 class Encoded final : public MachineCode {
 public:
     Encoded(const Allocation& allocation, const Target& wanted, int width)
-        : pages(1024 + (wanted.in_lanes ? 384 : 96) * allocation.steps.size()), target(wanted), vector_bytes(width) {
+        : pages(1024 + (wanted.in_lanes ? 576 : 96) * allocation.steps.size()), target(wanted), vector_bytes(width) {
         const auto is_call = [](const Step& step) { return step.code == Code::call; };
         if (target.in_lanes && std::ranges::any_of(allocation.steps, is_call)) {
             const std::int64_t first_cache = 24576;
@@ -94,8 +95,9 @@ public:
             for (std::int64_t row = 0; row < rows; row += height) {
                 for (std::int64_t begin = 0; begin < bytes; begin += width) {
                     const std::int64_t end = std::min(bytes, begin + width), end_row = std::min(rows, row + height);
-                    enter({streams, block_bytes == 0 ? slots : slots - begin, row, end_row, begin, end, end - begin,
-                           end - vector_bytes, (end_row - row) * (end - begin) / element_bytes});
+                    enter({streams, block_bytes == 0 ? slots : slots - begin, row, end_row, begin, end - begin,
+                           (end_row - row) * (end - begin) / element_bytes, end - vector_bytes, end - 2 * element_bytes,
+                           end - element_bytes});
                 }
             }
             return true;
@@ -168,6 +170,8 @@ public:
     }
 
 private:
+    enum class Stage : std::uint8_t { whole, masked, single };
+
     void straight(std::span<const Step> steps) {
         for (const Step& step : steps) instruction(step);
     }
@@ -182,19 +186,22 @@ private:
             }
         }
         mov(lane_, SPOOL_FIELD(begin));
-        for (const bool whole : {true, false}) {
-            is_vector_ = whole || has_masks_, is_masked_ = !whole && has_masks_;
+        for (const Stage stage : {Stage::whole, Stage::masked, Stage::single}) {
+            if (stage == Stage::masked && !has_masks_) continue;
+            is_vector_ = stage != Stage::single, is_masked_ = stage == Stage::masked;
             Xbyak::Label body, done;
-            const Xbyak::Address limit = whole ? SPOOL_FIELD(last_vector) : SPOOL_FIELD(end);
-            cmp(lane_, limit), whole ? jg(done, T_NEAR) : jge(done, T_NEAR);
+            const Xbyak::Address limit = stage == Stage::whole ? SPOOL_FIELD(last_vector)
+                                         : is_masked_          ? SPOOL_FIELD(last_masked)
+                                                               : SPOOL_FIELD(last);
+            cmp(lane_, limit), jg(done, T_NEAR);
             L(body);
             if (is_masked_) {
-                mov(rax, limit), sub(rax, lane_), shr(eax, is_single_ ? 2 : 3);
-                bzhi(eax, ptr[block_ + offsetof(Block, all_bits)], eax), kmovw(k2, eax);
+                mov(rax, SPOOL_FIELD(last)), sub(rax, lane_), shr(eax, is_single_ ? 2 : 3), inc(eax);
+                bzhi(eax, SPOOL_FIELD(all_bits), eax), kmovw(k2, eax);
             }
             straight(steps);
             add(lane_, is_vector_ ? code_.vector_bytes : static_cast<int>(code_.element_bytes));
-            cmp(lane_, limit), whole ? jle(body) : jl(body);
+            if (!is_masked_) cmp(lane_, limit), jle(body);
             L(done);
         }
         if (code_.block_bytes != 0) add(slots_, SPOOL_FIELD(width));
