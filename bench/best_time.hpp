@@ -1,4 +1,4 @@
-// The clock of the benchmarks of plain C++.
+// The clock of the benchmarks that have no peer in another process.
 #pragma once
 
 #include <algorithm>

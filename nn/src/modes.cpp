@@ -11,7 +11,8 @@ constinit thread_local detail::Inference* innermost_inference = nullptr;
 }  // namespace
 
 const std::shared_ptr<detail::Switches>& detail::ModuleAccess::switches(const nn::Module& module) {
-    if (!module.switches_) const_cast<nn::Module&>(module).switches_ = std::make_shared<Switches>();  // It was moved from.
+    if (!module.switches_)
+        const_cast<nn::Module&>(module).switches_ = std::make_shared<Switches>();  // It was moved from.
     return module.switches_;
 }
 

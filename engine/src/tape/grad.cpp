@@ -134,7 +134,8 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
 }
 
 std::vector<Tensor> detail::grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
-                                             const std::vector<Tensor>& boundary, const BackwardContext* caller, bool retains) {
+                                             const std::vector<Tensor>& boundary, const BackwardContext* caller,
+                                             bool retains) {
     const Walk* const outer = caller ? Walk::behind(*caller).first : nullptr;
     const WalkOptions how{.retain_graph = retains || grad_enabled(),
                           .create_graph = grad_enabled(),

@@ -125,6 +125,13 @@ Tensor sum_values(const Tensor& x, const Shape& shape) {
     return x.is_contiguous() ? sum_runs(x, shape) : sum_view(x, shape);
 }
 
+template <class T>
+void sum_rows(const T* values, std::int64_t rows, std::int64_t size, T* sums) {
+    sum_kernels<T>().sum_rows(values, rows, size, sums);
+}
+template void sum_rows(const float*, std::int64_t, std::int64_t, float*);
+template void sum_rows(const double*, std::int64_t, std::int64_t, double*);
+
 double sum_of_squares(const Tensor& x, double scale) {
     const Tensor values = packed(x);
     return visit_float(x.dtype(), [&]<class T>(T) {

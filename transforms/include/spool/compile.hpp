@@ -69,7 +69,8 @@ private:
     template <class Body>
     auto run(const Body& body, const std::vector<Tensor>& arguments) const {
         if constexpr (std::convertible_to<decltype(body(arguments)), Tensor>) {
-            return std::move(call([&](const std::vector<Tensor>& in) { return std::vector<Tensor>{body(in)}; }, arguments)[0]);
+            return std::move(
+                call([&](const std::vector<Tensor>& in) { return std::vector<Tensor>{body(in)}; }, arguments)[0]);
         } else {
             return call(body, arguments);
         }

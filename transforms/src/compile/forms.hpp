@@ -43,14 +43,19 @@ struct Form {
 class Forms {
 public:
     /// Looks at all steps, to give each shape the same cells throughout.
-    Forms(const PoolVector<TracedValue>& values, const std::vector<Location>& locations, const Steps& forward, const Steps& backward);
+    Forms(const PoolVector<TracedValue>& values, const std::vector<Location>& locations, const Steps& forward,
+          const Steps& backward);
 
     /// Nothing for a step that keeps its kernel.
     [[nodiscard]] std::optional<Form> of(const TracedStep& step, const Rule& rule) const;
+    /// The factors of a product, as [..., rows, inner] and [..., columns, inner] or as vectors.
+    [[nodiscard]] std::optional<std::array<Location, 2>> factors_of(const TracedStep& step) const;
 
 private:
     void look_at(const TracedStep& step);
-    [[nodiscard]] const Shape& shape_of(const TracedStep& step, std::size_t input) const { return values_[step.inputs[input].value].shape; }
+    [[nodiscard]] const Shape& shape_of(const TracedStep& step, std::size_t input) const {
+        return values_[step.inputs[input].value].shape;
+    }
     [[nodiscard]] std::vector<Shape> kept_by(const TracedStep& step, const Shape& domain) const;
     [[nodiscard]] Shape domain_of(const TracedStep& step) const;
     [[nodiscard]] std::int64_t lane_rank_of(const Shape& shape) const;

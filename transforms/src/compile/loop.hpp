@@ -13,24 +13,30 @@ struct Loop {
     struct Cursor {
         std::int64_t array, offset, row_stride;
     };
-    /// An output that sums over lanes. Each of its cells has a stream, to which the code writes a tile's terms.
+    /// An output that sums over lanes. Each of its cells has a stream. If it keeps the last dimension, the code adds a
+    /// tile's rows up there. If not, it writes out the terms.
     struct Sum {
-        std::size_t output, first_stream;
-        std::int64_t cells;
+        std::size_t first_stream;
+        std::int64_t cells, numel;
         bool keeps_lanes;
+    };
+    struct Tile {
+        std::int64_t rows, lanes;
     };
     static constexpr std::int64_t zeros = -1;  ///< The array of a stream that has no box in a tile.
 
     /// Throws if the code gives up.
-    [[nodiscard]] Tensors run(std::span<const void* const> inputs) const;
+    void operator()(void* const* arrays) const;
+    template <class T>
+    void run_with_sums(void* const* arrays) const;
 
     DType dtype;
     Shape lanes;
+    std::size_t streams;
+    std::vector<Sum> sums;
     std::shared_ptr<const codegen::MachineCode> code{};
-    std::vector<Shape> outputs{};
-    std::vector<Sum> sums{};
-    std::vector<std::pair<std::int64_t, std::int64_t>> tiles{};  ///< The rows and lanes of each.
-    std::vector<Cursor> cursors{};                                ///< Tile after tile.
+    std::vector<Tile> tiles{};
+    std::vector<Cursor> cursors{};  ///< Tile after tile.
 };
 
 /// Equal loops, as those of a recurrence are, share their code.
@@ -57,8 +63,7 @@ public:
     /// Lets the loop write a value to an array, whose cells start `offset` elements in.
     void store(const Made& value, ValueId array, std::int64_t offset);
     [[nodiscard]] bool is_full() const;
-    /// `shape_of` gives the shapes of the outputs.
-    Loop finish(CodeCache& cache, const std::function<Shape(ValueId)>& shape_of);
+    Loop finish(CodeCache& cache);
 
     const DType dtype;
     const Shape lanes;

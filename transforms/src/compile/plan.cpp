@@ -1,11 +1,14 @@
 #include "compile/plan.hpp"
 
 #include <spool/detail/op.hpp>
+#include <spool/detail/parallel.hpp>
 
 #include "compile/simplify.hpp"
 
 namespace spool::detail {
 namespace {
+
+constexpr std::int64_t most_raw_bytes = 32768;
 
 /// Layouts count on dense storage, which a kernel or a caller need not have given.
 const Tensor& dense(Tensor& x) { return x.is_contiguous() ? x : x = packed(x); }
@@ -18,68 +21,118 @@ Tensor read(const Reading& reading, Plan::Memory& memory) {
 
 }  // namespace
 
-Plan::Plan(const Recording& recording) {
-    PoolVector<TracedValue> values = recording.values;
+Plan::Plan(const Recording& recording) : values_(recording.values) {
     Recording::Phase forward = recording.forward, backward = recording.backward;
-    share_repeated_steps(values, forward, backward);
-    recompute_cheap_values(values, forward, backward);
-    phases_ = fuse(values, forward, backward);
-    plan_memory(values.size());
+    share_repeated_steps(values_, forward, backward);
+    recompute_cheap_values(values_, forward, backward);
+    phases_ = fuse(values_, forward, backward);
+    plan_memory();
 }
 
-/// From the last action to the first. A value gets a place at its last use, and gives it up where it is made. So each
-/// tensor goes as early as it can, and a kernel that reads it last may take over its buffer.
-void Plan::plan_memory(std::size_t values) {
-    std::vector<ValueId> place_of(values), spare;
-    const auto make = [&](ValueId& id) {
-        if ((id = std::exchange(place_of[id], 0)) != 0) spare.push_back(id);
+/// From the last action to the first. A value gets its room at its last use, and gives it up where it is made. So each
+/// tensor goes as early as it can, and an op that reads it last may take over its buffer.
+void Plan::plan_memory() {
+    const auto bytes_of = [&](ValueId id) {
+        return ceil_div(values_[id].shape.numel() * static_cast<std::int64_t>(size_of(values_[id].dtype)), 64) * 64;
+    };
+    std::vector<bool> is_raw(values_.size());
+    for (const Action& action :
+         std::array{std::span(phases_[0].actions), std::span(phases_[1].actions)} | std::views::join) {
+        for (const ValueId id : action.outputs) is_raw[id] = action.on_arrays && bytes_of(id) <= most_raw_bytes;
+        for (const Reading& input : action.inputs) is_raw[input.place] = is_raw[input.place] && action.on_arrays;
+    }
+    std::vector<std::optional<Binding>> rooms(values_.size());
+    std::map<std::int64_t, std::vector<Binding>> spare;  // By size. A place has the size -1.
+    const auto room_of = [&](ValueId id) {
+        if (std::vector<Binding>& free = spare[is_raw[id] ? bytes_of(id) : -1]; !rooms[id] && !free.empty())
+            rooms[id] = free.back(), free.pop_back();
+        if (!rooms[id])
+            rooms[id] = is_raw[id] ? Binding{.offset = std::exchange(arena_bytes_, arena_bytes_ + bytes_of(id))}
+                                   : Binding{.place = places_++};
+        return *rooms[id];
+    };
+    const auto give_up = [&](ValueId id) {
+        if (rooms[id]) spare[is_raw[id] ? bytes_of(id) : -1].push_back(*rooms[id]);
+        return std::exchange(rooms[id], {}).value_or(Binding()).place;
     };
     for (auto& [inputs, actions] : phases_ | std::views::reverse) {
-        const auto is_dead = [](const Action& action) { return action.step.definition == &clone_op && action.outputs[0] == 0; };
-        for (Action& action : actions | std::views::reverse) {
-            std::ranges::for_each(action.outputs, make);
-            if (is_dead(action)) continue;  // A copy for a loop that was not built.
-            for (Reading& input : action.inputs) {
-                if (input.place != 0 && place_of[input.place] == 0) {
-                    if (spare.empty()) spare.push_back(places_++);
-                    action.frees.push_back(place_of[input.place] = spare.back()), spare.pop_back();
-                }
-                input.place = place_of[input.place];
+        for (auto action = actions.rbegin(); action != actions.rend(); ++action) {
+            if (action->step.definition == &clone_op &&
+                !rooms[action->outputs[0]]) {  // A copy for a loop that was not built.
+                *action = {};
+                continue;
+            }
+            std::vector<Binding> made;
+            for (const ValueId id : action->on_arrays ? action->outputs : std::vector<ValueId>())
+                made.push_back(room_of(id));
+            if (const ValueId total = action->adds_to_last_input ? action->inputs.back().place : 0;
+                is_raw[total] && is_raw[action->outputs[0]] && !rooms[total])
+                std::swap(rooms[total], rooms[action->outputs[0]]);
+            for (Reading& input : action->inputs) {
+                const bool is_last_use = !rooms[input.place];
+                action->arrays.push_back(
+                    input.place != 0 ? room_of(input.place)
+                                     : Binding{input.constant.defined() ? raw_mut<void>(input.constant) : nullptr});
+                if ((input.place = action->arrays.back().place) != 0 && is_last_use)
+                    action->frees.push_back(input.place);
+            }
+            action->arrays.insert(action->arrays.end(), made.begin(), made.end());
+            for (ValueId& id : action->outputs) {
+                if (const ValueId place = give_up(id); !action->on_arrays) id = place;
             }
         }
-        std::erase_if(actions, is_dead);
-        std::ranges::for_each(inputs, make);
+        for (ValueId& id : inputs) id = give_up(id);
     }
 }
 
-Tensors Plan::run(const Phase& phase, Memory& memory, Tensors inputs) {
+Tensors Plan::forward(Memory& memory, const Tensors& inputs) const {
+    memory.resize(places_);
+    memory[0] = allocate({arena_bytes_}, DType::u8);
+    return run(phases_[0], memory, inputs);
+}
+
+Tensors Plan::backward(Memory& memory, Tensors seeds) const {
+    make_exclusive(memory[0]);
+    return run(phases_[1], memory, std::move(seeds));
+}
+
+Tensors Plan::run(const Phase& phase, Memory& memory, Tensors inputs) const {
     const NoGrad no_grad;
-    const auto put = [&](const std::vector<ValueId>& places, Tensors& tensors) {
+    const auto put = [&](const std::vector<ValueId>& places, Tensors tensors) {
         for (std::size_t k = 0; k < places.size(); ++k) {
             if (places[k] != 0) memory[places[k]] = take_value(tensors[k]);
         }
-        tensors.clear();
     };
-    put(phase.inputs, inputs);
+    put(phase.inputs, std::move(inputs));
+    auto* const arena = raw_mut<std::byte>(memory[0]);
     OpEvent call;
-    PoolVector<const void*> arrays;
+    boost::container::small_vector<void*, 64> arrays;
     for (const Action& action : phase.actions) {
-        Tensors outputs;
-        if (action.loop) {
-            Op scope("fused loop", attribute("steps", action.description));
+        if (action.on_arrays) {
             arrays.clear();
-            for (const Reading& input : action.inputs) arrays.push_back(raw<void>(input.place != 0 ? dense(memory[input.place]) : input.constant));
-            outputs = scope.results(action.loop->run(arrays));
+            for (const auto& [constant, place, offset] : action.arrays) {
+                if (place != 0 && arrays.size() >= action.inputs.size()) {
+                    const TracedValue& output = values_[action.outputs[arrays.size() - action.inputs.size()]];
+                    memory[place] = allocate(output.shape, output.dtype);
+                }
+                arrays.push_back(constant     ? constant
+                                 : place != 0 ? raw_mut<void>(dense(memory[place]))
+                                              : arena + offset);
+            }
+            Op scope(action.step.definition ? action.step.definition->name : OpName("fused loop"),
+                     attribute("steps", action.description));
+            action.on_arrays(arrays.data());
+            scope.end({});
         } else {
             for (const Reading& input : action.inputs) call.inputs.push_back(read(input, memory));
         }
         for (const ValueId place : action.frees) memory[place] = {};
-        if (action.step.definition) outputs = run_step(action.step, call);
-        put(action.outputs, outputs);
+        if (action.step.definition && !action.on_arrays) put(action.outputs, run_step(action.step, call));
     }
     // A result may outlive the plan's constants, and should not keep the memory of a whole loop.
-    for (auto reading = phase.actions.back().inputs.begin(); Tensor& result : call.inputs) {
-        if (reading->constant.defined() || (reading->layout && (!result.is_contiguous() || result.numel() < 4096))) result = copy_of(result);
+    for (auto reading = phase.actions.back().inputs.begin(); Tensor & result : call.inputs) {
+        if (reading->constant.defined() || (reading->layout && (!result.is_contiguous() || result.numel() < 4096)))
+            result = copy_of(result);
         ++reading;
     }
     return std::move(call.inputs);
@@ -89,8 +142,8 @@ std::string Plan::listing() const {
     std::string all;
     for (const Phase& phase : phases_) {
         if (phase.actions.size() > 1) all += &phase == phases_.data() ? "forward\n" : "backward\n";
-        for (const Action& action : phase.actions | std::views::take(phase.actions.size() - 1))
-            all += action.loop ? text("  fused loop over ", action.loop->lanes, ":", action.description, "\n") : text("  ", action.description, "\n");
+        for (const Action& action : phase.actions)
+            all += action.description.empty() ? "" : "  " + action.description + "\n";
     }
     return all;
 }

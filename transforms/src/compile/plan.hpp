@@ -1,4 +1,5 @@
 // A recording as it is replayed: kernels and fused loops, over a few numbered places that hold tensors.
+// Small values that no op reads need no tensor, and lie in one arena.
 #pragma once
 
 #include "compile/loop.hpp"
@@ -7,30 +8,40 @@ namespace spool::detail {
 
 /// What an action reads.
 struct Reading {
-    ValueId place = 0;               ///< 0 holds nothing.
+    ValueId place = 0;               ///< 0 for none.
     Tensor constant{};               ///< In place of that.
     std::optional<Layout> layout{};  ///< Within the place's elements, if it is not the tensor that lies there.
     DType dtype = DType::f32;        ///< A loop stores booleans as numbers.
 };
 
-/// A kernel or a loop. The last action of a phase is neither, and reads the results.
+/// One of the arrays of an action that works on raw memory.
+struct Binding {
+    void* constant = nullptr;
+    ValueId place = 0;        ///< Without either, it lies in the arena.
+    std::int64_t offset = 0;  ///< There, in bytes.
+};
+
+/// An op, or work on raw memory: a loop or a small product. The last action of a phase only reads the results.
 struct Action {
-    std::vector<Reading> inputs{};
+    /// It takes the inputs' arrays and then the outputs'.
+    std::function<void(void* const*)> on_arrays{};
+    std::vector<Binding> arrays{};
     std::vector<ValueId> outputs{}, frees{};
+    std::vector<Reading> inputs{};
+    bool adds_to_last_input = false;  ///< Its output may then take that input's room in the arena.
     TracedStep step{};
-    std::optional<Loop> loop{};
     std::string description{};
 };
 
 class Plan {
 public:
-    /// After the forward phase, it holds what the backward phase reads.
+    /// The arena, and then the places. After the forward phase, it holds what the backward phase reads.
     using Memory = PoolVector<Tensor>;
 
     explicit Plan(const Recording& recording);
 
-    Tensors forward(Memory& memory, const Tensors& inputs) const { return memory.resize(places_), run(phases_[0], memory, inputs); }
-    Tensors backward(Memory& memory, Tensors seeds) const { return run(phases_[1], memory, std::move(seeds)); }
+    Tensors forward(Memory& memory, const Tensors& inputs) const;
+    Tensors backward(Memory& memory, Tensors seeds) const;
     [[nodiscard]] std::string listing() const;
 
     struct Phase {
@@ -39,14 +50,17 @@ public:
     };
 
 private:
-    void plan_memory(std::size_t values);
-    static Tensors run(const Phase& phase, Memory& memory, Tensors inputs);
+    void plan_memory();
+    Tensors run(const Phase& phase, Memory& memory, Tensors inputs) const;
 
     std::array<Phase, 2> phases_;
+    PoolVector<TracedValue> values_;
     ValueId places_ = 1;
+    std::int64_t arena_bytes_ = 0;
 };
 
 /// Gives the actions of both phases, whose places are still the numbers of values. It adds values of its own.
-std::array<Plan::Phase, 2> fuse(PoolVector<TracedValue>& values, const Recording::Phase& forward, const Recording::Phase& backward);
+std::array<Plan::Phase, 2> fuse(PoolVector<TracedValue>& values, const Recording::Phase& forward,
+                                const Recording::Phase& backward);
 
 }  // namespace spool::detail

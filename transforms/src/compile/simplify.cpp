@@ -7,20 +7,27 @@
 namespace spool::detail {
 
 bool is_view(const TracedStep& step) {
-    static constexpr std::array views{&alias_op, &broadcast_to_op, &reshape_op, &flatten_op, &unflatten_op, &squeeze_op, &unsqueeze_op,
-        &permute_op, &transpose_op, &diagonal_op, &slice_op, &narrow_op, &select_op, &split_op, &unbind_op};
+    static constexpr std::array views{&alias_op,   &broadcast_to_op, &reshape_op, &flatten_op,   &unflatten_op,
+                                      &squeeze_op, &unsqueeze_op,    &permute_op, &transpose_op, &diagonal_op,
+                                      &slice_op,   &narrow_op,       &select_op,  &split_op,     &unbind_op};
     return std::ranges::count(views, step.definition) > 0;
 }
 
-void share_repeated_steps(const PoolVector<TracedValue>& values, Recording::Phase& forward, Recording::Phase& backward) {
+void share_repeated_steps(const PoolVector<TracedValue>& values, Recording::Phase& forward,
+                          Recording::Phase& backward) {
     std::vector<ValueId> first(values.size());
     std::map<std::pair<DType, std::uint64_t>, ValueId> numbers;
     for (ValueId id = 1; id < values.size(); ++id) {
         const Tensor& constant = values[id].constant;
         const bool is_number = constant.defined() && constant.dim() == 0 && is_floating(constant.dtype());
-        first[id] = !is_number ? id : numbers.try_emplace({constant.dtype(), std::bit_cast<std::uint64_t>(constant.item())}, id).first->second;
+        first[id] = !is_number
+                        ? id
+                        : numbers.try_emplace({constant.dtype(), std::bit_cast<std::uint64_t>(constant.item())}, id)
+                              .first->second;
     }
-    const auto is_alike = [&](ValueId a, ValueId b) { return (a == 0) == (b == 0) && values[a].shape == values[b].shape; };
+    const auto is_alike = [&](ValueId a, ValueId b) {
+        return (a == 0) == (b == 0) && values[a].shape == values[b].shape;
+    };
     for (Recording::Phase* const phase : {&forward, &backward}) {
         Steps kept;
         std::map<Ids, std::size_t> readers;  // For each list of inputs and definition, the latest step.
@@ -42,11 +49,12 @@ void share_repeated_steps(const PoolVector<TracedValue>& values, Recording::Phas
     }
 }
 
-void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Phase& forward, Recording::Phase& backward) {
+void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Phase& forward,
+                            Recording::Phase& backward) {
     constexpr int most_steps = 12, least_elements = 1024;
     struct Facts {
-        bool is_at_hand = true;    // It is an input or a constant, or the backward phase reads it.
-        bool is_stored = false;    // A kernel reads it there.
+        bool is_at_hand = true;     // It is an input or a constant, or the backward phase reads it.
+        bool is_stored = false;     // A kernel reads it there.
         const TracedStep* maker{};  // Set if it is to be computed again.
         int cost = 0;
         ValueId copy = 0;
@@ -67,7 +75,9 @@ void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Ph
         int cost = is_view(step) ? 0 : rule && !rule.calls ? 1 : most_steps;
         for (const Use& use : step.inputs) {
             const Facts& input = facts[use.value];
-            cost += input.maker ? input.cost : input.is_at_hand || 4 * values[use.value].shape.numel() <= size ? 0 : most_steps;
+            cost += input.maker                                                       ? input.cost
+                    : input.is_at_hand || 4 * values[use.value].shape.numel() <= size ? 0
+                                                                                      : most_steps;
         }
         if (cost < most_steps) facts[step.outputs[0]].maker = &step, facts[step.outputs[0]].cost = cost;
     }

@@ -12,6 +12,7 @@ bool is_view(const TracedStep& step);
 void share_repeated_steps(const PoolVector<TracedValue>& values, Recording::Phase& forward, Recording::Phase& backward);
 
 /// Lets the backward phase compute again what takes a few instructions from values that are at hand anyway.
-void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Phase& forward, Recording::Phase& backward);
+void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Phase& forward,
+                            Recording::Phase& backward);
 
 }  // namespace spool::detail

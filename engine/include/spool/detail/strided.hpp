@@ -32,6 +32,10 @@ void add_into(const Tensor& target, const Tensor& source);
 /// Sums over the dimensions along which `shape` would broadcast to `x`. Booleans and bytes sum as `i64`.
 Tensor sum_values(const Tensor& x, const Shape& shape);
 
+/// Sums each of `rows` runs of `size` floats or doubles, on the caller's thread.
+template <class T>
+void sum_rows(const T* values, std::int64_t rows, std::int64_t size, T* sums);
+
 /// The sum of the squares of `x * scale`, for a floating tensor.
 double sum_of_squares(const Tensor& x, double scale = 1);
 

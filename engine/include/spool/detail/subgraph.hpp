@@ -24,7 +24,8 @@ std::vector<Tensor> boundary_of(std::span<const Tensor> outputs, std::uint64_t m
 /// The gradients at a boundary, with nothing behind it visited: undefined where none arrives. It records if the thread
 /// does. Rows for a cell go straight to the pass behind `caller`, if that takes rows.
 std::vector<Tensor> grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
-                                     const std::vector<Tensor>& boundary, const BackwardContext* caller = nullptr, bool retains = false);
+                                     const std::vector<Tensor>& boundary, const BackwardContext* caller = nullptr,
+                                     bool retains = false);
 
 /// Whether the pass frees what the op saved, so that the op may spend that.
 bool is_last_pass(const BackwardContext& context);
