@@ -1,7 +1,7 @@
 // Chooses the recording that serves a call, checks it now and then, and puts its replay on the tape as one op.
-#include <spool/detail/locks.hpp>
 #include <spool/detail/nesting.hpp>
 #include <spool/detail/op.hpp>
+#include <spool/detail/parallel.hpp>
 #include <spool/detail/subgraph.hpp>
 #include <spool/detail/tangents.hpp>
 #include <spool/factories.hpp>

@@ -96,7 +96,8 @@ void Forms::look_at(const TracedStep& step) {
     } else if (is_join(step) || is_any_of(step, {&slice_op, &narrow_op, &select_op, &split_op, &unbind_op})) {
         const Shape& whole = is_join(step) ? output : shape_of(step, 0);
         const std::int64_t dim = wrap_dim(step.name, attribute_of<std::int64_t>(step, "dim"), whole);
-        if (dim > 0 && numel_from(whole, dim) <= few_elements) give(whole, numel_from(whole, dim));
+        if (dim > 0 && numel_from(whole, dim) <= (is_join(step) ? most_cells : few_elements))
+            give(whole, numel_from(whole, dim));
     } else if (step.definition->form == OpForm::elementwise || is_any_of(step, {&sum_op, &sum_to_op, &mean_op})) {
         const Shape domain = domain_of(step);
         std::vector<Shape> shapes = kept_by(step, domain);
@@ -167,7 +168,7 @@ std::optional<Form> Forms::of(const TracedStep& step, const Rule& rule) const {
                *(dtype = dtype.value_or(value.dtype)) == value.dtype;
     };
     if (!std::ranges::all_of(step.inputs, fits, &Use::value) || !std::ranges::all_of(step.outputs, fits)) return {};
-    if (is_any_of(step, {&logical_and_op, &logical_or_op})) dtype = mask_type_;
+    if (is_any_of(step, {&logical_and_op, &logical_or_op, &logical_not_op}) && !dtype) dtype = mask_type_;
     if (!dtype || step.outputs.empty()) return {};
     if (is_system(step)) return system(step, *dtype);
     if (rule) {

@@ -377,7 +377,10 @@ private:
 
     void close(LoopBuilder& loop) {
         const auto has_views = [&](const auto& entry) { return roots_[entry.first].has_views; };
-        if (loop.steps.size() == 1 && loop.lanes.numel() > 1024 && std::ranges::none_of(loop.made, has_views)) {
+        // An op's own kernel can write over its input, but has to spread a row's one number first.
+        const bool has_no_gain = loop.steps.size() == 1 && loop.lanes.numel() > 1024 &&
+                                 !(loop.spreads_numbers && loop.line.callees().empty());
+        if (has_no_gain && std::ranges::none_of(loop.made, has_views)) {
             add_kernel(*loop.steps[0]);
         } else {
             add_loop(loop);

@@ -4,7 +4,7 @@
 #include <set>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/parallel.hpp>
-#include <spool/detail/reduce.hpp>
+#include <spool/detail/strided.hpp>
 
 namespace spool::detail {
 namespace {
@@ -61,6 +61,7 @@ codegen::Address LoopBuilder::address_of(std::vector<Part> parts, std::vector<Va
 
 codegen::Id LoopBuilder::load(std::vector<Part> parts) {
     const bool is_shared = !lanes.empty() && parts[0].layout.shape == lanes && parts[0].layout.strides.back() == 0;
+    spreads_numbers |= is_shared && std::ranges::max(parts[0].layout.strides) > 0;
     return line.load(address_of(std::move(parts), inputs),
                      is_shared ? codegen::Code::load_shared : codegen::Code::load);
 }
@@ -69,16 +70,13 @@ void LoopBuilder::store(const Made& value, ValueId array, std::int64_t offset) {
     Part part{array,
               Position::filled(lanes.rank(), 0),
               {lanes, broadcast_strides(value.kept, row_major_strides(value.kept), lanes), offset}};
-    const bool sums = value.kept != lanes, adds_up = sums && value.kept.back() > 1;
-    if (sums)
-        sums_.push_back(
-            {streams_.size(), std::ssize(value.cells), std::ssize(value.cells) * value.kept.numel(), adds_up});
-    for (const codegen::Id id : value.cells) {
-        const codegen::Address address = address_of({part}, outputs);
-        stores_.push_back({address, adds_up ? plus(line, line.load(address), id) : id});
-        if (sums) whole_streams_.erase(array);
-        part.layout.offset += value.kept.numel();
+    if (value.kept != lanes) {
+        const auto cells = std::ssize(value.cells);
+        sums_.push_back({address_of({part}, outputs).stream, cells, cells * value.kept.numel(), value.kept.back() > 1});
+        return summed_.push_back(value.cells);
     }
+    for (const codegen::Id id : value.cells)
+        stores_.push_back({address_of({part}, outputs), id}), part.layout.offset += lanes.numel();
 }
 
 bool LoopBuilder::is_full() const {
@@ -88,11 +86,6 @@ bool LoopBuilder::is_full() const {
 Loop LoopBuilder::finish(CodeCache& cache) {
     Loop loop{dtype, lanes, streams_.size(), sums_};
     for (const ValueId id : outputs) places_[id] += std::ssize(inputs);
-    std::size_t key = boost::hash_value(std::tuple(line.fingerprint(), static_cast<int>(dtype), lanes.empty()));
-    for (const auto& [to, id] : stores_) boost::hash_combine(key, std::tuple(to.stream, to.offset, id));
-    if (!cache[key]) cache[key] = codegen::MachineCode::of(line, stores_, {.dtype = dtype, .in_lanes = !lanes.empty()});
-    if (!(loop.code = cache[key])) fail<MemoryError>("compile: the system gives no memory for generated code");
-
     // Between the edges of all parts lie boxes, in each of which a stream has one layout.
     const std::function<void(Position, Shape)> cut = [&](Position begin, Shape box) {
         const std::int64_t dim = box.rank();
@@ -107,6 +100,24 @@ Loop LoopBuilder::finish(CodeCache& cache) {
         }
     };
     cut({}, {});
+
+    for (auto cells = summed_.begin(); Loop::Sum & sum : loop.sums) {
+        for (std::size_t tile = 0; tile < loop.tiles.size(); ++tile) {
+            const auto [rows, length] = loop.share_of(sum, tile);
+            // Whole vectors, so that no load waits for the masked store of a neighbour.
+            sum.share_pitch = std::max(sum.share_pitch, ceil_div(rows * length, 16) * 16);
+            sum.pitch =
+                sum.keeps_lanes ? sum.share_pitch : std::max(sum.pitch, loop.tiles[tile].rows * loop.tiles[tile].lanes);
+        }
+        for (codegen::Address address{sum.stream}; const codegen::Id id : *cells++) {
+            stores_.push_back({address, sum.keeps_lanes ? plus(line, line.load(address), id) : id});
+            address.offset += static_cast<std::uint32_t>(sum.pitch);
+        }
+    }
+    std::size_t key = boost::hash_value(std::tuple(line.fingerprint(), static_cast<int>(dtype), lanes.empty()));
+    for (const auto& [to, id] : stores_) boost::hash_combine(key, std::tuple(to.stream, to.offset, id));
+    if (!cache[key]) cache[key] = codegen::MachineCode::of(line, stores_, {.dtype = dtype, .in_lanes = !lanes.empty()});
+    if (!(loop.code = cache[key])) fail<MemoryError>("compile: the system gives no memory for generated code");
     return loop;
 }
 
@@ -170,59 +181,56 @@ void Loop::operator()(void* const* arrays) const {
         fail("a small matrix is nearly singular, which only its kernel handles");
 }
 
-/// Each tile has a share of each sum, of [cells, rows, lanes] with 1 for what is summed. Those are added in order.
+Loop::Tile Loop::share_of(const Sum& sum, std::size_t tile) const {
+    return {cursors[tile * streams + sum.stream].row_stride != 0 ? tiles[tile].rows : 1,
+            sum.keeps_lanes ? tiles[tile].lanes : 1};
+}
+
 template <class T>
 void Loop::run_with_sums(void* const* arrays) const {
-    const auto cursor_of = [&](const Sum& sum, std::size_t tile) { return cursors[tile * streams + sum.first_stream]; };
-    const auto share_of = [&](const Sum& sum, std::size_t tile) {
-        return Tile{cursor_of(sum, tile).row_stride != 0 ? tiles[tile].rows : 1,
-                    sum.keeps_lanes ? tiles[tile].lanes : 1};
-    };
-    boost::container::small_vector<std::int64_t, 16> starts{0};
-    for (std::size_t tile = 0; tile < tiles.size(); ++tile) {
-        for (const Sum& sum : sums)
-            starts.push_back(starts.back() + sum.cells * share_of(sum, tile).rows * share_of(sum, tile).lanes);
-    }
-    const Scratch<T> shares(starts.back());
-    const auto share_at = [&](std::size_t s, std::size_t tile) {
-        return tiles.size() == 1 ? static_cast<T*>(arrays[cursor_of(sums[s], 0).array])
-                                 : &shares[starts[tile * sums.size() + s]];
-    };
+    std::int64_t per_tile = 0, term_count = 0;
+    for (const Sum& sum : sums)
+        per_tile += sum.cells * sum.share_pitch, term_count += sum.keeps_lanes ? 0 : sum.cells * sum.pitch;
+    const Scratch<T> shares(per_tile * std::ssize(tiles));
     for_each_tile(*this, [&](std::size_t tile) {
         const auto [rows, length] = tiles[tile];
+        const Scratch<T> all_terms(term_count);
         Streams here = streams_of(*this, tile, arrays);
-        const Scratch<T> terms(rows * length * static_cast<std::int64_t>(streams - sums[0].first_stream));
-        const auto terms_of = [&](const Sum& sum) {
-            return &terms[(sum.first_stream - sums[0].first_stream) * tiles[tile].rows * tiles[tile].lanes];
-        };
-        for (std::size_t s = 0; s < sums.size(); ++s) {
-            const std::int64_t height = sums[s].keeps_lanes ? share_of(sums[s], tile).rows : rows;
-            T* const first = sums[s].keeps_lanes ? share_at(s, tile) : terms_of(sums[s]);
-            if (sums[s].keeps_lanes) std::fill_n(first, sums[s].cells * height * length, 0);
-            for (std::int64_t cell = 0; cell < sums[s].cells; ++cell)
-                here[sums[s].first_stream + cell] = {first + cell * height * length,
-                                                     height > 1 ? length * std::int64_t{sizeof(T)} : 0};
+        T *share = shares.data() + tile * per_tile, *terms = all_terms.data();
+        std::fill_n(share, per_tile, 0);
+        for (const Sum& sum : sums) {
+            const bool has_rows = !sum.keeps_lanes || share_of(sum, tile).rows > 1;
+            here[sum.stream] = {sum.keeps_lanes ? share : std::exchange(terms, terms + sum.cells * sum.pitch),
+                                has_rows ? length * std::int64_t{sizeof(T)} : 0};
+            share += sum.cells * sum.share_pitch;
         }
         code->run(here.data(), rows, length);
-        for (std::size_t s = 0; s < sums.size(); ++s) {
-            const std::int64_t height = share_of(sums[s], tile).rows;
-            if (!sums[s].keeps_lanes)
-                sum_rows(terms_of(sums[s]), sums[s].cells * height, rows / height * length, share_at(s, tile));
-        }
-    });
-    for (std::size_t s = 0; s < sums.size() && tiles.size() > 1; ++s) {
-        PoolVector<double> total(sums[s].numel);
-        for (std::size_t tile = 0; tile < tiles.size(); ++tile) {
-            const auto [rows, length] = share_of(sums[s], tile);
-            const Cursor at = cursor_of(sums[s], tile);
-            const T* from = share_at(s, tile);
-            for (std::int64_t start = at.offset; start < sums[s].numel; start += sums[s].numel / sums[s].cells) {
-                for (std::int64_t row = 0; row < rows; ++row, from += length)
-                    std::transform(from, from + length, &total[start + row * at.row_stride],
-                                   &total[start + row * at.row_stride], std::plus());
+        share -= per_tile, terms = all_terms.data();
+        for (const Sum& sum : sums) {
+            const std::int64_t height = share_of(sum, tile).rows;
+            for (std::int64_t cell = 0; cell < sum.cells; ++cell, share += sum.share_pitch) {
+                if (!sum.keeps_lanes)
+                    sum_rows(std::exchange(terms, terms + sum.pitch), height, rows / height * length, share);
             }
         }
-        std::ranges::copy(total, static_cast<T*>(arrays[cursor_of(sums[s], 0).array]));
+    });
+    for (const T* first = shares.data(); const Sum& sum : sums) {
+        const Scratch<double> total(sum.numel);
+        std::fill_n(total.data(), sum.numel, 0);
+        for (std::size_t tile = 0; tile < tiles.size(); ++tile) {
+            const auto [rows, length] = share_of(sum, tile);
+            const Cursor at = cursors[tile * streams + sum.stream];
+            for (std::int64_t cell = 0, plane = sum.numel / sum.cells; cell < sum.cells; ++cell) {
+                const T* const from = first + tile * per_tile + cell * sum.share_pitch;
+                double* const to = &total[at.offset + cell * plane];
+                for (std::int64_t row = 0; row < rows; ++row) {
+                    for (std::int64_t lane = 0; lane < length; ++lane)
+                        to[row * at.row_stride + lane] += from[row * length + lane];
+                }
+            }
+        }
+        std::copy_n(total.data(), sum.numel, static_cast<T*>(arrays[cursors[sum.stream].array]));
+        first += sum.cells * sum.share_pitch;
     }
 }
 

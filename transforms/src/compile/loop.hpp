@@ -13,12 +13,13 @@ struct Loop {
     struct Cursor {
         std::int64_t array, offset, row_stride;
     };
-    /// An output that sums over lanes. Each of its cells has a stream. If it keeps the last dimension, the code adds a
-    /// tile's rows up there. If not, it writes out the terms.
+    /// An output that sums over lanes. If it keeps the last dimension, the code adds up a tile's rows. If not, it
+    /// writes out the terms, which a kernel sums. Either way a tile has a share of [cells, rows or 1, lanes or 1].
     struct Sum {
-        std::size_t first_stream;
+        std::uint32_t stream;
         std::int64_t cells, numel;
         bool keeps_lanes;
+        std::int64_t pitch = 0, share_pitch = 0;  ///< From cell to cell, in what the code writes and in a share.
     };
     struct Tile {
         std::int64_t rows, lanes;
@@ -27,6 +28,7 @@ struct Loop {
 
     /// Throws if the code gives up.
     void operator()(void* const* arrays) const;
+    [[nodiscard]] Tile share_of(const Sum& sum, std::size_t tile) const;
     template <class T>
     void run_with_sums(void* const* arrays) const;
 
@@ -71,6 +73,7 @@ public:
     std::map<ValueId, Made> made;
     std::vector<const TracedStep*> steps;
     std::vector<ValueId> inputs, outputs;
+    bool spreads_numbers = false;  ///< Whether it reads another number for each row.
 
 private:
     codegen::Address address_of(std::vector<Part> parts, std::vector<ValueId>& arrays);
@@ -81,6 +84,7 @@ private:
     std::map<ValueId, std::int64_t> places_;               // Of the arrays, among the inputs or the outputs.
     std::vector<codegen::Store> stores_;
     std::vector<Loop::Sum> sums_;
+    std::vector<Ids> summed_;
 };
 
 }  // namespace spool::detail

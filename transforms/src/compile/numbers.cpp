@@ -27,6 +27,7 @@ struct Term {
         const Id mask = has_mask ? in[0] : line->compare(Relation::unequal, id, line->constant(0));
         return {line, line->add(Code::select, {mask, a.id, b.id})};
     }
+    [[nodiscard]] Term less_product(Term a, Term b) const { return {line, line->add(Code::fnma, {a.id, b.id, id})}; }
     [[nodiscard]] Term root() const { return with(Code::sqrt, {}); }
     [[nodiscard]] Term size() const { return {line, line->absolute(id)}; }
 
@@ -68,6 +69,8 @@ const auto& written_out() {
         {&le_op, [](const Terms& t) { return t.y >= t.x; }},
         {&gt_op, [](const Terms& t) { return t.x > t.y; }},
         {&ge_op, [](const Terms& t) { return t.x >= t.y; }},
+        {&isnan_op, [](const Terms& t) { return t.x != t.x; }},
+        {&logical_not_op, [](const Terms& t) { return t.x == t.zero; }},
         {&logical_and_op, [](const Terms& t) { return t.x * t.y; }},
         {&logical_or_op, [](const Terms& t) { return t.x | t.y; }},
         {key(&Formulas::neg), [](const Terms& t) { return -t.x; }},
@@ -80,6 +83,7 @@ const auto& written_out() {
         {key(&Formulas::sign), [](const Terms& t) { return (t.x > t.zero) - (t.zero > t.x); }},
         {key(&Formulas::relu), [](const Terms& t) { return (t.zero >= t.x).choose(t.zero, t.x); }},
         {key(&Formulas::relu_backward), [](const Terms& t) { return (t.zero >= t.y).choose(t.zero, t.x); }},
+        {key(&Formulas::tanh_backward), [](const Terms& t) { return t.x * t.one.less_product(t.y, t.y); }},
         {key(&Formulas::leaky_relu), [](const Terms& t) { return (t.x > t.zero).choose(t.x, t.x * t.a); }},
         {key(&Formulas::maximum), [](const Terms& t) { return ((t.x != t.x) | (t.x > t.y)).choose(t.x, t.y); }},
         {key(&Formulas::minimum), [](const Terms& t) { return ((t.x != t.x) | (t.y > t.x)).choose(t.x, t.y); }},
@@ -209,7 +213,7 @@ Id eliminate(StraightLine& line, Ids a, Ids& b, DType dtype, bool guarded) {
         for (std::size_t j = k + 1; j < size + columns; ++j) {
             rows[k][j] = rows[k][j] / rows[k][k];
             for (std::size_t i = 0; i < size; ++i) {
-                if (i != k) rows[i][j].id = line.add(Code::fnma, {rows[i][k].id, rows[k][j].id, rows[i][j].id});
+                if (i != k) rows[i][j] = rows[i][j].less_product(rows[i][k], rows[k][j]);
             }
         }
     }
