@@ -53,7 +53,7 @@ struct Terms {
 
 /// The ops and formulas that take an instruction or a few, by definition or by formula. All others are calls.
 const auto& written_out() {
-    const auto key = [](FormulaName name) { return formula(name).baseline; };
+    const auto key = [](FormulaName name) { return name().baseline; };
     static const std::map<const void*, Term (*)(const Terms&)> table{
         {&add_op, [](const Terms& t) { return t.x + t.y; }},
         {&sub_op, [](const Terms& t) { return t.x - t.y; }},
