@@ -34,11 +34,13 @@ Tensor definite(Int batch, Int size) {
         return forward_and_backward(Tensors inputs, [=](const Tensors& t) -> Tensor { return expression; }); \
     })
 #define IN(...) {__VA_ARGS__}
+#define AT(tensor, ...) EITHER((tensor[{__VA_ARGS__}]), tensor.index({__VA_ARGS__}))
 #define UNARY(name) CASE(#name, IN(x(flat)), name(t[0]))
 #define ON_UNIT(name) CASE(#name, IN(positive(flat)), name(t[0]))
 #define BINARY(name) CASE(#name, IN(positive(flat), positive(flat)), name(t[0], t[1]))
 
 Cases list() {
+    using namespace indexing;
     Cases cases;
     const Int r = n(512), c = n(384), side = n(32), m = n(128);
     const Sizes flat{r, c}, image{n(16), 24, side, side};
@@ -90,6 +92,17 @@ Cases list() {
          EITHER(scatter_reduce(t[0], 0, t[1], t[2], {.reduce = ScatterReduction::amax}),
                 scatter_reduce(t[0], 0, t[1], t[2], "amax")));
     CASE("masked_select", IN(x(flat), data(flat) > 0), masked_select(t[0], t[1]));
+    CASE("subscript_pairs", IN(x(flat), ids({r * 128}, r), ids({r * 128}, c)), AT(t[0], t[1], t[2]));
+    CASE("subscript_outer", IN(x(flat), ids({r, 1}, r), ids({c}, c)), AT(t[0], t[1], t[2]));
+    CASE("subscript_rows", IN(x({m, m, 32}), ids({r * 16}, m), ids({r * 16}, m)), AT(t[0], t[1], t[2]));
+    CASE("subscript_pixels", IN(x(image), ids({r}, side), ids({r}, side)), AT(t[0], Ellipsis, t[1], t[2]));
+    CASE("subscript_apart", IN(x(image), ids({m}, n(16)), ids({m}, side)), AT(t[0], t[1], Slice(), t[2]));
+    for (const int mode : {0, 1, 2}) {
+        CASE(std::string("embedding_bag_") + (std::array{"sum", "mean", "max"}[mode]),
+             IN(x({r * 8, 64}), ids({r * 32}, r * 8), arange(r) * 32),
+             EITHER(embedding_bag(t[0], t[1], t[2], {.mode = static_cast<BagMode>(mode)}),
+                    std::get<0>(embedding_bag(t[0], t[1], t[2], false, mode))));
+    }
     CASE("cat", IN(x(flat), x(flat)), cat({t[0], t[1]}, 1));
     CASE("stack_last", IN(x(flat), x(flat)), stack({t[0], t[1]}, 2));
     CASE("every_other", IN(x(flat)), slice(t[0], 1, 0, c, 2) * 2);
@@ -118,6 +131,8 @@ Cases list() {
     CASE("bce_with_logits", IN(x(flat), data(flat, 0.5) + 0.5), binary_cross_entropy_with_logits(t[0], t[1]));
     CASE("huber_loss", IN(x(flat), data(flat)), huber_loss(t[0], t[1]));
     CASE("mse_loss", IN(x(flat), data(flat)), mse_loss(t[0], t[1]));
+    CASE("ctc_loss", IN(x({m, 16, 32}), ids({16, m / 4}, 31) + 1, m - arange(16), m / 4 - arange(16)),
+         ctc_loss(log_softmax(t[0], 2), t[1], t[2], t[3]));
 
     CASE("max_pool_3_2", IN(x(image)),
          EITHER(max_pool2d(t[0], 3, {.stride = 2, .padding = 1}), max_pool2d(t[0], 3, 2, 1)));
@@ -127,6 +142,10 @@ Cases list() {
     CASE("upsample_bilinear", IN(x(image)),
          EITHER(interpolate(t[0], {.size = {2 * side, 2 * side}, .mode = InterpolateMode::bilinear}),
                 upsample_bilinear2d(t[0], {2 * side, 2 * side}, false)));
+    CASE("grid_sample", IN(x(image), x({n(16), side, side, 2})),
+         EITHER(grid_sample(t[0], t[1]), grid_sampler(t[0], t[1], 0, 0, false)));
+    CASE("grid_sample_rgb", IN(x({8, 3, m, m}), x({8, m, m, 2})),
+         EITHER(grid_sample(t[0], t[1]), grid_sampler(t[0], t[1], 0, 0, false)));
     CASE("conv1d_dilated", IN(x({n(8), 32, n(1024)}), x({32, 32, 3})),
          EITHER(conv1d(t[0], t[1], {}, {.dilation = 4}), conv1d(t[0], t[1], {}, 1, IntArrayRef{0}, 4)));
     CASE("conv2d_grouped", IN(x(image), x({48, 6, 3, 3})),

@@ -34,6 +34,14 @@ Selection indexed_elements(const Shape& reach, std::int64_t dim, const Tensor& i
 Selection checked_elements(const Op& op, const Shape& shape, std::int64_t dim, const Tensor& index) {
     dim = wrap_dim(op.name(), dim, shape);
     const Shape reach = reach_of(op, shape, dim, index);
+    // An index that was broadcast from a vector along `dim` names whole entries, which are faster to move.
+    if (reach == shape && !index.empty() && index.dim() > 1 && index.strides()[dim] != 0 &&
+        std::ranges::count(index.strides(), 0) == index.dim() - 1) {
+        Tensor list = index;
+        for (std::int64_t d = index.dim(); d-- > 0;) list = d == dim ? list : select(list, d, 0);
+        list = checked_indices(integer_indices(op, list), {op.name(), shape, dim});
+        return Selection::entries(shape, dim, list, index.shape());
+    }
     Selection places =
         indexed_elements(reach, dim, checked_indices(integer_indices(op, index), {op.name(), shape, dim}));
     if (reach == shape) return places;

@@ -56,8 +56,12 @@ public:
 
     [[nodiscard]] Tensor read(Tensor x) const {
         if (tensors_ > 1 || picks_go_first()) {
-            const Tensor places = offsets();
-            return shaped(index_select(flatten(std::move(x)), 0, flatten(places)), places.shape());
+            // Whole dimensions at the end make rows, which are copied in one piece.
+            CheckedSubscript leading = *this;
+            while (leading.terms_.back().is_whole()) leading.terms_.pop_back();
+            const std::int64_t rank = leading.terms_.back().dim + leading.terms_.back().covered;
+            leading.shape_ = Shape(shape_.begin(), shape_.begin() + rank);
+            return picked(merged(std::move(x), 0, rank), 0, leading.offsets());
         }
         if (is_whole()) return alias(std::move(x));
         // From the last dimension to the first, so that each keeps its number. The one copy comes after the views.
@@ -73,7 +77,9 @@ public:
         }
         if (!pick) return x;
         const std::int64_t dim = x.dim() - rank_after_pick;
-        return picked(std::move(x), dim, *pick);
+        const Tensor& index = *pick->as<Tensor>();
+        if (!pick->is_mask()) return picked(x, dim, index);
+        return picked(merged(std::move(x), dim, pick->covered), dim, positions_of(index));
     }
 
     [[nodiscard]] bool is_whole() const { return std::ranges::all_of(terms_, &Term::is_whole); }
@@ -189,12 +195,11 @@ private:
         return flip(slice(std::move(x), term.dim, last, range.first + 1, -range.step), term.dim);
     }
 
-    static Tensor picked(Tensor x, std::int64_t dim, const Term& term) {
-        const Tensor& index = *term.as<Tensor>();
-        if (term.is_mask()) {
-            x = term.covered == 0 ? unsqueeze(std::move(x), dim) : flatten(std::move(x), dim, dim + term.covered - 1);
-            return index_select(x, dim, positions_of(index));
-        }
+    static Tensor merged(Tensor x, std::int64_t dim, std::int64_t count) {
+        return count == 0 ? unsqueeze(std::move(x), dim) : flatten(std::move(x), dim, dim + count - 1);
+    }
+
+    static Tensor picked(const Tensor& x, std::int64_t dim, const Tensor& index) {
         if (index.dim() == 1) return index_select(x, dim, index);
         Tensor listed = index_select(x, dim, flatten(index));
         return index.dim() == 0 ? squeeze(std::move(listed), dim) : unflatten(std::move(listed), dim, index.shape());

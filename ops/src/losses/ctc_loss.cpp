@@ -1,6 +1,5 @@
 #include <spool/detail/subgraph.hpp>
 
-#include "losses/kernels/ctc.hpp"
 #include "losses/loss_reduction.hpp"
 #include "support/common.hpp"
 #include "support/lengths.hpp"
@@ -17,7 +16,9 @@ constexpr double never = -std::numeric_limits<double>::infinity();
 /// A checked batch. The integer tensors are contiguous.
 struct CtcBatch {
     Tensor log_probs;  ///< [frames, samples, classes]
-    Tensor states;     ///< A row for each sample, as in `CtcSample`, filled up with blanks.
+    /// For each sample, its labels with a blank before, between and after them, filled up with blanks. A path stays,
+    /// moves on, or skips a blank that parts two different labels.
+    Tensor states;
     Tensor frames;
     Tensor labels;  ///< How many each sample has.
 };
@@ -52,6 +53,52 @@ std::int64_t most_labels(const Op& op, const Tensor& targets, const Tensor& leng
     if (const auto total = sum(lengths).item<std::int64_t>(); total != targets.numel())
         op.fail("the target_lengths add up to ", total, ", but there are ", targets.numel(), " targets");
     return lengths.empty() ? 0 : amax(lengths).item<std::int64_t>();
+}
+
+double log_of_sum(double a, double b, double c) {
+    if (b > a) std::swap(a, b);
+    if (c > a) std::swap(a, c);
+    if (a == never) return a + b + c;  // That keeps a NaN.
+    return a + std::log(1 + std::exp(b - a) + (c == never ? 0 : std::exp(c - a)));
+}
+
+/// One sample's negative log-likelihood, summed in f64 over all the ways to align its frames with its labels. Frames
+/// lie `stride` apart. It adds to any `gradient`, unless no path fits and the result is infinite.
+template <class T>
+double sum_over_paths(const T* log_probs, T* gradient, std::int64_t frames, std::int64_t stride,
+                      std::span<const std::int64_t> states) {
+    const std::int64_t count = std::ssize(states);
+    const auto may_skip_to = [&](std::int64_t s) { return s >= 2 && s < count && states[s] != states[s - 2]; };
+
+    // Row t has the paths over the first t frames, by their last state, after two columns that nothing reaches.
+    const std::int64_t width = count + 2;
+    const std::int64_t rows = gradient ? frames + 1 : 2;
+    PoolVector<double> table(static_cast<std::size_t>(rows * width), never);
+    const auto row = [&](std::int64_t t) { return table.data() + t % rows * width + 2; };
+    row(0)[0] = 0;
+    for (std::int64_t t = 0; t < frames; ++t) {
+        const double* const before = row(t);
+        double* const after = row(t + 1);
+        for (std::int64_t s = 0; s < count; ++s) {
+            after[s] = log_of_sum(before[s], before[s - 1], may_skip_to(s) ? before[s - 2] : never) +
+                       log_probs[t * stride + states[s]];
+        }
+    }
+    const double total = log_of_sum(row(frames)[count - 1], row(frames)[count - 2], never);
+    if (!gradient || total == never) return -total;
+
+    // The ways to finish from each state. A class's derivative is minus the share of the paths that take it.
+    PoolVector<double> rest(static_cast<std::size_t>(width), never);
+    rest[count - 1] = 0;
+    for (std::int64_t t = frames; t-- > 0;) {
+        const double* const reached = row(t + 1);
+        for (std::int64_t s = 0; s < count; ++s) {
+            const double onward = log_of_sum(rest[s], rest[s + 1], may_skip_to(s + 2) ? rest[s + 2] : never);
+            gradient[t * stride + states[s]] -= static_cast<T>(std::exp(reached[s] + onward - total));
+            rest[s] = onward + log_probs[t * stride + states[s]];
+        }
+    }
+    return -total;
 }
 
 /// The kernel's twin in plain ops, frame by frame.
@@ -90,13 +137,11 @@ std::array<Tensor, 2> sample_losses(const CtcBatch& batch, bool with_slopes) {
         visit_float(scores.dtype(), [&]<class T>(T) {
             for (std::int64_t i = begin; i < end; ++i) {
                 const std::int64_t first = scores.empty() ? 0 : i * classes;
+                const std::span states(raw<std::int64_t>(batch.states) + i * width,
+                                       2 * raw<std::int64_t>(batch.labels)[i] + 1);
                 raw_mut<T>(losses)[i] = static_cast<T>(
-                    ctc_sample_loss(CtcSample<T>{.log_probs = raw<T>(scores) + first,
-                                                 .gradient = slopes.defined() ? raw_mut<T>(slopes) + first : nullptr,
-                                                 .frames = raw<std::int64_t>(batch.frames)[i],
-                                                 .frame_stride = samples * classes,
-                                                 .states = std::span(raw<std::int64_t>(batch.states) + i * width,
-                                                                     2 * raw<std::int64_t>(batch.labels)[i] + 1)}));
+                    sum_over_paths(raw<T>(scores) + first, with_slopes ? raw_mut<T>(slopes) + first : nullptr,
+                                   raw<std::int64_t>(batch.frames)[i], samples * classes, states));
             }
         });
     });

@@ -1,4 +1,5 @@
-// Each axis gives a few taps for each point, and the result adds up every combination of them.
+// `grid_sample` gives its input a margin and holds each position within that, so no tap needs a check of its own.
+#include <spool/detail/subgraph.hpp>
 #include <spool/ops/grids.hpp>
 
 #include "support/common.hpp"
@@ -9,55 +10,154 @@ using namespace detail;
 
 namespace {
 
-/// For each point, an entry and its weight.
-struct GridTap {
-    Tensor index;
-    Tensor weight;
-};
+using enum GridSampleMode;
 
-/// Mirrors positions until they lie inside, if the padding is a reflection, and holds them at the edges.
-Tensor brought_inside(Tensor position, std::int64_t size, const GridSampleOptions& options) {
-    if (options.padding_mode == GridPadding::reflection && size > 1) {
-        const double margin = options.align_corners ? 0 : 0.5;
-        const double span = static_cast<double>(size - 1) + 2 * margin;
-        const Tensor folded = remainder(position + margin, 2 * span);
-        position = where(folded > span, 2 * span - folded, folded) - margin;
-    }
-    return clamp(std::move(position), 0, size - 1);
+/// Wide enough for all the taps of a point.
+constexpr std::int64_t margin_of(GridSampleMode mode) { return mode == bicubic ? 4 : 2; }
+
+/// Mirrors positions until they lie inside, if the padding is a reflection.
+Tensor reflected(Tensor position, std::int64_t size, const GridSampleOptions& options) {
+    if (options.padding_mode != GridPadding::reflection || size == 1) return position;
+    const double edge = options.align_corners ? 0 : 0.5;
+    const double span = static_cast<double>(size - 1) + 2 * edge;
+    const Tensor folded = remainder(std::move(position) + edge, 2 * span);
+    return where(folded > span, 2 * span - folded, folded) - edge;
 }
 
-/// Keys' cubic filter with a slope of -0.75, for the four entries around a position that lies `t` past the second.
-std::vector<Tensor> cubic_weights(const Tensor& t) {
+Tensor with_margins(Tensor x, const GridSampleOptions& options) {
+    const std::int64_t margin = margin_of(options.mode);
+    if (options.padding_mode == GridPadding::zeros) return pad(x, Shape::filled(2 * (x.dim() - 2), margin));
+    for (std::int64_t dim = 2; dim < x.dim(); ++dim) {
+        const Tensor entries = reflected(arange(x.size(dim) + 2 * margin, DType::f64) - margin, x.size(dim), options);
+        x = index_select(x, dim, clamp(entries, 0, x.size(dim) - 1).to(DType::i64));
+    }
+    return x;
+}
+
+/// Where the coordinates lie along an axis, if entry `i` lies at `i`.
+Tensor positions_along(Tensor coordinate, std::int64_t size, const GridSampleOptions& options) {
+    const auto half = static_cast<double>(options.align_corners ? size - 1 : size) / 2;
+    Tensor position = (std::move(coordinate) + 1) * half;
+    position = reflected(options.align_corners ? std::move(position) : std::move(position) - 0.5, size, options);
+    if (options.mode == bicubic) return clamp(std::move(position), -3, size + 1);
+    const bool has_zeros = options.padding_mode == GridPadding::zeros;
+    return clamp(std::move(position), has_zeros ? -2 : 0, has_zeros ? size : size - 1);
+}
+
+/// The weights of neighbouring entries. The cubic is Keys' filter with a slope of -0.75.
+Tensors tap_weights(const Tensor& position, const Tensor& whole, GridSampleMode mode) {
+    if (mode == nearest) return {whole - whole.detach() + 1};  // It has a derivative, which is 0.
+    const Tensor t = position - whole, rest = 1 - t;
+    if (mode == bilinear) return {rest, t};
     const auto inner = [](const Tensor& d) { return (d * 1.25 - 2.25) * square(d) + 1; };
-    const Tensor rest = 1 - t;
     return {t * square(rest) * -0.75, inner(t), inner(rest), rest * square(t) * -0.75};
 }
 
-/// With zeros as the padding, the indices count in an input that has a zero before and after the axis.
-std::vector<GridTap> taps_along(const Tensor& coordinate, std::int64_t size, const GridSampleOptions& options) {
-    const bool has_zeros = options.padding_mode == GridPadding::zeros;
-    const bool is_cubic = options.mode == GridSampleMode::bicubic;
-    const auto length = static_cast<double>(size);
-    Tensor position =
-        options.align_corners ? (coordinate + 1) * ((length - 1) / 2) : (coordinate + 1) * (length / 2) - 0.5;
-    if (!has_zeros && !is_cubic) position = brought_inside(std::move(position), size, options);
+/// Reads `source`, which has its margins, at `positions` of [batch, axes, points]. That gives [batch, channels,
+/// points].
+Tensor blend(const Tensor& source, const Tensor& positions, GridSampleMode mode) {
+    const Tensor whole = mode == nearest ? round(positions) : floor(positions.detach());
+    const Tensor starts = whole.detach().to(DType::i64) + (margin_of(mode) - (mode == bicubic ? 1 : 0));
+    const Tensors weights = tap_weights(positions, whole, mode);
+    const Tensor channels = flatten(transpose(source, 0, 1), 1);
+    const auto from_axis = [&](const auto& self, std::int64_t a, const Tensor& index) -> Tensor {
+        if (a == positions.size(1)) return unflatten(index_select(channels, 1, flatten(index)), 1, index.shape());
+        const Tensor first = index * source.size(a + 2) + select(starts, 1, a);
+        Tensor total;
+        for (std::int64_t k = 0; k < std::ssize(weights); ++k) {
+            Tensor term = self(self, a + 1, first + k) * select(weights.begin()[k], 1, a);
+            total = k == 0 ? std::move(term) : std::move(total) + std::move(term);
+        }
+        return total;
+    };
+    return contiguous(transpose(from_axis(from_axis, 0, unsqueeze(arange(source.size(0)), 1)), 0, 1));
+}
 
-    const bool is_nearest = options.mode == GridSampleMode::nearest;
-    const Tensor whole = is_nearest ? round(position) : floor(position.detach());
-    // The nearest entry's weight is 1, with a derivative of 0.
-    const Tensor t = is_nearest ? whole - whole.detach() : position - whole;
-    const std::vector<Tensor> weights = is_nearest ? std::vector{t + 1}
-                                        : is_cubic ? cubic_weights(t)
-                                                   : std::vector{1 - t, t};
-    std::vector<GridTap> taps;
-    for (const Tensor& weight : weights) {
-        const Tensor entry = whole.detach() + (std::ssize(taps) - (is_cubic ? 1 : 0));
-        const Tensor index = has_zeros  ? clamp(entry + 1, 0, size + 1)
-                             : is_cubic ? brought_inside(entry, size, options)
-                                        : clamp(entry, 0, size - 1);
-        taps.push_back({index.to(DType::i64), weight});
+/// The four entries around a point: the first of them, and how far the point lies past that.
+template <class T>
+struct GridCell {
+    std::int64_t corner;
+    T down, right;
+};
+
+/// The bilinear `blend` of image `i`. It writes `values` or, going backward, reads them as gradients and adds to
+/// `grads`. All tensors are contiguous. It takes a channel at a time, which then stays in the cache.
+template <class T, bool backward>
+void blend_image(std::int64_t i, const Tensor& source, const Tensor& positions, const Tensor& values,
+                 const std::array<Tensor, 2>& grads) {
+    const auto part = [i](const Tensor& x) {
+        return x.defined() ? raw_mut<T>(x) + x.numel() / x.size(0) * i : nullptr;
+    };
+    const std::int64_t height = source.size(2), width = source.size(3), points = positions.size(2);
+    const T *const image = part(source), *const position = part(positions);
+    T *const of_image = part(grads[0]), *const of_position = part(grads[1]), *row = part(values);
+
+    const auto entry_and_fraction = [](T at, std::int64_t size) {
+        const auto cut = static_cast<std::int64_t>(at);
+        const std::int64_t entry = std::min(cut - (static_cast<T>(cut) > at) + margin_of(bilinear), size - 2);
+        return std::pair(entry, at - static_cast<T>(entry - margin_of(bilinear)));
+    };
+    const Scratch<GridCell<T>> cells(points);
+    for (std::int64_t p = 0; p < points; ++p) {
+        const auto [y, down] = entry_and_fraction(position[p], height);
+        const auto [x, right] = entry_and_fraction(position[points + p], width);
+        cells[p] = {y * width + x, down, right};
     }
-    return taps;
+    using Pair [[gnu::vector_size(2 * sizeof(T)), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;  // Two of a row.
+    for (std::int64_t channel = 0; channel < source.size(1); ++channel, row += points) {
+        for (std::int64_t p = 0, first = channel * height * width; p < points; ++p) {
+            const auto [corner, down, right] = cells[p];
+            const std::int64_t above = first + corner, below = above + width;
+            const Pair top{image[above], image[above + 1]}, bottom{image[below], image[below + 1]};
+            const Pair between = top * (1 - down) + bottom * down, weights{1 - right, right};
+            if constexpr (backward) {
+                const Pair shares = weights * row[p], slopes = shares * (bottom - top);
+                of_position[points + p] += row[p] * (between[1] - between[0]);
+                of_position[p] += slopes[0] + slopes[1];
+                if (!of_image) continue;
+                *reinterpret_cast<Pair*>(of_image + above) += shares * (1 - down);
+                *reinterpret_cast<Pair*>(of_image + below) += shares * down;
+            } else {
+                row[p] = (between * weights)[0] + (between * weights)[1];
+            }
+        }
+    }
+}
+
+template <bool backward>
+void blend_images(const Tensor& source, const Tensor& positions, const Tensor& values,
+                  const std::array<Tensor, 2>& grads) {
+    const auto blend_one = source.dtype() == DType::f32 ? blend_image<float, backward> : blend_image<double, backward>;
+    parallel_for(source.size(0), grain_for(8 * values.size(1) * values.size(2)),
+                 [&](std::int64_t begin, std::int64_t end) {
+                     for (std::int64_t i = begin; i < end; ++i) blend_one(i, source, positions, values, grads);
+                 });
+}
+
+std::array<Tensor, 2> bilinear_gradients(const Tensor& source, const Tensor& positions, const Tensor& g,
+                                         Wanted wanted) {
+    static constexpr Definition definition = general_op<bilinear_gradients>(
+        "bilinear_blend_backward", [](BatchedCall& b) { return folding(b, {0, 0, 0}, {0, 0}); });
+    Op op(definition, source, positions, g, attribute("wanted", wanted));
+    std::array grads{wants(wanted, 0) ? zeros_like(source) : Tensor(), zeros_like(positions)};
+    blend_images<true>(packed(source), packed(positions), packed(g), grads);
+    op.end({&grads[0], &grads[1]});
+    return grads;
+}
+
+Tensor bilinear_blend(const Tensor& source, const Tensor& positions) {
+    static constexpr Definition definition =
+        general_op<bilinear_blend>("bilinear_blend", [](BatchedCall& b) { return folding(b, {0, 0}, {0}); });
+    Op op(definition, source, positions);
+    Tensor values = allocate({source.size(0), source.size(1), positions.size(2)}, source.dtype());
+    blend_images<false>(packed(source), packed(positions), values, {});
+    const auto derivative = [source, positions](BackwardContext& context, Wanted wanted) {
+        if (!grad_enabled()) return bilinear_gradients(source, positions, context.output_grad(0), wanted);
+        const Tensors own{clone(source), clone(positions)};
+        const Tensors grads = grad_at_boundary({blend(own[0], own[1], bilinear)}, {context.output_grad(0)}, own);
+        return std::array{grads[0], grads[1]};
+    };
+    return record(op.as("grid_sample"), std::move(values), {source, positions}, joint_derivative(derivative));
 }
 
 /// The centres of `count` cells from -1 to 1.
@@ -83,27 +183,15 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
     if (!is_floating(wider(x.dtype())) || !is_floating(wider(grid.dtype())))
         op.fail<Error>("needs floats, not ", x.dtype(), " and ", grid.dtype());
 
-    Tensor source = as_type(x, dtype);
-    if (options.padding_mode == GridPadding::zeros) source = pad(source, Shape::filled(2 * axes, 1));
     constexpr double far_outside = 1e9;  // An infinity has no fraction to weigh by.
     const Tensor points = clamp(where(isnan(grid), -1, as_type(grid, dtype)), -far_outside, far_outside);
-    const Shape batch = followed_by({x.size(0)}, Shape::filled(axes, 1));
-    std::vector<GridTap> corners{{reshape(arange(x.size(0)), batch), {}}};
-    for (std::int64_t a = 0; a < axes; ++a) {
-        const std::vector<GridTap> taps = taps_along(select(points, -1, axes - 1 - a), x.size(a + 2), options);
-        for (const GridTap& corner : std::exchange(corners, {})) {
-            const Tensor first = corner.index * source.size(a + 2);
-            for (const GridTap& tap : taps)
-                corners.push_back({first + tap.index, a == 0 ? tap.weight : corner.weight * tap.weight});
-        }
-    }
-    const Tensor channels = flatten(transpose(source, 0, 1), 1);
-    Tensor total;
-    for (const GridTap& corner : corners) {
-        Tensor term = index_select(channels, 1, flatten(corner.index)) * flatten(corner.weight);
-        total = total.defined() ? std::move(total) + std::move(term) : std::move(term);
-    }
-    return op.result(contiguous(transpose(unflatten(std::move(total), 1, corners[0].index.shape()), 0, 1)));
+    Tensors along = unbind(flatten(points, 1, axes), -1);
+    std::ranges::reverse(along);
+    for (std::int64_t a = 0; Tensor & axis : along) axis = positions_along(std::move(axis), x.size(2 + a++), options);
+    const Tensor source = with_margins(as_type(x, dtype), options), positions = stack(along, 1);
+    const bool has_kernel = options.mode == bilinear && axes == 2;
+    Tensor values = has_kernel ? bilinear_blend(source, positions) : blend(source, positions, options.mode);
+    return op.result(unflatten(std::move(values), 2, Shape(grid.shape().begin() + 1, grid.shape().end() - 1)));
 }
 
 Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {

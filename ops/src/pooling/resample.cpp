@@ -1,6 +1,7 @@
 #include "pooling/resample.hpp"
 
 #include "support/common.hpp"
+#include "support/kernels/lookahead.hpp"
 #include "support/kernels/window_loops.hpp"
 
 namespace spool::detail {
@@ -43,7 +44,7 @@ Bands transposed_bands(const Tensor& table, const Tensor& weights, std::int64_t 
 /// Maps each channel from [outer, from, inner] to [outer, to, inner].
 template <class T>
 struct AxisPass {
-    void run(const T* in, T* out, std::int64_t channels) const {
+    void run(const T* in, T* out, std::int64_t channels, Lookahead& ahead) const {
         const WindowLoops<T>& loops = window_loops(T{});
         const std::int64_t slices = channels * outer;
         if (inner > 1) {
@@ -51,15 +52,22 @@ struct AxisPass {
                 loops.blend(bands, in + s * from * inner, out + s * to * inner, inner);
             return;
         }
+        // Transposing takes long and needs little from memory, so it is cut into pieces, with fetches between them.
+        const auto transpose = [&](const T* source, std::int64_t rows, std::int64_t columns, T* target) {
+            for (std::int64_t done = 0, piece = 0; done < rows; done += piece) {
+                piece = ahead.fetch(24) && rows - done >= 8 ? 4 : rows - done;
+                loops.copy({source + done, 1, rows}, piece, columns, target + done * columns, columns);
+            }
+        };
         // Along the last axis a row is one element. Several slices are laid side by side, to make rows of them.
-        const std::int64_t most = std::min(slices, side_by_side);
-        const Scratch<T> sources(from * most);
-        const Scratch<T> targets(to * most);
-        for (std::int64_t first = 0; first < slices; first += most) {
-            const std::int64_t width = std::min(most, slices - first);
-            loops.copy({in + first * from, 1, from}, from, width, sources.data(), width);
+        const std::int64_t width = std::min(slices, side_by_side);
+        const Scratch<T> sources(from * width);
+        const Scratch<T> targets(to * width);
+        for (std::int64_t next = 0; next < slices; next += width) {
+            const std::int64_t first = std::min(next, slices - width);  // The last strip overlaps the one before.
+            transpose(in + first * from, from, width, sources.data());
             loops.blend(bands, sources.data(), targets.data(), width);
-            loops.copy({targets.data(), 1, width}, width, to, out + first * to, to);
+            transpose(targets.data(), width, to, out + first * to);
         }
     }
 
@@ -100,15 +108,21 @@ void run_passes(const PoolVector<AxisPass<T>>& passes, const Tensor& x, const Te
     for (std::size_t p = 1; p < passes.size(); ++p) {
         between = std::max(between, passes[p].outer * passes[p].from * passes[p].inner);
     }
+    const bool exceeds_cache = x.nbytes() + y.nbytes() > 16 << 20;
     parallel_for(channels, grain_for(inputs + outputs), [&](std::int64_t begin, std::int64_t end) {
-        const std::int64_t group = std::min(end - begin, between == 0 ? channels : ceil_div(2048, between));
+        const std::int64_t group = std::min(end - begin, between == 0 ? channels : ceil_div(8192, between));
         const Scratch<T> buffers(group * between * (std::ssize(passes) - 1));
         for (std::int64_t first = begin; first < end; first += group) {
+            Lookahead ahead;
+            if (exceeds_cache && first + 2 * group <= end) {
+                ahead.add<T>({raw<T>(y) + (first + group) * outputs, 0, 1}, 1, group * outputs);
+                ahead.add<T>({raw<T>(x) + (first + group) * inputs, 0, 1}, 1, group * inputs);
+            }
             const T* in = raw<T>(x) + first * inputs;
             for (const AxisPass<T>& pass : passes) {
                 T* const out = &pass == &passes.back() ? raw_mut<T>(y) + first * outputs
                                                        : &buffers[(&pass - passes.data()) * group * between];
-                pass.run(std::exchange(in, out), out, std::min(group, end - first));
+                pass.run(std::exchange(in, out), out, std::min(group, end - first), ahead);
             }
         }
     });

@@ -80,6 +80,24 @@ TEST_CASE("indexing reads the listed entries of any type") {
     CHECK(nonzero(scalar(2)).shape() == Shape{1, 0});
 }
 
+TEST_CASE("an index that is broadcast scatters as its copy does") {
+    manual_seed(4);
+    const Tensor x = variable(randn({2, 3, 4}, DType::f64));
+    const Tensor source = variable(randn({2, 5, 4}, DType::f64));
+    const Tensor index = broadcast_to(tensor({2, 0, -1, 2, 0}, {5, 1}), source.shape());
+    const auto check = [&](const auto& scattered) {
+        const Tensor found = scattered(index), expected = scattered(contiguous(index));
+        CHECK(close(found, expected));
+        const Tensors slopes = grad(sum(square(found)), {x, source}), wanted = grad(sum(square(expected)), {x, source});
+        CHECK(close(slopes[0], wanted[0]));
+        CHECK(close(slopes[1], wanted[1]));
+    };
+    check([&](const Tensor& at) { return scatter(x, 1, at, source); });
+    check([&](const Tensor& at) { return scatter_add(x, 1, at, source); });
+    for (const ScatterReduction reduce : {ScatterReduction::prod, ScatterReduction::mean, ScatterReduction::amax})
+        check([&](const Tensor& at) { return scatter_reduce(x, 1, at, source, {reduce, false}); });
+}
+
 TEST_CASE("scattering combines what meets in one place") {
     const Tensor x = tensor({2., 3., 4.});
     const Tensor index = tensor({0, 0, 2});

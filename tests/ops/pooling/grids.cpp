@@ -47,6 +47,24 @@ TEST_CASE("each mode and padding of grid_sample has the values worked out on pap
     CHECK(close(read_line({not_a_number, infinity, -infinity}, {.align_corners = true}), tensor({10.0, 0.0, 0.0})));
 }
 
+TEST_CASE("an image is sampled as a volume of depth 1 is, with the same gradients") {
+    manual_seed(3);
+    for (const GridPadding padding : {GridPadding::zeros, GridPadding::border, GridPadding::reflection}) {
+        for (const bool aligns : {false, true}) {
+            const GridSampleOptions options{.padding_mode = padding, .align_corners = aligns};
+            const Tensor images = variable(randn({3, 2, 4, 5}, DType::f64));
+            const Tensor grid = variable(randn({3, 6, 7, 2}, DType::f64) * 1.5);
+            const Tensor flat = grid_sample(images, grid, options);
+            const Tensor deep = squeeze(grid_sample(unsqueeze(images, 2), unsqueeze(pad(grid, {0, 1}), 1), options), 2);
+            CHECK(close(flat, deep));
+            const Tensors found = grad(sum(square(flat)), {images, grid});
+            const Tensors expected = grad(sum(square(deep)), {images, grid});
+            CHECK(close(found[0], expected[0]));
+            CHECK(close(found[1], expected[1]));
+        }
+    }
+}
+
 TEST_CASE("a grid's first coordinate runs along the last axis") {
     const Tensor images = counting({2, 3, 4, 4}).to(DType::f64);
     const Tensor theta = tensor({1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0}, {2, 2, 3});

@@ -65,6 +65,16 @@ TEST_CASE("interpolation takes bytes and empty batches") {
     CHECK(grad(sum(interpolate(none, {.size = 5})), {none})[0].shape() == none.shape());
 }
 
+TEST_CASE("a batch that is too large for the cache is resized as its parts are") {
+    manual_seed(5);
+    const auto resized = [](const Tensor& x) {
+        return interpolate(x, {.size = {83, 85}, .mode = InterpolateMode::bilinear});
+    };
+    const Tensor batch = randn({2, 125, 41, 43}, DType::f64);
+    const Tensors halves = chunk(batch, 2);
+    CHECK(close(resized(batch), cat({resized(halves[0]), resized(halves[1])})));
+}
+
 TEST_CASE("interpolation has the same bits on any thread count") {
     check_reproducible([] {
         const Tensor x = variable(randn({3, 19, 45, 47}));
