@@ -107,10 +107,17 @@ struct Solver {
         return as_type(std::move(k), y.dtype());
     }
 
-    /// The root mean square of `x`, in units of what the tolerances allow at a state of this size.
-    [[nodiscard]] double measure(const Tensor& x, Tensor size) const {
-        const Tensor allowed = std::move(size) * std::max(options.rtol, 2 * epsilon_of(x.dtype())) + options.atol;
-        return vector_norm(x.detach() / allowed).item() / std::sqrt(std::max<Index>(x.numel(), 1));
+    /// The root mean square of `x`, in units of what the tolerances allow at the greater of two states.
+    [[nodiscard]] double measure(const Tensor& x, const Tensor& before, const Tensor& after) const {
+        const double rtol = std::max(options.rtol, 2 * epsilon_of(x.dtype()));
+        const Tensor dense[] = {packed(x), packed(before), packed(after)};
+        return visit_float(x.dtype(), [&]<class T>(T) {
+            const std::span<const T> e = dense[0].data<T>(), a = dense[1].data<T>(), b = dense[2].data<T>();
+            double squares = 0;
+            for (std::size_t i = 0; i < e.size(); ++i)
+                squares += std::pow(e[i] / (options.atol + rtol * std::max(std::abs(a[i]), std::abs(b[i]))), 2);
+            return std::sqrt(squares / static_cast<double>(std::max<std::size_t>(e.size(), 1)));
+        });
     }
 
     /// A function that turns the last of `k` from the field into the stiff method's stage.
@@ -152,7 +159,7 @@ struct Solver {
         const std::span<const double> at = times.data<double>();
         Tensor first = slope(scalar(t, y.dtype()), y), result;
         if (steps == 0 && adapts) {
-            const double size = measure(y, abs(y.detach())), speed = measure(first, abs(y.detach()));
+            const double size = measure(y, y, y), speed = measure(first, y, y);
             const double guess = speed > 0 ? std::min((size + 1) / speed, std::pow(100 * speed, -0.2)) : 1e-6;
             step_size = std::max({1e-100, 1e-13 * std::abs(t), guess});
         }
@@ -174,7 +181,7 @@ struct Solver {
             if (adapts) {
                 const NoGrad no_grad;  // In the error, the product with 0 turns an infinite state into NaN.
                 const Tensor error = combined(result, h, is_stiff ? Weights{0, 0, 0, 0, 0, 1} : dopri5_error, k, 0);
-                if (!accepts(measure(error, maximum(abs(y), abs(result))), std::abs(h), end == goal)) continue;
+                if (!accepts(measure(error, y, result), std::abs(h), end == goal)) continue;
             } else {
                 const char* const advice = is_stiff ? "; try smaller steps" : "; try smaller steps, or Method::stiff";
                 require_all("odeint", isfinite(result), text("the solution is not finite at the time ", end, advice));
