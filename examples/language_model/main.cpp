@@ -21,6 +21,8 @@ struct Settings {
     std::filesystem::path folder, adapters, train, out;
     std::optional<std::string> prompt;
     int tokens = 64;
+    double temperature = 0;
+    double top_p = 1;
     int threads = 0;
     int steps = 100;
     int context = 128;
@@ -45,8 +47,18 @@ Tokens prompt_tokens(const Settings& settings, const Config& config, const Token
     return tokens;
 }
 
-/// Prints the likeliest next token, up to `count` times or until the model ends its text.
-void generate(Llama& llama, const Config& config, const Tokenizer& tokenizer, const Tokens& prompt, int count) {
+/// The likeliest token or, with a temperature, a draw among the fewest likeliest ones whose chances add up to `top_p`.
+Tensor next_token(const Tensor& logits, const Settings& settings) {
+    if (settings.temperature == 0) return argmax(logits, 1);
+    const Tensor scaled = (logits.to(DType::f64) - amax(logits)) / settings.temperature;
+    const auto [chances, tokens] = sort(softmax(scaled[0], 0), 0, true);
+    const auto last = searchsorted(cumsum(chances, 0), settings.top_p).item<std::int64_t>();
+    return tokens[multinomial(slice(chances, 0, 0, last + 1), 1)];
+}
+
+/// Prints tokens until there are enough, or the model ends its text.
+void generate(Llama& llama, const Config& config, const Tokenizer& tokenizer, const Tokens& prompt,
+              const Settings& settings) {
     const NoGrad no_grad;
     llama.eval();
     std::vector<LayerCache> caches(config.layers);
@@ -56,13 +68,13 @@ void generate(Llama& llama, const Config& config, const Tokenizer& tokenizer, co
     std::string pending;  // Until a character is whole.
     int written = 0;
     Clock::time_point first;
-    while (written < count) {
-        const Tensor next = argmax(llama.lm_head(slice(state, 0, -1)), 1);
+    while (written < settings.tokens) {
+        const Tensor next = next_token(llama.lm_head(slice(state, 0, -1)), settings);
         if (++written == 1) first = Clock::now();
         if (std::ranges::count(config.end_tokens, next.item<std::int64_t>()) > 0) break;
         pending += tokenizer.bytes_of(next.item<std::int64_t>());
         if (!repaired(pending).ends_with("\uFFFD")) std::cout << repaired(std::exchange(pending, {})) << std::flush;
-        if (written < count) state = llama.model(next, caches);
+        if (written < settings.tokens) state = llama.model(next, caches);
     }
     std::cout << repaired(pending) << std::flush;
     if (isatty(STDOUT_FILENO)) std::cout << std::endl;
@@ -121,6 +133,7 @@ void train(Llama& llama, const nn::LoraOptions& lora, const Tensor& text, const 
 void run(Settings settings) {
     const bool trains = !settings.train.empty();
     if (!trains && !settings.prompt) throw Error("give a --prompt to continue, or a text to --train on");
+    if (settings.top_p < 1 && settings.temperature == 0) throw Error("--top-p needs a --temperature above 0");
     if (settings.threads > 0) set_num_threads(settings.threads);
     manual_seed(settings.seed);
     const Config config = read_config(settings.folder);
@@ -143,7 +156,7 @@ void run(Settings settings) {
     }
     if (settings.out.empty()) settings.out = settings.adapters.empty() ? "adapters" : settings.adapters;
     if (trains) train(llama, lora, text, settings);
-    if (settings.prompt) generate(llama, config, tokenizer, prompt, settings.tokens);
+    if (settings.prompt) generate(llama, config, tokenizer, prompt, settings);
 }
 
 }  // namespace
@@ -151,7 +164,7 @@ void run(Settings settings) {
 
 int main(int argc, char** argv) try {
     language_model::Settings settings;
-    CLI::App app("Prints a pretrained Llama-style model's greedy continuation of a text, or fine-tunes LoRA adapters.");
+    CLI::App app("Continues a text with a pretrained Llama-style model, or fine-tunes LoRA adapters.");
     app.option_defaults()->always_capture_default();
     const CLI::Range from_one(1, 1 << 30);
     app.add_option("folder", settings.folder, "With config.json, tokenizer.json and the weights as safetensors")
@@ -160,6 +173,10 @@ int main(int argc, char** argv) try {
     app.add_option_function<std::string>(
         "--prompt", [&](const std::string& text) { settings.prompt = text; }, "The text to continue, as it is");
     app.add_option("--tokens", settings.tokens, "The most tokens to add")->check(CLI::Range(0, 1 << 30));
+    app.add_option("--temperature", settings.temperature, "With 0, it takes the likeliest token; above, it draws one")
+        ->check(CLI::NonNegativeNumber);
+    app.add_option("--top-p", settings.top_p, "Draws among the likeliest tokens that have this chance together")
+        ->check(CLI::Range(0.0, 1.0));
     app.add_option("--threads", settings.threads, "With 0, one for each processor")->check(CLI::Range(0, 1024));
     app.add_option("--adapters", settings.adapters, "A folder of adapters to use, or to go on training");
     app.add_option("--train", settings.train, "A UTF-8 text file to fine-tune adapters on")->check(CLI::ExistingFile);

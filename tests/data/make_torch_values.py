@@ -1,5 +1,6 @@
 """Writes torch_values.safetensors: what PyTorch's optimizers, schedules and layers give, in f64."""
 
+import copy
 from pathlib import Path
 
 import torch
@@ -136,6 +137,43 @@ layer("decoder", nn.TransformerDecoderLayer(4, 2, 6, 0.0), sequences, decode)
 layer(
     "pre_norm_decoder", nn.TransformerDecoderLayer(4, 2, 6, 0.0, "gelu", norm_first=True, bias=False), sequences, decode
 )
+
+norms = nn.utils
+layer("weight_norm", norms.weight_norm(nn.Conv1d(2, 3, 2)), [(2, 2, 5)], alone)
+layer("weight_norm_columns", norms.weight_norm(nn.ConvTranspose1d(2, 3, 2), dim=1), [(2, 2, 5)], alone)
+layer("weight_norm_whole", norms.weight_norm(nn.Linear(2, 3), dim=None), [(4, 2)], alone)
+layer("spectral_norm", norms.spectral_norm(nn.Linear(4, 3), n_power_iterations=2), [(5, 4)], alone)
+layer("spectral_norm_transposed", norms.spectral_norm(nn.ConvTranspose2d(2, 3, 2)), [(1, 2, 3, 3)], alone)
+layer("spectral_norm_eval", norms.spectral_norm(nn.Conv1d(2, 3, 2)).eval(), [(2, 2, 5)], alone)
+layer("instance_norm", nn.Sequential(nn.Conv1d(2, 3, 2), nn.InstanceNorm1d(3), nn.Tanh()), [(2, 2, 5)], alone)
+tracking = nn.InstanceNorm2d(3, 1e-3, 0.3, affine=True, track_running_stats=True)
+layer("instance_norm_tracking", tracking, [(2, 3, 2, 4)], alone)
+tracking.zero_grad()
+tracking = copy.deepcopy(tracking).eval()
+layer("instance_norm_eval", tracking, [(2, 3, 2, 4)], alone)
+
+x, y = torch.randn(2, 4, 5, 6), torch.randn(4, 30, 6)
+shares, counts = torch.tensor([0, 0.125, 0.375, 0.7, 1]), torch.tensor([2, 0, 1, 3])
+bins = torch.tensor([3, 0, 3, 1, 3, 0])
+steps = (2 * x).round()
+results = {
+    "x": x,
+    "y": y,
+    "windows": x.unfold(1, 2, 2),
+    "patches": nn.functional.unfold(x, (2, 3), (2, 1), (1, 0), (1, 2)),
+    "pixel_shuffle": nn.functional.pixel_shuffle(x, 2),
+    "repeat_each": x[0, 0].repeat_interleave(2),
+    "repeat_by_counts": x.repeat_interleave(counts, 1),
+    "meshgrid": torch.stack(torch.meshgrid(x[0, 0, 0], x[0, 0, :, 1], x[0, :, 2, 2], indexing="xy")),
+    "left": torch.searchsorted(steps[0].sort().values, steps[1]),
+    "right": torch.searchsorted(steps[0, 0, 0].sort().values, steps[1], right=True),
+    "bincount": torch.bincount(bins, x[0, 0, 0], 6),
+    "quantile_of_all": torch.quantile(x, 0.3, keepdim=True),
+}
+results |= {f"cdist.{i}": torch.cdist(x[:1], y, p) for i, p in enumerate([0, 0.5, 1, 2, 3, torch.inf])}
+for i, mode in enumerate(["linear", "lower", "higher", "nearest", "midpoint"]):
+    results[f"quantile.{i}"] = torch.quantile(x[0], shares, 1, interpolation=mode)
+values |= {f"op.{name}": result for name, result in results.items()}
 
 save_file(
     {key: value.detach().contiguous() for key, value in values.items()},

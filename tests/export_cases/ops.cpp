@@ -310,6 +310,17 @@ Tensors spectra(X x, X y) {
             cross(narrow(x, 2, 0, 3), narrow(y, 2, 1, 3))};
 }
 
+Tensors patches(X x, X y) {
+    const Tensor images = unsqueeze(x, 1);
+    return {unfold(x, 2, 2, 1),
+            unfold(images, {1, 2}, {.padding = 1}),
+            pixel_shuffle(unsqueeze(transpose(x), 3), 2),
+            repeat_interleave(x, 2, 1),
+            meshgrid({flatten(x), y[0][0]})[0],
+            nan_to_num(log(x)),
+            cdist(x, reshape(linspace(-1, 1, 120), {30, 4}))};
+}
+
 Tensors fixed_steps(X x, X y) {
     const auto field = [&](X time, X state) { return sin(state) * y + time; };
     return {solvers::odeint(field, x, tensor({0.0, 0.3, 0.5}), {.method = solvers::Method::rk4})};
@@ -334,6 +345,7 @@ std::vector<ExportCase> op_cases() {
             of("subscripts", subscripts),
             of("diagonals", diagonals),
             of("nearest_ops", nearest),
+            of("patches", patches),
             of("fixed_steps", fixed_steps),
             of("warps", warps, 16),
             of("opset16", sums_at_indices, 16),

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <spool/basic_ops.hpp>
 #include <spool/detail/definitions.hpp>
 #include <spool/detail/fail.hpp>
@@ -109,6 +110,15 @@ Tensor masked_fill(Tensor x, const Tensor& mask, Operand value) {
     if (filling.dim() != 0) op.fail("the value must be a number or have rank 0, not ", filling.shape());
     broadcast_shapes("masked_fill", x.shape(), mask.shape());
     return op.result(where(mask, std::move(filling), std::move(x)));
+}
+
+Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf, std::optional<double> neginf) {
+    Op op("nan_to_num", x);
+    if (!is_floating(x.dtype())) return op.result(x);
+    const double most =
+        x.dtype() == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+    Tensor y = where(x == HUGE_VAL, posinf.value_or(most), where(x == -HUGE_VAL, neginf.value_or(-most), x));
+    return op.result(where(isnan(x), nan, std::move(y)));
 }
 
 bool equal(const Tensor& a, const Tensor& b) { return a.shape() == b.shape() && all_true(eq(a, b)); }

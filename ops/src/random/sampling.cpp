@@ -60,27 +60,12 @@ void require_choices(const Op& op, const Tensor& x) {
     if (x.dim() == 0 || x.size(-1) == 0) op.fail("needs a last dimension to choose along, not ", x.shape());
 }
 
-/// For each of `draws`, the entry of its row of running sums that this share of the whole falls into.
-Tensor entries_at(const Tensor& sums, const Tensor& draws) {
-    static constexpr Definition definition = general_op<entries_at>("entries_at", spreading);
-    Op op(definition, sums, draws);
-    const Tensor bounds = packed(sums);
-    const Tensor shares = packed(draws);
-    const std::int64_t size = sums.size(-1);
-    Tensor indices = allocate(draws.shape(), DType::i64);
-    for (std::int64_t i = 0, count = draws.size(-1); i < indices.numel(); ++i) {
-        const double* const row = raw<double>(bounds) + i / count * size;
-        const double point = raw<double>(shares)[i] * row[size - 1];
-        raw_mut<std::int64_t>(indices)[i] = std::upper_bound(row, row + size - 1, point) - row;
-    }
-    return op.result(std::move(indices));
-}
-
 /// Finds uniform draws among each row's running sums. The weights are f64, and each row's greatest is 1.
 Tensor draw_with_replacement(const Tensor& weights, std::int64_t count, Generator& generator) {
     Shape shape = weights.shape();
     shape.back() = count;
-    return entries_at(cumsum(weights, -1), rand(shape, DType::f64, generator));
+    const Tensor sums = cumsum(weights, -1);
+    return searchsorted(slice(sums, -1, 0, -1), rand(shape, DType::f64, generator) * slice(sums, -1, -1), true);
 }
 
 /// Each index arrives after an exponential wait at the rate of its weight, and the first ones are taken.

@@ -1,4 +1,4 @@
-// Sorting, and what is read off a sorted tensor: its middle, and its distinct values.
+// Sorting, and what is read off a sorted tensor: its quantiles, its distinct values, and where others would lie.
 #include <array>
 #include <bit>
 #include <numeric>
@@ -194,6 +194,30 @@ Tensor shared_middle(const Tensor& x) {
                   }));
 }
 
+/// Each line of `values` is looked up in its own line of `sorted`.
+Tensor ranks_among(const Tensor& sorted, const Tensor& values, bool right) {
+    static constexpr Definition definition = general_op<ranks_among>("ranks_among", spreading);
+    Op op(definition, sorted, values, attribute("right", right));
+    const Tensor lines = packed(sorted), points = packed(values);
+    const std::int64_t size = sorted.size(-1), count = values.size(-1);
+    Tensor ranks = allocate(values.shape(), DType::i64);
+    visit(values.dtype(), [&]<class T>(T) {
+        parallel_for(ranks.numel(), grain_for(32), [&](std::int64_t begin, std::int64_t end) {
+            for (std::int64_t i = begin; i < end; ++i) {
+                const T *const line = raw<T>(lines) + i / count * size, point = raw<T>(points)[i];
+                const auto precedes = [=](T x) {
+                    return std::isnan(point) ? right || !std::isnan(x) : right ? x <= point : x < point;
+                };
+                std::int64_t rank = 0;  // A binary search with no branch to mispredict.
+                for (std::int64_t left = size + 1; left > 1; left -= left / 2)
+                    rank += precedes(line[rank + left / 2 - 1]) * (left / 2);
+                raw_mut<std::int64_t>(ranks)[i] = rank;
+            }
+        });
+    });
+    return op.result(std::move(ranks));
+}
+
 }  // namespace
 
 const Definition detail::sort_op{"sort"};
@@ -236,6 +260,56 @@ Tensor median(const Tensor& x) {
     Op op("median", x);
     if (x.empty()) op.fail("the tensor ", x.shape(), " is empty");
     return op.result(reshape(shared_middle(flatten(x)), {}));
+}
+
+Tensor searchsorted(const Tensor& sorted, Operand values, bool right) {
+    const DType dtype = wider(result_type(sorted, values));
+    const Tensor points = as_tensor(std::move(values), dtype);
+    Op op("searchsorted", sorted, points);
+    const Tensor lines = sorted.dim() == 1 ? flatten(points) : points;
+    const Shape &shape = sorted.shape(), &other = lines.shape();
+    if (shape.empty() || shape.rank() != other.rank() || !std::equal(shape.begin(), shape.end() - 1, other.begin()))
+        op.fail("needs a vector to search, or the leading dimensions of ", points.shape(), ", not ", shape);
+    return op.result(reshape(ranks_among(as_type(sorted, dtype), lines, right), points.shape()));
+}
+
+Tensor bincount(const Tensor& x, const Tensor& weights, std::int64_t minlength) {
+    Op op("bincount", x, weights);
+    if (x.dim() != 1 || is_floating(x.dtype())) op.fail("needs a vector of integers, not ", x.dtype(), " ", x.shape());
+    if (weights.defined() && weights.shape() != x.shape())
+        op.fail("needs weights of ", x.shape(), ", not ", weights.shape());
+    if (minlength < 0) op.fail("minlength cannot be ", minlength);
+    const Tensor bins = as_type(x, DType::i64);
+    require_all(op.name(), bins >= 0, "a bin cannot be negative", bins);
+    const std::int64_t last = bins.empty() ? -1 : std::min(amax(bins).item<std::int64_t>(), max_elements);
+    const Tensor amounts = weights.defined() ? as_type(weights, wider(weights.dtype(), DType::i64)) : scalar(1);
+    return op.result(index_add(zeros({std::max(last + 1, minlength)}, amounts.dtype()), 0, bins, amounts));
+}
+
+Tensor quantile(const Tensor& x, Operand q, const QuantileOptions& options) {
+    const Tensor shares = as_tensor(std::move(q), DType::f64);
+    Op op("quantile", x, shares);
+    const Tensor lines = as_floating(options.dim && x.dim() > 0 ? x : flatten(x));
+    const std::int64_t dim = wrap_dim(op.name(), options.dim.value_or(0), lines.shape()), size = lines.size(dim);
+    if (size == 0) op.fail("dimension ", dim, " of ", x.shape(), " is empty");
+    if (shares.dim() > 1) op.fail("q must be a number or a vector, not ", shares.shape());
+    require_all(op.name(), (shares >= 0) & (shares <= 1), "q must be from 0 to 1", shares);
+
+    const Tensor sorted = transpose(unsqueeze(sort(lines, dim).values, 0), 0, dim + 1);
+    const Tensor place = reshape(shares, followed_by({shares.numel()}, Shape::filled(lines.dim(), 1))) * (size - 1);
+    const auto at = [&](const Tensor& whole) { return index_select(sorted, 0, flatten(whole).to(DType::i64)); };
+    using enum QuantileMode;
+    const QuantileMode mode = options.interpolation;
+    Tensor y = at(mode == higher ? ceil(place) : mode == nearest ? round(place) : floor(place));
+    if (mode == linear || mode == midpoint) {
+        const Tensor gap = where(isinf(y), 0, at(ceil(place)) - y);
+        y = y + (mode == midpoint ? gap / 2 : gap * as_type(place - floor(place), y.dtype()));
+    }
+    const Tensor last = select(sorted, 0, -1);
+    y = where(isnan(last), last, y);
+    const Shape kept = options.dim && x.dim() > 0 ? last.shape() : Shape::filled(x.dim(), 1);
+    return op.result(options.keepdim ? reshape(y, followed_by(shares.shape(), kept))
+                                     : squeeze(shares.dim() == 0 ? squeeze(y, 0) : y, shares.dim() + dim));
 }
 
 Tensor unique(const Tensor& x) {

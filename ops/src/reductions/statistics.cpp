@@ -1,4 +1,4 @@
-// Reductions that are built on a sum: spreads, norms and logsumexp.
+// Reductions that are built on a sum: spreads, norms, distances and logsumexp.
 #include "reductions/kernels/reductions.hpp"
 
 #include "reductions/reduction.hpp"
@@ -132,6 +132,19 @@ std::array<Tensor, 3> noted_logsumexp(const Tensor& x, const Dims& dims, bool ke
             totals.rest};
 }
 
+/// |a - b|² is the product of [-2a, |a|², 1] and [b, 1, |b|²].
+Tensor distances_by_product(Tensor a, Tensor b) {
+    // A common offset would cost digits, so the origin moves to the nearest point of the box around `b`.
+    const Tensor origin =
+        nan_to_num(relu(amin(b.detach(), -2, keepdim)) - relu(-amax(b.detach(), -2, keepdim)), 0, 0, 0);
+    a = a - origin, b = b - origin;
+    // Lengths that are short by the product's rounding put equal points below the floor, where the gradient is 0.
+    const double shortening = 1 - 0x1p-51 * static_cast<double>(a.size(-1) + 2), least = 0x1p-250;
+    const Tensor of_a = sum(square(a), -1, keepdim) * shortening, of_b = sum(square(b), -1, keepdim) * shortening;
+    Tensor squares = matmul(cat({-2 * a, of_a, ones_like(of_a)}, -1), transpose(cat({b, ones_like(of_b), of_b}, -1)));
+    return sqrt(clamp(std::move(squares), least * least)) - least;
+}
+
 }  // namespace
 
 const Definition detail::var_op{"var"};
@@ -167,6 +180,20 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keep) {
     if (std::isinf(ord)) return op.result(ord > 0 ? amax(abs(x), dims, keep) : amin(abs(x), dims, keep));
     if (ord == 0) return op.result(unrelated_zeros(reduction.result, x.dtype(), {x}) + sum(x != 0, dims, keep));
     return op.result(norm_of_order(x, ord, dims, keep));
+}
+
+Tensor cdist(const Tensor& a, const Tensor& b, double p, bool exact) {
+    Op op("cdist", a, b);
+    if (a.dim() < 2 || b.dim() < 2 || a.size(-1) != b.size(-1))
+        op.fail("needs two sets of rows of one length, not ", a.shape(), " and ", b.shape());
+    if (!(p >= 0)) op.fail<Error>("p cannot be ", p);
+    const DType dtype = wider(a.dtype(), b.dtype(), DType::f32);
+    if (p == 2 && !exact && std::max(a.size(-2), b.size(-2)) > 25 && !b.empty())
+        return op.result(as_type(distances_by_product(as_type(a, DType::f64), as_type(b, DType::f64)), dtype));
+    Tensors parts;  // A few rows at a time, so that their differences stay in the cache.
+    for (const Tensor& rows : split(as_type(a, dtype), (1 << 17) / (b.numel() + 1) + 1, -2))
+        parts.push_back(vector_norm(unsqueeze(rows, -2) - unsqueeze(b, -3), p, -1));
+    return op.result(cat(parts, -2));
 }
 
 }  // namespace spool

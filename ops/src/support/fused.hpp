@@ -1,7 +1,7 @@
 // What ops with a kernel of their own share.
 #pragma once
 
-#include <spool/detail/op.hpp>
+#include <spool/detail/definitions.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/record.hpp>
 
@@ -29,22 +29,15 @@ inline bool wants(Wanted wanted, std::size_t input) { return (wanted >> input & 
 /// A derivative whose inputs share their work. `function(context, wanted)` gives an array with an entry for each input.
 template <class Function>
 std::unique_ptr<BackwardOp> joint_derivative(Function function) {
-    struct Derivative final : BackwardOp {
-        explicit Derivative(Function&& given) : gradients_of(std::move(given)) {}
-
-        void backward(BackwardContext& context) override {
-            constexpr std::size_t inputs = std::tuple_size_v<std::invoke_result_t<Function, BackwardContext&, Wanted>>;
-            Wanted wanted = 0;
-            for (std::size_t i = 0; i < inputs; ++i) wanted |= Wanted{context.needs_grad(i)} << i;
-            auto gradients = gradients_of(context, wanted);
-            for (std::size_t i = 0; i < inputs; ++i) {
-                if (wants(wanted, i)) context.set_input_grad(i, std::move(gradients[i]));
-            }
+    return backward_of([gradients_of = std::move(function)](BackwardContext& context) mutable {
+        constexpr std::size_t inputs = std::tuple_size_v<std::invoke_result_t<Function, BackwardContext&, Wanted>>;
+        Wanted wanted = 0;
+        for (std::size_t i = 0; i < inputs; ++i) wanted |= Wanted{context.needs_grad(i)} << i;
+        auto gradients = gradients_of(context, wanted);
+        for (std::size_t i = 0; i < inputs; ++i) {
+            if (wants(wanted, i)) context.set_input_grad(i, std::move(gradients[i]));
         }
-
-        Function gradients_of;
-    };
-    return std::make_unique<Derivative>(std::move(function));
+    });
 }
 
 inline Tensor packed_if_defined(const Tensor& x) { return x.defined() ? packed(x) : x; }

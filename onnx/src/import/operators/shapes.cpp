@@ -152,10 +152,9 @@ std::int64_t block_size(const Call& call) {
 
 Tensor depth_to_space(const Call& call) {
     const std::int64_t block = block_size(call);
+    if (call.choice<bool>("mode", {"DCR", "CRD"})) return pixel_shuffle(call[0], block);
     const std::int64_t depth = call[0].size(1) / (block * block);
-    const bool depth_first = call.choice<bool>("mode", {"DCR", "CRD"});
-    const Tensor blocks = depth_first ? permute(unflatten(call[0], 1, {depth, block, block}), {0, 1, 4, 2, 5, 3})
-                                      : permute(unflatten(call[0], 1, {block, block, depth}), {0, 3, 4, 1, 5, 2});
+    const Tensor blocks = permute(unflatten(call[0], 1, {block, block, depth}), {0, 3, 4, 1, 5, 2});
     return flatten(flatten(blocks, 4, 5), 2, 3);
 }
 

@@ -20,17 +20,6 @@ namespace spool::detail {
 using Index = std::int64_t;
 inline double epsilon_of(DType dtype) { return dtype == DType::f64 ? 0x1p-52 : 0x1p-23; }
 
-/// The class form of a derivative, from a function of the `BackwardContext`.
-template <class Function>
-std::unique_ptr<BackwardOp> backward_of(Function function) {
-    struct Rule final : BackwardOp {
-        explicit Rule(Function&& given) : run(std::move(given)) {}
-        void backward(BackwardContext& context) override { run(context); }
-        Function run;
-    };
-    return std::make_unique<Rule>(std::move(function));
-}
-
 /// The inverse, or an undefined tensor if `a` is singular up to rounding.
 inline Tensor inverse_if_any(const Tensor& a) try { return inv(a); } catch (const Error& error) {
     return typeid(error) == typeid(Error) ? Tensor() : throw;

@@ -52,6 +52,17 @@ extern const Definition tril_op, triu_op, diagonal_op, diag_embed_op, flip_op, r
 // ops/src/support
 extern const Definition add_to_part_op;
 
+/// The class form of a derivative, from a function of the `BackwardContext`.
+template <class Function>
+std::unique_ptr<BackwardOp> backward_of(Function function) {
+    struct Rule final : BackwardOp {
+        explicit Rule(Function&& given) : run(std::move(given)) {}
+        void backward(BackwardContext& context) override { run(context); }
+        Function run;
+    };
+    return std::make_unique<Rule>(std::move(function));
+}
+
 /// A check on values, as a step: throws "owner: rule" unless each element `holds`. If `values` of that shape are given,
 /// it names the first one that does not.
 template <class Kind = Error>

@@ -1,6 +1,7 @@
 // Comparisons, logic, and choosing elements by a mask.
 #pragma once
 
+#include <optional>
 #include <spool/operand.hpp>
 #include <utility>
 
@@ -44,6 +45,10 @@ Tensor where(const Tensor& condition, Operand a, Operand b);
 
 /// `x` with `value`, a number or a tensor of rank 0, where the boolean `mask` holds.
 Tensor masked_fill(Tensor x, const Tensor& mask, Operand value);
+
+/// `x` with numbers in place of NaN and the infinities, by default 0 and the ends of its type's range.
+Tensor nan_to_num(const Tensor& x, double nan = 0, std::optional<double> posinf = std::nullopt,
+                  std::optional<double> neginf = std::nullopt);
 
 /// Whether the shapes and all values are the same. NaN equals nothing.
 bool equal(const Tensor& a, const Tensor& b);

@@ -57,6 +57,10 @@ Tensor logsumexp(const Tensor& x, const Dims& dims = {}, bool keep = false);
 /// and an infinite one takes the greatest or least magnitude. Where the norm is 0, so is its gradient.
 Tensor vector_norm(const Tensor& x, double ord = 2, const Dims& dims = {}, bool keep = false);
 
+/// The `p`-norm of the difference of each row of `a` and each row of `b`: [..., m, k] and [..., n, k] give [..., m, n].
+/// For `p` 2 and more than 25 rows it takes a matrix product in `f64`, unless `exact` is set.
+Tensor cdist(const Tensor& a, const Tensor& b, double p = 2, bool exact = false);
+
 /// The product. Its derivatives never divide, so they are right at zeros. Booleans and bytes count as `i64`.
 Tensor prod(const Tensor& x, const Dims& dims = {}, bool keep = false);
 /// The running sums along `dim`. Booleans and bytes count as `i64`.
