@@ -2,8 +2,8 @@ include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/spool)
 install(TARGETS spool EXPORT spoolTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-# Each in a file of its own, so that a user of the core needs neither's dependencies.
-foreach(component onnx mpi)
+# Each in a file of its own, so that a user of the core needs none of their dependencies.
+foreach(component onnx media mpi)
   if(TARGET spool_${component})
     install(TARGETS spool_${component} EXPORT spool_${component}Targets)
     install(EXPORT spool_${component}Targets NAMESPACE spool:: DESTINATION ${package_folder})

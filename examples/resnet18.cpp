@@ -1,7 +1,8 @@
-// ResNet-18 from Spool's layers, with the weights of timm/resnet18.a1_in1k, and a new head on its frozen backbone.
+// ResNet-18 from Spool's layers, with the weights of timm/resnet18.a1_in1k, fine-tuned on a folder of images.
 #include <CLI/CLI.hpp>
 #include <filesystem>
 #include <iostream>
+#include <spool/media.hpp>
 #include <spool/spool.hpp>
 
 using namespace spool;
@@ -13,6 +14,10 @@ struct Settings {
     std::filesystem::path images;
     std::filesystem::path logits;
     std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
+    std::filesystem::path folder;
+    std::filesystem::path out;
+    int size = 224;
+    int stages = 0;
     int samples = 1000;
     int epochs = 3;
 };
@@ -76,43 +81,81 @@ training::DataLoader clothes(const std::filesystem::path& folder, const std::str
                                 {.batch_size = 50, .shuffle = part == "train"});
 }
 
-void train_new_head(ResNet18& net, const Settings& settings) {
+/// Trains a new head, and the last stages at a lower rate.
+void fine_tune(ResNet18& net, std::int64_t classes, training::DataLoader batches, const training::DataLoader& held_out,
+               const Settings& settings) {
     // Freezing stops gradients, but only eval mode holds the backbone's running statistics still.
     net.parameters().freeze();
     net.bn1.eval();
     for (nn::Sequential& stage : net.stages) stage.eval();
-    net.fc = nn::Linear(512, 10);
+    for (int i = 4 - settings.stages; i < 4; ++i) net.stages[i].parameters().unfreeze();
+    const ParameterRegistry pretrained = net.parameters().trainable();
+    net.fc = nn::Linear(512, classes);
     optim::Adam optimizer(net.parameters().trainable(), {.lr = 1e-2});
-    training::DataLoader batches = clothes(settings.data, "train", settings.samples);
-    const training::DataLoader test_batches = clothes(settings.data, "t10k", 500);
+    if (settings.stages > 0) optimizer.add_group({.name = "stages", .parameters = pretrained, .lr_multiplier = 0.01});
 
     const auto loss = [&](const training::Batch& batch) { return cross_entropy(net(batch[0]), batch[1]); };
     training::fit(net, optimizer, batches, loss,
                   {.epochs = settings.epochs,
-                   .validation = &test_batches,
+                   .validation = &held_out,
                    .metrics = {{"accuracy", training::accuracy}},
                    .progress = &std::cout});
+}
+
+/// Holds a fifth of the images out, and draws the others so that each class comes up as often. Gives the classes.
+io::Metadata tune_on_folder(ResNet18& net, const Settings& settings) {
+    const training::ImageFolder images = training::image_folder(settings.folder, {settings.size, settings.size});
+    const std::int64_t count = images.dataset.size();
+    if (count < 5 || images.classes.size() < 2) throw Error("the folder needs at least two classes and five images");
+    std::cout << count << " images in " << images.classes.size() << " classes\n";
+    const Tensor order = randperm(count), held = slice(order, 0, 0, count / 5), kept = slice(order, 0, count / 5);
+    const Tensor labels = images.labels[kept];
+    const auto as_imagenet = training::normalize({0.485, 0.456, 0.406}, {0.229, 0.224, 0.225});
+    const training::DataLoader batches(images.dataset.subset(kept),
+                                       {.batch_size = 32,
+                                        .transform = training::compose({training::random_flip(), as_imagenet}),
+                                        .prefetch = 2,
+                                        .sample_weights = 1 / bincount(labels)[labels]});
+    const training::DataLoader held_out(images.dataset.subset(held), {.batch_size = 32, .transform = as_imagenet});
+    fine_tune(net, std::ssize(images.classes), batches, held_out, settings);
+    io::Metadata classes;
+    for (const std::string& name : images.classes) classes.emplace("class " + std::to_string(classes.size()), name);
+    return classes;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
     Settings settings;
-    CLI::App app("Loads ResNet-18. It then scores images, or trains a new head for Fashion-MNIST.");
+    CLI::App app("Loads ResNet-18. It then scores images, or fine-tunes on a folder or on Fashion-MNIST.");
     app.option_defaults()->always_capture_default();
     app.add_option("weights", settings.weights, "model.safetensors of timm/resnet18.a1_in1k")->required();
     auto* images = app.add_option("--images", settings.images, "Normalized images to score: npy, [count, 3, h, w]");
     app.add_option("--logits", settings.logits, "An npy file for their scores")->needs(images);
-    app.add_option("--data", settings.data, "The folder of Fashion-MNIST");
-    app.add_option("--samples", settings.samples, "Images to train on")->check(CLI::PositiveNumber);
-    app.add_option("--epochs", settings.epochs, "Passes over them")->check(CLI::PositiveNumber);
+    auto* folder = app.add_option("--folder", settings.folder, "Has a subfolder of PNG and JPEG files for each class")
+                       ->excludes(images);
+    app.add_option("--size", settings.size, "The side to scale those to")->check(CLI::Range(32, 1024))->needs(folder);
+    app.add_option("--out", settings.out, "A safetensors file for the weights and the classes' names")->needs(folder);
+    app.add_option("--data", settings.data, "Without --folder: the folder of Fashion-MNIST")->excludes(folder);
+    app.add_option("--samples", settings.samples, "How many of its images to train on")
+        ->check(CLI::PositiveNumber)
+        ->excludes(folder);
+    app.add_option("--stages", settings.stages, "How many of the last stages train with the head")
+        ->check(CLI::Range(0, 4));
+    app.add_option("--epochs", settings.epochs, "Passes over the images")->check(CLI::PositiveNumber);
     CLI11_PARSE(app, argc, argv);
 
     manual_seed(0);
     ResNet18 net;
     net.load_state(io::load_safetensors(settings.weights));
+    if (!settings.folder.empty()) {
+        const io::Metadata classes = tune_on_folder(net, settings);
+        if (!settings.out.empty()) io::save_safetensors(settings.out, net.state(), {.metadata = classes});
+        return 0;
+    }
     if (settings.images.empty()) {
-        train_new_head(net, settings);
+        fine_tune(net, 10, clothes(settings.data, "train", settings.samples), clothes(settings.data, "t10k", 500),
+                  settings);
         return 0;
     }
     const Tensor logits = training::predict(net, io::load_npy(settings.images).to(DType::f32), 16);

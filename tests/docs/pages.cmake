@@ -48,7 +48,7 @@ endforeach()
 
 file(CONFIGURE OUTPUT docs.cpp CONTENT "#include \"docs/preamble.hpp\"\n${code}" @ONLY)
 spool_add_program(test_docs ${CMAKE_CURRENT_BINARY_DIR}/docs.cpp)
-target_link_libraries(test_docs PRIVATE spool_test_support spool::onnx)
+target_link_libraries(test_docs PRIVATE spool_test_support spool::onnx spool::media)
 target_compile_options(test_docs PRIVATE -Wno-unused)
 add_dependencies(spool_tests test_docs)
 add_test(NAME docs COMMAND test_docs)

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <spool/detail/op.hpp>
 #include <spool/eigen.hpp>
+#include <spool/media.hpp>
 #include <spool/onnx.hpp>
 #include <spool/scalars.hpp>
 #include <spool/spool.hpp>

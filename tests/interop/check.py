@@ -1,8 +1,11 @@
 """Compares Spool with the real Python packages. Run `./run build` first.
 
-Needs numpy, torch, safetensors, onnx and onnxruntime; `resnet` and `minilm` need huggingface_hub, `resnet` timm,
-and `quantum` qiskit.
+Needs numpy, torch, safetensors, onnx and onnxruntime; `resnet`, `image_folder` and `minilm` need huggingface_hub,
+`resnet` timm, `image_folder` Pillow, and `quantum` qiskit.
 """
+
+import gzip
+from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
@@ -54,6 +57,29 @@ def resnet(folder):
     assert error < 1e-3
 
 
+def image_folder(folder):
+    """Fine-tunes ResNet-18 on pictures of clothes, which Pillow has saved in many sizes and modes."""
+    from huggingface_hub import hf_hub_download
+    from PIL import Image
+
+    data = Path("/usr/share/datasets/fashion-mnist")
+    pixels = np.frombuffer(gzip.decompress((data / "t10k-images-idx3-ubyte.gz").read_bytes()), "u1", offset=16)
+    labels = gzip.decompress((data / "t10k-labels-idx1-ubyte.gz").read_bytes())[8:]
+    forms = [("RGB", "jpg"), ("L", "JPEG"), ("P", "png"), ("RGBA", "PNG"), ("L", "png")]
+    for i, picture in enumerate(pixels.reshape(-1, 28, 28)[:1500]):
+        mode, ending = forms[i % len(forms)]
+        path = folder / "clothes" / f"kind {labels[i]}" / f"{i}.{ending}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).resize((56 + i % 40, 56 + i % 40 + i % 7)).convert(mode).save(path)
+        path.with_name("Thumbs.db").touch()
+    file = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    tuned = folder / "tuned.safetensors"
+    printed = run("resnet18", file, "--folder", folder / "clothes", "--size", "64", "--stages", "1", "--out", tuned)
+    print(printed, end="")
+    assert float(printed.split("accuracy")[-1].split()[0]) > 0.75
+    assert safetensors.safe_open(tuned, "np").metadata()["class 9"] == "kind 9"
+
+
 def minilm(folder):
     from huggingface_hub import hf_hub_download
 
@@ -86,4 +112,4 @@ def quantum(folder):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    main(__doc__, weights, resnet, minilm, quantum)
+    main(__doc__, weights, resnet, image_folder, minilm, quantum)

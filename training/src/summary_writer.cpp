@@ -130,6 +130,12 @@ void SummaryWriter::add_histogram(std::string_view tag, const Tensor& values, st
     write_record(summary_event(tag, step, field(histogram, counted)));
 }
 
+void SummaryWriter::add_png(std::string_view tag, std::string_view png, const Shape& shape, std::int64_t step) {
+    constexpr unsigned image = 4, height = 1, width = 2, colorspace = 3, encoded = 4;
+    const std::string sizes = field(height, shape[1]) + field(width, shape[2]) + field(colorspace, shape[0]);
+    write_record(summary_event(tag, step, field(image, sizes + field(encoded, png))));
+}
+
 void SummaryWriter::purge_from(std::int64_t step) {
     constexpr unsigned session_log = 7, status = 1;
     constexpr std::int64_t start = 1;

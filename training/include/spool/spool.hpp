@@ -1,4 +1,4 @@
-// Tensors, ops, modules, optimizers, training and files. Scalars, Eigen, ONNX and MPI have headers of their own.
+// Tensors, ops, modules, optimizers, training and files. Scalars, Eigen, ONNX, media and MPI have headers of their own.
 #pragma once
 
 #include <spool/distributions.hpp>

@@ -1,9 +1,9 @@
+#include <spool/detail/dims.hpp>
 #include <spool/detail/layout.hpp>
-#include <spool/detail/require.hpp>
-#include <spool/ops/compare.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
+#include <spool/detail/promote.hpp>
 #include <spool/training/augment.hpp>
+
+#include "common.hpp"
 
 namespace spool::training {
 
@@ -54,6 +54,32 @@ BatchTransform random_flip(const RandomFlipOptions& options) {
             column[0] = samples.size(0);
             samples = where(reshape(chosen, column), flip(samples, options.dim), samples);
         }
+        return batch;
+    };
+}
+
+BatchTransform resize(std::int64_t height, std::int64_t width) {
+    detail::require_positive("resize", "each side", std::min(height, width));
+    return [=](Batch batch, Generator& /*generator*/) {
+        Tensor& images = batch[0];
+        if (images.dim() != 4) fail<ShapeError>("resize: needs [batch, channels, rows, columns], not ", images.shape());
+        const Tensor scaled =
+            interpolate(detail::as_floating(images),
+                        {.size = {height, width}, .mode = InterpolateMode::bilinear, .antialias = true});
+        images = is_floating(images.dtype()) ? scaled : round(scaled).to(images.dtype());
+        return batch;
+    };
+}
+
+BatchTransform normalize(const std::vector<double>& mean, const std::vector<double>& deviation) {
+    if (mean.empty() || mean.size() != deviation.size()) fail("normalize: needs as many means as deviations, and some");
+    for (const double value : deviation) detail::require_positive("normalize", "a deviation", value);
+    return [=](Batch batch, Generator& /*generator*/) {
+        const Tensor x = batch[0].dtype() == DType::u8 ? batch[0] / 255 : detail::as_floating(batch[0]);
+        if (x.dim() < 2 || (mean.size() > 1 && x.size(1) != std::ssize(mean)))
+            fail<ShapeError>("normalize: needs [batch, ", mean.size(), ", ...], not ", x.shape());
+        const Shape channels = detail::followed_by({mean.size()}, Shape::filled(x.dim() - 2, 1));
+        batch[0] = (x - tensor(mean, channels).to(x.dtype())) / tensor(deviation, channels).to(x.dtype());
         return batch;
     };
 }

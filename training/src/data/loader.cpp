@@ -174,10 +174,18 @@ DataLoader::DataLoader(Dataset dataset, const DataLoaderOptions& options)
     : dataset_(std::move(dataset)), options_(options) {
     detail::require_positive("DataLoader", "batch_size", options.batch_size);
     detail::require_not_negative("DataLoader", "prefetch", options.prefetch);
+    if (const Tensor& weights = options.sample_weights; weights.defined()) {
+        if (weights.shape() != Shape{dataset_.size()})
+            fail<ShapeError>("DataLoader: needs sample_weights of [", dataset_.size(), "], not ", weights.shape());
+        if (!all((weights >= 0) & isfinite(weights)).item<bool>() || !any(weights).item<bool>())
+            fail("DataLoader: sample_weights must be finite and at least 0, and not all 0");
+        options_.sample_weights = weights.detach().to(DType::f64);
+        options_.shuffle = true;
+    }
     options_.batch_size = std::min(options.batch_size, dataset_.size() + 1);  // The same batches, and no overflow.
     if (!options_.seed)
         options_.seed =
-            options.shuffle || options.transform ? randint(0, std::int64_t{1} << 62, {}).item<std::uint64_t>() : 0;
+            options_.shuffle || options.transform ? randint(0, std::int64_t{1} << 62, {}).item<std::uint64_t>() : 0;
 }
 
 std::int64_t DataLoader::size() const {
@@ -194,7 +202,10 @@ DataLoader::Iterator DataLoader::begin() {
     Generator generator(*options_.seed, static_cast<std::uint64_t>(epoch_));
     Iterator first;
     first.loader_ = this;
-    const Tensor order = options_.shuffle ? randperm(dataset_.size(), generator) : arange(dataset_.size());
+    const Tensor order = options_.sample_weights.defined()
+                             ? multinomial(options_.sample_weights, dataset_.size(), true, generator)
+                         : options_.shuffle ? randperm(dataset_.size(), generator)
+                                            : arange(dataset_.size());
     first.batches_ = std::make_shared<detail::EpochBatches>(
         detail::EpochPlan{dataset_, options_, order, epoch_, size(), shard_, shards_});
     return std::move(++first);
@@ -223,7 +234,8 @@ void DataLoader::set_shard(std::int64_t index, std::int64_t count) {
 }
 
 Tensor DataLoader::layout() const {
-    return tensor<std::int64_t>({dataset_.size(), options_.batch_size, options_.shuffle, options_.drop_last, shards_});
+    const std::int64_t order = options_.sample_weights.defined() ? 2 : options_.shuffle;
+    return tensor<std::int64_t>({dataset_.size(), options_.batch_size, order, options_.drop_last, shards_});
 }
 
 NamedTensors DataLoader::state() const {
@@ -236,7 +248,7 @@ NamedTensors DataLoader::state() const {
 void DataLoader::load_state(const NamedTensors& state) {
     const detail::StateReader reader("DataLoader", state);
     if (const Tensor saved = reader.tensor_like("layout", layout()); !equal(saved, layout())) {
-        fail("DataLoader: samples, batch_size, shuffle, drop_last and shards were saved as ",
+        fail("DataLoader: samples, batch_size, shuffle (2 with weights), drop_last and shards were saved as ",
              Shape(saved.to_vector<std::int64_t>()), " but are ", Shape(layout().to_vector<std::int64_t>()));
     }
     const auto seed = reader.tensor_like("seed", scalar(0)).item<std::uint64_t>();

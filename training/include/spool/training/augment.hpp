@@ -31,6 +31,14 @@ struct RandomFlipOptions {
 /// Mirrors each sample with probability `p`.
 BatchTransform random_flip(const RandomFlipOptions& options = {});
 
+/// Scales the first tensor's images of [batch, channels, rows, columns], bilinearly and with antialiasing. Bytes stay
+/// bytes.
+BatchTransform resize(std::int64_t height, std::int64_t width);
+
+/// `(x - mean) / deviation` on the first tensor, with one pair for each channel or for all. Bytes are divided by 255
+/// first.
+BatchTransform normalize(const std::vector<double>& mean, const std::vector<double>& deviation);
+
 /// The transforms, one after the other.
 BatchTransform compose(std::vector<BatchTransform> transforms);
 

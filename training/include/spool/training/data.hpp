@@ -77,6 +77,8 @@ struct DataLoaderOptions {
     BatchTransform transform{};
     /// How many batches another thread keeps ready. The data set's function and the transform then run on that thread.
     std::int64_t prefetch = 0;
+    /// One for each sample. An epoch then draws as many samples as there are, with replacement, in proportion to these.
+    Tensor sample_weights{};
 };
 
 /// Each loop over a loader is one epoch. After `load_state`, the next loop is the rest of the saved one.

@@ -1,4 +1,5 @@
-// Numbers and histograms in TensorBoard's event files. `tensorboard --logdir runs` shows them, also during the run.
+// Numbers, histograms and images in TensorBoard's event files. `tensorboard --logdir runs` shows them, also during the
+// run.
 //
 //     training::SummaryWriter writer("runs/first");
 //     writer.add_scalar("loss", loss.item(), step);
@@ -24,6 +25,8 @@ public:
     void add_scalar(std::string_view tag, double value, std::int64_t step);
     /// Counts the finite elements, in bins of one width from the least to the greatest.
     void add_histogram(std::string_view tag, const Tensor& values, std::int64_t step, std::int64_t bins = 30);
+    /// Adds a picture, on the terms of `io::save_image`. A program that calls it must link `spool::media`.
+    void add_image(std::string_view tag, const Tensor& image, std::int64_t step);
     /// Takes back all that the folder's files hold so far for this step and later ones, as a resumed run must.
     void purge_from(std::int64_t step);
 
@@ -31,6 +34,7 @@ public:
     [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
 private:
+    void add_png(std::string_view tag, std::string_view png, const Shape& shape, std::int64_t step);
     void write_record(std::string_view event);
 
     std::filesystem::path path_;

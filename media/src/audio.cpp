@@ -1,0 +1,33 @@
+#include <sndfile.h>
+
+#include <spool/detail/streams.hpp>
+#include <spool/media.hpp>
+#include <spool/ops.hpp>
+
+namespace spool::io {
+
+Audio load_audio(const std::filesystem::path& path, std::int64_t max_samples) {
+    using detail::fail;
+    const std::size_t bytes = detail::Input(path).size();
+    SF_INFO info{};
+    const std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file(
+        sf_open(std::filesystem::absolute(path).c_str(), SFM_READ, &info), sf_close);
+    if (!file) fail<FileError>(path.string(), ": cannot read it as sound: ", sf_strerror(nullptr));
+    if (info.frames == SF_COUNT_MAX) fail<FileError>(path.string(), ": the sound has no length; is it cut short?");
+    if (info.frames > max_samples / info.channels)
+        fail<FileError>(path.string(), ": ", info.frames, " frames of ", info.channels,
+                        " channels are more than max_samples, ", max_samples);
+
+    // libsndfile takes a WAV file that is cut short for a shorter one. A stream's header claims 2 GB or more.
+    SF_CHUNK_INFO chunk{.id = "data", .id_size = 4, .datalen = 0, .data = nullptr};
+    if (const SF_CHUNK_ITERATOR* const found = sf_get_chunk_iterator(file.get(), &chunk))
+        sf_get_chunk_size(found, &chunk);
+    Tensor frames = zeros({info.frames, info.channels});
+    if ((chunk.datalen > bytes && chunk.datalen < 0x7FFF0000) ||
+        sf_readf_float(file.get(), frames.mutable_data<float>().data(), info.frames) != info.frames ||
+        sf_error(file.get()) != 0)
+        fail<FileError>(path.string(), ": the sound is damaged or cut short");
+    return {contiguous(transpose(std::move(frames))), info.samplerate};
+}
+
+}  // namespace spool::io
