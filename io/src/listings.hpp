@@ -1,8 +1,13 @@
 // The tensors of a file, each to be read when it is wanted. They keep the file open.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
 #include <spool/detail/lazy_state.hpp>
 #include <spool/detail/stored.hpp>
+#include <spool/detail/utf8.hpp>
 
 namespace spool::detail {
 

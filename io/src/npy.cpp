@@ -1,11 +1,6 @@
 // The layout: a magic string, a version, the header's length, a Python dict as the header, then the elements.
-#include <algorithm>
-#include <array>
 #include <charconv>
-#include <set>
 #include <spool/detail/dims.hpp>
-#include <spool/detail/stored.hpp>
-#include <spool/detail/utf8.hpp>
 #include <spool/io/npy.hpp>
 #include <spool/ops/slices.hpp>
 #include <spool/ops/views.hpp>
@@ -15,9 +10,7 @@
 namespace spool::io {
 namespace {
 
-using detail::fail;
-using detail::Stored;
-using detail::with_memory_errors;
+using namespace detail;
 
 constexpr std::string_view magic = "\x93NUMPY";
 constexpr std::size_t max_header = 65535;
@@ -29,8 +22,8 @@ class HeaderParser {
 public:
     HeaderParser(const std::string& source, std::string_view text) : source_(source), rest_(text) {}
 
-    detail::NpyHeader parse() {
-        detail::NpyHeader header{};
+    NpyHeader parse() {
+        NpyHeader header{};
         std::set<std::string_view> keys;
         expect("{");
         while (!take("}")) {
@@ -45,7 +38,7 @@ public:
             } else if (key == "shape") {
                 header.shape = tuple();
             } else {
-                fail<FileError>(source_, ": the npy header has the unknown key ", detail::in_quotes(key));
+                fail<FileError>(source_, ": the npy header has the unknown key ", in_quotes(key));
             }
             take(",");
         }
@@ -62,7 +55,7 @@ private:
         return true;
     }
     [[noreturn]] void refuse() const {
-        fail<FileError>(source_, ": the npy header is malformed at ", detail::in_quotes(rest_));
+        fail<FileError>(source_, ": the npy header is malformed at ", in_quotes(rest_));
     }
     void expect(std::string_view word) {
         if (!take(word)) refuse();
@@ -76,7 +69,7 @@ private:
         return text;
     }
 
-    void read_type(detail::NpyHeader& header) {
+    void read_type(NpyHeader& header) {
         if (take("[")) fail<FileError>(source_, ": a structured array cannot be a tensor");
         const std::string_view given = string();
         const std::size_t marks = given.find_first_of("<>|=") == 0 ? 1 : 0;
@@ -84,7 +77,7 @@ private:
         header.is_complex = code == "c8" || code == "c16";
         const auto* const found = std::ranges::find(type_codes, code == "c8" ? "f4" : code == "c16" ? "f8" : code);
         if (found == type_codes.end() || *found == "none") {
-            fail<FileError>(source_, ": the type ", detail::in_quotes(given),
+            fail<FileError>(source_, ": the type ", in_quotes(given),
                             " is not a boolean, an integer or a float of up to 8 bytes");
         }
         header.type = static_cast<Stored>(found - type_codes.begin());
@@ -113,37 +106,37 @@ private:
 };
 
 Tensor reversed_dims(const Tensor& x) {
-    Dims order = detail::axis_range(0, x.dim());
+    Dims order = axis_range(0, x.dim());
     std::ranges::reverse(order);
     return permute(x, order);
 }
 
 Tensor read_npy(const detail::Input& input, bool pairs = false) {
-    const detail::Source bytes = input.from(0);
-    const detail::NpyHeader header = detail::read_npy_header(input.name(), bytes, input.size(), pairs);
-    const Tensor x = detail::decode(input.name(), bytes, header.type, header.shape, header.order, header.fortran_order);
+    const Source bytes = input.from(0);
+    const NpyHeader header = read_npy_header(input.name(), bytes, input.size(), pairs);
+    const Tensor x = decode(input.name(), bytes, header.type, header.shape, header.order, header.fortran_order);
     return pairs && !header.fortran_order ? stack(unbind(x, -1)) : x;  // With the real parts first.
 }
 
 detail::Output npy_file(const Tensor& tensor, const NpyOptions& options) {
-    const Stored type = detail::stored_as(detail::wider(tensor.dtype()));
+    const Stored type = stored_as(wider(tensor.dtype()));
     std::string sizes;
     for (const std::int64_t size : tensor.shape()) sizes += std::to_string(size) + ",";
     std::string dict =
-        detail::text("{'descr': '",
-                     size_of(type) == 1   ? '|'
-                     : options.big_endian ? '>'
-                                          : '<',
-                     type_codes[static_cast<std::size_t>(type)],
-                     "', 'fortran_order': ", options.fortran_order ? "True" : "False", ", 'shape': (", sizes, "), }");
+        text("{'descr': '",
+             size_of(type) == 1   ? '|'
+             : options.big_endian ? '>'
+                                  : '<',
+             type_codes[static_cast<std::size_t>(type)],
+             "', 'fortran_order': ", options.fortran_order ? "True" : "False", ", 'shape': (", sizes, "), }");
     dict.append(63 - (10 + dict.size()) % 64, ' ').push_back('\n');  // The elements start at a multiple of 64.
     const std::string header = std::string(magic) + '\1' + '\0' + static_cast<char>(dict.size() % 256) +
                                static_cast<char>(dict.size() / 256) + dict;
 
-    const auto write = [=](const detail::Sink& sink) {
-        sink(detail::bytes_in(header));
-        detail::encode("npy", options.fortran_order ? reversed_dims(tensor.detach()) : tensor, type, sink,
-                       options.big_endian ? std::endian::big : std::endian::little);
+    const auto write = [=](const Sink& sink) {
+        sink(bytes_in(header));
+        encode("npy", options.fortran_order ? reversed_dims(tensor.detach()) : tensor, type, sink,
+               options.big_endian ? std::endian::big : std::endian::little);
     };
     return {header.size() + static_cast<std::size_t>(tensor.numel()) * size_of(type), write};
 }
@@ -159,11 +152,11 @@ Bytes to_npy(const Tensor& tensor, const NpyOptions& options) {
 }
 
 Tensor load_npy(const std::filesystem::path& path) {
-    return with_memory_errors(path, [&] { return read_npy(detail::Input(path)); });
+    return with_memory_errors(path, [&] { return read_npy(Input(path)); });
 }
 
 fft::Complex load_complex_npy(const std::filesystem::path& path) {
-    const Tensor parts = with_memory_errors(path, [&] { return read_npy(detail::Input(path), true); });
+    const Tensor parts = with_memory_errors(path, [&] { return read_npy(Input(path), true); });
     return {parts[0], parts[1]};
 }
 

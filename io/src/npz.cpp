@@ -1,8 +1,6 @@
 // An npz file is a zip archive with an npy file for each array.
 #include <zip.h>
 
-#include <set>
-#include <spool/detail/utf8.hpp>
 #include <spool/io/npy.hpp>
 
 #include "listings.hpp"

@@ -1,10 +1,6 @@
-#include <map>
 #include <nlohmann/json.hpp>
-#include <set>
-#include <spool/detail/utf8.hpp>
 #include <spool/io/pretrained.hpp>
 
-#include "listings.hpp"
 #include "safetensors_header.hpp"
 
 namespace spool::detail {

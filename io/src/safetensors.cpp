@@ -1,11 +1,7 @@
 // The layout: the header's length in 8 bytes, the header, then the tensors' bytes with no gaps.
-#include <algorithm>
-#include <map>
 #include <spool/detail/safetensors.hpp>
 #include <spool/detail/storage.hpp>
-#include <spool/detail/utf8.hpp>
 
-#include "listings.hpp"
 #include "safetensors_header.hpp"
 
 namespace spool::io {

@@ -1,11 +1,7 @@
 #include "safetensors_header.hpp"
 
-#include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <spool/detail/fail.hpp>
-#include <spool/detail/utf8.hpp>
 
 namespace spool::detail {
 namespace {

@@ -1,11 +1,7 @@
 // The JSON header of a safetensors file.
 #pragma once
 
-#include <spool/detail/stored.hpp>
-#include <spool/io/files.hpp>
-#include <string>
-#include <string_view>
-#include <vector>
+#include "listings.hpp"
 
 namespace spool::detail {
 

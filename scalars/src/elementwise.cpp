@@ -1,7 +1,5 @@
 #include <spool/basic_ops.hpp>
-#include <spool/detail/definition.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/promote.hpp>
+#include <spool/detail/composing.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/scalars/elementwise.hpp>
 
@@ -28,28 +26,18 @@ struct ElementOp {
     }
 };
 
-class ElementBackward final : public BackwardOp {
-public:
-    ElementBackward(ElementOp op, std::vector<Tensor> inputs) : op_(std::move(op)), inputs_(std::move(inputs)) {}
-
-    void backward(BackwardContext& context) override {
-        for (std::size_t i = 0; i < inputs_.size(); ++i) {
-            if (context.needs_grad(i)) context.set_input_grad(i, op_.by(i)(inputs_) * context.output_grad(0));
-        }
-    }
-
-private:
-    ElementOp op_;
-    std::vector<Tensor> inputs_;
-};
-
 Tensor ElementOp::operator()(const std::vector<Tensor>& inputs) const {
     static constexpr Definition definition =
         elementwise_op<[](Call c) { return c.state<ElementOp>()(c.inputs()); }>("elementwise");
     const OpScope scope(wanted.order == 0 ? name : "elementwise_backward", inputs, with_state(*this),
                         BuiltIn{&definition});
+    auto derivative = backward_of([op = *this, inputs](BackwardContext& context) {
+        for (std::size_t i = 0; i < inputs.size(); ++i) {
+            if (context.needs_grad(i)) context.set_input_grad(i, op.by(i)(inputs) * context.output_grad(0));
+        }
+    });
     return record({.name = scope.name(), .order = Order::any, .definition = &definition},
-                  {function->evaluate(inputs, wanted)}, inputs, std::make_unique<ElementBackward>(*this, inputs))[0];
+                  {function->evaluate(inputs, wanted)}, inputs, std::move(derivative))[0];
 }
 
 }  // namespace

@@ -1,9 +1,8 @@
 #include <spool/basic_ops.hpp>
 #include <spool/define_op.hpp>
 #include <spool/detail/batch.hpp>
-#include <spool/detail/layout.hpp>
+#include <spool/detail/composing.hpp>
 #include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
 
 namespace spool {
 
@@ -15,33 +14,23 @@ struct DefinedOp::Parts {
     Kernel kernel;
     Derivative derivative;
 
-    class Backward final : public BackwardOp {
-    public:
-        Backward(std::shared_ptr<const Parts> parts, Tensors inputs)
-            : parts_(std::move(parts)), inputs_(std::move(inputs)) {}
-
-        void backward(BackwardContext& context) override {
-            const Tensor& g = context.output_grad(0);
-            const bool refuses = grad_enabled() && parts_->order == Order::first;
-            for (std::size_t i = 0; i < inputs_.size(); ++i) {
-                if (!context.needs_grad(i)) continue;
-                Tensor gradient = [&] {
-                    const GradMode mode(grad_enabled() && !refuses);
-                    return parts_->derivative(i, g, inputs_, context.output(0));
-                }();
-                if (refuses && gradient.defined()) {
-                    Tensors sources = inputs_;
-                    sources.push_back(g);
-                    gradient = without_derivative(parts_->definition.name, gradient, sources);
-                }
-                context.set_input_grad(i, std::move(gradient));
+    void backward(BackwardContext& context, const Tensors& inputs) const {
+        const Tensor& g = context.output_grad(0);
+        const bool refuses = grad_enabled() && order == Order::first;
+        for (std::size_t i = 0; i < inputs.size(); ++i) {
+            if (!context.needs_grad(i)) continue;
+            Tensor gradient = [&] {
+                const GradMode mode(grad_enabled() && !refuses);
+                return derivative(i, g, inputs, context.output(0));
+            }();
+            if (refuses && gradient.defined()) {
+                Tensors sources = inputs;
+                sources.push_back(g);
+                gradient = without_derivative(definition.name, gradient, sources);
             }
+            context.set_input_grad(i, std::move(gradient));
         }
-
-    private:
-        std::shared_ptr<const Parts> parts_;
-        Tensors inputs_;
-    };
+    }
 };
 
 DefinedOp::DefinedOp(const OpDefinition& definition, Kernel kernel, Derivative derivative) {
@@ -75,8 +64,10 @@ Tensor DefinedOp::operator()(Tensors inputs) const {
     if (!value.defined()) op.fail<Error>("its kernel gave no tensor");
     if (is_elementwise && value.shape() != shape)
         op.fail("is elementwise, but gave ", value.shape(), " for inputs of ", shape);
+    auto derivative =
+        backward_of([parts = parts_, inputs](BackwardContext& context) { parts->backward(context, inputs); });
     return record({.name = definition.name, .order = Order::any, .save_outputs = true, .definition = &definition},
-                  {std::move(value)}, inputs, std::make_unique<Parts::Backward>(parts_, inputs))[0];
+                  {std::move(value)}, inputs, std::move(derivative))[0];
 }
 
 void detail::check_input_count(OpName name, std::size_t given, std::size_t wanted) {

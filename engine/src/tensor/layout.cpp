@@ -1,6 +1,4 @@
 // Shapes and strides.
-#include <algorithm>
-#include <spool/detail/fail.hpp>
 #include <spool/shape.hpp>
 
 #include "common.hpp"

@@ -8,8 +8,6 @@
 namespace spool::detail {
 namespace {
 
-using Index = std::int64_t;
-
 /// Multiply-adds that cost as much as one element of light work.
 constexpr Index products_per_element = 8;
 

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 
 #include "elementwise/kernels/formulas.hpp"

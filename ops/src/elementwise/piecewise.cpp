@@ -1,6 +1,4 @@
 #include <cmath>
-#include <limits>
-#include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/piecewise.hpp>
 

@@ -57,9 +57,7 @@ inline Index grain_for_matrices(const Tensor& a) {
 /// Calls `kernel(i)` for each matrix of `a`, on threads if that pays.
 template <class Kernel>
 void for_each_matrix(const Tensor& a, const Kernel& kernel) {
-    parallel_for(batch_of(a).numel(), grain_for_matrices(a), [&](Index begin, Index end) {
-        for (Index i = begin; i < end; ++i) kernel(i);
-    });
+    parallel_each(batch_of(a).numel(), grain_for_matrices(a), kernel);
 }
 
 }  // namespace spool::detail

@@ -5,8 +5,6 @@
 namespace spool::detail {
 namespace {
 
-using Index = std::int64_t;
-
 /// In a smaller plane, folding the lanes of each sum costs more than summing down the batch.
 constexpr Index least_plane_as_row = 64;
 

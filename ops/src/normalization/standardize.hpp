@@ -1,7 +1,6 @@
 // What layer, group and batch normalization share: their operands, and their formula in differentiable ops.
 #pragma once
 
-#include <cmath>
 #include <limits>
 
 #include "support/fused.hpp"

@@ -75,11 +75,8 @@ std::vector<Tensor> record_parts(Op& op, const Tensor& x, PoolVector<Region> reg
 }
 
 /// The derivative of `cat` and `stack`.
-struct SplitGradient final : BackwardOp {
-    SplitGradient(Shape lengths, std::int64_t along, bool stacks)
-        : sizes(std::move(lengths)), dim(along), stacked(stacks) {}
-
-    void backward(BackwardContext& context) override {
+std::unique_ptr<BackwardOp> split_gradient(Shape lengths, std::int64_t dim, bool stacked) {
+    return backward_of([sizes = std::move(lengths), dim, stacked](BackwardContext& context) {
         const Tensor& g = context.output_grad(0);
         if (grad_enabled()) {  // One node for all parts.
             std::vector<Tensor> parts = stacked ? unbind(g, dim) : split(g, sizes, dim);
@@ -93,12 +90,8 @@ struct SplitGradient final : BackwardOp {
                 context.set_input_grad(
                     i, stacked ? select(g, dim, region.start) : narrow(g, dim, region.start, region.length));
         }
-    }
-
-    Shape sizes;
-    std::int64_t dim;
-    bool stacked;
-};
+    });
+}
 
 Tensor record_join(Op& op, const std::vector<Tensor>& tensors, const Shape& shape, Shape sizes, std::int64_t dim,
                    bool stacked) {
@@ -109,7 +102,7 @@ Tensor record_join(Op& op, const std::vector<Tensor>& tensors, const Shape& shap
         copy_into(view_of(value, region), tensors[i]);
     }
     if (!grad_enabled() || std::ranges::none_of(tensors, &Tensor::requires_grad)) return op.result(std::move(value));
-    return record(op, {std::move(value)}, tensors, std::make_unique<SplitGradient>(std::move(sizes), dim, stacked))[0];
+    return record(op, {std::move(value)}, tensors, split_gradient(std::move(sizes), dim, stacked))[0];
 }
 
 Shape equal_parts(std::int64_t total, std::int64_t size, std::int64_t count) {

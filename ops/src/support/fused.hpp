@@ -1,9 +1,9 @@
 // What ops with a kernel of their own share.
 #pragma once
 
-#include <spool/detail/definitions.hpp>
+#include <spool/detail/composing.hpp>
+#include <spool/detail/op.hpp>
 #include <spool/detail/storage.hpp>
-#include <spool/record.hpp>
 
 namespace spool::detail {
 

@@ -1,7 +1,6 @@
 // What the ops that take a part of a tensor as a view have in common.
 #pragma once
 
-#include <spool/detail/promote.hpp>
 #include <spool/detail/rewriting.hpp>
 #include <spool/detail/view_op.hpp>
 

@@ -23,6 +23,7 @@
 #include <cstring>
 #include <spool/detail/map.hpp>
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarators and templates.
 #undef SPOOL_CHOOSE
 #if HWY_ONCE
 #define SPOOL_CHOOSE(name, declarator) \
@@ -45,6 +46,7 @@
 #define SPOOL_DISPATCH_FLOATS(accessor, table)                  \
     SPOOL_EXPORT(accessor##_f32, accessor(float), table<float>) \
     SPOOL_EXPORT(accessor##_f64, accessor(double), table<double>)
+// NOLINTEND(bugprone-macro-parentheses)
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {

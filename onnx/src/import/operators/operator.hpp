@@ -7,9 +7,7 @@
 #include <limits>
 #include <spool/detail/fail.hpp>
 #include <spool/ops.hpp>
-#include <string_view>
 #include <variant>
-#include <vector>
 
 #include "import/operators/call.hpp"
 

@@ -1,6 +1,7 @@
 // For code that is mostly made of other ops: the usual ones, and a few tools.
 #pragma once
 
+#include <cmath>
 #include <spool/detail/definitions.hpp>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/promote.hpp>

@@ -111,9 +111,7 @@ void diagonalize_update(double* poles, const double* z, Index count, Rows<double
     double* const exact = room[1];
     const Scratch<Root> roots(count);
     for (Index j = 0; j < count; ++j) weights[j] = z[j] * z[j];
-    parallel_for(count, grain_for(8 * count), [&](Index begin, Index end) {
-        for (Index k = begin; k < end; ++k) roots[k] = find_root(poles, weights, count, k);
-    });
+    parallel_each(count, grain_for(8 * count), [&](Index k) { roots[k] = find_root(poles, weights, count, k); });
     // The vectors are orthogonal only if they come from the z for which the rounded roots are exact.
     std::fill_n(exact, count, 1.0);
     for (Index k = 0; k < count; ++k) {
