@@ -1,7 +1,7 @@
 // Times the gradient of a small neural ODE, for bench/neural_ode.py, which writes the file.
 //
-//     spool_neural_ode FILE RTOL ATOL SECONDS    prints microseconds, calls of the field, the loss and its gradient's
-//     length spool_neural_ode FILE STEPS                takes that many fixed steps, and prints the peak memory in MB
+//     spool_neural_ode FILE RTOL ATOL SECONDS    prints microseconds, calls of the field, the loss, the gradient's norm
+//     spool_neural_ode FILE STEPS                takes that many fixed steps, and prints the peak memory in MB
 #include <algorithm>
 #include <chrono>
 #include <cmath>

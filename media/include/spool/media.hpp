@@ -1,4 +1,6 @@
-// Images and sound as tensors, and a data set over a folder of images. This header needs the target `spool::media`.
+// Images and sound as tensors, and a data set over a folder of images.
+//
+// Link the target `spool::media` for these.
 //
 //     const training::ImageFolder pets = training::image_folder("pets", {.height = 128, .width = 128});
 //     training::DataLoader loader(pets.dataset, {.batch_size = 32, .shuffle = true});
