@@ -45,10 +45,12 @@ target_include_directories(spool_codegen SYSTEM PRIVATE ${SPOOL_XBYAK_INCLUDE_DI
 # A user's Eigen may be built with other flags, so the library's copy has a namespace of its own.
 set_source_files_properties(ops/src/linalg/eig.cpp PROPERTIES
                             COMPILE_DEFINITIONS "Eigen=SpoolEigen;EIGEN_DONT_PARALLELIZE;EIGEN_DONT_VECTORIZE")
-spool_add_folder(ops)
-target_link_libraries(spool_ops PRIVATE Eigen3::Eigen)
+spool_add_folder(ops EXTRAS "/fft/|/eig.cpp|/exponential.cpp")
+target_link_libraries(spool_ops_extras PRIVATE Eigen3::Eigen)
 # A short loop that straddles two cache lines loses a fifth of its speed, so an unrelated change could cost that.
-target_compile_options(spool_ops PRIVATE $<$<CONFIG:Release>:-falign-loops=64>)
+foreach(part IN ITEMS ops ops_extras)
+  target_compile_options(spool_${part} PRIVATE $<$<CONFIG:Release>:-falign-loops=64>)
+endforeach()
 
 # Formulas are hundreds of straight loops, and the products are unrolled already. -O3 would only copy them.
 set_source_files_properties(ops/src/elementwise/kernels/formulas.cpp ops/src/support/kernels/gemm.cpp
@@ -57,10 +59,10 @@ set_source_files_properties(ops/src/elementwise/kernels/formulas.cpp ops/src/sup
 # These only call other ops, or Eigen, which takes long to optimize.
 set_source_files_properties(ops/src/fft/fourier.cpp ops/src/fft/spectrograms.cpp ops/src/linalg/exponential.cpp
                             ops/src/linalg/eig.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-spool_add_folder(transforms)
+spool_add_folder(transforms EXTRAS "/compile/|/diagnostics/")
 spool_add_folder(solvers)
 spool_add_folder(optim)
-spool_add_folder(scalars _objects)  # spool_scalars is the benchmark.
+spool_add_folder(scalars SUFFIX _objects)  # spool_scalars is the benchmark.
 spool_add_folder(nn)
 # The linker asks for every library that an object names, so the formats that need one stay apart from the rest.
 set_source_files_properties(io/src/idx.cpp io/src/npz.cpp io/src/pretrained.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -77,7 +79,7 @@ if(SPOOL_HAS_ONNX)
 endif()
 spool_add_folder(training)
 # These only call the kernels or write them, so optimizing them fully would buy nothing but a longer build.
-foreach(folder IN ITEMS codegen transforms solvers scalars_objects io)
+foreach(folder IN ITEMS codegen transforms transforms_extras solvers scalars_objects io)
   target_compile_options(spool_${folder} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
 foreach(folder IN ITEMS nn training)

@@ -6,6 +6,8 @@ function(spool_set_warnings target)
     $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overread -Wno-stringop-overflow -Wno-array-bounds -Wno-restrict>)
   # It takes sources that are compiled together for headers.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  # Clang reports what libstdc++ 12 and Boost use inside their own templates. GCC still reports Spool's uses.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 endfunction()
 
 # Parsing the standard library is most of a small file's compile time. The targets of a `group` have the same flags,
@@ -64,15 +66,24 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 # Adds one folder to the target `spool`, without the part that has a target of its own. Its objects are the target
-# `spool_FOLDER`, with any second argument as a suffix.
+# `spool_FOLDER`, with any SUFFIX. The sources that match EXTRAS are `spool_FOLDER_extras`, which the demo can do without.
 function(spool_add_folder folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "SUFFIX;EXTRAS" "")
   spool_add_headers(${folder})
   set(SPOOL_HEADER_FOLDERS ${SPOOL_HEADER_FOLDERS} PARENT_SCOPE)
   set(root ${PROJECT_SOURCE_DIR}/${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${root}/src/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/src/mpi/")
-  spool_add_objects(spool_${folder}${ARGN} spool ${root}/src ${sources})
-  spool_precompile(spool_${folder}${ARGN} library <spool/detail/map.hpp> <spool/detail/op.hpp> <spool/detail/parallel.hpp>
+  if(arg_EXTRAS)
+    set(extras ${sources})
+    list(FILTER extras INCLUDE REGEX ${arg_EXTRAS})
+    list(FILTER sources EXCLUDE REGEX ${arg_EXTRAS})
+    spool_add_objects(spool_${folder}_extras spool ${root}/src ${extras})
+    spool_precompile(spool_${folder}_extras library)
+  endif()
+  set(target spool_${folder}${arg_SUFFIX})
+  spool_add_objects(${target} spool ${root}/src ${sources})
+  spool_precompile(${target} library <spool/detail/map.hpp> <spool/detail/op.hpp> <spool/detail/parallel.hpp>
                    <spool/detail/strided.hpp> <spool/factories.hpp> ${SPOOL_INTRINSICS})
 endfunction()
 

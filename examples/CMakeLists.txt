@@ -16,6 +16,19 @@ endfunction()
 add_compile_options($<$<CONFIG:Release>:-Og>)
 
 spool_add_examples(.)
+
+# `./run demo` builds this one first, so it waits only for the parts of the library that it calls.
+add_library(spool_for_demo STATIC)
+foreach(part IN ITEMS engine ops transforms optim nn io training)
+  target_sources(spool_for_demo PRIVATE $<TARGET_OBJECTS:spool_${part}>)
+endforeach()
+get_target_property(dependencies spool LINK_LIBRARIES)
+target_link_libraries(spool_for_demo PUBLIC Boost::headers PRIVATE ${dependencies})
+target_include_directories(spool_for_demo PUBLIC ${SPOOL_HEADER_FOLDERS})
+target_compile_features(spool_for_demo PUBLIC cxx_std_20)
+set_property(TARGET fashion_mnist PROPERTY LINK_LIBRARIES spool_for_demo CLI11::CLI11)
+target_link_options(fashion_mnist PRIVATE LINKER:--gc-sections)
+
 if(TARGET spool_onnx)
   spool_add_examples(onnx spool::onnx)
 endif()
