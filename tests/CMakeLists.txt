@@ -120,10 +120,12 @@ if(TARGET spool::onnx)
   foreach(program test_onnx spool_interop spool_fuzz_seeds)
     target_link_libraries(${program} PRIVATE spool_export_cases)
   endforeach()
+endif()
 
+if(TARGET spool::onnx AND TARGET spool::media)
   # Every build compiles the fuzz targets. Only Clang can link them.
   add_library(spool_fuzz_targets OBJECT fuzz/targets.cpp)
-  target_link_libraries(spool_fuzz_targets PUBLIC spool::onnx)
+  target_link_libraries(spool_fuzz_targets PUBLIC spool::onnx spool::media)
   spool_set_warnings(spool_fuzz_targets)
   if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
     add_executable(spool_fuzz)

@@ -44,6 +44,13 @@ int main(int argc, char** argv) {
     }
     for (const char* name : {"plain.npz", "compressed.npz"})
         add("npz", io::read_file(std::filesystem::path(argv[2]) / name));
+    for (const std::string type : {"<c8", ">c16"}) {
+        const std::string header = "{'descr': '" + type + "', 'fortran_order': True, 'shape': (2, 1)}\n";
+        const std::string values(type == "<c8" ? 16 : 32, '\0');
+        add("complex_npy", "\x93NUMPY\1\0"s + static_cast<char>(header.size()) + '\0' + header + values);
+    }
+    for (const auto& file : std::filesystem::directory_iterator(std::filesystem::path(argv[2]) / "media"))
+        add(file.path().stem() == "tone" ? "audio" : "image", io::read_file(file));
     add("shard_index", R"({"metadata": {"total_size": 24}, "weight_map": {"weight": "shard", "bias": "shard"}})"s);
     add("idx", "\0\0\x08\2\0\0\0\2\0\0\0\2\1\2\3\4"s);
     add("idx", "\0\0\x0e\1\0\0\0\1\x3f\xf0\0\0\0\0\0\0"s);

@@ -1,5 +1,6 @@
 // The entry for libFuzzer. The program's name, fuzz_TARGET, chooses the parser. Throwing `spool::Error` is no fault.
 #include <fstream>
+#include <spool/media.hpp>
 #include <spool/onnx.hpp>
 #include <spool/spool.hpp>
 
@@ -39,6 +40,17 @@ std::filesystem::path saved_as(const std::string& name, Input input) {
 void idx(Input input) { io::load_idx(saved_as("input", input)); }
 
 void npz(Input input) { io::load_npz(saved_as("input.npz", input)); }
+
+void complex_npy(Input input) {
+    const fft::Complex z = io::load_complex_npy(saved_as("input.npy", input));
+    require(z.real.shape() == z.imag.shape());
+}
+
+void image(Input input) {
+    require(io::load_image(saved_as("input", input), {.max_pixels = 1 << 16}).numel() <= 4 << 16);
+}
+
+void audio(Input input) { io::load_audio(saved_as("input", input), 1 << 18); }
 
 void shard_index(Input input) {
     static nn::Linear layer(2, 2);
@@ -102,9 +114,10 @@ void (*target)(Input) = nullptr;
 
 extern "C" int LLVMFuzzerInitialize(const int* /*argc*/, char*** argv) {
     const std::map<std::string, void (*)(Input)> targets{
-        {"fuzz_safetensors", safetensors}, {"fuzz_npy", npy},   {"fuzz_npz", npz},
-        {"fuzz_shard_index", shard_index}, {"fuzz_idx", idx},   {"fuzz_csv", csv},
-        {"fuzz_layer_path", layer_path},   {"fuzz_onnx", onnx}, {"fuzz_einsum", einsum_equation}};
+        {"fuzz_safetensors", safetensors}, {"fuzz_npy", npy},     {"fuzz_npz", npz},
+        {"fuzz_shard_index", shard_index}, {"fuzz_idx", idx},     {"fuzz_csv", csv},
+        {"fuzz_layer_path", layer_path},   {"fuzz_onnx", onnx},   {"fuzz_einsum", einsum_equation},
+        {"fuzz_complex_npy", complex_npy}, {"fuzz_image", image}, {"fuzz_audio", audio}};
     target = targets.at(std::filesystem::path((*argv)[0]).filename());
     set_num_threads(1);
     return 0;
