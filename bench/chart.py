@@ -11,12 +11,14 @@ from pathlib import Path
 ROWS = [
     ("# workloads", "Training steps", "libtorch"),
     ("# models --mean", "More training steps", "libtorch"),
+    ("# models --compiled --mean", "The same, compiled", "JAX or torch.compile"),
     ("# ops --mean", "Single ops", "libtorch"),
     ("# derivatives --peer torch", "Jacobians and vmap", "torch.func"),
-    ("# derivatives --mean", "Jacobians and vmap", "JAX or torch.func"),
-    ("# scalars", "Plain C++", "Stan Math or Adept"),
+    ("# derivatives --compiled", "The same, compiled", "JAX or torch.func"),
+    ("# scalars --dtype", "Plain C++", "Stan Math or Adept"),
+    ("# scalars --compiled", "The same, compiled", "Stan Math or Adept"),
 ]
-TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100]
+TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100, 200]
 WIDTH, LEFT, RIGHT, TOP, ROW = 760, 190, 690, 64, 48
 
 

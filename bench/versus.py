@@ -20,14 +20,15 @@ class Sweep(NamedTuple):
     program: str
     peers: list[str]
     seconds: float = 0.05
+    compiled_peers: tuple[str, ...] = ()  # Those of the build that goes through `compile`, if there is one.
 
 
 SWEEPS = {
     "ops": Sweep("spool_op_sweep", ["mkl"]),
-    "models": Sweep("spool_model_sweep", ["mkl"], 0.3),
-    "derivatives": Sweep("spool_derivatives", ["torch", "jax"]),
+    "models": Sweep("spool_model_sweep", ["mkl"], 0.3, ("jax", "inductor")),
+    "derivatives": Sweep("spool_derivatives", ["torch", "jax"], 0.05, ("torch", "jax")),
     "signals": Sweep("spool_signals", ["mkl"]),
-    "scalars": Sweep("spool_scalars", ["stan", "adept"]),
+    "scalars": Sweep("spool_scalars", ["stan", "adept"], 0.05, ("stan", "adept")),
 }
 TARGETS = [
     "ops --mean 2.2 --least 0.9",
@@ -38,18 +39,24 @@ TARGETS = [
     "models --dtype f64 --scale 0.77 --mean 3.0 --least 1.1",
     "signals --mean 2.0 --least 1.0",
     "signals --dtype f64 --scale 0.77 --mean 2.0 --least 1.0",
-    "derivatives --mean 1.2 --least 0.5",
+    "models --compiled --mean 3.8 --least 1.25",
+    "models --compiled --peer plain --threads 2 --least 0.95",
+    "models --compiled --peer plain --dtype f64 --scale 0.77 --least 0.95",
+    "derivatives --compiled --mean 1.8 --least 1.0",
     "derivatives --peer torch --least 2.5",
     "scalars --dtype f64 --mean 2.3 --least 1.0",
     "scalars --dtype f64 --scale 9 --mean 2.0 --least 0.85",
+    "scalars --compiled --dtype f64 --mean 6 --least 1.5",
 ]
 
 Timings = dict[str, tuple[float, float]]  # For each case, microseconds and a checksum.
 
 
-def command_for(sweep: str, peer: str) -> list[Path | str]:
-    if sweep == "derivatives":
-        return [installed("python") / "bin/python", HERE / "derivatives.py", peer]
+def command_for(programs: Path, sweep: str, peer: str) -> list[Path | str]:
+    if peer == "plain":
+        return [programs / SWEEPS[sweep].program]
+    if peer in ("torch", "jax", "inductor"):
+        return [installed("python") / "bin/python", "-B", HERE / f"{sweep}.py", peer]
     return [built(HERE / f"{sweep}.cpp", peer)]
 
 
@@ -66,11 +73,13 @@ def measure(program: list[Path | str], args: argparse.Namespace, best: Timings) 
 
 def holds(args: argparse.Namespace) -> bool:
     sweep = SWEEPS[args.sweep]
-    peers = [command_for(args.sweep, peer) for peer in args.peer or sweep.peers]
+    programs = args.programs.resolve()
+    usual = sweep.compiled_peers if args.compiled else sweep.peers
+    peers = [command_for(programs, args.sweep, peer) for peer in args.peer or usual]
     ours: Timings = {}
     theirs: Timings = {}
     for _ in range(args.rounds):
-        measure([args.programs.resolve() / sweep.program], args, ours)
+        measure([programs / (sweep.program + ("_compiled" if args.compiled else ""))], args, ours)
         for peer in peers:
             measure(peer, args, theirs)
     if not theirs:
@@ -93,7 +102,8 @@ def main() -> int:
     parser.add_argument("programs", type=Path, help="the folder of Spool's executables")
     parser.add_argument("sweep", nargs="?", choices=SWEEPS)
     parser.add_argument("cases", nargs="*", help="all by default")
-    parser.add_argument("--peer", action="append", help="only this one of the sweep's peers")
+    parser.add_argument("--peer", action="append", help="only this one of the sweep's peers, or Spool's plain build")
+    parser.add_argument("--compiled", action="store_true", help="time the build that goes through `compile`")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, help="for each case in each round")
@@ -103,8 +113,12 @@ def main() -> int:
     parser.add_argument("--mean", type=float, default=0, help="fail if the ratios' geometric mean is below this")
     args = parser.parse_intermixed_args()
     if args.sweep:
-        if unknown := set(args.peer or []) - set(SWEEPS[args.sweep].peers):
-            parser.error(f"{args.sweep} has no peer called {unknown.pop()}; there are {SWEEPS[args.sweep].peers}")
+        sweep = SWEEPS[args.sweep]
+        if args.compiled and not sweep.compiled_peers:
+            parser.error(f"{args.sweep} has no compiled build")
+        known = {*sweep.peers, *sweep.compiled_peers, "plain"}
+        if unknown := set(args.peer or []) - known:
+            parser.error(f"{args.sweep} has no peer called {unknown.pop()}; there are {sorted(known)}")
         return 0 if holds(args) else 1
     passed = True
     for target in TARGETS:
