@@ -25,12 +25,14 @@ Sequential::Sequential() {
 
 Layer& Sequential::push_back(std::unique_ptr<Layer> layer) {
     if (!layer) detail::fail("Sequential: the layer is null");
+    ++detail::ModuleAccess::switches(*this)->changes;
     return *layers_.emplace_back(std::move(layer));
 }
 
 std::unique_ptr<Layer> Sequential::pop_back() {
     std::unique_ptr<Layer> last = std::move(layers_[detail::checked_position(*this, -1, size())]);
     layers_.pop_back();
+    ++detail::ModuleAccess::switches(*this)->changes;
     return last;
 }
 

@@ -86,7 +86,8 @@ void add_lora(Module& model, const LoraOptions& options) {
     for (const auto& [name, parameter] : model.parameters()) {
         if (!earlier.contains(parameter)) parameter.freeze();
     }
-    for (auto& [layer, adapter] : made) layer->lora = std::move(adapter);
+    for (auto& [layer, adapter] : made)
+        layer->lora = std::move(adapter), ++detail::ModuleAccess::switches(*layer)->changes;
 }
 
 void merge_lora(Module& model) {

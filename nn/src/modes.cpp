@@ -16,7 +16,7 @@ const std::shared_ptr<detail::Switches>& detail::ModuleAccess::switches(const nn
     return module.switches_;
 }
 
-void detail::rely_on(const nn::Module& module, bool (*read)(Switches&)) {
+void detail::rely_on(const nn::Module& module, std::int64_t (*read)(Switches&)) {
     if (!observed) return;
     const std::shared_ptr<Switches>& switches = ModuleAccess::switches(module);
     tell_watchers(&Watcher::on_reliance, [weak = std::weak_ptr(switches), read, before = read(*switches)] {
@@ -49,6 +49,12 @@ using detail::ModuleAccess;
 
 Module::Module() : switches_(std::make_shared<detail::Switches>()) {}
 
+Module& Module::operator=(Module&& other) noexcept {
+    switches_ = std::move(other.switches_), rebuild_ = std::move(other.rebuild_);
+    if (switches_) ++switches_->changes;
+    return *this;
+}
+
 // A module that is in the mode already is not written, so threads may share a model in eval mode.
 void Module::train(bool training) {
     for (const auto& entry : detail::flatten_tree(*this)) {
@@ -59,7 +65,7 @@ void Module::train(bool training) {
 
 bool Module::is_training() const {
     if (auto* const watcher = detail::find_watcher<detail::ModuleWatcher>()) watcher->on_mode_read(*this);
-    detail::rely_on(*this, [](detail::Switches& switches) { return switches.training(); });
+    detail::rely_on(*this, [](detail::Switches& switches) { return std::int64_t{switches.training()}; });
     return ModuleAccess::training(*this);
 }
 

@@ -93,7 +93,8 @@ Tensor Layer::operator()(const Tensor& x) {
 }
 
 Tensor Layer::run_hooks(const Tensor& input, Tensor output) const {
-    detail::rely_on(*this, [](detail::Switches& switches) { return switches.hooks.empty(); });
+    detail::rely_on(*this,
+                    [](detail::Switches& switches) { return 2 * switches.changes + (switches.hooks.empty() ? 0 : 1); });
     // A copy, since a hook may remove itself.
     for (const auto& hook : std::vector(ModuleAccess::switches(*this)->hooks)) {
         detail::tell_watchers(&detail::Watcher::on_obstacle, "a layer has a forward hook; remove it");

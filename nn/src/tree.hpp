@@ -18,6 +18,7 @@ struct Switches {
     bool& training();
 
     bool own_training = true;
+    std::int64_t changes = 0;  ///< Counts those to its children and its place in a tree.
     std::vector<std::shared_ptr<nn::ForwardHook>> hooks;
 };
 
@@ -33,7 +34,7 @@ struct ModuleAccess {
 };
 
 /// Tells the watchers that the running code relies on what `read` gives for the module's switches.
-void rely_on(const nn::Module& module, bool (*read)(Switches&));
+void rely_on(const nn::Module& module, std::int64_t (*read)(Switches&));
 
 /// A module or a slot, under its whole path.
 struct TreeEntry {

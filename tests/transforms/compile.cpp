@@ -59,7 +59,9 @@ TEST_CASE("a compiled function follows changes to its model at once") {
         [&] { register_hook(net.at<nn::Linear>("0").weight, [](const Tensor& g) { return g * 2; }); },
         [&] { net.at<nn::Linear>("4") = std::move(small_net().at<nn::Linear>("4")); },
         [&] { nn::add_lora(net, {.paths = {"0"}, .rank = 2}); },
-        [&] { net.parameters().freeze(); }};
+        [&] { net.parameters().freeze(); },
+        [&] { nn::add_lora(net, {.paths = {"4"}, .rank = 2}); },
+        [&] { net.push_back(std::make_unique<nn::Tanh>()); }};
     for (std::size_t i = 0; i < changes.size(); ++i) {
         for (int call = 0; call < warm_calls; ++call) outcome(fast);
         changes[i]();
@@ -99,7 +101,72 @@ TEST_CASE("a function that keeps a state in a captured tensor runs plainly") {
     Tensor total = scalar(0.0);
     const auto fast = compile([&](const Tensor& x) { return total = total + x; });
     for (int call = 1; call < 10; ++call) CHECK(fast(scalar(2.0)).item() == 2 * call);
-    CHECK(says(fast.report(), "changes from call to call"));
+    CHECK(says(fast.report(), "keeps one of its tensors"));
+}
+
+TEST_CASE("a loss that leaves through a captured variable stays fresh, and a cache does not keep a function plain") {
+    const Parameter weight(sample({5}));
+    Tensor penalty, cache;
+    const auto with_penalty =
+        compile([&](const Tensor& x) { return penalty = sum(square(x * weight)), sum(x * weight); });
+    const auto with_cache =
+        compile([&](const Tensor& x) { return x * (cache.defined() ? cache : cache = x.detach() + 1); });
+    const Tensor first = sample({5});
+    with_cache(first);
+    for (int call = 0; call < 12; ++call) {
+        const Tensor x = sample({5}) + call, loss = with_penalty(x);
+        CHECK(close(grad(loss + penalty, weight.value()), x + 2 * x * x * weight));
+        CHECK(close(with_cache(x), x * (first + 1)));
+    }
+    CHECK(with_cache.report().plain_calls == 0);
+}
+
+TEST_CASE("arguments may have any layout, and a call may want only some gradients") {
+    const auto plain = [](const Tensor& x, const Tensor& w) { return sum(sin(layer_norm(x, {40}) * w) * x[3]); };
+    const auto fast = compile(plain);
+    for (int call = 0; call < 20; ++call) {
+        const Tensor values = sample({40, 40}) * (call + 1), w = variable(sample({40}));
+        const Tensor x = variable(call % 3 == 0   ? transpose(values)
+                                  : call % 3 == 1 ? broadcast_to(values[0], {40, 40})
+                                                  : values);
+        for (const Tensor& by : {x, w}) CHECK(close(grad(fast(x, w), by), grad(plain(x, w), by), 1e-8));
+    }
+    CHECK(fast.report().plain_calls == 0);
+}
+
+TEST_CASE("a change that only a check can find is an error, also where it stops the replays") {
+    Tensor scale = sample({3});
+    nn::Linear layer(3, 3);
+    const auto scaled = compile([&](const Tensor& x) { return x * scale; });
+    const auto shifted = compile([&](const Tensor& x) { return layer(x); });
+    const Parameter bias = std::exchange(layer.bias, {});
+    for (int call = 0; call < 3; ++call) scaled(ones({3})), shifted(ones({3}));
+    scale.set_requires_grad(), layer.bias = bias;
+    CHECK_THROWS_AS(scaled(ones({3})), GraphError);
+    CHECK_THROWS_AS(shifted(ones({3})), GraphError);
+}
+
+TEST_CASE("recompute inside a compiled function saves its memory") {
+    const Parameter w(sample({64, 64}) / 8);
+    const Tensor x = sample({200, 64});
+    const auto block = [w](Tensor h) {
+        for (int layer = 0; layer < 6; ++layer) h = layer_norm(tanh(matmul(h, w)), {64});
+        return h;
+    };
+    const auto plain = [&](const Tensor& in) { return sum(sin(recompute(block, dropout(recompute(block, in), 0.1)))); };
+    const auto fast = compile(plain);
+    const auto outcome = [&](const auto& function) {
+        manual_seed(1);
+        const std::int64_t before = memory_stats().live_bytes;
+        const Tensor loss = function(x);
+        const std::int64_t held = memory_stats().live_bytes - before;
+        return std::pair(held, grad(loss, w.value()));
+    };
+    outcome(fast), outcome(fast);
+    const auto [held, gradient] = outcome(fast);
+    CHECK(fast.report().replays == 3);
+    CHECK(held < 5 * x.nbytes());
+    CHECK(close(gradient, outcome(plain).second, 1e-8));
 }
 
 TEST_CASE("a result that nothing uses gives no gradient, and no NaN") {
@@ -143,7 +210,7 @@ TEST_CASE("a changed number is found in a derivative and in a user's kernel too"
         for (int call = 0; call < 3; ++call) fast(x);
         ++factor;
         const std::string error = error_of([&] { fast(x); });
-        CHECK((error.find("captured number") != std::string::npos || fast.report().replays < 2));
+        CHECK(error.find("captured number") != std::string::npos);
         CHECK(close(fast(x), function(x)));
     }
 }

@@ -79,7 +79,7 @@ TEST_CASE("fused loops give the values and gradients of their ops") {
             const auto plain = [&](In in) { return random_program(in, seed, 3 + static_cast<int>(seed % 12)); };
             const auto fast = compile(plain, {.check_captures = false});
             manual_seed(++seed);
-            results_and_gradients(fast, {sample(shape), sample(shape)});
+            results_and_gradients(fast, {sample(shape), strided(sample(shape))});
             const Tensors inputs{randn(shape, DType::f64), strided(randn(shape, DType::f64))};
             CHECK_MESSAGE(close(results_and_gradients(fast, inputs), results_and_gradients(plain, inputs), 1e-7),
                           fast.program());

@@ -174,6 +174,9 @@ private:
 Tensors recompute_call(Block block) {
     // Forward mode and `vmap` work on the block's own ops, and have no use for a replay.
     if (!grad_enabled() || is_tracing() || TangentLevel::is_active()) {
+        // `compile` plans the replay itself. Nested blocks count as the outermost.
+        const Replace<std::uint64_t> marked(
+            traced_block, traced_block == 0 && grad_enabled() && is_tracing() ? mark_tape() : traced_block);
         Tensors results = block();
         for (Tensor& result : results) result = alias(std::move(result));
         return results;

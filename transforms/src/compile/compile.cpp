@@ -14,26 +14,48 @@ namespace spool::detail {
 namespace {
 
 constexpr std::size_t most_variants = 16;
+constexpr int most_doubts = 2;
+
+/// For each gradient, a bit for each seed that it depends on.
+std::vector<std::uint64_t> seeds_behind(const Recording& recording) {
+    std::vector<std::uint64_t> seeds_of(recording.values.size()), sources;
+    for (std::size_t k = 0; k < recording.seeded.size(); ++k) seeds_of[recording.backward.inputs[k]] = bit_for(k);
+    for (const TracedStep& step : recording.backward.steps) {
+        std::uint64_t seeds = 0;
+        for (const Use& use : step.inputs) seeds |= use.value != 0 ? seeds_of[use.value] : 0;
+        for (const ValueId id : step.outputs) seeds_of[id] = seeds;
+    }
+    for (const ValueId id : recording.backward.results) sources.push_back(seeds_of[id]);
+    return sources;
+}
+
+/// For each value, whether a gradient or a check depends on its elements.
+std::vector<bool> values_that_matter(const Recording& recording) {
+    std::vector<bool> matters(recording.values.size());
+    for (const ValueId id : recording.backward.results) matters[id] = true;
+    for (const Steps* const steps : {&recording.backward.steps, &recording.forward.steps}) {
+        for (const TracedStep& step : *steps | std::views::reverse) {
+            if (!step.definition->effects.checks &&
+                std::ranges::none_of(step.outputs, [&](ValueId id) { return id != 0 && matters[id]; }))
+                continue;
+            for (const Use& use : step.inputs) matters[use.value] = true;
+        }
+    }
+    return matters;
+}
 
 struct Variant {
     explicit Variant(Recording&& made) : recording(std::move(made)) {
-        if (recording.obstacle.empty()) plan.emplace(recording);
+        if (recording.obstacle.empty())
+            plan.emplace(recording), sources = seeds_behind(recording), matters = values_that_matter(recording);
         recording.before.buffers.clear();
         recording.watch_captures();
-        std::vector<std::uint64_t> seeds_of(recording.values.size());
-        for (std::size_t k = 0; plan && k < recording.seeded.size(); ++k)
-            seeds_of[recording.backward.inputs[k]] = 1ULL << k % 64;
-        for (const TracedStep& step : recording.backward.steps) {
-            std::uint64_t seeds = 0;
-            for (const Use& use : step.inputs) seeds |= use.value != 0 ? seeds_of[use.value] : 0;
-            for (const ValueId id : step.outputs) seeds_of[id] = seeds;
-        }
-        for (const ValueId id : recording.backward.results) sources.push_back(seeds_of[id]);
     }
 
     Recording recording;
     std::optional<Plan> plan;
-    std::vector<std::uint64_t> sources;  ///< For each gradient, a bit for each seed that it depends on.
+    std::vector<std::uint64_t> sources;
+    std::vector<bool> matters;
     std::atomic<std::int64_t> uses = 1;
 };
 
@@ -57,7 +79,7 @@ private:
     std::optional<Tensors> by_plan(BackwardContext& context) {
         const std::size_t count = variant_->recording.seeded.size();
         std::uint64_t given = 0, missing = 0;
-        for (std::size_t k = 0; k < count; ++k) (context.has_output_grad(k) ? given : missing) |= 1ULL << k % 64;
+        for (std::size_t k = 0; k < count; ++k) (context.has_output_grad(k) ? given : missing) |= bit_for(k);
         if ((given & missing) != 0 || saved_.empty()) return {};
         Tensors seeds;
         for (std::size_t k = 0; k < count; ++k) {
@@ -65,7 +87,9 @@ private:
             seeds.push_back(context.has_output_grad(k) ? context.output_grad(k) : zeros(seed.shape, seed.dtype));
         }
         Plan::Memory memory = is_last_pass(context) ? std::exchange(saved_, {}) : saved_;
-        Tensors gradients = variant_->plan->backward(memory, std::move(seeds));
+        std::uint64_t wanted = 0;
+        for (std::size_t i = 0; i < variant_->sources.size(); ++i) wanted |= context.needs_grad(i) ? bit_for(i) : 0;
+        Tensors gradients = variant_->plan->backward(memory, std::move(seeds), wanted);
         for (std::size_t i = 0; missing != 0 && i < gradients.size(); ++i) {
             const std::uint64_t sources = variant_->sources[i];
             if (sources != 0 && (sources & given) == 0) gradients[i] = {};
@@ -83,6 +107,9 @@ private:
             const GradMode recorded(true);
             const Replace<bool> unwatched(observed, false);
             for (std::size_t i = 0; i < inputs.size(); ++i) {
+                const auto& value = recording.kinds[i].value;
+                if (value && !inputs[i].defined())
+                    TensorAccess::array_ref(inputs[i]) = TensorAccess::array_ref(ones(value->first, value->second));
                 const std::size_t twin = recording.twins[i];
                 if (inputs[i].requires_grad())
                     TensorAccess::edge(inputs[i]) = TensorAccess::edge(twin == i ? alias(inputs[i]) : inputs[twin]);
@@ -111,6 +138,9 @@ Tensors replay(const std::shared_ptr<Variant>& variant, Tensors inputs) {
     Plan::Memory memory;
     Tensors results = variant->plan->forward(memory, inputs), outputs, sources;
     for (const std::size_t i : recording.differentiated) sources.push_back(inputs[i]);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!variant->matters[recording.forward.inputs[i]]) take_value(inputs[i]);
+    }
     for (const std::size_t k : recording.seeded) outputs.push_back(std::move(results[k]));
     outputs = sources.empty()
                   ? op.results(std::move(outputs))
@@ -158,8 +188,10 @@ struct CompiledCalls::State {
 
     /// A function that keeps missing earns further recordings only slowly.
     bool may_record() {
-        return locked(
-            [&] { return new_variants < std::int64_t{most_variants} + report.replays / 8 + report.plain_calls / 256; });
+        return locked([&] {
+            const std::int64_t earned = variants->size() < most_variants ? report.replays / 16 : 0;
+            return new_variants < std::int64_t{most_variants} + earned + (report.replays + report.plain_calls) / 1024;
+        });
     }
 
     void count_plain_call(std::string_view obstacle) {
@@ -169,6 +201,7 @@ struct CompiledCalls::State {
     const CompileOptions options;
     CompileReport report{};
     std::int64_t new_variants = 0;
+    int doubts = 0;
     std::shared_ptr<const Variants> variants = std::make_shared<Variants>();
 };
 
@@ -189,7 +222,7 @@ Tensors CompiledCalls::call(const Body& body, const Tensors& arguments) const {
     if (is_tracing() || TangentLevel::is_active() || find_watcher<SideEffects>())
         return plainly("a transform or recompute encloses the call; compile the function that calls those");
     auto [variant, inputs] = state.find(arguments);
-    if (variant && !variant->plan) return plainly(variant->recording.obstacle);
+    if (variant && !variant->recording.obstacle.empty()) return plainly(variant->recording.obstacle);
     if (!variant && !state.may_record())
         return plainly(
             "shapes or captured tensors keep changing; pad to a few shapes, and pass what changes as an argument");
@@ -201,23 +234,30 @@ Tensors CompiledCalls::call(const Body& body, const Tensors& arguments) const {
         state.locked([&] { ++state.report.recordings; });
         Tensors results;
         Recording fresh(body, arguments, results);
-        const bool differs = variant && fresh.obstacle.empty() && !variant->recording.equals(fresh, inputs);
-        if (differs && use == 2) fresh.obstacle = "a captured value changes from call to call; pass it as an argument";
-        if (!fresh.obstacle.empty()) {
+        const bool is_plain = !fresh.obstacle.empty();
+        const bool differs = variant && (is_plain ? !fresh.met_error : !variant->recording.equals(fresh, inputs));
+        if (differs && use > 2) {
+            fresh.before.put_back(), state.replace(variant, nullptr);
+            fail<GraphError>(
+                "compile: a captured number, or something else that no replay can watch, has changed since call ",
+                use / 2, ", so later results may be wrong; pass it as a tensor, or compile again after each change");
+        }
+        if (is_plain) {
             state.count_plain_call(fresh.obstacle);
             return state.replace(variant, std::make_shared<Variant>(std::move(fresh))), results;
         }
         results.clear();
         fresh.before.put_back();
-        if (differs) {
-            state.replace(variant, nullptr);
-            fail<GraphError>(
-                "compile: a captured number, or something else that no replay can watch, has changed since call ",
-                use / 2, ", so later results may be wrong; pass it as a tensor, or compile again after each change");
-        }
-        if (!variant) {
-            state.replace(nullptr, variant = std::make_shared<Variant>(std::move(fresh)));
+        if (const bool leaks = fresh.has_leaked(); !variant || differs || leaks) {
+            const auto old = std::exchange(variant, std::make_shared<Variant>(std::move(fresh)));
             inputs = variant->recording.inputs_of(arguments);
+            // No replay has been wrong yet, and the function may only have filled a cache.
+            const bool gives_up = (differs || leaks) && state.locked([&] { return ++state.doubts > most_doubts; });
+            if (gives_up)
+                variant->recording.obstacle =
+                    leaks ? "the function keeps one of its tensors outside itself; return that instead"
+                          : "a captured value changes from call to call; pass it as an argument";
+            state.replace(old, leaks && !gives_up ? nullptr : variant);
         }
     }
     const Generator before = default_generator();

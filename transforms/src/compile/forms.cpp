@@ -105,12 +105,13 @@ void Forms::look_at(const TracedStep& step) {
         for (const Shape& shape : shapes) {
             const Strides strides = broadcast_strides(shape, row_major_strides(shape), domain);
             std::int64_t run = 1, dim = domain.rank() - 1;
-            for (std::int64_t stride = 0;
-                 dim >= 0 && (run == 1 || domain[dim] == 1 || (strides[dim] == 0) == (stride == 0));
+            std::int64_t stride = 0;
+            for (; dim >= 0 && (run == 1 || domain[dim] == 1 || (strides[dim] == 0) == (stride == 0));
                  run *= domain[dim--]) {
                 if (run == 1) stride = strides[dim];
             }
-            if (dim >= 0 && run <= few_elements) give(domain, run);
+            // The same few numbers for each row, as a bias has, do not pay for turning a large tensor.
+            if (dim >= 0 && run <= few_elements && (stride == 0 || domain.numel() <= 4096)) give(domain, run);
         }
     }
 }

@@ -28,6 +28,23 @@ Shape of_lanes(const Shape& all, const Form& form) {
 }
 Shape of_cells(const Shape& all, const Form& form) { return {all.begin() + form.lane_rank, all.end()}; }
 
+/// Whether a loop would start anew after less than a vector, many times over. An op's kernel joins such rows.
+bool has_short_rows(const Form& form) {
+    const Shape lanes = of_lanes(form.domain, form);
+    const auto is_short = [&](const Strides& all) {
+        const Strides strides = of_lanes(all, form);
+        std::int64_t dim = lanes.rank() - 1, row = lanes[dim];
+        while (dim > 0 && strides[dim - 1] == strides[dim] * lanes[dim]) row *= lanes[--dim];
+        return row < 16;
+    };
+    if (lanes.numel() < 512) return false;
+    return std::ranges::any_of(form.sources | std::views::transform(&Source::boxes) | std::views::join,
+                               [&](const Location& at) { return is_short(at.layout.strides); }) ||
+           std::ranges::any_of(form.kept, [&](const Shape& kept) {
+               return is_short(broadcast_strides(kept, row_major_strides(kept), form.domain));
+           });
+}
+
 /// The strides of storage that has one cell after the other.
 Strides cell_by_cell(const Shape& shape, std::int64_t lane_rank) {
     Shape turned = shape;
@@ -56,10 +73,18 @@ public:
         }
     }
 
-    Plan::Phase run(const Recording::Phase& phase, bool may_stop) {
+    /// `kinds` are those of the forward phase's inputs. The backward phase has none.
+    Plan::Phase run(const Recording::Phase& phase, std::span<const InputKind> kinds, bool may_stop) {
         may_stop_ = may_stop;
         copies_.clear();
+        std::vector<ValueId> inputs = phase.inputs;
         for (const ValueId id : phase.inputs) put_in_memory(id);
+        for (std::size_t i = 0; i < kinds.size(); ++i) {
+            const ValueId id = phase.inputs[i];
+            if (kinds[i].strides.empty()) continue;
+            locations_[id].layout.strides = kinds[i].strides;
+            inputs[i] = roots_[id].array = new_array({span_of(values_[id].shape, kinds[i].strides)}, values_[id].dtype);
+        }
         std::vector<Rule> rules;
         for (const TracedStep& step : phase.steps) rules.push_back(generates_ ? rule_for(step, values_) : Rule());
         std::vector<bool> done(rules.size());
@@ -81,7 +106,7 @@ public:
         Action results;
         for (const ValueId id : phase.results) results.inputs.push_back(reading_of(id));
         actions_.push_back(std::move(results));
-        return {phase.inputs, std::exchange(actions_, {})};
+        return {inputs, std::exchange(actions_, {})};
     }
 
 private:
@@ -110,7 +135,7 @@ private:
     [[nodiscard]] Reading reading_of(Location at, DType dtype) const {
         const Root& root = roots_[at.root];
         const TracedValue& array = values_[root.array];
-        const bool is_whole = at.layout.shape == array.shape && at.layout.is_contiguous();
+        const bool is_whole = at.layout.shape == array.shape && at.layout.is_contiguous() && at.layout.offset == 0;
         at.layout.offset += root.offset;
         if (array.constant.defined())
             return {.constant = (is_whole ? array.constant : view(packed(array.constant), at.layout)).to(dtype)};
@@ -122,9 +147,10 @@ private:
     std::optional<LoopBuilder*> place(const TracedStep& step, const Rule& rule, const LoopBuilder* closing = nullptr) {
         if (is_view(step) && fold(step)) return {};
         const std::optional<Form> form = generates_ ? forms_.of(step, rule) : std::nullopt;
-        if (closing && (!form || (form->lane_rank > 0 && of_lanes(form->domain, *form) != closing->lanes)))
+        if (closing && (!form || has_short_rows(*form) ||
+                        (form->lane_rank > 0 && of_lanes(form->domain, *form) != closing->lanes)))
             return nullptr;
-        if (form) return join(step, *form);
+        if (form && !has_short_rows(*form)) return join(step, *form);
         for (const Use& use : step.inputs) {
             if (LoopBuilder* const loop = roots_[locations_[use.value].root].loop) return loop;
         }
@@ -165,7 +191,7 @@ private:
         const std::int64_t n = b.layout.shape[0], k = b.layout.shape[1], m = output.shape.numel() / n;
         if (a.layout.shape.rank() != 2) a.layout.strides = {k, 1};
         // The kernel would turn it at each call.
-        if (b.layout.strides[0] != 1 && n >= 8 && m > 1 && products_of_[b.root]++ > 0) {
+        if (b.layout.strides[0] != 1 && n >= 8 && m > 1 && n * k <= most_bound_elements && products_of_[b.root]++ > 0) {
             b = {copy_of({b.root, {{k, n}, {b.layout.strides[1], b.layout.strides[0]}, b.layout.offset}}, output.dtype),
                  {{n, k}, {1, n}}};
         }
@@ -216,11 +242,12 @@ private:
         const Location from = locations_[step.inputs[0].value];
         const TracedValue& root = values_[from.root];
         // The op itself copies a part where a view of it would keep a later write from being in place.
-        if (root.shape.numel() == 0 ||
+        if (from.layout.shape.numel() == 0 ||
             (roots_[from.root].is_overwritten && step.definition != &reshape_op && root.shape.numel() > 64))
             return false;
         const Replace<bool> unwatched(observed, false);
-        const Tensor storage = allocate(root.shape, root.dtype);
+        const Tensor storage =
+            allocate({span_of(from.layout.shape, from.layout.strides) + from.layout.offset}, root.dtype);
         OpEvent call;
         call.inputs = {view(storage, from.layout)};
         const Tensors parts = run_step(step, call);
@@ -426,9 +453,9 @@ private:
 }  // namespace
 
 std::array<Plan::Phase, 2> fuse(PoolVector<TracedValue>& values, const Recording::Phase& forward,
-                                const Recording::Phase& backward) {
+                                const Recording::Phase& backward, const std::vector<InputKind>& kinds) {
     Fuser fuser(values, forward, backward);
-    return {fuser.run(forward, true), fuser.run(backward, false)};
+    return {fuser.run(forward, kinds, true), fuser.run(backward, {}, false)};
 }
 
 }  // namespace spool::detail

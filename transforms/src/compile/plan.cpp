@@ -25,8 +25,21 @@ Plan::Plan(const Recording& recording) : values_(recording.values) {
     Recording::Phase forward = recording.forward, backward = recording.backward;
     share_repeated_steps(values_, forward, backward);
     recompute_cheap_values(values_, forward, backward);
-    phases_ = fuse(values_, forward, backward);
+    phases_ = fuse(values_, forward, backward, recording.kinds);
+    find_what_serves();
     plan_memory();
+}
+
+void Plan::find_what_serves() {
+    std::vector<std::uint64_t> served(values_.size());
+    std::vector<Action>& actions = phases_[1].actions;
+    for (std::size_t k = 0; const Reading& result : actions.back().inputs) served[result.place] |= bit_for(k++);
+    for (Action& action : actions | std::views::reverse | std::views::drop(1)) {
+        action.serves = 0;
+        for (const ValueId id : action.outputs) action.serves |= id != 0 ? served[id] : 0;
+        if (action.serves == 0) action.serves = ~std::uint64_t{0};  // It is a check.
+        for (const Reading& input : action.inputs) served[input.place] |= action.serves;
+    }
 }
 
 /// From the last action to the first. A value gets its room at its last use, and gives it up where it is made. So each
@@ -85,18 +98,21 @@ void Plan::plan_memory() {
     }
 }
 
-Tensors Plan::forward(Memory& memory, const Tensors& inputs) const {
+Tensors Plan::forward(Memory& memory, Tensors inputs) const {
+    for (Tensor& x : inputs) {
+        if (x.defined() && !x.is_contiguous()) x = view(x, {span_of(x.shape(), x.strides())}, {1});
+    }
     memory.resize(places_);
     memory[0] = allocate({arena_bytes_}, DType::u8);
-    return run(phases_[0], memory, inputs);
+    return run(phases_[0], memory, std::move(inputs), ~std::uint64_t{0});
 }
 
-Tensors Plan::backward(Memory& memory, Tensors seeds) const {
+Tensors Plan::backward(Memory& memory, Tensors seeds, std::uint64_t wanted) const {
     make_exclusive(memory[0]);
-    return run(phases_[1], memory, std::move(seeds));
+    return run(phases_[1], memory, std::move(seeds), wanted);
 }
 
-Tensors Plan::run(const Phase& phase, Memory& memory, Tensors inputs) const {
+Tensors Plan::run(const Phase& phase, Memory& memory, Tensors inputs, std::uint64_t wanted) const {
     const NoGrad no_grad;
     const auto put = [&](const std::vector<ValueId>& places, Tensors tensors) {
         for (std::size_t k = 0; k < places.size(); ++k) {
@@ -107,7 +123,8 @@ Tensors Plan::run(const Phase& phase, Memory& memory, Tensors inputs) const {
     auto* const arena = raw_mut<std::byte>(memory[0]);
     OpEvent call;
     boost::container::small_vector<void*, 64> arrays;
-    for (const Action& action : phase.actions) {
+    for (const Action& action : phase.actions | std::views::take(phase.actions.size() - 1)) {
+        if ((action.serves & wanted) == 0) continue;
         if (action.on_arrays) {
             arrays.clear();
             for (const auto& [constant, place, offset] : action.arrays) {
@@ -129,13 +146,18 @@ Tensors Plan::run(const Phase& phase, Memory& memory, Tensors inputs) const {
         for (const ValueId place : action.frees) memory[place] = {};
         if (action.step.definition && !action.on_arrays) put(action.outputs, run_step(action.step, call));
     }
-    // A result may outlive the plan's constants, and should not keep the memory of a whole loop.
-    for (auto reading = phase.actions.back().inputs.begin(); Tensor & result : call.inputs) {
-        if (reading->constant.defined() || (reading->layout && (!result.is_contiguous() || result.numel() < 4096)))
+    Tensors results;
+    for (const Reading& reading : phase.actions.back().inputs) {
+        Tensor& result =
+            results.emplace_back((bit_for(results.size()) & wanted) != 0 ? read(reading, memory) : Tensor());
+        if (!result.defined()) continue;
+        // A result may outlive the plan's constants, should not keep the memory of a whole loop, and has no cells.
+        const bool is_turned = !result.is_contiguous() && std::ranges::count(result.strides(), 0) == 0;
+        if (reading.constant.defined() || (reading.layout && (is_turned || result.numel() < 4096)))
             result = copy_of(result);
-        ++reading;
     }
-    return std::move(call.inputs);
+    for (const ValueId place : phase.actions.back().frees) memory[place] = {};
+    return results;
 }
 
 std::string Plan::listing() const {

@@ -2,9 +2,14 @@
 // Small values that no op reads need no tensor, and lie in one arena.
 #pragma once
 
+#include <numeric>
+
 #include "compile/loop.hpp"
 
 namespace spool::detail {
+
+/// Beyond 64, several gradients or seeds share one.
+constexpr std::uint64_t bit_for(std::size_t number) { return std::uint64_t{1} << number % 64; }
 
 /// What an action reads.
 struct Reading {
@@ -28,7 +33,8 @@ struct Action {
     std::vector<Binding> arrays{};
     std::vector<ValueId> outputs{}, frees{};
     std::vector<Reading> inputs{};
-    bool adds_to_last_input = false;  ///< Its output may then take that input's room in the arena.
+    bool adds_to_last_input = false;           ///< Its output may then take that input's room in the arena.
+    std::uint64_t serves = ~std::uint64_t{0};  ///< A bit for each gradient that needs it.
     TracedStep step{};
     std::string description{};
 };
@@ -40,8 +46,9 @@ public:
 
     explicit Plan(const Recording& recording);
 
-    Tensors forward(Memory& memory, const Tensors& inputs) const;
-    Tensors backward(Memory& memory, Tensors seeds) const;
+    Tensors forward(Memory& memory, Tensors inputs) const;
+    /// A gradient whose bit is not `wanted` may be undefined.
+    Tensors backward(Memory& memory, Tensors seeds, std::uint64_t wanted) const;
     [[nodiscard]] std::string listing() const;
 
     struct Phase {
@@ -50,8 +57,9 @@ public:
     };
 
 private:
+    void find_what_serves();
     void plan_memory();
-    Tensors run(const Phase& phase, Memory& memory, Tensors inputs) const;
+    Tensors run(const Phase& phase, Memory& memory, Tensors inputs, std::uint64_t wanted) const;
 
     std::array<Phase, 2> phases_;
     PoolVector<TracedValue> values_;
@@ -59,8 +67,14 @@ private:
     std::int64_t arena_bytes_ = 0;
 };
 
+/// How many elements of storage a strided input spans. A plan takes it as a vector of those.
+inline std::int64_t span_of(const Shape& shape, const Strides& strides) {
+    return 1 + std::transform_reduce(shape.begin(), shape.end(), strides.begin(), std::int64_t{0}, std::plus(),
+                                     [](auto size, auto stride) { return (size - 1) * stride; });
+}
+
 /// Gives the actions of both phases, whose places are still the numbers of values. It adds values of its own.
 std::array<Plan::Phase, 2> fuse(PoolVector<TracedValue>& values, const Recording::Phase& forward,
-                                const Recording::Phase& backward);
+                                const Recording::Phase& backward, const std::vector<InputKind>& kinds);
 
 }  // namespace spool::detail

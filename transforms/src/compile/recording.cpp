@@ -7,6 +7,7 @@
 #include <spool/detail/strided.hpp>
 #include <spool/detail/subgraph.hpp>
 #include <spool/detail/tangents.hpp>
+#include <unordered_set>
 
 namespace spool::detail {
 namespace {
@@ -60,7 +61,7 @@ public:
 
     Tensors run(const CompiledCalls::Body& body, Tensors arguments, Tensors& results) {
         inputs_ = arguments;
-        for (Tensor& x : arguments) recording_.forward.inputs.push_back(follow(x));
+        for (Tensor& x : arguments) recording_.forward.inputs.push_back(follow(x)), give_token(x);
         Tensors traced = results = body(arguments);
         forward_steps = program_so_far().steps.size();
         for (const auto& [slot, claims] : recording_.slots_) {
@@ -71,17 +72,20 @@ public:
             }
         }
         for (std::size_t i = 0; i < inputs_.size(); ++i)
-            recording_.kinds_.emplace_back(inputs_[i]), recording_.twins.push_back(first_twin(inputs_, i));
+            recording_.kinds.emplace_back(inputs_[i]), recording_.twins.push_back(first_twin(inputs_, i));
         recording_.forward.results.resize(traced.size());
         try {
             if (recording_.obstacle.empty() && obstacle_in(program_so_far()).empty()) pull_back(results, traced);
         } catch (const Error& error) {
+            recording_.met_error = true;
             on_obstacle(text("its backward pass fails: ", error.what()));
         }
         return traced;
     }
 
     std::size_t forward_steps = 0;
+    /// The arrays that the call has made, or whose owners are watched already.
+    std::unordered_set<const Array*> known;
 
 private:
     struct StandIn {
@@ -140,7 +144,20 @@ private:
         SideEffects::on_slot_write(slot);
         slot->value = stand_in_for(slot);
     }
+    void give_token(const Tensor& x) const {
+        if (is_followed(x) && TensorAccess::array(x).external.use_count() == 0)
+            TensorAccess::array_ref(x)->external = recording_.token_;
+    }
+    void on_end(const OpEvent& op) override {
+        std::ranges::for_each(op.outputs, [this](const Tensor& x) { give_token(x); });
+    }
+    void on_failure(const OpEvent& /*op*/) noexcept override { recording_.met_error = true; }
+    void on_new_array(Array& array) override { known.insert(&array); }
     void on_open(OpEvent& op) override {
+        for (const Tensor& x : op.inputs) {
+            if (x.defined() && !is_followed(x) && known.insert(&TensorAccess::array(x)).second)
+                recording_.captures_.push_back(std::make_shared<Capture>(TensorAccess::array_ref(x)));
+        }
         if (op.details.node != 0 && op.details.node < mark_)
             on_obstacle("grad() inside it reaches back to before the call; take variable() of the argument first");
     }
@@ -164,46 +181,39 @@ private:
 
 InputKind::InputKind(const Tensor& x) : requires_grad(x.requires_grad()), is_leaf(x.is_leaf()) {
     if (x.defined()) value.emplace(x.shape(), x.dtype());
+    if (x.defined() && !x.is_contiguous()) strides = x.strides();
 }
 
 Recording::Recording(const CompiledCalls::Body& body, const Tensors& arguments, Tensors& results)
     : is_nested_(nesting.differentiated) {
     Recorder recorder(*this);
-    Program program = trace([&](const Tensors&) { return recorder.run(body, arguments, results); }, {}, {},
-                            {.follows_constants = true})
-                          .program;
+    Program program = trace([&](const Tensors&) { return recorder.run(body, arguments, results); }, {}, {}).program;
     before = recorder.before();
     // A mode that the function sets for itself is none that it relies on.
     std::erase_if(reliances_, [](const auto& holds) { return !holds(); });
     for (auto& [slot, claims] : slots_) claims = slot->claim.use_count();
     mark_dead_steps(program, true);
     if (obstacle.empty()) obstacle = obstacle_in(program);
-    if (obstacle.empty()) take_over(program, recorder.forward_steps);
+    if (obstacle.empty()) take_over(program, recorder);
 }
 
-/// Leaves out the dead steps, and those whose outputs are constants. Of the constants, it keeps those that are used.
-void Recording::take_over(Program& program, std::size_t forward_steps) {
+/// Leaves out the dead steps. An op on constants is none at all: its output is a further constant.
+void Recording::take_over(Program& program, const Recorder& recorder) {
     values = std::move(program.values);
-    std::vector<bool> used(values.size());
     for (std::size_t i = 0; i < program.steps.size(); ++i) {
-        TracedStep& step = program.steps[i];
-        const auto varies = [&](const Use& use) { return values[use.value].follows != Follows::nothing; };
-        if (!step.repeatable || !(step.definition->effects.draws || std::ranges::any_of(step.inputs, varies))) continue;
-        for (const Use& use : step.inputs) used[use.value] = true;
-        (i < forward_steps ? forward : backward).steps.push_back(std::move(step));
+        if (program.steps[i].repeatable)
+            (i < recorder.forward_steps ? forward : backward).steps.push_back(std::move(program.steps[i]));
     }
-    for (std::size_t k = 0; const Use& use : program.results) {
+    for (std::size_t k = 0; const Use& use : program.results)
         (k < forward.results.size() ? forward.results[k++] : backward.results.emplace_back()) = use.value;
-        used[use.value] = true;
-    }
-    for (ValueId id = 1; id < values.size(); ++id) {
-        const Tensor own = std::exchange(values[id].constant, {});
-        if (!own.defined() || (values[id].step && !used[id])) continue;
+    for (TracedValue& value : values) {
+        const Tensor own = std::exchange(value.constant, {});
+        if (!own.defined()) continue;
         // The program reads it through an array of its own, so that replays do not count as owners.
         const Ref<Array>& array = TensorAccess::array_ref(own);
-        const auto& capture =
-            captures_.emplace_back(std::make_shared<Capture>(values[id].step && array->base ? array->base : array));
-        values[id].constant = view(adopt(array->data, {}, own.dtype(), capture), Layout::of(own));
+        const auto& capture = captures_.emplace_back(
+            std::make_shared<Capture>(array->base && recorder.known.contains(array.get()) ? array->base : array));
+        value.constant = view(adopt(array->data, {}, own.dtype(), capture), Layout::of(own));
     }
 }
 
@@ -218,16 +228,16 @@ bool Recording::is_stale() const {
 }
 
 Tensors Recording::inputs_of(Tensors arguments) const {
-    arguments.reserve(kinds_.size());
+    arguments.reserve(kinds.size());
     for (const SlotUse& use : slots_) arguments.push_back(use.slot->value);
     return arguments;
 }
 
 bool Recording::fits(const Tensors& inputs) const {
-    if (inputs.size() != kinds_.size() || records_ != grad_enabled() || is_nested_ != nesting.differentiated)
+    if (inputs.size() != kinds.size() || records_ != grad_enabled() || is_nested_ != nesting.differentiated)
         return false;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (InputKind(inputs[i]) != kinds_[i]) return false;
+        if (InputKind(inputs[i]) != kinds[i]) return false;
         // One tensor may be passed for two that were apart, unless the function tells their gradients apart itself.
         if ((takes_gradients_ || twins[i] != i) && first_twin(inputs, i) != twins[i]) return false;
     }
@@ -235,6 +245,7 @@ bool Recording::fits(const Tensors& inputs) const {
 }
 
 bool Recording::equals(const Recording& other, const Tensors& inputs) const {
+    if (!std::ranges::equal(slots_, other.slots_, {}, &SlotUse::slot, &SlotUse::slot)) return false;
     if (twins != other.twins) return true;  // Their gradients meet in other ways, so there is no telling.
     const auto same_value = [](const TracedValue& a, const TracedValue& b) {
         return a.shape == b.shape && a.dtype == b.dtype &&
@@ -246,8 +257,7 @@ bool Recording::equals(const Recording& other, const Tensors& inputs) const {
     const auto same_phase = [&](const Phase& a, const Phase& b) {
         return a.inputs == b.inputs && a.results == b.results && std::ranges::equal(a.steps, b.steps, same_step);
     };
-    if (!std::ranges::equal(slots_, other.slots_, {}, &SlotUse::slot, &SlotUse::slot) ||
-        !same_phase(forward, other.forward) || !same_phase(backward, other.backward) ||
+    if (!same_phase(forward, other.forward) || !same_phase(backward, other.backward) ||
         !std::ranges::equal(values, other.values, same_value))
         return false;
     if (std::ranges::none_of(forward.steps, [](const TracedStep& step) { return step.state && !step.formula; }))
@@ -296,12 +306,12 @@ bool do_the_same(const TracedStep& a, const TracedStep& b) {
         const FormulaUse use = step.formula ? *static_cast<const FormulaUse*>(step.formula.get()) : FormulaUse();
         return std::pair(use.formula.best, std::bit_cast<std::array<std::uint64_t, 3>>(use.constants));
     };
-    return a.definition == b.definition && formula_of(a) == formula_of(b) &&
+    return a.definition->run == b.definition->run && a.name == b.name && formula_of(a) == formula_of(b) &&
            std::ranges::equal(a.attributes, b.attributes, same_attribute);
 }
 
 bool have_same_bits(const Tensor& a, const Tensor& b) {
-    if (InputKind(a.detach()) != InputKind(b.detach())) return false;
+    if (InputKind(a).value != InputKind(b).value) return false;
     if (!a.defined() || a.empty() || (raw<void>(a) == raw<void>(b) && a.strides() == b.strides())) return true;
     return std::memcmp(raw<void>(packed(a)), raw<void>(packed(b)), static_cast<std::size_t>(a.nbytes())) == 0;
 }

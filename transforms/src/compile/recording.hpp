@@ -24,6 +24,7 @@ struct InputKind {
     bool operator==(const InputKind&) const = default;
 
     std::optional<std::pair<Shape, DType>> value;
+    Strides strides;  ///< None if it is contiguous.
     bool requires_grad, is_leaf;
 };
 
@@ -45,6 +46,10 @@ public:
     /// Runs the forward steps as ops, which record as they did, and gives the results.
     [[nodiscard]] Tensors interpret(const Tensors& inputs) const;
 
+    /// Whether something still holds a tensor of the call, as a captured variable does that the function assigns to.
+    [[nodiscard]] bool has_leaked() const { return token_.use_count() > 1; }
+
+    bool met_error = false;
     /// If not empty, why the function must run plainly, and what to change.
     std::string obstacle;
     /// The generator and the buffers as the call found them.
@@ -58,6 +63,7 @@ public:
     /// For each input of the backward phase the result that it is the gradient of, and for each result the input.
     std::vector<std::size_t> seeded, differentiated;
     std::vector<std::shared_ptr<Slot>> written;
+    std::vector<InputKind> kinds;
     std::vector<std::size_t> twins;  ///< For each input, the first one with its place on the tape.
 
 private:
@@ -68,10 +74,10 @@ private:
         long claims;
     };
 
-    void take_over(Program& program, std::size_t forward_steps);
+    void take_over(Program& program, const Recorder& recorder);
 
     bool records_ = grad_enabled(), is_nested_, takes_gradients_ = false;
-    std::vector<InputKind> kinds_;
+    std::shared_ptr<void> token_ = std::make_shared<bool>();  // Each traced array has a copy.
     std::vector<SlotUse> slots_;
     std::vector<std::function<bool()>> reliances_;
     std::vector<std::shared_ptr<Capture>> captures_;

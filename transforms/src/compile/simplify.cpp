@@ -58,16 +58,24 @@ void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Ph
         const TracedStep* maker{};  // Set if it is to be computed again.
         int cost = 0;
         ValueId copy = 0;
+        std::uint64_t block = 0;  // The one that makes it, if no other reads it.
     };
     std::vector<Facts> facts(values.size());
     for (const TracedStep& step : forward.steps) {
-        for (const ValueId id : step.outputs) facts[id].is_at_hand = false;
+        for (const Use& use : step.inputs)
+            facts[use.value].block = facts[use.value].block == step.block ? step.block : 0;
+        for (const ValueId id : step.outputs) facts[id].is_at_hand = false, facts[id].block = step.block;
     }
     for (const TracedStep& step : backward.steps) {
         const bool fuses = step.formula || rule_for(step, values);
         for (const Use& use : step.inputs) facts[use.value].is_at_hand = true, facts[use.value].is_stored |= !fuses;
     }
     for (const TracedStep& step : forward.steps) {
+        for (const ValueId id : step.outputs) {
+            if (id != 0 && facts[id].block != 0 && !step.definition->effects.draws &&
+                values[id].shape.numel() >= least_elements)
+                facts[id].maker = &step, facts[id].cost = most_steps;
+        }
         if (step.outputs.size() != 1 || facts[step.outputs[0]].is_stored) continue;
         const std::int64_t size = values[step.outputs[0]].shape.numel();
         if (size < least_elements) continue;
@@ -87,8 +95,11 @@ void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Ph
             Facts& input = facts[use.value];
             if (input.maker && input.copy == 0) {
                 TracedStep again = *input.maker;
-                again.outputs[0] = input.copy = static_cast<ValueId>(values.size());
-                values.push_back(TracedValue(values[use.value]));
+                for (ValueId& id : again.outputs) {
+                    if (id != 0)
+                        values.push_back(TracedValue(values[id])),
+                            id = facts[id].copy = static_cast<ValueId>(values.size() - 1);
+                }
                 add(std::move(again));
             }
             if (input.maker) use.value = input.copy;

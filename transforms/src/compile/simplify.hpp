@@ -11,7 +11,8 @@ bool is_view(const TracedStep& step);
 /// Drops each step that repeats an earlier one of its phase.
 void share_repeated_steps(const PoolVector<TracedValue>& values, Recording::Phase& forward, Recording::Phase& backward);
 
-/// Lets the backward phase compute again what takes a few instructions from values that are at hand anyway.
+/// Lets the backward phase compute again what takes a few instructions from values that are at hand anyway, and the
+/// large values within a block of `recompute`.
 void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Phase& forward,
                             Recording::Phase& backward);
 

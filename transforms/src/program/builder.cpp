@@ -137,6 +137,7 @@ void ProgramBuilder::open_step(const OpEvent& op) {
                     .definition = op.details.definition,
                     .attributes = op.attributes,
                     .state = op.details.state,
+                    .block = traced_block,
                     .records = grad_enabled(),
                     .repeatable = op.details.definition && op.details.definition->run};
     if (!op.details.built_in) {  // A user's names for attributes may not outlive the call.

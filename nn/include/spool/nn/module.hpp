@@ -88,7 +88,7 @@ class Module {
 public:
     Module();
     Module(Module&&) noexcept = default;
-    Module& operator=(Module&&) noexcept = default;
+    Module& operator=(Module&& other) noexcept;
     virtual ~Module() = default;
 
     /// Lists what this module holds, and changes nothing. The order is that of updates, norms and saved state.

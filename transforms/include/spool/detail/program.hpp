@@ -48,6 +48,7 @@ struct TracedStep {
     std::shared_ptr<const void> state{}, formula{};
     boost::container::small_vector<Use, 3> inputs{};
     boost::container::small_vector<ValueId, 4> outputs{};  ///< The notes come last.
+    std::uint64_t block = 0;                               ///< If it ran inside `recompute`, a number for that call.
     bool records = false;                                  ///< The thread's mode.
     bool repeatable = false;                               ///< Whether its definition can run it again.
 };
@@ -99,6 +100,8 @@ Traced trace(const std::function<Tensors(const Tensors&)>& function, Tensors inp
              const TraceOptions& options = {});
 
 bool is_tracing();
+/// The `block` of the steps that this thread traces now.
+inline constinit thread_local std::uint64_t traced_block = 0;
 
 // These are for the function of the thread's outermost trace, while it runs.
 /// Makes `x` a further input, under a new mark.
