@@ -6,6 +6,7 @@
 
 #include <fstream>
 #include <iostream>
+#include <spool/compile.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/eigen.hpp>
 #include <spool/media.hpp>

@@ -134,14 +134,34 @@ TEST_CASE("arguments may have any layout, and a call may want only some gradient
     CHECK(fast.report().plain_calls == 0);
 }
 
+TEST_CASE("a captured tensor is followed also while its old value is kept") {
+    Tensor shift = sample({4});
+    const auto plain = [&](const Tensor& x) {
+        Tensor h = shift;
+        return h = h * 2, h + x;
+    };
+    const auto fast = compile(plain);
+    const std::vector<std::function<void()>> changes{[&] { shift = shift * 3; }, [&] { shift.set({0}, 5); },
+                                                     [&] { shift += 1; }, [&] { set_select(shift, 0, 1, 7); },
+                                                     [&] { shift = slice(shift, 0, 0, 1); }};
+    Tensors history;
+    for (const auto& change : changes) {
+        for (int call = 0; call < warm_calls; ++call) fast(ones({4}));
+        history.push_back(shift), change();
+        const Tensor result = fast(ones({4}));
+        CHECK(close(result, plain(ones({4}))));
+    }
+    CHECK(fast.report().plain_calls == 0);
+}
+
 TEST_CASE("a change that only a check can find is an error, also where it stops the replays") {
-    Tensor scale = sample({3});
+    bool branches = false;
     nn::Linear layer(3, 3);
-    const auto scaled = compile([&](const Tensor& x) { return x * scale; });
+    const auto scaled = compile([&](const Tensor& x) { return branches ? x * x[0].item() : x * 2; });
     const auto shifted = compile([&](const Tensor& x) { return layer(x); });
     const Parameter bias = std::exchange(layer.bias, {});
     for (int call = 0; call < 3; ++call) scaled(ones({3})), shifted(ones({3}));
-    scale.set_requires_grad(), layer.bias = bias;
+    branches = true, layer.bias = bias;
     CHECK_THROWS_AS(scaled(ones({3})), GraphError);
     CHECK_THROWS_AS(shifted(ones({3})), GraphError);
 }

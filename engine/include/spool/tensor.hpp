@@ -47,8 +47,12 @@ public:
     Tensor() = default;
     Tensor(const Tensor&) = default;
     Tensor(Tensor&&) noexcept = default;
-    Tensor& operator=(const Tensor&) & = default;
-    Tensor& operator=(Tensor&&) & noexcept = default;
+    Tensor& operator=(const Tensor& other) & { return *this = Tensor(other); }
+    Tensor& operator=(Tensor&& other) & noexcept {
+        if (other.array_) detail::note_departure(array_);
+        array_ = std::move(other.array_), edge_ = std::move(other.edge_);
+        return *this;
+    }
     ~Tensor() = default;
 
     /// False for a tensor that stands for "none".

@@ -34,6 +34,7 @@ Tensor tracked_copy(const Tensor& x, std::int64_t count) {
 }  // namespace
 
 Tensor value_for_partial_write(Tensor& x, std::int64_t count) {
+    note_departure(TensorAccess::array_ref(x));
     Tensor value = is_exclusive(x) ? take_value(x) : tracked_copy(x, count);
     if (Rewrites* const rewrites = rewrites_of(value)) rewrites->allowance = value.numel();
     return value;

@@ -223,20 +223,23 @@ Tensors CompiledCalls::call(const Body& body, const Tensors& arguments) const {
         return plainly("a transform or recompute encloses the call; compile the function that calls those");
     auto [variant, inputs] = state.find(arguments);
     if (variant && !variant->recording.obstacle.empty()) return plainly(variant->recording.obstacle);
-    if (!variant && !state.may_record())
+    const bool is_disturbed = variant && variant->recording.was_disturbed();
+    if ((!variant || is_disturbed) && !state.may_record()) {
+        if (variant) state.replace(variant, nullptr);
         return plainly(
             "shapes or captured tensors keep changing; pad to a few shapes, and pass what changes as an argument");
+    }
 
     // The function also runs for an audit, which must see it. The result is a replay's all the same, so that it does
     // not depend on which call this is.
     const std::int64_t use = variant ? ++variant->uses : 1;
-    if (!variant || is_checked(state.options, use, true) || Watcher::at(0)) {
+    if (!variant || is_disturbed || is_checked(state.options, use, true) || Watcher::at(0)) {
         state.locked([&] { ++state.report.recordings; });
         Tensors results;
         Recording fresh(body, arguments, results);
         const bool is_plain = !fresh.obstacle.empty();
         const bool differs = variant && (is_plain ? !fresh.met_error : !variant->recording.equals(fresh, inputs));
-        if (differs && use > 2) {
+        if (differs && use > 2 && !is_disturbed) {
             fresh.before.put_back(), state.replace(variant, nullptr);
             fail<GraphError>(
                 "compile: a captured number, or something else that no replay can watch, has changed since call ",
@@ -252,7 +255,8 @@ Tensors CompiledCalls::call(const Body& body, const Tensors& arguments) const {
             const auto old = std::exchange(variant, std::make_shared<Variant>(std::move(fresh)));
             inputs = variant->recording.inputs_of(arguments);
             // No replay has been wrong yet, and the function may only have filled a cache.
-            const bool gives_up = (differs || leaks) && state.locked([&] { return ++state.doubts > most_doubts; });
+            const bool gives_up =
+                ((differs && !is_disturbed) || leaks) && state.locked([&] { return ++state.doubts > most_doubts; });
             if (gives_up)
                 variant->recording.obstacle =
                     leaks ? "the function keeps one of its tensors outside itself; return that instead"

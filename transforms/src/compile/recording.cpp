@@ -52,6 +52,7 @@ struct Recording::Capture {
 
     Ref<Array> array;
     std::int64_t owners = 0;
+    std::atomic<std::uint8_t> departures = array->departures.load();
 };
 
 /// Makes each slot that the function reads a further input of the trace, and notes what no step shows.
@@ -64,7 +65,7 @@ public:
         for (Tensor& x : arguments) recording_.forward.inputs.push_back(follow(x)), give_token(x);
         Tensors traced = results = body(arguments);
         forward_steps = program_so_far().steps.size();
-        for (const auto& [slot, claims] : recording_.slots_) {
+        for (const auto& [slot, claims, reassigned] : recording_.slots_) {
             if (before().buffers.contains(slot)) {
                 recording_.written.push_back(slot), traced.push_back(slot->value);
             } else {
@@ -125,7 +126,7 @@ private:
         const auto [entry, is_new] = stand_ins_.try_emplace(slot.get(), StandIn{slot->value, slot->value});
         if (is_new) {
             recording_.forward.inputs.push_back(follow(entry->second.followed));
-            recording_.slots_.push_back({slot, 0}), inputs_.push_back(slot->value);
+            recording_.slots_.push_back({slot}), inputs_.push_back(slot->value);
         }
         require_unchanged(slot);
         return is_same_tensor(slot->value, entry->second.own) ? entry->second.followed : slot->value;
@@ -191,10 +192,10 @@ Recording::Recording(const CompiledCalls::Body& body, const Tensors& arguments, 
     before = recorder.before();
     // A mode that the function sets for itself is none that it relies on.
     std::erase_if(reliances_, [](const auto& holds) { return !holds(); });
-    for (auto& [slot, claims] : slots_) claims = slot->claim.use_count();
+    for (auto& [slot, claims, reassigned] : slots_) claims = slot->claim.use_count(), reassigned = slot->reassigned;
     mark_dead_steps(program, true);
     if (obstacle.empty()) obstacle = obstacle_in(program);
-    if (obstacle.empty()) take_over(program, recorder);
+    obstacle.empty() ? take_over(program, recorder) : captures_.clear();
 }
 
 /// Leaves out the dead steps. An op on constants is none at all: its output is a further constant.
@@ -206,9 +207,14 @@ void Recording::take_over(Program& program, const Recorder& recorder) {
     }
     for (std::size_t k = 0; const Use& use : program.results)
         (k < forward.results.size() ? forward.results[k++] : backward.results.emplace_back()) = use.value;
-    for (TracedValue& value : values) {
+    std::vector<bool> used(values.size());
+    for (const Use& use : program.results) used[use.value] = true;
+    for (const TracedStep& step : std::array{std::span(forward.steps), std::span(backward.steps)} | std::views::join) {
+        for (const Use& use : step.inputs) used[use.value] = true;
+    }
+    for (std::size_t id = 0; TracedValue & value : values) {
         const Tensor own = std::exchange(value.constant, {});
-        if (!own.defined()) continue;
+        if (!used[id++] || !own.defined()) continue;
         // The program reads it through an array of its own, so that replays do not count as owners.
         const Ref<Array>& array = TensorAccess::array_ref(own);
         const auto& capture = captures_.emplace_back(
@@ -224,7 +230,16 @@ void Recording::watch_captures() {
 
 bool Recording::is_stale() const {
     return std::ranges::any_of(captures_, [](const auto& capture) { return capture->others() < capture->owners; }) ||
-           std::ranges::any_of(slots_, [](const SlotUse& use) { return use.slot->claim.use_count() < use.claims; });
+           std::ranges::any_of(slots_, [](const SlotUse& use) {
+               return use.slot->claim.use_count() < use.claims || use.slot->reassigned != use.reassigned;
+           });
+}
+
+bool Recording::was_disturbed() const {
+    return std::ranges::count_if(captures_, [](const auto& capture) {
+               const std::uint8_t now = capture->array->departures;
+               return capture->departures != now && capture->departures.exchange(now) != now;
+           }) > 0;
 }
 
 Tensors Recording::inputs_of(Tensors arguments) const {

@@ -41,6 +41,8 @@ public:
     void watch_captures();
     /// Whether a captured tensor or parameter has been written to, assigned to or dropped.
     [[nodiscard]] bool is_stale() const;
+    /// Whether that may have happened since the last time that this was asked, to one that has other owners too.
+    [[nodiscard]] bool was_disturbed() const;
     /// Whether both are the same program. The inputs serve to try the steps whose kernels hold a user's function.
     [[nodiscard]] bool equals(const Recording& other, const Tensors& inputs) const;
     /// Runs the forward steps as ops, which record as they did, and gives the results.
@@ -71,7 +73,8 @@ private:
     struct Capture;
     struct SlotUse {
         std::shared_ptr<Slot> slot;
-        long claims;
+        long claims = 0;
+        bool reassigned = false;
     };
 
     void take_over(Program& program, const Recorder& recorder);

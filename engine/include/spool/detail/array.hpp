@@ -18,6 +18,8 @@ struct Array : Counted {
     DType dtype;
     bool contiguous = true;
     bool holds_elements = false;  ///< Whether they lie in its own block.
+    /// Counts, while it is watched, the tensors that have left it for another array.
+    std::atomic<std::uint8_t> departures = 0;
     /// How many of the references are held by compiled functions, which watch the number of the others.
     std::atomic<std::uint32_t> watching = 0;
     std::int64_t numel = 0;
@@ -32,6 +34,13 @@ struct Array : Counted {
     /// Whether a write can happen in place.
     [[nodiscard]] bool exclusive() const { return contiguous && refs.is_one() && owner().refs.is_one(); }
 };
+
+/// A tensor that holds `from` is about to be assigned or written to.
+inline void note_departure(const Ref<Array>& from) {
+    if (from && from->watching.load(std::memory_order_relaxed) != 0 && !is_any_thread_tracing()) [[unlikely]] {
+        ++from->departures;
+    }
+}
 
 /// Who takes elements out of an array: one of Spool's kernels, or the program, which may then branch on them.
 enum class Access : std::uint8_t { kernel, all_elements, one_element };

@@ -87,7 +87,7 @@ using ForwardHook = std::function<Tensor(const Tensor& input, const Tensor& outp
 class Module {
 public:
     Module();
-    Module(Module&&) noexcept = default;
+    Module(Module&& other) noexcept { *this = std::move(other); }
     Module& operator=(Module&& other) noexcept;
     virtual ~Module() = default;
 
