@@ -1,4 +1,4 @@
-// What `compile` and `scalars::compile` take besides a function, and what they tell of their work.
+// What both kinds of compiled function take besides a function, and what they tell of their work.
 #pragma once
 
 #include <cstdint>

@@ -203,8 +203,7 @@ private:
         }
         const bool has_bias = added.root != 0 && action.step.definition == &linear_layer_op;
         const bool adds = added.root != 0 && !has_bias;
-        action.adds_to_last_input = adds && values_[roots_[added.root].array].shape == output.shape &&
-                                    added.root != a.root && added.root != b.root;
+        if (adds && added.root != a.root && added.root != b.root) action.spendable = {roots_[added.root].array};
         visit_float(output.dtype, [&, p = a.layout.strides, q = b.layout.strides]<class T>(T) {
             action.on_arrays = [=, a_row = p[0], a_column = p[1], b_row = q[1], b_column = q[0]](void* const* arrays) {
                 const auto input = [&](int i) { return static_cast<const T*>(arrays[i]) + offsets[i]; };
@@ -429,9 +428,10 @@ private:
                 roots_[id].offset = std::exchange(values_[shared].shape[0], values_[shared].shape[0] + shape.numel());
             loop.store(made, array, roots_[id].offset);
         }
-        Action action{.on_arrays = loop.finish(code_),
-                      .outputs = loop.outputs,
+        Action action{.outputs = loop.outputs,
+                      .spendable = loop.spendable(),
                       .description = text("fused loop over ", loop.lanes, ":")};
+        action.on_arrays = loop.finish(code_);
         for (const ValueId id : loop.inputs) action.inputs.push_back(array_of(id));
         for (const TracedStep* const step : loop.steps) action.description.append(" ").append(step->name);
         actions_.push_back(std::move(action));

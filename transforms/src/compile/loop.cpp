@@ -79,6 +79,25 @@ void LoopBuilder::store(const Made& value, ValueId array, std::int64_t offset) {
         stores_.push_back({address_of({part}, outputs), id}), part.layout.offset += lanes.numel();
 }
 
+std::vector<ValueId> LoopBuilder::spendable() const {
+    if (lanes.empty() || stores_.empty() || streams_[stores_[0].to.stream][0].array != outputs[0]) return {};
+    std::set<ValueId> barred;
+    for (codegen::Id id = 1; id < line.size(); ++id) {
+        for (const codegen::Id read : {id, line[id].in[0], line[id].in[1], line[id].in[2], line[id].in[3]}) {
+            if (line[read].code != codegen::Code::load && line[read].code != codegen::Code::load_shared) continue;
+            const auto [stream, offset] = std::bit_cast<codegen::Address>(line[read].detail);
+            for (const auto& [array, begin, layout] : streams_[stream]) {
+                if (id > stores_[0].value || layout.shape != lanes || !layout.is_contiguous() ||
+                    layout.offset + offset != 0)
+                    barred.insert(array);
+            }
+        }
+    }
+    std::vector<ValueId> spent = inputs;
+    std::erase_if(spent, [&](ValueId id) { return barred.contains(id); });
+    return spent;
+}
+
 bool LoopBuilder::is_full() const {
     return lanes.empty() ? line.size() > 50000 : line.size() > 2000 || inputs.size() > 32;
 }

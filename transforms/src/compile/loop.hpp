@@ -65,6 +65,8 @@ public:
     /// Lets the loop write a value to an array, whose cells start `offset` elements in.
     void store(const Made& value, ValueId array, std::int64_t offset);
     [[nodiscard]] bool is_full() const;
+    /// The inputs that the first output may be written over: each is read only at its own place, and before that.
+    [[nodiscard]] std::vector<ValueId> spendable() const;
     Loop finish(CodeCache& cache);
 
     const DType dtype;

@@ -78,9 +78,15 @@ void Plan::plan_memory() {
             std::vector<Binding> made;
             for (const ValueId id : action->on_arrays ? action->outputs : std::vector<ValueId>())
                 made.push_back(room_of(id));
-            if (const ValueId total = action->adds_to_last_input ? action->inputs.back().place : 0;
-                is_raw[total] && is_raw[action->outputs[0]] && !rooms[total])
-                std::swap(rooms[total], rooms[action->outputs[0]]);
+            for (const ValueId id : action->spendable) {
+                const ValueId output = action->outputs[0];
+                if (rooms[id] || is_raw[id] != is_raw[output] || values_[id].constant.defined() ||
+                    values_[id].shape != values_[output].shape)
+                    continue;
+                is_raw[id] ? std::swap(rooms[id], rooms[output])
+                           : action->frees.push_back(action->spent = room_of(id).place);
+                break;
+            }
             for (Reading& input : action->inputs) {
                 const bool is_last_use = !rooms[input.place];
                 action->arrays.push_back(
@@ -130,7 +136,9 @@ Tensors Plan::run(const Phase& phase, Memory& memory, Tensors inputs, std::uint6
             for (const auto& [constant, place, offset] : action.arrays) {
                 if (place != 0 && arrays.size() >= action.inputs.size()) {
                     const TracedValue& output = values_[action.outputs[arrays.size() - action.inputs.size()]];
-                    memory[place] = allocate(output.shape, output.dtype);
+                    const bool spends = action.spent != 0 && arrays.size() == action.inputs.size() &&
+                                        is_exclusive(memory[action.spent]);
+                    memory[place] = spends ? memory[action.spent] : allocate(output.shape, output.dtype);
                 }
                 arrays.push_back(constant     ? constant
                                  : place != 0 ? raw_mut<void>(dense(memory[place]))

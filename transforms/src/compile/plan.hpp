@@ -33,7 +33,8 @@ struct Action {
     std::vector<Binding> arrays{};
     std::vector<ValueId> outputs{}, frees{};
     std::vector<Reading> inputs{};
-    bool adds_to_last_input = false;           ///< Its output may then take that input's room in the arena.
+    std::vector<ValueId> spendable{};          ///< The inputs that its first output may be written over.
+    ValueId spent = 0;                         ///< The place of the one that is read here last, if it is a tensor.
     std::uint64_t serves = ~std::uint64_t{0};  ///< A bit for each gradient that needs it.
     TracedStep step{};
     std::string description{};
