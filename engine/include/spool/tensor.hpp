@@ -47,7 +47,9 @@ public:
     Tensor() = default;
     Tensor(const Tensor&) = default;
     Tensor(Tensor&&) noexcept = default;
+    /// Shares the other's elements and history.
     Tensor& operator=(const Tensor& other) & { return *this = Tensor(other); }
+    /// Takes them over.
     Tensor& operator=(Tensor&& other) & noexcept {
         if (other.array_) detail::note_departure(array_);
         array_ = std::move(other.array_), edge_ = std::move(other.edge_);

@@ -1,4 +1,4 @@
-// What both kinds of compiled function take besides a function, and what they tell of their work.
+// The options that both kinds of compiled function take, and the report that they give.
 #pragma once
 
 #include <cstdint>

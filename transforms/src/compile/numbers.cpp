@@ -103,7 +103,8 @@ Rule call_of(const FormulaUse& use, MapKernel kernel, std::uint8_t output, unsig
                                        .reads = {},
                                        .output = output};
                 std::array<Id, 4> read{};
-                for (std::uint8_t k = 0, count = 0; k < in.size(); ++k) {
+                std::uint8_t count = 0;
+                for (std::size_t k = 0; k < in.size(); ++k) {
                     if ((inputs >> k & 1) != 0) read[callee.reads[k] = count++] = in[k];
                 }
                 return Ids{line.call(callee, read)};

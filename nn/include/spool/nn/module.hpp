@@ -86,8 +86,11 @@ using ForwardHook = std::function<Tensor(const Tensor& input, const Tensor& outp
 /// A node of the tree. Its own functions may take any arguments; one from a tensor to a tensor is a `Layer`.
 class Module {
 public:
+    /// A module in training mode.
     Module();
+    /// Takes over the other's mode and hooks.
     Module(Module&& other) noexcept { *this = std::move(other); }
+    /// The same.
     Module& operator=(Module&& other) noexcept;
     virtual ~Module() = default;
 

@@ -1,4 +1,4 @@
-// The number on which `scalars::compile` runs a function. Generic code need not name it.
+// The number on which a function runs while it is compiled. Generic code need not name it.
 #pragma once
 
 #include <spool/scalars/real.hpp>
@@ -11,8 +11,9 @@
     F(asinh)                                                                                                          \
     F(atan)                                                                                                           \
     F(atanh)                                                                                                          \
-    F(ceil) F(cosh) F(erf) F(erfc) F(exp) F(expm1) F(floor) F(lgamma) F(log) F(log10) F(log1p) F(log2) F(sinh) F(tan) \
-        F(tanh) F(trunc)
+    F(ceil)                                                                                                           \
+    F(cosh) F(erf) F(erfc) F(exp) F(expm1) F(floor) F(lgamma) F(log) F(log10) F(log1p) F(log2) F(sinh) F(tan) F(tanh) \
+        F(trunc)
 #define SPOOL_OTHER_FUNCTIONS(F) F(cbrt) F(exp2) F(logb) F(nearbyint) F(round) F(tgamma)
 
 namespace spool::detail::symbols {
