@@ -1,6 +1,9 @@
 // stb is compiled into this file alone, so the global settings of a user's own stb, such as its flip, do not reach it.
 #define STB_IMAGE_STATIC
 #define STB_IMAGE_IMPLEMENTATION
+#define STBI_MALLOC(size) calloc(1, size)  // A damaged file can make it read tables that it never filled.
+#define STBI_REALLOC realloc
+#define STBI_FREE free
 #define STBI_ONLY_PNG
 #define STBI_ONLY_JPEG
 #define STBI_ONLY_BMP
@@ -10,6 +13,7 @@
 #include <stb/stb_image_write.h>
 #include <zlib.h>
 
+#include <bitset>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/endian/conversion.hpp>
 #include <numeric>
@@ -25,7 +29,9 @@ namespace {
 using detail::fail;
 
 /// stb writes past its arrays if a JPEG's Huffman table, which starts with 16 counts, has more than 256 codes.
+/// Nor does it notice a scan whose tables are missing.
 bool has_sound_tables(std::span<const stbi_uc> file) {
+    std::bitset<256> defined;  // By a table's kind, which is 0x00 for DC and 0x10 for AC, plus its number.
     for (std::size_t at = 2; at + 4 < file.size(); ++at) {
         const int marker = file[at] == 0xFF ? file[at + 1] : 0;
         if (marker == 0xD9) break;  // The image ends.
@@ -33,6 +39,13 @@ bool has_sound_tables(std::span<const stbi_uc> file) {
         const std::size_t end = at + 2 + boost::endian::load_big_u16(&file[at + 2]);
         for (std::size_t table = at + 4, codes = 0; marker == 0xC4 && table < end; table += 17 + codes) {
             if (table + 17 >= file.size() || (codes = std::accumulate(&file[table + 1], &file[table + 17], 0U)) > 256)
+                return false;
+            defined.set(file[table]);
+        }
+        // A scan names two tables for each component, and ends with its range of coefficients and of bits.
+        for (std::size_t pair = at + 6; marker == 0xDA && end <= file.size() && pair + 3 < end; pair += 2) {
+            const bool reads_dc = file[end - 3] == 0 && file[end - 1] < 0x10, reads_ac = file[end - 2] > 0;
+            if ((reads_dc && !defined[file[pair] >> 4]) || (reads_ac && !defined[0x10 | (file[pair] & 15)]))
                 return false;
         }
         at = end - 1;

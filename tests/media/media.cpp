@@ -63,6 +63,11 @@ TEST_CASE("a damaged or huge file is named") {
     io::write_file(folder / "overfull.jpg", overfull);  // Its first Huffman table has 255 more codes.
     CHECK(fails_with([&] { io::load_image(folder / "overfull.jpg"); }, {"overfull.jpg", "damaged or cut short"}));
 
+    io::Bytes unknown_table = io::read_file(made("grey.jpg"));
+    std::ranges::search(unknown_table, std::array{std::byte{0xFF}, std::byte{0xDA}}).begin()[6] = std::byte{0x03};
+    io::write_file(folder / "table.jpg", unknown_table);  // Its scan names an AC table that the file lacks.
+    CHECK(fails_with([&] { io::load_image(folder / "table.jpg"); }, {"table.jpg", "damaged"}));
+
     io::Bytes flipped = io::read_file(made("rgb.png"));
     flipped[60] ^= std::byte{1};
     io::write_file(folder / "flipped.png", flipped);
