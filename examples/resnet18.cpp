@@ -98,7 +98,7 @@ void fine_tune(ResNet18& net, std::int64_t classes, training::DataLoader batches
     training::fit(net, optimizer, batches, loss,
                   {.epochs = settings.epochs,
                    .validation = &held_out,
-                   .metrics = {{"accuracy", training::accuracy}},
+                   .metrics = {{"accuracy", training::accuracy}, {"f1", training::macro_f1_score}},
                    .progress = &std::cout});
 }
 

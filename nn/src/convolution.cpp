@@ -62,11 +62,12 @@ template <int axes>
 Tensor Conv<axes>::forward(const Tensor& x) {
     constexpr auto convolve = std::array{conv1d, conv2d, conv3d}[axes - 1];
     if (options_.padding_mode == PadMode::constant) {
-        return convolve(x, weight, bias, {options_.stride, options_.padding, options_.dilation, options_.groups});
+        return convolve(x, current_weight(), bias,
+                        {options_.stride, options_.padding, options_.dilation, options_.groups});
     }
     const Tensor padded =
         pad(x, explicit_padding(kind(), options_, weight.shape(), axes), {.mode = options_.padding_mode});
-    return convolve(padded, weight, bias, {options_.stride, 0, options_.dilation, options_.groups});
+    return convolve(padded, current_weight(), bias, {options_.stride, 0, options_.dilation, options_.groups});
 }
 
 template <int axes>
@@ -76,13 +77,14 @@ ConvTranspose<axes>::ConvTranspose(std::int64_t in_channels, std::int64_t out_ch
     draw_filters(*this, in_channels, out_channels, options.groups,
                  for_each_axis(ConvTranspose::kind(), "kernel_size", kernel_size, axes, 1),
                  options.bias ? out_channels : 0);
+    output_dim_ = 1;
     built_from<ConvTranspose>(in_channels, out_channels, kernel_size, options);
 }
 
 template <int axes>
 Tensor ConvTranspose<axes>::forward(const Tensor& x) {
     constexpr auto convolve = std::array{conv_transpose1d, conv_transpose2d, conv_transpose3d}[axes - 1];
-    return convolve(x, weight, bias,
+    return convolve(x, current_weight(), bias,
                     {options_.stride, options_.padding, options_.output_padding, options_.groups, options_.dilation});
 }
 

@@ -17,6 +17,11 @@ Parameter in_new_slot(const Parameter& original) {
     return copy;
 }
 
+void replace_untied(Parameter& parameter, const Tensor& value) {
+    if (ParameterAccess::slot(parameter).claim.use_count() > 1) parameter = in_new_slot(parameter);
+    replace_value(parameter, value);
+}
+
 std::unique_ptr<nn::Module> rebuild(const nn::Module& original) {
     const auto& build = ModuleAccess::rebuild(original);
     const Generator before = default_generator();
@@ -32,15 +37,14 @@ std::unique_ptr<nn::Module> rebuild(const nn::Module& original) {
 
 void copy_members(const nn::Module& original, nn::Module& blank) {
     const auto from = flatten_tree(original);
-    // No constructor makes adapters, so the blank borrows them until it gets its copies.
-    std::map<std::string, const nn::Linear*> adapted;
+    // No constructor makes adapters or norms, so the blank borrows them until it gets its copies.
+    std::map<std::string, nn::LoraAdapter> adapters;
+    for (const LoraSite& site : lora_sites_in(original)) adapters[site.path] = *site.lora;
+    for (const LoraSite& site : lora_sites_in(blank)) *site.lora = adapters[site.path];
     for (const TreeEntry& entry : from) {
-        const auto* const layer = dynamic_cast<const nn::Linear*>(entry.module);
-        if (layer && layer->lora.a.defined()) adapted[entry.path] = layer;
-    }
-    for (const TreeEntry& entry : flatten_tree(blank)) {
-        auto* const layer = dynamic_cast<nn::Linear*>(entry.module);
-        if (layer && adapted.contains(entry.path)) layer->lora = adapted[entry.path]->lora;
+        auto* const layer = dynamic_cast<nn::Normalizable*>(entry.module);
+        if (!layer || !layer->is_normalized()) continue;
+        ModuleAccess::norm(blank.at<nn::Normalizable>(entry.path)) = ModuleAccess::norm(*layer);
     }
     const auto to = flatten_tree(blank);
     for (std::size_t i = 0; i < std::max(from.size(), to.size()); ++i) {

@@ -16,15 +16,15 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
 }
 
 void Linear::members(Members& add) {
-    Affine::members(add);
+    Normalizable::members(add);
     add.verbatim("lora_A.weight", lora.a);
     add.verbatim("lora_B.weight", lora.b);
 }
 
 Tensor Linear::forward(const Tensor& x) {
-    if (!lora.a.defined()) return linear(x, weight, bias);
+    if (!lora.a.defined()) return linear(x, current_weight(), bias);
     const Tensor kept = lora.dropout > 0 && is_training() ? dropout(x, lora.dropout) : x;
-    return linear(x, weight, bias) + linear(linear(kept, lora.a) * lora.scale, lora.b);
+    return linear(x, current_weight(), bias) + linear(linear(kept, lora.a) * lora.scale, lora.b);
 }
 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options)
@@ -51,6 +51,12 @@ Tensor Embedding::forward(const Tensor& indices) {
 Dropout::Dropout(double p) : p_(detail::require_fraction("Dropout", "p", p)) { built_from<Dropout>(p); }
 
 Tensor Dropout::forward(const Tensor& x) { return is_training() && p_ > 0 ? dropout(x, p_) : detail::alias(x); }
+
+Tensor Dropout2d::forward(const Tensor& x) {
+    if (x.dim() != 4) detail::fail<ShapeError>("Dropout2d: needs 4 dimensions, not ", x.shape());
+    if (!is_training() || p_ == 0) return detail::alias(x);
+    return x * dropout(ones({x.size(0), x.size(1), 1, 1}, detail::wider(x.dtype())), p_);
+}
 
 Identity::Identity() : Lambda(this, detail::alias) {}
 

@@ -76,6 +76,8 @@ void Module::to(DType dtype) {
     for (const Parameter* parameter : changing) parameter->convert_to(dtype);
 }
 
+std::vector<detail::LoraSite> Module::lora_sites() { return {}; }
+
 HookHandle Module::add_hook(std::string_view path, ForwardHook hook) {
     const auto& switches = ModuleAccess::switches(at<Layer>(path));
     switches->hooks.push_back(std::make_shared<ForwardHook>(std::move(hook)));

@@ -6,9 +6,8 @@ namespace spool::nn {
 
 using namespace detail;
 
-template <int axes>
-BatchNorm<axes>::BatchNorm(std::int64_t num_features, const BatchNormOptions& options) : options_(options) {
-    const std::string name = BatchNorm::kind();
+ChannelNorm::ChannelNorm(const std::string& name, std::int64_t num_features, const BatchNormOptions& options)
+    : options_(options) {
     const Shape shape{require_positive(name, "num_features", num_features)};
     require_not_negative(name, "eps", options.eps);
     require_fraction(name, "momentum", options.momentum.value_or(0));
@@ -21,15 +20,19 @@ BatchNorm<axes>::BatchNorm(std::int64_t num_features, const BatchNormOptions& op
         running_var = Parameter::buffer(ones(shape));
         num_batches_tracked = Parameter::buffer(scalar(0));
     }
-    built_from<BatchNorm>(num_features, options);
 }
 
-template <int axes>
-void BatchNorm<axes>::members(Members& add) {
+void ChannelNorm::members(Members& add) {
     Affine::members(add);
     add("running_mean", running_mean);
     add("running_var", running_var);
     add("num_batches_tracked", num_batches_tracked);
+}
+
+template <int axes>
+BatchNorm<axes>::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
+    : ChannelNorm(detail::text("BatchNorm", axes, "d"), num_features, options) {
+    built_from<BatchNorm>(num_features, options);
 }
 
 template <int axes>
@@ -51,6 +54,25 @@ Tensor BatchNorm<axes>::forward(const Tensor& x) {
 template class BatchNorm<1>;
 template class BatchNorm<2>;
 template class BatchNorm<3>;
+
+template <int axes>
+InstanceNorm<axes>::InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options)
+    : ChannelNorm(detail::text("InstanceNorm", axes, "d"), num_features,
+                  {options.eps, options.momentum, options.affine, options.track_running_stats}) {
+    built_from<InstanceNorm>(num_features, options);
+}
+
+template <int axes>
+Tensor InstanceNorm<axes>::forward(const Tensor& x) {
+    if (x.dim() != axes + 2) fail<ShapeError>(kind(), ": needs ", axes + 2, " dimensions, not ", x.shape());
+    const bool uses_input = !options_.track_running_stats || is_training();
+    return instance_norm(x, running_mean, running_var, weight, bias,
+                         {uses_input, options_.momentum.value_or(0), options_.eps});
+}
+
+template class InstanceNorm<1>;
+template class InstanceNorm<2>;
+template class InstanceNorm<3>;
 
 LayerNorm::LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options)
     : shape_(normalized_shape), eps_(require_not_negative("LayerNorm", "eps", options.eps)) {

@@ -3,7 +3,7 @@
 
 #include <functional>
 #include <spool/detail/watcher.hpp>
-#include <spool/nn/module.hpp>
+#include <spool/nn/dense.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +31,8 @@ struct ModuleAccess {
     static bool& training(const nn::Module& module) { return switches(module)->training(); }
     static auto& rebuild(nn::Module& module) { return module.rebuild_; }
     static const auto& rebuild(const nn::Module& module) { return module.rebuild_; }
+    static auto lora_sites(nn::Module& module) { return module.lora_sites(); }
+    static auto& norm(nn::Normalizable& layer) { return layer.norm_; }
 };
 
 /// Tells the watchers that the running code relies on what `read` gives for the module's switches.
@@ -49,6 +51,8 @@ std::vector<TreeEntry> flatten_tree(const nn::Module& root);
 
 /// The same values, kind and frozen state, tied to nothing.
 Parameter in_new_slot(const Parameter& original);
+/// `replace_value`, in a new slot if another handle holds this one.
+void replace_untied(Parameter& parameter, const Tensor& value);
 
 void check_name(std::string_view owner, std::string_view name);
 std::string joined_path(std::string_view prefix, std::string_view name);

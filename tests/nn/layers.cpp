@@ -169,3 +169,64 @@ TEST_CASE("a list of one size builds a layer") {
     CHECK(nn::AvgPool1d({3})(ones({1, 6})).size(1) == 2);
     CHECK(nn::AdaptiveAvgPool2d({1})(ones({1, 6, 6})).numel() == 1);
 }
+
+TEST_CASE("weight norm, spectral norm and InstanceNorm give PyTorch's values, gradients and state") {
+    const auto with_lengths = [](auto layer, std::optional<std::int64_t> dim) {
+        return layer.add_weight_norm(dim), std::move(layer);
+    };
+    const auto spectral = [](auto layer, int iterations) {
+        return layer.add_spectral_norm(iterations), std::move(layer);
+    };
+    const auto in_eval = [](Layer& layer, In in) { return layer.eval(), alone(layer, in); };
+    check_layer("weight_norm", with_lengths(Conv1d(2, 3, 2), 0), alone);
+    check_layer("weight_norm_columns", with_lengths(ConvTranspose1d(2, 3, 2), -2), alone);
+    check_layer("weight_norm_whole", with_lengths(Linear(2, 3), std::nullopt), alone);
+    check_layer("spectral_norm", spectral(Linear(4, 3), 2), alone);
+    check_layer("spectral_norm_transposed", spectral(ConvTranspose2d(2, 3, 2), 1), alone);
+    check_layer("spectral_norm_eval", spectral(Conv1d(2, 3, 2), 1), in_eval);
+    check_layer("instance_norm", Sequential{Conv1d(2, 3, 2), InstanceNorm1d(3), Tanh()}, alone);
+    const nn::InstanceNormOptions tracking{.eps = 1e-3, .momentum = 0.3, .affine = true, .track_running_stats = true};
+    check_layer("instance_norm_tracking", InstanceNorm2d(3, tracking), alone);
+    check_layer("instance_norm_eval", InstanceNorm2d(3, tracking), in_eval);
+    CHECK(fails_with([] { InstanceNorm2d(3)(ones({3, 4, 4})); }, {"InstanceNorm2d", "[3, 4, 4]"}));
+}
+
+TEST_CASE("a norm comes and goes without changing the outputs, or a layer that shares the weight") {
+    manual_seed(1);
+    Linear layer(4, 3), twin(4, 3);
+    twin.weight = layer.weight;
+    const Tensor x = randn({5, 4}), before = layer(x), shared = twin(x);
+    layer.add_weight_norm();
+    CHECK(close(layer(x), before, 1e-6));
+    CHECK(fails_with([&] { layer.add_spectral_norm(); }, {"Linear", "already"}));
+    layer.remove_norm();
+    CHECK(fails_with([&] { layer.remove_norm(); }, {"no norm"}));
+    CHECK(fails_with([&] { layer.add_weight_norm(2); }, {"add_weight_norm", "2"}));
+    CHECK(fails_with([&] { layer.add_spectral_norm(0); }, {"n_power_iterations"}));
+
+    twin.weight = layer.weight;
+    layer.add_spectral_norm();
+    add_lora(layer);
+    CHECK(fails_with([&] { merge_lora(layer); }, {"remove_norm"}));
+    layer.eval();
+    const Tensor normalized = layer(x);
+    layer.remove_norm();
+    merge_lora(layer);
+    CHECK(close(layer(x), normalized, 1e-6));
+    CHECK(amax(svdvals(layer.weight)).item() == Approx(1).epsilon(1e-3));
+    CHECK(close(twin(x), shared, 1e-6));
+    CHECK(layer.state().names() == std::vector<std::string>{"weight", "bias"});
+}
+
+TEST_CASE("Dropout2d drops whole channels") {
+    manual_seed(1);
+    Dropout2d layer = deep_copy(Dropout2d(0.75));
+    const Tensor x = ones({40, 50, 2, 3}), y = layer(x), first = amin(y, {2, 3});
+    CHECK(equal(first, amax(y, {2, 3})));
+    CHECK(equal(unique(first), tensor({0, 4})));
+    CHECK(mean(first).item() == Approx(1).epsilon(0.06));
+    CHECK_FALSE(equal(first[0], first[1]));
+    layer.eval();
+    CHECK(equal(layer(x), x));
+    CHECK(fails_with([&] { layer(x[0]); }, {"Dropout2d", "[50, 2, 3]"}));
+}

@@ -167,5 +167,50 @@ TEST_CASE("an opset that is newer than Spool is refused") {
     CHECK(fails_with([&] { io::import_onnx(graph.to_bytes()); }, {"opset is 28"}));
 }
 
+TEST_CASE("an import's linear layers take adapters, whichever way their weights lie") {
+    manual_seed(1);
+    io::OnnxGraph graph =
+        graph_of({"x"},
+                 {{.op_type = "MatMul", .inputs = {"x", "onnx::MatMul_7"}, .outputs = {"a"}, .name = "/query/MatMul"},
+                  {"Gemm", {"a", "key.weight"}, {"b"}, {{"transB", std::int64_t{1}}}},
+                  {"Transpose", {"value.weight"}, {"turned"}},
+                  {"MatMul", {"b", "turned"}, {"c"}},
+                  {"Gemm", {"c", "value.gate"}, {"d"}},
+                  {"Add", {"d", "table"}, {"y"}}},
+                 {"y"});
+    nn::Sequential twin{nn::Linear(2, 3, {.bias = false}), nn::Linear(3, 3, {.bias = false}),
+                        nn::Linear(3, 4, {.bias = false}), nn::Linear(4, 5, {.bias = false})};
+    const Tensors weights = twin.parameters().values();
+    graph.add_initializer("onnx::MatMul_7", transpose(weights[0].detach()));
+    graph.add_initializer("key.weight", weights[1].detach());
+    graph.add_initializer("value.weight", weights[2].detach());
+    graph.add_initializer("value.gate", transpose(weights[3].detach()));
+    graph.add_initializer("table", zeros({6, 5}));
+    io::OnnxModel model(graph);
+    CHECK(fails_with([&] { nn::add_lora(model, {.dropout = 0.1}); }, {"no dropout"}));
+    CHECK(fails_with([&] { nn::add_lora(model, {.paths = {"table"}}); }, {"no Linear"}));
+    nn::add_lora(model, {.rank = 2, .alpha = 3});
+    nn::add_lora(twin, {.rank = 2, .alpha = 3});
+
+    NamedTensors adapters;
+    const Words paths{"query", "key", "value", "value.gate"};
+    for (const auto& [name, parameter] : twin.parameters().trainable()) {
+        nn::init::normal(parameter);
+        adapters.add("base_model.model." + paths[std::stoul(name)] + name.substr(1), parameter.value().detach());
+    }
+    nn::load_lora_state(model, adapters);
+    const Tensor x = randn({6, 2}), expected = twin(x);
+    CHECK(close(model(x), expected, 1e-5));
+    CHECK(close(nn::deep_copy(model)(x), expected, 1e-5));
+    sum(square(model(x)) + square(expected)).backward();
+    REQUIRE(model.parameters().trainable().size() == 8);
+    for (std::size_t i = 0; i < 8; ++i)
+        CHECK(close(model.parameters().trainable().values()[i].grad(), twin.parameters().trainable().values()[i].grad(),
+                    1e-5));
+    nn::merge_lora(model);
+    CHECK(model.state().size() == 5);
+    CHECK(close(model(x), expected, 1e-5));
+}
+
 }  // namespace
 }  // namespace spool::testing::onnx

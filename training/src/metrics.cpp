@@ -1,6 +1,6 @@
-#include <spool/detail/fail.hpp>
-#include <spool/ops.hpp>
 #include <spool/training/metrics.hpp>
+
+#include "common.hpp"
 
 namespace spool::training {
 namespace {
@@ -40,6 +40,22 @@ std::pair<Tensor, Tensor> as_columns(std::string_view metric, const Tensor& pred
     return {columns(predictions), columns(targets)};
 }
 
+/// For each class. It is NaN for one that does not occur.
+Tensor f1_by_class(std::string_view metric, const Tensor& predictions, const Tensor& labels) {
+    const Tensor counts = confusion_matrix(predictions, as_labels(metric, predictions, labels)).to(DType::f64);
+    return 2 * diagonal(counts) / (sum(counts, 0) + sum(counts, 1));
+}
+
+/// The chance that a member of the class scores higher than another sample. A tie counts half.
+double area_for(std::int64_t label, const Tensor& scores, const Tensor& labels) {
+    const Tensor own = masked_select(scores, labels == label),
+                 others = sort(masked_select(scores, labels != label)).values;
+    if (own.empty() || others.empty()) fail("roc_auc_score: needs samples with and without the label ", label);
+    if (any(isnan(scores)).item<bool>()) return std::nan("");
+    return share_of(searchsorted(others, own) + searchsorted(others, own, true)) / 2 /
+           static_cast<double>(others.numel());
+}
+
 }  // namespace
 
 double accuracy(const Tensor& predictions, const Tensor& labels) {
@@ -65,6 +81,33 @@ Tensor confusion_matrix(const Tensor& predictions, const Tensor& labels, std::op
     }
     const Tensor empty = zeros({count, count}, DType::i64);
     return reshape(index_add(flatten(empty), 0, truth * count + guess, 1), empty.shape());
+}
+
+double f1_score(const Tensor& predictions, const Tensor& labels) {
+    const Tensor scores = nan_to_num(f1_by_class("f1_score", predictions, labels));
+    if (scores.numel() > 2) fail("f1_score: is for two classes, not ", scores.numel(), "; use macro_f1_score");
+    return scores.numel() == 2 ? scores.at({1}) : 0;
+}
+
+double macro_f1_score(const Tensor& predictions, const Tensor& labels) {
+    const Tensor scores = f1_by_class("macro_f1_score", predictions, labels);
+    return mean(masked_select(scores, isfinite(scores))).item();
+}
+
+double roc_auc_score(const Tensor& scores, const Tensor& labels) {
+    if (scores.dim() > 0 && scores.numel() == scores.size(0)) {
+        const auto [column, truth] = as_columns("roc_auc_score", scores, labels);
+        if (!all((truth == 0) | (truth == 1)).item<bool>())
+            fail("roc_auc_score: one score a sample needs labels of 0 and 1");
+        return area_for(1, column, truth);
+    }
+    Tensor chances = scores.detach().to(DType::f64);
+    const Tensor truth = as_labels("roc_auc_score", chances, labels);
+    if (!all((chances >= 0) & (chances <= 1)).item<bool>()) chances = log_softmax(chances, 1);
+    double total = 0;
+    for (std::int64_t label = 0; label < chances.size(1); ++label)
+        total += area_for(label, select(chances, 1, label), truth);
+    return total / static_cast<double>(chances.size(1));
 }
 
 double mean_absolute_error(const Tensor& predictions, const Tensor& targets) {

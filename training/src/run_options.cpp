@@ -1,5 +1,5 @@
 #include <map>
-#include <spool/nn/dense.hpp>
+#include <spool/nn/lora.hpp>
 
 #include "snapshot.hpp"
 
@@ -9,10 +9,9 @@ namespace {
 
 std::map<std::string, double*> lora_scales(nn::Module& model) {
     std::map<std::string, double*> scales;
-    model.walk([&](const nn::LayerPath& path, nn::Module& module) {
-        if (auto* const layer = dynamic_cast<nn::Linear*>(&module); layer && layer->lora.a.defined())
-            scales["LoRA's alpha / rank at \"" + path.to_string() + '"'] = &layer->lora.scale;
-    });
+    for (const LoraSite& site : lora_sites_in(model)) {
+        if (site.lora->a.defined()) scales["LoRA's alpha / rank at \"" + site.path + '"'] = &site.lora->scale;
+    }
     return scales;
 }
 

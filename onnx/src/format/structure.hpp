@@ -31,4 +31,12 @@ void for_each_graph(const io::OnnxGraph& graph, const std::function<void(const i
 /// The node's name or, without one, that of its first output.
 std::string label_of(const io::OnnxNode& node);
 
+/// False if the node has no such attribute, or has one of another kind.
+template <class T>
+bool has_attribute(const io::OnnxNode& node, std::string_view name, const T& value) {
+    const auto found = node.attributes.find(name);
+    return found != node.attributes.end() && std::holds_alternative<T>(found->second) &&
+           std::get<T>(found->second) == value;
+}
+
 }  // namespace spool::detail

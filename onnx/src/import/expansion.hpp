@@ -21,4 +21,7 @@ std::vector<InitializerRole> initializer_roles(const io::OnnxGraph& graph);
 /// first node that reads one, say `/encoder/dense/MatMul`, puts it under `encoder.dense`.
 std::map<std::string, std::string> initializer_aliases(const io::OnnxGraph& graph);
 
+/// The values that a `MatMul` or a `Gemm` takes as a linear layer's weight, and whether each is [inputs, outputs].
+std::map<std::string, bool> dense_weights(const io::OnnxGraph& graph);
+
 }  // namespace spool::detail

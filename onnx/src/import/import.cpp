@@ -30,12 +30,15 @@ OnnxModel::OnnxModel(const std::string& source, const OnnxGraph& graph, const On
         const Tensor values = std::move(slot.first.values);  // Training would copy what the program kept.
         slots_.push_back(slot.is_buffer ? Parameter::buffer(values) : Parameter(values));
     }
+    adapters_.resize(slots_.size());
     program_ = std::move(program);
     built_from<OnnxModel>(program_);
 }
 
 OnnxModel::OnnxModel(std::shared_ptr<const OnnxProgram> program)
-    : program_(std::move(program)), slots_(program_->slots.size(), Parameter::buffer(scalar(0))) {
+    : program_(std::move(program)),
+      slots_(program_->slots.size(), Parameter::buffer(scalar(0))),
+      adapters_(slots_.size()) {
     built_from<OnnxModel>(program_);
 }
 
@@ -45,8 +48,12 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& inputs) const {
         fail("OnnxModel: takes ", program.inputs.size(), " inputs, not ", inputs.size());
     for (std::size_t i = 0; i < inputs.size(); ++i) check_input(program.inputs[i], inputs[i]);
     onnx_operators::Values values = program.constants;
-    for (std::size_t i = 0; i < slots_.size(); ++i)
-        values[program.slots[i].value] = {slots_[i].value(), program.slots[i].first.type};
+    for (std::size_t i = 0; i < slots_.size(); ++i) {
+        const OnnxProgram::Initializer& slot = program.slots[i];
+        Tensor weight = slots_[i];
+        if (adapters_[i].a.defined()) weight = detail::with_adapter(weight, adapters_[i], slot.is_transposed);
+        values[slot.value] = {std::move(weight), slot.first.type};
+    }
     return program.run(std::move(values), inputs);
 }
 
@@ -80,8 +87,22 @@ const Metadata& OnnxModel::metadata() const { return program_->metadata; }
 const std::vector<OnnxChange>& OnnxModel::changes() const { return program_->changes; }
 
 void OnnxModel::members(nn::Members& add) {
-    for (std::size_t i = 0; i < slots_.size(); ++i)
-        add.verbatim(program_->slots[i].name, slots_[i], program_->slots[i].alias);
+    for (std::size_t i = 0; i < slots_.size(); ++i) {
+        const OnnxProgram::Initializer& slot = program_->slots[i];
+        add.verbatim(slot.name, slots_[i], slot.alias);
+        add.verbatim(slot.layer + ".lora_A.weight", adapters_[i].a);
+        add.verbatim(slot.layer + ".lora_B.weight", adapters_[i].b);
+    }
+}
+
+std::vector<detail::LoraSite> OnnxModel::lora_sites() {
+    std::vector<detail::LoraSite> sites;
+    for (std::size_t i = 0; i < slots_.size(); ++i) {
+        const OnnxProgram::Initializer& slot = program_->slots[i];
+        if (!slot.layer.empty())
+            sites.push_back({slot.layer, &slots_[i], &adapters_[i], slot.is_transposed, /*takes_dropout=*/false});
+    }
+    return sites;
 }
 
 OnnxModel import_onnx(const std::filesystem::path& path, const OnnxImportOptions& options) {

@@ -7,6 +7,8 @@
 namespace spool::detail {
 namespace {
 
+const std::set<std::string_view> passing{"Identity", "Cast", "Transpose", "DequantizeLinear"};
+
 bool is_made_up(std::string_view name) {
     return name.starts_with("onnx::") || name.find_first_not_of("0123456789") == std::string_view::npos;
 }
@@ -29,7 +31,6 @@ std::string scope_of(std::string_view name) {
 }  // namespace
 
 std::map<std::string, std::string> initializer_aliases(const io::OnnxGraph& graph) {
-    const std::set<std::string_view> passing{"Identity", "Cast", "Transpose", "DequantizeLinear"};
     std::map<std::string, std::string> scopes;
     for_each_graph(graph, [&](const io::OnnxGraph& each) {
         for (const io::OnnxNode& node : std::views::reverse(each.nodes)) {
@@ -47,6 +48,22 @@ std::map<std::string, std::string> initializer_aliases(const io::OnnxGraph& grap
         if (is_made_up(name) && !taken.contains(scopes[name] + name)) aliases[name] = scopes[name] + name;
     }
     return aliases;
+}
+
+std::map<std::string, bool> dense_weights(const io::OnnxGraph& graph) {
+    std::map<std::string, bool> is_transposed;
+    for_each_graph(graph, [&](const io::OnnxGraph& each) {
+        for (const io::OnnxNode& node : std::views::reverse(each.nodes)) {
+            if (node.inputs.empty() || node.outputs.empty()) continue;
+            if (node.inputs.size() > 1 && (node.op_type == "MatMul" || node.op_type == "Gemm"))
+                is_transposed[node.inputs[1]] = !has_attribute(node, "transB", std::int64_t{1});
+            if (!passing.contains(node.op_type) || !is_transposed.contains(node.outputs[0])) continue;
+            const bool flips =
+                node.op_type == "Transpose" && !has_attribute(node, "perm", std::vector<std::int64_t>{0, 1});
+            is_transposed[node.inputs[0]] = is_transposed[node.outputs[0]] != flips;
+        }
+    });
+    return is_transposed;
 }
 
 std::vector<InitializerRole> initializer_roles(const io::OnnxGraph& graph) {

@@ -146,6 +146,17 @@ std::set<std::size_t> plan_releases(Block& block) {
     return needed;
 }
 
+/// A layer has the path of its weight without the last name, unless another has that already.
+void find_layers(std::vector<OnnxProgram::Initializer>& slots, const std::map<std::string, bool>& dense) {
+    std::set<std::string> taken;
+    for (auto& slot : slots) {
+        if (slot.is_buffer || slot.first.values.dim() != 2 || !dense.contains(slot.name)) continue;
+        const std::string path = slot.alias.empty() ? slot.name : slot.alias, owner = path.substr(0, path.rfind('.'));
+        slot.layer = taken.insert(owner).second ? owner : path;
+        slot.is_transposed = dense.at(slot.name);
+    }
+}
+
 }  // namespace
 
 OnnxProgram::OnnxProgram(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options)
@@ -179,6 +190,7 @@ OnnxProgram::OnnxProgram(const std::string& source, const io::OnnxGraph& model, 
             slots.push_back({name, value, tensor, roles[i] == InitializerRole::buffer, aliases[name]});
         }
     }
+    find_layers(slots, dense_weights(graph));
     add_shortcuts(*this);
     const std::set<std::size_t> used = plan_releases(main);
     for (std::size_t value = 0; value < constants.size(); ++value) {

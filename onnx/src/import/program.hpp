@@ -42,6 +42,8 @@ struct OnnxProgram {
         io::OnnxTensor first;
         bool is_buffer;
         std::string alias;
+        std::string layer{};  ///< For the weight of a linear layer: the path of its adapter.
+        bool is_transposed = false;
     };
 
     OnnxProgram(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options);

@@ -3,6 +3,7 @@
 #include <numbers>
 #include <spool/detail/layout.hpp>
 
+#include "format/structure.hpp"
 #include "import/program.hpp"
 
 namespace spool::detail {
@@ -29,13 +30,9 @@ struct Match {
     [[nodiscard]] bool is(std::string_view name, double number) const {
         return std::abs(numbers.at(name) - number) <= 1e-7 * number;
     }
-    /// False if the node has no such attribute, or has one of another kind.
     template <class T>
     [[nodiscard]] bool has(std::string_view output, std::string_view attribute, const T& value) const {
-        const io::OnnxAttributes& attributes = steps.at(output)->node.attributes;
-        const auto found = attributes.find(attribute);
-        return found != attributes.end() && std::holds_alternative<T>(found->second) &&
-               std::get<T>(found->second) == value;
+        return has_attribute(steps.at(output)->node, attribute, value);
     }
     [[nodiscard]] bool lacks(std::string_view output, std::string_view attribute) const {
         return !steps.at(output)->node.attributes.contains(attribute);

@@ -3,7 +3,7 @@
 //     nn::Conv2d conv(3, 64, 7, {.stride = 2, .padding = 3, .bias = false});
 #pragma once
 
-#include <spool/nn/module.hpp>
+#include <spool/nn/weight_norm.hpp>
 #include <spool/ops/convolution.hpp>
 #include <spool/ops/rearrange.hpp>
 
@@ -21,7 +21,7 @@ struct ConvOptions {
 
 /// A convolution with its `bias`, and a `weight` of [out_channels, in_channels / groups, kernel...].
 template <int axes>
-class Conv : public detail::Affine {
+class Conv : public Normalizable {
 public:
     Conv(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size, const ConvOptions& options = {});
     [[nodiscard]] std::string kind() const override { return "Conv" + std::to_string(axes) + "d"; }
@@ -47,7 +47,7 @@ struct ConvTransposeOptions {
 
 /// A transposed convolution with its `bias`, and a `weight` of [in_channels, out_channels / groups, kernel...].
 template <int axes>
-class ConvTranspose : public detail::Affine {
+class ConvTranspose : public Normalizable {
 public:
     ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size,
                   const ConvTransposeOptions& options = {});

@@ -3,6 +3,8 @@
 
 #include <optional>
 #include <spool/nn/containers.hpp>
+#include <spool/nn/lora.hpp>
+#include <spool/nn/weight_norm.hpp>
 
 namespace spool::nn {
 
@@ -11,22 +13,17 @@ struct LinearOptions {
     bool bias = true;  ///< Whether the layer has one.
 };
 
-/// What `add_lora` gives a `Linear`, which then computes as if its weight were `weight + scale * b · a`.
-struct LoraAdapter {
-    Parameter a{};       ///< [rank, in_features]
-    Parameter b{};       ///< [out_features, rank]
-    double scale = 1;    ///< `alpha / rank`
-    double dropout = 0;  ///< On the adapter's input, in training mode.
-};
-
 /// `x · weightᵀ + bias` over the last dimension, with a `weight` of [out_features, in_features].
-class Linear : public detail::Affine {
+class Linear : public Normalizable {
 public:
     Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
     void members(Members& add) override;
     Tensor forward(const Tensor& x) override;
 
     LoraAdapter lora;  ///< Its parameters are empty unless the layer is adapted.
+
+private:
+    std::vector<detail::LoraSite> lora_sites() override { return {{"", &weight, &lora}}; }
 };
 
 /// The options of `Embedding`.
@@ -54,8 +51,14 @@ public:
     explicit Dropout(double p = 0.5);
     Tensor forward(const Tensor& x) override;
 
-private:
-    double p_;
+protected:
+    double p_;  ///< The probability of a drop.
+};
+
+/// Drops whole channels of [batch, channels, rows, columns].
+struct Dropout2d : Dropout {
+    explicit Dropout2d(double p = 0.5) : Dropout(p) { built_from<Dropout2d>(p); }
+    Tensor forward(const Tensor& x) override;
 };
 
 /// Gives its input back.

@@ -11,9 +11,18 @@
 
 namespace spool::nn {
 
+/// What `add_lora` gives a `Linear`, which then computes as if its weight were `weight + scale * b · a`.
+struct LoraAdapter {
+    Parameter a{};       ///< [rank, in_features]
+    Parameter b{};       ///< [out_features, rank]
+    double scale = 1;    ///< `alpha / rank`
+    double dropout = 0;  ///< On the adapter's input, in training mode.
+};
+
 /// The options of `add_lora`.
 struct LoraOptions {
     /// Paths, or patterns such as `*.q_proj`. Each `Linear` at or under one is adapted; with none, every `Linear` is.
+    /// In an imported ONNX model, each weight of a `MatMul` or a `Gemm` counts as one.
     std::vector<std::string> paths{};
     std::int64_t rank = 8;  ///< The inner size of the two matrices.
     double alpha = 8;       ///< The adapter's output is scaled by `alpha / rank`.
@@ -35,3 +44,20 @@ void merge_lora(Module& model);
 void load_lora_state(Module& model, const NamedTensors& state);
 
 }  // namespace spool::nn
+
+namespace spool::detail {
+
+/// A weight that can take an adapter, under the path of its layer.
+struct LoraSite {
+    std::string path;
+    Parameter* weight;
+    nn::LoraAdapter* lora;
+    bool is_transposed = false;  ///< The weight is [in_features, out_features].
+    bool takes_dropout = true;
+};
+std::vector<LoraSite> lora_sites_in(const nn::Module& model);
+
+/// The weight that has the adapter's effect.
+Tensor with_adapter(const Tensor& weight, const nn::LoraAdapter& lora, bool is_transposed);
+
+}  // namespace spool::detail

@@ -24,6 +24,7 @@
 #include <vector>
 
 namespace spool::detail {
+struct LoraSite;
 struct ModuleAccess;
 struct Switches;
 }  // namespace spool::detail
@@ -159,6 +160,8 @@ protected:
 private:
     friend struct detail::ModuleAccess;
 
+    /// Its own weights that can take an adapter.
+    virtual std::vector<detail::LoraSite> lora_sites();
     [[noreturn]] void fail_to_find(const LayerPath& path);
     HookHandle add_hook(std::string_view path, ForwardHook hook);
 

@@ -14,27 +14,56 @@ struct BatchNormOptions {
     bool track_running_stats = true;       ///< Off, eval mode uses the batch's statistics too.
 };
 
-/// `batch_norm` with its weight, bias and running statistics. Training mode moves them, and eval mode uses them.
-template <int axes>
-class BatchNorm : public detail::Affine {
+/// The base of `BatchNorm` and `InstanceNorm`: a weight, a bias and running statistics for each channel.
+class ChannelNorm : public detail::Affine {
 public:
-    explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
-    [[nodiscard]] std::string kind() const override { return "BatchNorm" + std::to_string(axes) + "d"; }
     void members(Members& add) override;
-    Tensor forward(const Tensor& x) override;
 
     Parameter running_mean;         ///< A buffer of [num_features].
     Parameter running_var;          ///< A buffer of [num_features].
-    Parameter num_batches_tracked;  ///< A buffer that counts the calls in training mode.
+    Parameter num_batches_tracked;  ///< A buffer in which `BatchNorm` counts the calls in training mode.
 
-private:
-    BatchNormOptions options_;
+protected:
+    ChannelNorm(const std::string& name, std::int64_t num_features, const BatchNormOptions& options);
+
+    BatchNormOptions options_;  ///< As they were given.
+};
+
+/// `batch_norm` with its weight, bias and running statistics. Training mode moves them, and eval mode uses them.
+template <int axes>
+class BatchNorm : public ChannelNorm {
+public:
+    explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
+    [[nodiscard]] std::string kind() const override { return "BatchNorm" + std::to_string(axes) + "d"; }
+    Tensor forward(const Tensor& x) override;
 };
 
 /// `BatchNorm` over one, two or three spatial axes. The first takes [batch, features] too.
 using BatchNorm1d = BatchNorm<1>;
 using BatchNorm2d = BatchNorm<2>;
 using BatchNorm3d = BatchNorm<3>;
+
+/// The options of `InstanceNorm`.
+struct InstanceNormOptions {
+    double eps = 1e-5;                 ///< Added to the variance.
+    double momentum = 0.1;             ///< How far the running statistics move.
+    bool affine = false;               ///< Whether the layer has a weight and a bias.
+    bool track_running_stats = false;  ///< On, eval mode uses them.
+};
+
+/// `instance_norm` as a layer, for [batch, channels, ...].
+template <int axes>
+class InstanceNorm : public ChannelNorm {
+public:
+    explicit InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options = {});
+    [[nodiscard]] std::string kind() const override { return "InstanceNorm" + std::to_string(axes) + "d"; }
+    Tensor forward(const Tensor& x) override;
+};
+
+/// `InstanceNorm` over one, two or three spatial axes.
+using InstanceNorm1d = InstanceNorm<1>;
+using InstanceNorm2d = InstanceNorm<2>;
+using InstanceNorm3d = InstanceNorm<3>;
 
 /// The options of `LayerNorm`.
 struct LayerNormOptions {

@@ -6,7 +6,7 @@
 
 #include <functional>
 #include <memory>
-#include <spool/nn/module.hpp>
+#include <spool/nn/lora.hpp>
 #include <spool/onnx/graph.hpp>
 
 namespace spool::detail {
@@ -78,9 +78,11 @@ private:
     OnnxModel(const std::string& source, const OnnxGraph& graph, const OnnxImportOptions& options);
     /// A blank for `deep_copy`.
     explicit OnnxModel(std::shared_ptr<const detail::OnnxProgram> program);
+    std::vector<detail::LoraSite> lora_sites() override;
 
     std::shared_ptr<const detail::OnnxProgram> program_;
     std::vector<Parameter> slots_;
+    std::vector<nn::LoraAdapter> adapters_;  // One for each slot.
 };
 
 /// Reads a model from a file or from memory. A damaged one is a `FileError`.
