@@ -3,18 +3,12 @@
 
 #include <spool/scalars/real.hpp>
 
+// clang-format off
 /// The functions of one number that generated code calls: with a vector kernel of the same name, and without one.
-#define SPOOL_VECTOR_FUNCTIONS(F)                                                                                     \
-    F(acos)                                                                                                           \
-    F(acosh)                                                                                                          \
-    F(asin)                                                                                                           \
-    F(asinh)                                                                                                          \
-    F(atan)                                                                                                           \
-    F(atanh)                                                                                                          \
-    F(ceil)                                                                                                           \
-    F(cosh) F(erf) F(erfc) F(exp) F(expm1) F(floor) F(lgamma) F(log) F(log10) F(log1p) F(log2) F(sinh) F(tan) F(tanh) \
-        F(trunc)
+#define SPOOL_VECTOR_FUNCTIONS(F) F(acos) F(acosh) F(asin) F(asinh) F(atan) F(atanh) F(ceil) F(cosh) F(erf) F(erfc) \
+    F(exp) F(expm1) F(floor) F(lgamma) F(log) F(log10) F(log1p) F(log2) F(sinh) F(tan) F(tanh) F(trunc)
 #define SPOOL_OTHER_FUNCTIONS(F) F(cbrt) F(exp2) F(logb) F(nearbyint) F(round) F(tgamma)
+// clang-format on
 
 namespace spool::detail::symbols {
 
