@@ -130,7 +130,9 @@ TEST_CASE("small systems are solved in straight-line code, and a singular one is
             CHECK(close(results_and_gradients(fast, inputs), results_and_gradients(plain, inputs), 1e-7));
         }
         CHECK(fast.report().replays == 6);
+#ifdef __x86_64__  // Elsewhere no code is generated.
         CHECK(fast.program().find("\n  solve") == std::string::npos);
+#endif
         const Tensor singular = variable(zeros({size, size}, DType::f64));
         CHECK(fails_with([&] { fast(Tensors{singular, variable(singular + 1)}); }, {"solve", "singular"}));
     }
