@@ -36,15 +36,17 @@ public:
     }
     /// The same for a function of two numbers, which takes one unless either is a constant.
     [[gnu::always_inline]] static Real chain(double value, const Real& a, double by_a, const Real& b, double by_b) {
+        Writer tape;
         if ((a.place_ & b.place_) == 0) [[unlikely]] {  // Two numbers of one tape share its mark.
             return {value, a.place_ != 0 ? by_a * a.slope_ : by_b * b.slope_, a.place_ | b.place_};
         }
-        return {value, 1, enter(a.place_, by_a * a.slope_, b.place_, by_b * b.slope_)};
+        return {value, 1, tape.enter(a.place_, by_a * a.slope_, b.place_, by_b * b.slope_)};
     }
     /// `a * b`. A product with a constant zero is a constant. Factors that share their place, as in a square, take no
     /// entry; that test would slow other operations by more than it saves them.
     [[gnu::always_inline]] static Real product(const Real& a, const Real& b) {
         const double value = a.value_ * b.value_, by_a = b.value_ * a.slope_, by_b = a.value_ * b.slope_;
+        Writer tape;
         if ((a.place_ & b.place_) == 0) [[unlikely]] {
             if (b.place_ == 0) return {value, by_a, b.value_ == 0 ? 0 : a.place_};
             return {value, by_b, a.place_ == 0 && a.value_ == 0 ? 0 : a.place_ | b.place_};
@@ -52,7 +54,7 @@ public:
         if (a.place_ == b.place_) [[unlikely]] {
             return {value, by_a + by_b, a.place_};
         }
-        return {value, 1, enter(a.place_, by_a, b.place_, by_b)};
+        return {value, 1, tape.enter(a.place_, by_a, b.place_, by_b)};
     }
 
 private:
@@ -60,21 +62,23 @@ private:
 
     constexpr Real(double value, double slope, detail::TapePlace place) : value_(value), place_(place), slope_(slope) {}
 
-    [[gnu::always_inline]] static detail::TapePlace enter(detail::TapePlace a, double by_a, detail::TapePlace b,
-                                                          double by_b) {
-        using namespace detail;
-        const TapePlace place = recorder.next;
-        if (index_of(place) == recorder.end) [[unlikely]] {
-            make_room();
+    /// Takes the tape's next place and puts it back, also where no entry is written. The compiler then keeps it in a
+    /// register from one operation to the next, where each would otherwise wait for the last one's store.
+    struct Writer {
+        [[gnu::always_inline]] ~Writer() { detail::recorder.next = next; }
+
+        [[gnu::always_inline]] detail::TapePlace enter(detail::TapePlace a, double by_a, detail::TapePlace b,
+                                                       double by_b) {
+            using namespace detail;
+            if (index_of(next) == recorder.end) [[unlikely]] {
+                make_room();
+            }
+            recorder.entries[index_of(next)] = {by_a, by_b, index_of(a), index_of(b)};
+            return next++ | marks_of(a | b);
         }
-        TapeEntry& entry = recorder.entries[index_of(place)];
-        entry.by_a = by_a;
-        entry.by_b = by_b;
-        entry.a = index_of(a);
-        entry.b = index_of(b);
-        recorder.next = place + 1;
-        return place | marks_of(a | b);
-    }
+
+        detail::TapePlace next = detail::recorder.next;
+    };
 
     // Side by side, the doubles would be loaded as one vector, which waits for the two stores that wrote them.
     double value_ = 0;
