@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::size_t header_bytes = (sizeof(Array) + block_alignment - 1) / block_alignment * block_alignment;
 
+static_assert(sizeof(Array) + sizeof(double) <= header_bytes, "a scalar must fit into the header's padding");
+
 /// A row-major array with room for `element_bytes` for each element after its header.
 [[gnu::always_inline]] inline Ref<Array> new_array(const Shape& shape, DType dtype, std::size_t element_bytes) {
     const std::int64_t numel = shape.empty() ? 1 : shape.numel();

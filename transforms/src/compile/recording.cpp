@@ -41,16 +41,21 @@ std::string obstacle_in(const Program& program) {
 
 /// Shares a constant's array, so that nobody can change it in place. A write or an assignment then costs it an owner.
 struct Recording::Capture {
-    explicit Capture(Ref<Array> held) : array(std::move(held)) { ++array->watching; }
+    explicit Capture(Ref<Array> held) : array(std::move(held)) {
+        // Past the counter's range it counts as one of the others, which at worst causes a further recording.
+        is_counted = array->watching < 128;
+        array->watching += is_counted ? 1 : 0;
+    }
     Capture(const Capture&) = delete;
     Capture& operator=(const Capture&) = delete;
-    ~Capture() { --array->watching; }
+    ~Capture() { array->watching -= is_counted ? 1 : 0; }
 
     [[nodiscard]] std::int64_t others() const {
         return static_cast<std::int64_t>(array->refs.count()) - array->watching;
     }
 
     Ref<Array> array;
+    bool is_counted;
     std::int64_t owners = 0;
     std::atomic<std::uint8_t> departures = array->departures.load();
 };

@@ -16,12 +16,12 @@ struct Array : Counted {
     Array(const Shape& sizes, DType type) : dtype(type), shape(sizes) {}
 
     DType dtype;
-    bool contiguous = true;
-    bool holds_elements = false;  ///< Whether they lie in its own block.
+    bool contiguous : 1 = true;
+    bool holds_elements : 1 = false;  ///< Whether they lie in its own block.
     /// Counts, while it is watched, the tensors that have left it for another array.
     std::atomic<std::uint8_t> departures = 0;
     /// How many of the references are held by compiled functions, which watch the number of the others.
-    std::atomic<std::uint32_t> watching = 0;
+    std::atomic<std::uint8_t> watching = 0;
     std::int64_t numel = 0;
     void* data = nullptr;
     Shape shape;
