@@ -27,7 +27,6 @@ void Normalizable::members(Members& add) {
 
 Tensor Normalizable::normalized(std::int64_t iterations) {
     if (norm_.lengths.defined()) return weight * (norm_.lengths / part_lengths(weight, norm_.lengths.shape()));
-    if (!norm_.left.defined()) return weight;
     const Tensor matrix = flatten(transpose(weight, 0, output_dim_), 1);
     for (; iterations > 0; --iterations) {
         norm_.right.set_value(normalize(matmul(norm_.left, matrix.detach()), {.dim = 0}));
@@ -42,6 +41,7 @@ void Normalizable::add_weight_norm(std::optional<std::int64_t> dim) {
     if (dim) dim = detail::wrap_dim("add_weight_norm", *dim, weight.shape());
     if (dim) shape[*dim] = weight.size(*dim);
     norm_.lengths = Parameter(part_lengths(weight.value().detach(), shape));
+    norm_.compute = &Normalizable::normalized;
     ++detail::ModuleAccess::switches(*this)->changes;
 }
 
@@ -51,6 +51,7 @@ void Normalizable::add_spectral_norm(std::int64_t n_power_iterations) {
     norm_.iterations = detail::require_positive("add_spectral_norm", "n_power_iterations", n_power_iterations);
     norm_.left = Parameter::buffer(left);
     norm_.right = Parameter::buffer(zeros({weight.numel() / left.numel()}, left.dtype()));
+    norm_.compute = &Normalizable::normalized;
     normalized(15);  // So that eval mode works from the start.
     ++detail::ModuleAccess::switches(*this)->changes;
 }

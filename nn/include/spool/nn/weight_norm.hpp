@@ -21,7 +21,10 @@ public:
 
 protected:
     /// What `forward` computes with.
-    Tensor current_weight() { return normalized(norm_.iterations > 0 && is_training() ? norm_.iterations : 0); }
+    Tensor current_weight() {
+        if (!norm_.compute) return weight;
+        return (this->*norm_.compute)(norm_.iterations > 0 && is_training() ? norm_.iterations : 0);
+    }
 
     std::int64_t output_dim_ = 0;  ///< The weight's dimension that counts the outputs.
 
@@ -33,6 +36,7 @@ private:
     struct Norm {
         Parameter lengths{}, left{}, right{};  // Weight norm has the first, and spectral norm the singular vectors.
         std::int64_t iterations = 0;
+        Tensor (Normalizable::*compute)(std::int64_t) = nullptr;  // So a program without norms links none of their ops.
     } norm_;
 };
 
