@@ -15,6 +15,16 @@ namespace spool::detail {
 std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path);
 std::vector<LazyTensor> list_npz(const std::filesystem::path& path);
 
+/// Throws the first fault, with `advice` after it, before it reads anything.
+inline NamedTensors read_all(const std::vector<LazyTensor>& listing, const std::string& advice = "") {
+    for (const LazyTensor& tensor : listing) {
+        if (!tensor.fault.empty()) throw FileError(tensor.fault + advice);
+    }
+    NamedTensors tensors;
+    for (const LazyTensor& tensor : listing) tensors.add(tensor.name, tensor.read());
+    return tensors;
+}
+
 struct NpyHeader {
     Stored type;
     Shape shape;
@@ -26,5 +36,6 @@ struct NpyHeader {
 /// Reads up to the elements of an npy file of `size` bytes, and checks that they fill the rest. With `as_pairs`
 /// they are complex, and the shape has their two parts as its fastest dimension.
 NpyHeader read_npy_header(const std::string& source, const Source& read, std::size_t size, bool as_pairs = false);
+Tensor read_npy(const std::string& source, const Source& read, std::size_t size, bool as_pairs = false);
 
 }  // namespace spool::detail

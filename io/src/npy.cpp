@@ -111,23 +111,18 @@ Tensor reversed_dims(const Tensor& x) {
     return permute(x, order);
 }
 
-Tensor read_npy(const detail::Input& input, bool pairs = false) {
-    const Source bytes = input.from(0);
-    const NpyHeader header = read_npy_header(input.name(), bytes, input.size(), pairs);
-    const Tensor x = decode(input.name(), bytes, header.type, header.shape, header.order, header.fortran_order);
-    return pairs && !header.fortran_order ? stack(unbind(x, -1)) : x;  // With the real parts first.
+Tensor read_whole(const Input& input, bool as_pairs = false) {
+    return with_memory_errors(input.name(),
+                              [&] { return read_npy(input.name(), input.from(0), input.size(), as_pairs); });
 }
 
 detail::Output npy_file(const Tensor& tensor, const NpyOptions& options) {
     const Stored type = stored_as(wider(tensor.dtype()));
     std::string sizes;
     for (const std::int64_t size : tensor.shape()) sizes += std::to_string(size) + ",";
+    const char order = size_of(type) == 1 ? '|' : options.big_endian ? '>' : '<';
     std::string dict =
-        text("{'descr': '",
-             size_of(type) == 1   ? '|'
-             : options.big_endian ? '>'
-                                  : '<',
-             type_codes[static_cast<std::size_t>(type)],
+        text("{'descr': '", order, type_codes[static_cast<std::size_t>(type)],
              "', 'fortran_order': ", options.fortran_order ? "True" : "False", ", 'shape': (", sizes, "), }");
     dict.append(63 - (10 + dict.size()) % 64, ' ').push_back('\n');  // The elements start at a multiple of 64.
     const std::string header = std::string(magic) + '\1' + '\0' + static_cast<char>(dict.size() % 256) +
@@ -151,17 +146,12 @@ Bytes to_npy(const Tensor& tensor, const NpyOptions& options) {
     return with_memory_errors("to_npy", [&] { return npy_file(tensor, options).bytes(); });
 }
 
-Tensor load_npy(const std::filesystem::path& path) {
-    return with_memory_errors(path, [&] { return read_npy(Input(path)); });
-}
+Tensor load_npy(const std::filesystem::path& path) { return read_whole(Input(path)); }
+Tensor from_npy(std::span<const std::byte> bytes) { return read_whole({"from_npy", bytes}); }
 
 fft::Complex load_complex_npy(const std::filesystem::path& path) {
-    const Tensor parts = with_memory_errors(path, [&] { return read_npy(Input(path), true); });
+    const Tensor parts = read_whole(Input(path), true);
     return {parts[0], parts[1]};
-}
-
-Tensor from_npy(std::span<const std::byte> bytes) {
-    return with_memory_errors("from_npy", [&] { return read_npy({"from_npy", bytes}); });
 }
 
 }  // namespace spool::io
@@ -195,4 +185,10 @@ spool::detail::NpyHeader spool::detail::read_npy_header(const std::string& sourc
         fail<FileError>(source, ": the shape ", header.shape, " takes ", needed, " bytes, but there are ", size);
     }
     return header;
+}
+
+spool::Tensor spool::detail::read_npy(const std::string& source, const Source& read, std::size_t size, bool as_pairs) {
+    const NpyHeader header = read_npy_header(source, read, size, as_pairs);
+    const Tensor x = decode(source, read, header.type, header.shape, header.order, header.fortran_order);
+    return as_pairs && !header.fortran_order ? stack(unbind(x, -1)) : x;  // With the real parts first.
 }

@@ -27,11 +27,7 @@ struct ZipEntry {
         };
     }
 
-    [[nodiscard]] Tensor read() const {
-        const Source bytes = open();
-        const NpyHeader header = read_npy_header(where, bytes, size);
-        return decode(where, bytes, header.type, header.shape, header.order, header.fortran_order);
-    }
+    [[nodiscard]] Tensor read() const { return read_npy(where, open(), size); }
 
     void check(bool is_sound) const {
         if (!is_sound) fail<FileError>(where, ": the zip data is damaged");
@@ -76,12 +72,5 @@ std::vector<LazyTensor> list_npz(const std::filesystem::path& path) {
 }  // namespace spool::detail
 
 spool::NamedTensors spool::io::load_npz(const std::filesystem::path& path) {
-    return detail::with_memory_errors(path, [&] {
-        NamedTensors arrays;
-        for (const detail::LazyTensor& array : detail::list_npz(path)) {
-            if (!array.fault.empty()) throw FileError(array.fault);
-            arrays.add(array.name, array.read());
-        }
-        return arrays;
-    });
+    return detail::with_memory_errors(path, [&] { return detail::read_all(detail::list_npz(path)); });
 }

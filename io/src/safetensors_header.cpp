@@ -12,13 +12,13 @@ using Json = nlohmann::json;
 constexpr std::array<std::string_view, 13> type_names{"BOOL", "U8",  "I8",  "U16",  "I16", "U32", "I32",
                                                       "U64",  "I64", "F16", "BF16", "F32", "F64"};
 constexpr std::string_view metadata_key = "__metadata__";
+constexpr std::size_t prefix = sizeof(std::uint64_t);
 
 /// Reads the header as it streams by. A document tree would lose the order, hide repeated names, and grow without
 /// bound on nesting.
 class HeaderReader final : public Json::json_sax_t {
 public:
-    explicit HeaderReader(std::string_view source) : source_(source) {}
-    SafetensorsHeader take() { return std::move(header_); }
+    HeaderReader(std::string_view source, SafetensorsHeader& header) : source_(source), header_(header) {}
 
     bool start_object(std::size_t /*size*/) override {
         if (depth_ >= 2) return nest_unknown();
@@ -117,7 +117,7 @@ private:
     }
 
     std::string_view source_;
-    SafetensorsHeader header_;
+    SafetensorsHeader& header_;
     std::set<std::string> names_;
     int depth_ = 0;
     std::string name_;
@@ -127,12 +127,43 @@ private:
     std::optional<Shape> offsets_;
 };
 
+void check_ranges(const std::string& source, const SafetensorsHeader& header, std::size_t data_size) {
+    std::vector<const SafetensorsEntry*> entries;
+    for (const SafetensorsEntry& entry : header.entries) entries.push_back(&entry);
+    std::ranges::sort(entries, {}, [](const SafetensorsEntry* entry) { return std::pair(entry->begin, entry->end); });
+    std::size_t covered = 0;
+    for (const SafetensorsEntry* entry : entries) {
+        if (entry->begin != covered) {
+            fail<FileError>(source, ": ", in_quotes(entry->name),
+                            entry->begin < covered ? " overlaps" : " leaves a gap after", " the data before it");
+        }
+        covered = entry->end;
+    }
+    if (covered != data_size) {
+        fail<FileError>(source, ": the header describes ", covered, " bytes of data, but there are ", data_size,
+                        covered > data_size ? "; the file is cut short" : "");
+    }
+}
+
 }  // namespace
 
-SafetensorsHeader parse_safetensors_header(std::string_view source, std::string_view json) {
-    HeaderReader reader(source);
-    Json::sax_parse(json, &reader);
-    return reader.take();
+SafetensorsHeader read_safetensors_header(const Input& input) {
+    const std::string& source = input.name();
+    if (input.size() < prefix) fail<FileError>(source, ": ", input.size(), " bytes are too few for a safetensors file");
+    std::uint64_t length = 0;
+    input.from(0)(std::as_writable_bytes(std::span(&length, 1)));
+    if (length > max_safetensors_header) {
+        if (input.text(0, 12) == "version http")
+            fail<FileError>(source, ": this is a Git LFS pointer; `git lfs pull` fetches the file itself");
+        fail<FileError>(source, ": not a safetensors file: its header would take ", length, " bytes, and the limit is ",
+                        max_safetensors_header);
+    }
+    if (length > input.size() - prefix) fail<FileError>(source, ": the file is cut short inside its header");
+    SafetensorsHeader header{.data_start = prefix + length};
+    HeaderReader reader(source, header);
+    Json::sax_parse(input.text(prefix, length), &reader);
+    check_ranges(source, header, input.size() - header.data_start);
+    return header;
 }
 
 std::string format_safetensors_header(std::string_view target, const SafetensorsHeader& header) {
@@ -151,7 +182,12 @@ std::string format_safetensors_header(std::string_view target, const Safetensors
                          {"shape", std::vector(entry.shape.begin(), entry.shape.end())},
                          {"data_offsets", {entry.begin, entry.end}}});
     }
-    return "{" + json + "}";
+    json = "{" + json + "}";
+    json.append((prefix - json.size() % prefix) % prefix, ' ');
+    const std::uint64_t length = json.size();
+    if (length > max_safetensors_header)
+        fail<FileError>(target, ": the header is past ", max_safetensors_header, " bytes");
+    return std::string(reinterpret_cast<const char*>(&length), prefix) + json;
 }
 
 }  // namespace spool::detail

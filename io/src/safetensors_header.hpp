@@ -15,15 +15,17 @@ struct SafetensorsEntry {
 };
 
 struct SafetensorsHeader {
-    std::vector<SafetensorsEntry> entries;
-    io::Metadata metadata;
+    std::vector<SafetensorsEntry> entries{};
+    io::Metadata metadata{};
+    std::size_t data_start = 0;
 };
 
 /// The format's own limit.
 inline constexpr std::size_t max_safetensors_header = 100'000'000;
 
-/// Checks the syntax, and that each entry's range has the length of its shape.
-SafetensorsHeader parse_safetensors_header(std::string_view source, std::string_view json);
+/// Checks the syntax, that each entry's range has the length of its shape, and that the ranges fill the file.
+SafetensorsHeader read_safetensors_header(const Input& input);
+/// All that comes before the data.
 std::string format_safetensors_header(std::string_view target, const SafetensorsHeader& header);
 
 }  // namespace spool::detail

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "../export_cases/cases.hpp"
+#include "checkpointed.hpp"
 
 using namespace spool;
 using namespace std::string_literals;
@@ -60,6 +61,18 @@ int main(int argc, char** argv) {
         add("csv", text);
     for (const std::string text : {"1.self_attn.out_proj", "0.weight", "*.b[i]as", "10.2.007"}) add("layer_path", text);
     for (const std::string text : {"ij,jk->ik", "...ii->...i", "bij, bjk, k", "a...,z->"}) add("einsum", text);
+    for (const std::string version : {"1", "2", "3"})
+        add("checkpoint", io::read_file(argv[2] + ("/checkpoint_v" + version + ".safetensors")));
+    testing::CheckpointedRun run;
+    run.history.epochs = {{.loss = 1, .validation_loss = 2, .metrics = {{"r2", 0.5}}}};
+    for (const int batches : {1, 2, 5}) {
+        run.train(batches);
+        const io::Bytes saved = training::to_checkpoint(run.state());
+        io::Metadata metadata = io::safetensors_metadata(saved);
+        metadata["version"] = "2";  // That has no checksum, which would turn each mutation away.
+        metadata.erase("checksum");
+        add("checkpoint", io::to_safetensors(io::from_safetensors(saved), {.metadata = metadata}));
+    }
     add("onnx", nested_graph().to_bytes());
     for (const auto& cases : {testing::onnx::layer_cases(), testing::onnx::op_cases()}) {
         for (const auto& each : cases) {

@@ -5,6 +5,7 @@
 #include <spool/spool.hpp>
 
 #include "../support/folder.hpp"
+#include "checkpointed.hpp"
 
 using namespace spool;
 
@@ -108,6 +109,23 @@ void onnx(Input input) {
     }
 }
 
+/// A load that fails changes nothing, and after one that succeeds the run can go on.
+void checkpoint(Input input) {
+    testing::CheckpointedRun run;
+    training::RunState state = run.state();
+    if (text_of(input).find("moving_average") == std::string::npos)
+        state.moving_average = nullptr;  // Older files have none.
+    static const io::Bytes before = training::to_checkpoint(run.state());
+    try {
+        training::from_checkpoint(input, state);
+    } catch (const FileError&) {
+        return require(training::to_checkpoint(run.state()) == before);
+    }
+    (void)run.history.to_csv();
+    (void)run.history.to_svg();
+    run.train(3);
+}
+
 void (*target)(Input) = nullptr;
 
 }  // namespace
@@ -117,7 +135,8 @@ extern "C" int LLVMFuzzerInitialize(const int* /*argc*/, char*** argv) {
         {"fuzz_safetensors", safetensors}, {"fuzz_npy", npy},     {"fuzz_npz", npz},
         {"fuzz_shard_index", shard_index}, {"fuzz_idx", idx},     {"fuzz_csv", csv},
         {"fuzz_layer_path", layer_path},   {"fuzz_onnx", onnx},   {"fuzz_einsum", einsum_equation},
-        {"fuzz_complex_npy", complex_npy}, {"fuzz_image", image}, {"fuzz_audio", audio}};
+        {"fuzz_complex_npy", complex_npy}, {"fuzz_image", image}, {"fuzz_audio", audio},
+        {"fuzz_checkpoint", checkpoint}};
     target = targets.at(std::filesystem::path((*argv)[0]).filename());
     set_num_threads(1);
     return 0;

@@ -6,7 +6,6 @@
 #include <spool/detail/fail.hpp>
 #include <tuple>
 
-#include "number.hpp"
 #include "spelling.hpp"
 
 namespace spool::detail {
@@ -37,14 +36,10 @@ bool fits(const CsvRecords& records, std::size_t record, const Reading& reading)
 
 bool has_separator(std::string_view cell) { return cell.find_first_of(separators) != std::string_view::npos; }
 
-std::set<std::string> keys_in(const CsvRecords& records, std::size_t record) {
+std::int64_t count_names(const CsvRecords& records, std::size_t record, const std::vector<std::string>& names) {
+    if (names.empty()) return 0;
     std::set<std::string> keys;
     for (std::size_t c = 0; c < records.width(record); ++c) keys.insert(caseless(records.cell(record, c)));
-    return keys;
-}
-
-std::int64_t count_names(const CsvRecords& records, std::size_t record, const std::vector<std::string>& names) {
-    const auto keys = names.empty() ? std::set<std::string>() : keys_in(records, record);
     return std::ranges::count_if(names, [&](const std::string& name) { return keys.contains(caseless(name)); });
 }
 

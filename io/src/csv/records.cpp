@@ -83,7 +83,6 @@ void CsvRecords::end_record() {
     if (bounds_[open_.first_cell] == text_.size() && !is_lone_cell) {
         bounds_.resize(open_.first_cell + 1);
         if (notes_gaps_ && open_.line != last_line_) gaps_.push_back(open_);
-
     } else {
         records_.push_back(open_);
     }

@@ -10,22 +10,16 @@
 #include <spool/io/csv.hpp>
 
 #include "layout.hpp"
-#include "number.hpp"
 #include "spelling.hpp"
 
 namespace spool::io {
 namespace {
 
-using detail::CsvTable;
-using detail::DecimalMarks;
-using detail::fail;
-using detail::in_quotes;
-using detail::parse_number;
-using detail::with_memory_errors;
+using namespace detail;
 
 /// The columns of that name in any letter case, or only those spelled just so, as with "x" beside "X".
 std::vector<std::size_t> columns_named(const CsvTable& table, std::string_view name) {
-    const auto found = table.columns_of.find(detail::caseless(name));
+    const auto found = table.columns_of.find(caseless(name));
     if (found == table.columns_of.end() || found->first.empty()) return {};
     std::vector<std::size_t> exact = found->second;
     std::erase_if(exact, [&](std::size_t column) { return table.names[column] != name; });
@@ -39,7 +33,7 @@ public:
         const std::vector<std::size_t> matches = columns_named(table, name);
         if (matches.empty()) fail_missing(name);
         index_ = matches[0];
-        if (!detail::is_utf8(table.names[index_]))
+        if (!is_utf8(table.names[index_]))
             fail<FileError>(table.source, ": the name of column ", index_ + 1,
                             " is not UTF-8; save the file as \"CSV UTF-8\"");
         if (matches.size() > 1) {
@@ -52,9 +46,12 @@ public:
     [[nodiscard]] std::string_view raw(std::size_t row) const {
         return table_.records.cell(table_.first_row + row, index_);
     }
+    [[nodiscard]] std::int64_t count(bool (*holds)(std::string_view)) const {
+        return std::ranges::count_if(std::views::iota(std::size_t{0}, size()), holds, [&](auto r) { return raw(r); });
+    }
     [[nodiscard]] std::string_view text(std::size_t row) const {
         if (raw(row).empty()) refuse(row, "the cell is empty");
-        if (!detail::is_utf8(raw(row))) refuse(row, "the text is not UTF-8; save the file as \"CSV UTF-8\"");
+        if (!is_utf8(raw(row))) refuse(row, "the text is not UTF-8; save the file as \"CSV UTF-8\"");
         return raw(row);
     }
 
@@ -69,7 +66,7 @@ private:
         std::string known;
         for (std::size_t c = 0; c < table_.names.size() && c < 40; ++c)
             known += (c ? ", " : "") + in_quotes(table_.names[c]);
-        const bool is_text = std::ranges::all_of(table_.names, detail::is_utf8);
+        const bool is_text = std::ranges::all_of(table_.names, is_utf8);
         fail<FileError>(table_.source, ": there is no column ", in_quotes(name), " among ", known,
                         is_text ? "" : "; the header is not UTF-8, so save the file as \"CSV UTF-8\"");
     }
@@ -106,12 +103,11 @@ DateLook date_look(std::string_view cell) {
 DecimalMarks marks_of(const Column& column, char separator) {
     DecimalMarks marks;
     bool may_be_dates = true;
-
     for (std::size_t row = 0; row < column.size(); ++row) {
         const std::string_view cell = column.raw(row);
         const bool by_point = parse_number(cell, '.').has_value();
         const bool by_comma = parse_number(cell, ',').has_value();
-        if (!by_point && !by_comma && !detail::is_missing(cell)) return {};
+        if (!by_point && !by_comma && !is_missing(cell)) return {};
         if (by_point == by_comma) continue;
         (by_point ? marks.point : marks.comma) = true;
         marks.thousands |= cell.find(by_point ? ',' : '.') != std::string_view::npos;
@@ -157,12 +153,12 @@ void read_numbers(const CsvTable& table, const Column& column, T* out, std::size
     for (std::size_t row = 0; row < column.size(); ++row) {
         const std::string_view cell = column.raw(row);
         const auto number = parse_number(cell, mark ? mark : '.');
-        const auto other = number && mark ? number : parse_number(cell, mark ? detail::other_mark(mark) : ',');
+        const auto other = number && mark ? number : parse_number(cell, mark ? other_mark(mark) : ',');
         if (!number && !other) {
-            const bool is_missing = detail::is_missing(cell);
-            if (!is_missing || !table.options.missing_as_nan) {
+            const bool is_gap = is_missing(cell);
+            if (!is_gap || !table.options.missing_as_nan) {
                 column.refuse(row, cell.empty() ? "the cell is empty" : in_quotes(cell) + " is not a number",
-                              is_missing ? "; missing_as_nan reads it as NaN" : "");
+                              is_gap ? "; missing_as_nan reads it as NaN" : "");
             }
             store(row, std::numeric_limits<double>::quiet_NaN());
         } else if (number == other) {
@@ -187,7 +183,7 @@ void read_numbers(const CsvTable& table, const Column& column, T* out, std::size
 }  // namespace
 
 Table::Table(const std::string& source, std::string_view text, const CsvOptions& options) {
-    const auto table = std::make_shared<CsvTable>(detail::find_table(source, text, options));
+    const auto table = std::make_shared<CsvTable>(find_table(source, text, options));
     table->marks = std::async(std::launch::deferred, [whole = table.get()] { return marks_of(*whole); });
     for (const std::string& name : options.columns) (void)Column(*table, name);
     table_ = table;
@@ -202,9 +198,7 @@ std::vector<std::string> Table::columns() const {
 std::vector<std::int64_t> Table::unnamed_columns() const {
     std::vector<std::int64_t> numbers;
     for (std::size_t c = 0; c < table_->names.size(); ++c) {
-        const Column cells(*table_, c);
-        const auto is_filled = [&](std::size_t row) { return !cells.raw(row).empty(); };
-        if (table_->names[c].empty() && std::ranges::any_of(std::views::iota(std::size_t{0}, cells.size()), is_filled))
+        if (table_->names[c].empty() && Column(*table_, c).count([](std::string_view cell) { return !cell.empty(); }))
             numbers.push_back(static_cast<std::int64_t>(c) + 1);
     }
     return numbers;
@@ -217,17 +211,10 @@ std::optional<std::string> Table::find(std::string_view column) const {
     return matches.empty() ? std::nullopt : std::optional(table_->names[matches[0]]);
 }
 
-std::int64_t Table::count_missing(std::string_view column) const {
-    const Column cells(*table_, column);
-    std::int64_t count = 0;
-    for (std::size_t row = 0; row < cells.size(); ++row) count += detail::is_missing(cells.raw(row));
-    return count;
-}
+std::int64_t Table::count_missing(std::string_view column) const { return Column(*table_, column).count(is_missing); }
 
 bool Table::is_numeric(std::string_view column) const {
-    const Column cells(*table_, column);
-    std::int64_t numbers = 0;
-    for (std::size_t row = 0; row < cells.size(); ++row) numbers += detail::is_number(cells.raw(row));
+    const std::int64_t numbers = Column(*table_, column).count(is_number);
     return numbers > 0 && (2 * numbers >= rows() || 2 * numbers >= rows() - count_missing(column));
 }
 
@@ -237,8 +224,8 @@ Tensor Table::numbers(const std::vector<std::string>& columns, DType dtype) cons
     for (std::size_t c = 0; c < columns.size(); ++c) {
         const Column column(*table_, columns[c]);
         if (rows() == 0) continue;
-        detail::visit_float(
-            dtype, [&]<class T>(T) { read_numbers(*table_, column, &values.mutable_data<T>()[c], columns.size()); });
+        visit_float(dtype,
+                    [&]<class T>(T) { read_numbers(*table_, column, &values.mutable_data<T>()[c], columns.size()); });
     }
     return values;
 }
@@ -257,7 +244,7 @@ Classes Table::classes(std::string_view column) const {
     std::set<std::string_view> spellings;
     std::set<std::string> names;
     for (std::size_t row = 0; row < cells.size(); ++row) {
-        if (spellings.insert(cells.raw(row)).second) names.insert(detail::canonical(cells.text(row)));
+        if (spellings.insert(cells.raw(row)).second) names.insert(canonical(cells.text(row)));
     }
     return classes(column, {names.begin(), names.end()});
 }
@@ -265,14 +252,13 @@ Classes Table::classes(std::string_view column) const {
 Classes Table::classes(std::string_view column, const std::vector<std::string>& names) const {
     std::map<std::string, std::int64_t, std::less<>> code_of;
     for (std::int64_t code = 0; code < std::ssize(names); ++code) code_of.try_emplace(names[code], code);
-    for (std::int64_t code = 0; code < std::ssize(names); ++code)
-        code_of.try_emplace(detail::canonical(names[code]), code);
+    for (std::int64_t code = 0; code < std::ssize(names); ++code) code_of.try_emplace(canonical(names[code]), code);
     const Column cells(*table_, column);
     Tensor codes = zeros({rows()}, DType::i64);
     const std::span out = codes.mutable_data<std::int64_t>();
     for (std::size_t row = 0; row < cells.size(); ++row) {
         auto found = code_of.find(cells.raw(row));
-        if (found == code_of.end() || cells.raw(row).empty()) found = code_of.find(detail::canonical(cells.text(row)));
+        if (found == code_of.end() || cells.raw(row).empty()) found = code_of.find(canonical(cells.text(row)));
         if (found == code_of.end()) cells.refuse(row, in_quotes(cells.raw(row)), " is not one of the known classes");
         out[row] = found->second;
     }
@@ -284,17 +270,17 @@ std::vector<std::string> Classes::doubts() const {
     std::map<std::string, std::string> first_spelling;
     std::vector<std::string> found;
     for (const std::string& name : names) {
-        const auto [first, is_new] = first_spelling.try_emplace(detail::caseless(name), name);
+        const auto [first, is_new] = first_spelling.try_emplace(caseless(name), name);
         if (!is_new) found.push_back(in_quotes(first->second) + " and " + in_quotes(name) + " differ only in case");
-        if (detail::is_missing(name)) found.push_back(in_quotes(name) + " may stand for a missing value");
+        if (is_missing(name)) found.push_back(in_quotes(name) + " may stand for a missing value");
         if (sums.contains(first->first)) found.push_back(in_quotes(name) + " may be a row of sums");
     }
     return found;
 }
 
 Table read_csv(const std::filesystem::path& path, const CsvOptions& options) {
-    const detail::Input file(path);
-    detail::check_csv_size(path, file.size());
+    const Input file(path);
+    check_csv_size(path, file.size());
     return with_memory_errors(path, [&] { return Table(path, file.text(0, file.size()), options); });
 }
 

@@ -2,7 +2,6 @@
 
 #include <spool/io/csv.hpp>
 
-#include "number.hpp"
 #include "spelling.hpp"
 
 namespace spool::io {

@@ -67,23 +67,15 @@ OnnxValidation validate_onnx(const std::filesystem::path& path) {
 
 OnnxInfo inspect_onnx(const std::filesystem::path& path) {
     const OnnxGraph graph = OnnxGraph::load(path);
-    std::int64_t parameters = 0;
-    const OnnxGraph plain = detail::expanded(path.string(), graph, {});
-    const auto roles = detail::initializer_roles(plain);
-    for (std::size_t i = 0; i < roles.size(); ++i) {
-        if (roles[i] == detail::InitializerRole::weight) parameters += plain.initializers[i].tensor.values.numel();
+    OnnxInfo info{graph.opset, *graph.ir_version, graph.producer, graph.producer_version, graph.name, graph.metadata};
+    info.nodes = std::ssize(graph.nodes);
+    info.initializers = std::ssize(graph.initializers);
+    info.inputs = graph.inputs;
+    info.outputs = graph.outputs;
+    for (const detail::OnnxSlot& slot : detail::slots_in(detail::expanded(path.string(), graph, {}))) {
+        if (!slot.is_buffer) info.parameters += slot.first.values.numel();
     }
-    return {graph.opset,
-            *graph.ir_version,
-            graph.producer,
-            graph.producer_version,
-            graph.name,
-            graph.metadata,
-            std::ssize(graph.nodes),
-            std::ssize(graph.initializers),
-            parameters,
-            graph.inputs,
-            graph.outputs};
+    return info;
 }
 
 std::ostream& operator<<(std::ostream& out, const OnnxValidation& validation) {

@@ -71,8 +71,10 @@ public:
             return OnnxTensor(decode(where, input.from(offset), *type, shape), tensor.type);
         };
         if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-            const Input file(external_path(where, proto));
-            return decoded(file, external_range(where, proto, file.size(), needed));
+            Metadata entries;
+            for (const auto& entry : proto.external_data()) entries.emplace(entry.key(), entry.value());
+            const Input file(external_path(where, entries["location"]));
+            return decoded(file, external_range(where, entries, file.size(), needed));
         }
         if (!proto.has_raw_data()) return decoded({where, typed_data(proto, *type)});
         if (!data_is_range) return decoded({where, bytes_in(proto.raw_data())});
@@ -123,13 +125,6 @@ private:
         return graph;
     }
 
-    static std::optional<std::string> external_entry(const onnx::TensorProto& proto, std::string_view key) {
-        for (const auto& entry : proto.external_data()) {
-            if (entry.key() == key) return entry.value();
-        }
-        return std::nullopt;
-    }
-
     /// Hugging Face's cache keeps large files in `blobs/xx/`, and small ones in `REPOSITORY/blobs/`.
     static bool is_in_same_cache(const fs::path& target, const fs::path& model_folder) {
         const fs::path store = target.parent_path().parent_path();
@@ -138,9 +133,8 @@ private:
                (model_folder.filename() == "blobs" && model_folder.parent_path().parent_path() == store.parent_path());
     }
 
-    [[nodiscard]] fs::path external_path(const std::string& where, const onnx::TensorProto& proto) const {
+    [[nodiscard]] fs::path external_path(const std::string& where, const fs::path& location) const {
         if (path_.empty()) fail<FileError>(where, " is in an external file, so load the model from its path");
-        const fs::path location = external_entry(proto, "location").value_or("");
         const fs::path folder = fs::absolute(path_).parent_path();
         std::error_code error;
         const fs::path target = fs::weakly_canonical(folder / location, error);
@@ -155,10 +149,10 @@ private:
         return target;
     }
 
-    static ByteRange external_range(const std::string& where, const onnx::TensorProto& proto, std::size_t file_size,
+    static ByteRange external_range(const std::string& where, const Metadata& entries, std::size_t file_size,
                                     std::size_t needed) {
-        const auto number = [&](std::string_view key, std::size_t result) {
-            const std::string digits = external_entry(proto, key).value_or(std::to_string(result));
+        const auto number = [&](const char* key, std::size_t result) {
+            const std::string digits = entries.contains(key) ? entries.at(key) : std::to_string(result);
             const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), result);
             if (error != std::errc() || end != digits.data() + digits.size())
                 fail<FileError>(where, " has the ", key, " ", in_quotes(digits));
@@ -202,40 +196,25 @@ private:
     [[nodiscard]] OnnxAttribute attribute(const onnx::AttributeProto& proto) const {
         using Kind = onnx::AttributeProto;
         if (!proto.ref_attr_name().empty()) return OnnxReference{proto.ref_attr_name(), proto.type()};
-        switch (proto.type()) {
-            case Kind::GRAPH:
-                return OnnxSubgraph(contents(proto.g(), false));
-            case Kind::INT:
-                return proto.i();
-            case Kind::FLOAT:
-                return proto.f();
-            case Kind::STRING:
-                return proto.s();
-            case Kind::TENSOR:
-                return tensor(proto.t());
-            case Kind::INTS:
-                return std::vector<std::int64_t>(proto.ints().begin(), proto.ints().end());
-            case Kind::FLOATS:
-                return std::vector<double>(proto.floats().begin(), proto.floats().end());
-            case Kind::STRINGS:
-                return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
-            case Kind::TENSORS: {
-                std::vector<OnnxTensor> tensors;
-                for (const auto& each : proto.tensors()) tensors.push_back(tensor(each));
-                return tensors;
-            }
-            default:
-                return {};
-        }
+        const Kind::AttributeType kind = proto.type();
+        if (kind == Kind::INT) return proto.i();
+        if (kind == Kind::FLOAT) return proto.f();
+        if (kind == Kind::STRING) return proto.s();
+        if (kind == Kind::TENSOR) return tensor(proto.t());
+        if (kind == Kind::GRAPH) return OnnxSubgraph(contents(proto.g(), false));
+        if (kind == Kind::INTS) return std::vector<std::int64_t>(proto.ints().begin(), proto.ints().end());
+        if (kind == Kind::FLOATS) return std::vector<double>(proto.floats().begin(), proto.floats().end());
+        if (kind == Kind::STRINGS) return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
+        if (kind != Kind::TENSORS) return {};
+        std::vector<OnnxTensor> tensors;
+        for (const auto& each : proto.tensors()) tensors.push_back(tensor(each));
+        return tensors;
     }
 
     [[nodiscard]] OnnxNode node(const onnx::NodeProto& proto) const {
-        OnnxNode node{proto.op_type(),
-                      {proto.input().begin(), proto.input().end()},
-                      {proto.output().begin(), proto.output().end()},
-                      {},
-                      standard_as_empty(proto.domain()),
-                      proto.name()};
+        OnnxNode node{.op_type = proto.op_type(), .domain = standard_as_empty(proto.domain()), .name = proto.name()};
+        node.inputs.assign(proto.input().begin(), proto.input().end());
+        node.outputs.assign(proto.output().begin(), proto.output().end());
         for (const auto& each : proto.attribute()) node.attributes[each.name()] = attribute(each);
         if (!node.domain.empty()) node.overload = last_field(proto, node_overload_field);
         return node;

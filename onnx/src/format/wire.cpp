@@ -1,4 +1,3 @@
-
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
@@ -43,14 +42,11 @@ std::optional<std::string> with_ranges(const Input& input, ByteRange range, std:
                                                       static_cast<int>(head.size()));
         const std::uint32_t tag = stream.ReadTag();
         const std::uint32_t type = tag % 8;
-        std::uint64_t number = 0;
+        std::uint64_t number = type == fixed64 ? 8 : 4;  // The body's size, unless a varint follows the tag.
         const bool is_fixed = type == fixed64 || type == fixed32;
         if (tag == 0 || !(is_fixed || ((type == varint || type == with_length) && stream.ReadVarint64(&number))))
             return {};
-        const ByteRange body{at + stream.CurrentPosition(), type == with_length ? number
-                                                            : type == fixed64   ? 8U
-                                                            : type == fixed32   ? 4U
-                                                                                : 0U};
+        const ByteRange body{at + stream.CurrentPosition(), type == varint ? 0 : number};
         if (body.size > end - body.offset) return {};
         if (type == with_length && static_cast<int>(tag / 8) == path[0]) {
             const auto inner = with_ranges(input, body, path.subspan(1));

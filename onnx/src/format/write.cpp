@@ -16,6 +16,11 @@ constexpr std::size_t least_external_bytes = 1024;
 /// So that a runtime can map the data into memory and use it there.
 constexpr std::size_t external_alignment = 64;
 
+// In the order of `OnnxAttribute`.
+constexpr std::array attribute_kinds{Kind::UNDEFINED, Kind::INT,   Kind::FLOAT,    Kind::STRING,
+                                     Kind::TENSOR,    Kind::INTS,  Kind::FLOATS,   Kind::STRINGS,
+                                     Kind::TENSORS,   Kind::GRAPH, Kind::UNDEFINED};
+
 /// From the table of releases in ONNX's Versioning.md. Before 4, each initializer had to be an input too.
 std::int64_t oldest_ir_version(const OnnxGraph& graph) {
     constexpr std::int64_t first_opsets[] = {10, 11, 12, 15, 19, 21, 23, 24, 25};
@@ -25,6 +30,11 @@ std::int64_t oldest_ir_version(const OnnxGraph& graph) {
 
 void add_field(google::protobuf::MessageLite& message, int number, const std::string& bytes) {
     if (!bytes.empty()) (void)message.MergeFromString(field_head(number, bytes.size()) + bytes);
+}
+
+void set_entry(onnx::StringStringEntryProto& entry, const std::string& key, const std::string& value) {
+    entry.set_key(key);
+    entry.set_value(value);
 }
 
 /// A tensor's elements, which are encoded only as they are written, and the bytes before them.
@@ -155,9 +165,7 @@ private:
         for (const auto& [key, value] : graph.metadata) {
             if (!is_utf8(key) || !is_utf8(value))
                 fail<FileError>(target_, ": the metadata under ", in_quotes(key), " is not UTF-8");
-            auto& entry = *proto.add_metadata_props();
-            entry.set_key(key);
-            entry.set_value(value);
+            set_entry(*proto.add_metadata_props(), key, value);
         }
         list_opsets(graph, *proto.mutable_opset_import());
         for (const OnnxLocalFunction& function : graph.functions) write(function, *proto.add_functions());
@@ -176,13 +184,9 @@ private:
         payload.head.resize((external_alignment - data_size_ % external_alignment) % external_alignment);
         data_size_ += payload.head.size();
         proto.set_data_location(onnx::TensorProto::EXTERNAL);
-        for (const auto& [key, value] : {std::pair{"location", data_name_},
-                                         {"offset", std::to_string(data_size_)},
-                                         {"length", std::to_string(payload.size)}}) {
-            auto& entry = *proto.add_external_data();
-            entry.set_key(key);
-            entry.set_value(value);
-        }
+        set_entry(*proto.add_external_data(), "location", data_name_);
+        set_entry(*proto.add_external_data(), "offset", std::to_string(data_size_));
+        set_entry(*proto.add_external_data(), "length", std::to_string(payload.size));
         data_size_ += payload.size;
         external_.push_back(std::move(payload));
         return true;
@@ -202,32 +206,24 @@ private:
             write_data(describe(where, tensor, entry), entry);
         };
         proto.set_name(name);
+        proto.set_type(attribute_kinds[attribute.index()]);
         if (const auto* integer = std::get_if<std::int64_t>(&attribute)) {
-            proto.set_type(Kind::INT);
             proto.set_i(*integer);
         } else if (const auto* real = std::get_if<double>(&attribute)) {
-            proto.set_type(Kind::FLOAT);
             proto.set_f(static_cast<float>(*real));
         } else if (const auto* word = std::get_if<std::string>(&attribute)) {
-            proto.set_type(Kind::STRING);
             proto.set_s(*word);
         } else if (const auto* tensor = std::get_if<OnnxTensor>(&attribute)) {
-            proto.set_type(Kind::TENSOR);
             write_tensor(*tensor, *proto.mutable_t());
         } else if (const auto* integers = std::get_if<std::vector<std::int64_t>>(&attribute)) {
-            proto.set_type(Kind::INTS);
             for (const std::int64_t value : *integers) proto.add_ints(value);
         } else if (const auto* reals = std::get_if<std::vector<double>>(&attribute)) {
-            proto.set_type(Kind::FLOATS);
             for (const double value : *reals) proto.add_floats(static_cast<float>(value));
         } else if (const auto* words = std::get_if<std::vector<std::string>>(&attribute)) {
-            proto.set_type(Kind::STRINGS);
             for (const std::string& value : *words) proto.add_strings(value);
         } else if (const auto* tensors = std::get_if<std::vector<OnnxTensor>>(&attribute)) {
-            proto.set_type(Kind::TENSORS);
             for (const OnnxTensor& value : *tensors) write_tensor(value, *proto.add_tensors());
         } else if (const auto* subgraph = std::get_if<OnnxSubgraph>(&attribute)) {
-            proto.set_type(Kind::GRAPH);
             write_without_initializers(**subgraph, *proto.mutable_g());
             for (const OnnxInitializer& initializer : (*subgraph)->initializers) {
                 onnx::TensorProto& entry = *proto.mutable_g()->add_initializer();

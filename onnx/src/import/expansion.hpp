@@ -2,7 +2,6 @@
 // imported model makes of such a graph's initializers: which it trains, and under which paths.
 #pragma once
 
-#include <map>
 #include <spool/onnx/graph.hpp>
 #include <spool/onnx/import.hpp>
 
@@ -12,16 +11,18 @@ namespace spool::detail {
 /// value keeps its name if that is free. A call that has a handler stays a node.
 io::OnnxGraph expanded(const std::string& source, const io::OnnxGraph& graph, const io::OnnxImportOptions& options);
 
-enum class InitializerRole : std::uint8_t { constant, weight, buffer };
+/// An initializer that becomes a parameter or a buffer.
+struct OnnxSlot {
+    std::string name;
+    io::OnnxTensor first;
+    bool is_buffer;
+    std::string alias{};
+    std::string layer{};  ///< For the weight of a linear layer: the path of its adapter.
+    bool is_transposed = false;
+    std::size_t value = 0;  ///< Its number in a program.
+};
 
-/// One for each initializer.
-std::vector<InitializerRole> initializer_roles(const io::OnnxGraph& graph);
-
-/// Paths for the weights that PyTorch's exporter leaves without one, such as `onnx::MatMul_787`, by initializer. The
-/// first node that reads one, say `/encoder/dense/MatMul`, puts it under `encoder.dense`.
-std::map<std::string, std::string> initializer_aliases(const io::OnnxGraph& graph);
-
-/// The values that a `MatMul` or a `Gemm` takes as a linear layer's weight, and whether each is [inputs, outputs].
-std::map<std::string, bool> dense_weights(const io::OnnxGraph& graph);
+/// Those of an expanded graph, in its order. The other initializers are constants.
+std::vector<OnnxSlot> slots_in(const io::OnnxGraph& graph);
 
 }  // namespace spool::detail

@@ -49,7 +49,7 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& inputs) const {
     for (std::size_t i = 0; i < inputs.size(); ++i) check_input(program.inputs[i], inputs[i]);
     onnx_operators::Values values = program.constants;
     for (std::size_t i = 0; i < slots_.size(); ++i) {
-        const OnnxProgram::Initializer& slot = program.slots[i];
+        const OnnxSlot& slot = program.slots[i];
         Tensor weight = slots_[i];
         if (adapters_[i].a.defined()) weight = detail::with_adapter(weight, adapters_[i], slot.is_transposed);
         values[slot.value] = {std::move(weight), slot.first.type};
@@ -88,7 +88,7 @@ const std::vector<OnnxChange>& OnnxModel::changes() const { return program_->cha
 
 void OnnxModel::members(nn::Members& add) {
     for (std::size_t i = 0; i < slots_.size(); ++i) {
-        const OnnxProgram::Initializer& slot = program_->slots[i];
+        const OnnxSlot& slot = program_->slots[i];
         add.verbatim(slot.name, slots_[i], slot.alias);
         add.verbatim(slot.layer + ".lora_A.weight", adapters_[i].a);
         add.verbatim(slot.layer + ".lora_B.weight", adapters_[i].b);
@@ -98,7 +98,7 @@ void OnnxModel::members(nn::Members& add) {
 std::vector<detail::LoraSite> OnnxModel::lora_sites() {
     std::vector<detail::LoraSite> sites;
     for (std::size_t i = 0; i < slots_.size(); ++i) {
-        const OnnxProgram::Initializer& slot = program_->slots[i];
+        const OnnxSlot& slot = program_->slots[i];
         if (!slot.layer.empty())
             sites.push_back({slot.layer, &slots_[i], &adapters_[i], slot.is_transposed, /*takes_dropout=*/false});
     }

@@ -28,44 +28,37 @@ std::string scope_of(std::string_view name) {
     return path;
 }
 
-}  // namespace
+/// How the first node that reads a value uses it, also through nodes that only pass it on.
+struct FirstUse {
+    std::string scope;  ///< A node such as `/encoder/dense/MatMul` puts it under `encoder.dense`.
+    /// If a `MatMul` or a `Gemm` takes it as a linear layer's weight: whether it is [inputs, outputs].
+    std::optional<bool> is_transposed;
+};
 
-std::map<std::string, std::string> initializer_aliases(const io::OnnxGraph& graph) {
-    std::map<std::string, std::string> scopes;
+std::map<std::string, FirstUse> first_uses(const io::OnnxGraph& graph) {
+    std::map<std::string, FirstUse> uses;
     for_each_graph(graph, [&](const io::OnnxGraph& each) {
         for (const io::OnnxNode& node : std::views::reverse(each.nodes)) {
-            std::string scope = scope_of(node.name);
-            if (scope.empty() && passing.contains(node.op_type) && !node.outputs.empty())
-                scope = scopes[node.outputs[0]];
-            if (scope.empty()) continue;
-            for (const std::string& input : node.inputs) scopes[input] = scope;
-        }
-    });
-    std::set<std::string> taken;
-    for (const auto& initializer : graph.initializers) taken.insert(initializer.name);
-    std::map<std::string, std::string> aliases;
-    for (const std::string& name : taken) {
-        if (is_made_up(name) && !taken.contains(scopes[name] + name)) aliases[name] = scopes[name] + name;
-    }
-    return aliases;
-}
-
-std::map<std::string, bool> dense_weights(const io::OnnxGraph& graph) {
-    std::map<std::string, bool> is_transposed;
-    for_each_graph(graph, [&](const io::OnnxGraph& each) {
-        for (const io::OnnxNode& node : std::views::reverse(each.nodes)) {
-            if (node.inputs.empty() || node.outputs.empty()) continue;
-            if (node.inputs.size() > 1 && (node.op_type == "MatMul" || node.op_type == "Gemm"))
-                is_transposed[node.inputs[1]] = !has_attribute(node, "transB", std::int64_t{1});
-            if (!passing.contains(node.op_type) || !is_transposed.contains(node.outputs[0])) continue;
+            const bool passes = passing.contains(node.op_type) && !node.outputs.empty();
+            const FirstUse later = passes ? uses[node.outputs[0]] : FirstUse();
+            const std::string own = scope_of(node.name), scope = own.empty() ? later.scope : own;
+            for (const std::string& input : node.inputs) {
+                if (!scope.empty()) uses[input].scope = scope;
+            }
+            if (node.inputs.size() > 1 && !node.outputs.empty() && (node.op_type == "MatMul" || node.op_type == "Gemm"))
+                uses[node.inputs[1]].is_transposed = !has_attribute(node, "transB", std::int64_t{1});
+            if (node.inputs.empty() || !later.is_transposed) continue;
             const bool flips =
                 node.op_type == "Transpose" && !has_attribute(node, "perm", std::vector<std::int64_t>{0, 1});
-            is_transposed[node.inputs[0]] = is_transposed[node.outputs[0]] != flips;
+            uses[node.inputs[0]].is_transposed = *later.is_transposed != flips;
         }
     });
-    return is_transposed;
+    return uses;
 }
 
+enum class InitializerRole : std::uint8_t { constant, weight, buffer };
+
+/// One for each initializer.
 std::vector<InitializerRole> initializer_roles(const io::OnnxGraph& graph) {
     std::vector<InitializerRole> roles;
     std::unordered_map<std::string_view, std::size_t> candidates;
@@ -98,6 +91,30 @@ std::vector<InitializerRole> initializer_roles(const io::OnnxGraph& graph) {
         for (const io::OnnxValue& output : each.outputs) raise(output.name, InitializerRole::weight);
     });
     return roles;
+}
+
+}  // namespace
+
+std::vector<OnnxSlot> slots_in(const io::OnnxGraph& graph) {
+    const std::vector<InitializerRole> roles = initializer_roles(graph);
+    auto uses = first_uses(graph);
+    std::set<std::string> names, layers;
+    for (const auto& initializer : graph.initializers) names.insert(initializer.name);
+    std::vector<OnnxSlot> slots;
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+        if (roles[i] == InitializerRole::constant) continue;
+        const auto& [name, tensor, is_buffer] = graph.initializers[i];
+        const FirstUse& use = uses[name];
+        OnnxSlot& slot = slots.emplace_back(OnnxSlot{name, tensor, roles[i] == InitializerRole::buffer});
+        // PyTorch's exporter leaves some weights without a path, such as `onnx::MatMul_787`.
+        if (is_made_up(name) && !names.contains(use.scope + name)) slot.alias = use.scope + name;
+        if (slot.is_buffer || tensor.values.dim() != 2 || !use.is_transposed) continue;
+        // A layer has the path of its weight without the last name, unless another has that already.
+        const std::string path = slot.alias.empty() ? name : slot.alias, owner = path.substr(0, path.rfind('.'));
+        slot.layer = layers.insert(owner).second ? owner : path;
+        slot.is_transposed = *use.is_transposed;
+    }
+    return slots;
 }
 
 }  // namespace spool::detail

@@ -1,7 +1,5 @@
 #include "import/program.hpp"
 
-#include "import/expansion.hpp"
-
 namespace spool::detail {
 namespace {
 
@@ -20,7 +18,7 @@ public:
     Pruner(const std::string& source, io::OnnxGraph& graph, const io::OnnxImportOptions& options)
         : source_(source), opset_(graph.opset), options_(options) {
         prune(graph);
-        std::erase_if(graph.outputs, [&](const io::OnnxValue& output) { return is_lost(output.name); });
+        std::erase_if(graph.outputs, [&](const io::OnnxValue& output) { return lost_.contains(output.name); });
         std::string list;
         for (const std::string& name : unsupported_) list += (list.empty() ? "" : ", ") + printable(name);
         if (!list.empty() && options.unsupported == io::OnUnsupported::error) {
@@ -33,8 +31,6 @@ public:
     std::vector<io::OnnxChange> changes;
 
 private:
-    [[nodiscard]] bool is_lost(const std::string& name) const { return !name.empty() && lost_.contains(name); }
-
     void prune(io::OnnxGraph& graph) {
         for (io::OnnxNode& node : std::exchange(graph.nodes, {})) {
             const auto note = [&](Change kind) { changes.push_back({kind, node.qualified_type(), label_of(node)}); };
@@ -45,10 +41,11 @@ private:
             if (!runs) unsupported_.insert(node.qualified_type());
             if (runs && !is_handled) prune_subgraphs(node);
 
-            const auto needs_lost = [&](const std::string& name) { return is_lost(name); };
+            const auto needs_lost = [&](const std::string& name) { return lost_.contains(name); };
             if ((!lost_.empty() && std::ranges::any_of(reads_of(node), needs_lost)) ||
                 (!runs && options_.unsupported == io::OnUnsupported::skip)) {
                 lost_.insert(node.outputs.begin(), node.outputs.end());
+                lost_.erase("");
                 note(Change::skipped);
                 continue;
             }
@@ -146,17 +143,6 @@ std::set<std::size_t> plan_releases(Block& block) {
     return needed;
 }
 
-/// A layer has the path of its weight without the last name, unless another has that already.
-void find_layers(std::vector<OnnxProgram::Initializer>& slots, const std::map<std::string, bool>& dense) {
-    std::set<std::string> taken;
-    for (auto& slot : slots) {
-        if (slot.is_buffer || slot.first.values.dim() != 2 || !dense.contains(slot.name)) continue;
-        const std::string path = slot.alias.empty() ? slot.name : slot.alias, owner = path.substr(0, path.rfind('.'));
-        slot.layer = taken.insert(owner).second ? owner : path;
-        slot.is_transposed = dense.at(slot.name);
-    }
-}
-
 }  // namespace
 
 OnnxProgram::OnnxProgram(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options)
@@ -175,22 +161,18 @@ OnnxProgram::OnnxProgram(const std::string& source, const io::OnnxGraph& model, 
     Numbering numbering{options, constants};
     numbering.number("");
     main = numbering.block_of(graph);
-    const auto roles = initializer_roles(graph);
-    auto aliases = initializer_aliases(graph);
-    for (std::size_t i = 0; i < roles.size(); ++i) {
-        const auto& [name, tensor, is_buffer] = graph.initializers[i];
-        if (!tensor.values.defined() && numbering.numbers.contains(name)) {
+    for (const auto& [name, tensor, is_buffer] : graph.initializers) {
+        if (!tensor.values.defined() && numbering.numbers.contains(name))
             fail<FileError>(source, ": no tensor holds the type ", tensor.type, " of the initializer ",
                             in_quotes(name));
-        }
         const std::size_t value = numbering.number(name);
-        if (roles[i] == InitializerRole::constant) {
-            constants[value] = {tensor.values, tensor.type};
-        } else {
-            slots.push_back({name, value, tensor, roles[i] == InitializerRole::buffer, aliases[name]});
-        }
+        constants[value] = {tensor.values, tensor.type};
     }
-    find_layers(slots, dense_weights(graph));
+    slots = slots_in(graph);
+    for (OnnxSlot& slot : slots) {
+        slot.value = numbering.number(slot.name);
+        constants[slot.value] = {};
+    }
     add_shortcuts(*this);
     const std::set<std::size_t> used = plan_releases(main);
     for (std::size_t value = 0; value < constants.size(); ++value) {

@@ -1,9 +1,8 @@
 // A graph made ready to run: its values numbered, and each node paired with what computes it.
 #pragma once
 
-#include <spool/onnx/import.hpp>
-
 #include "format/structure.hpp"
+#include "import/expansion.hpp"
 #include "import/operators/operator.hpp"
 
 namespace spool::detail {
@@ -36,15 +35,6 @@ struct OnnxProgram {
         Numbers results{};
         Numbers own_results{};  ///< Those that it does not take from outside.
     };
-    struct Initializer {
-        std::string name;
-        std::size_t value;
-        io::OnnxTensor first;
-        bool is_buffer;
-        std::string alias;
-        std::string layer{};  ///< For the weight of a linear layer: the path of its adapter.
-        bool is_transposed = false;
-    };
 
     OnnxProgram(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options);
 
@@ -59,7 +49,7 @@ struct OnnxProgram {
     std::int64_t max_loop_trips;
 
     onnx_operators::Values constants;  ///< One for each value, undefined unless it is a constant.
-    std::vector<Initializer> slots;
+    std::vector<OnnxSlot> slots;
     Block main;
 };
 

@@ -8,8 +8,6 @@
 #include <spool/detail/promote.hpp>
 #include <spool/ops/arithmetic.hpp>
 
-#include "format/own_ops.hpp"
-
 namespace spool::detail::onnx_operators {
 namespace {
 
@@ -37,6 +35,8 @@ Tensor round_to_half(const Tensor& x, OnnxType type) {
 }
 
 }  // namespace
+
+const Definition round_to_half_op = elementwise_op<round_to_half>("round_to_half");
 
 Sequence Sequence::inserted(std::size_t place, Tensor item) const {
     Sequence longer = place == store_->size() ? *this : Sequence({items().begin(), items().end()});
@@ -103,6 +103,3 @@ Value moved_as(Tensor x, OnnxType type) {
 }
 
 }  // namespace spool::detail::onnx_operators
-
-const spool::detail::Definition spool::detail::round_to_half_op =
-    elementwise_op<onnx_operators::round_to_half>("round_to_half");

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <spool/detail/definition.hpp>
 #include <spool/onnx/graph.hpp>
 
 namespace spool::detail::onnx_operators {
 
-using Tensors = std::vector<Tensor>;
+/// The ops that only imported models run, and that the exporter can write again.
+extern const Definition round_to_half_op, resize_nearest_op;
 
 /// A list of tensors. Copies share a store, of which each sees its own first part, so appending copies nothing.
 class Sequence {

@@ -18,17 +18,17 @@ OnnxValidation validate_onnx(const std::filesystem::path& path);
 
 /// What `inspect_onnx` found.
 struct OnnxInfo {
-    std::int64_t opset = 0;          ///< The version of the standard operators.
-    std::int64_t ir_version = 0;     ///< The version of the file format.
-    std::string producer;            ///< The program that made the model.
-    std::string producer_version;    ///< That program's version.
-    std::string graph_name;          ///< The main graph's name.
-    Metadata metadata;               ///< The notes that the file holds.
-    std::int64_t nodes = 0;          ///< How many the main graph has.
-    std::int64_t initializers = 0;   ///< How many weights and constants it has.
-    std::int64_t parameters = 0;     ///< The elements of the weights that an import would train.
-    std::vector<OnnxValue> inputs;   ///< What a caller gives.
-    std::vector<OnnxValue> outputs;  ///< What a caller gets.
+    std::int64_t opset = 0;            ///< The version of the standard operators.
+    std::int64_t ir_version = 0;       ///< The version of the file format.
+    std::string producer;              ///< The program that made the model.
+    std::string producer_version;      ///< That program's version.
+    std::string graph_name;            ///< The main graph's name.
+    Metadata metadata;                 ///< The notes that the file holds.
+    std::int64_t nodes = 0;            ///< How many the main graph has.
+    std::int64_t initializers = 0;     ///< How many weights and constants it has.
+    std::int64_t parameters = 0;       ///< The elements of the weights that an import would train.
+    std::vector<OnnxValue> inputs{};   ///< What a caller gives.
+    std::vector<OnnxValue> outputs{};  ///< What a caller gets.
 };
 
 /// Reads a file's facts without running it.

@@ -152,7 +152,7 @@ Family elementwise_forms() {
         {hypot_op, hypotenuse},
         {mul_div_op, [](Call& c) { return c.write("Mul", {c[0], c.write("Div", {c[1], c[2]})}); }},
         {remainder_op, remainder},
-        {round_to_half_op, through_half},
+        {onnx_operators::round_to_half_op, through_half},
         {cast_op, [](Call& c) { return c.input_as(0, c.result_type()); }},
 
         extreme(maximum_op, true),

@@ -8,7 +8,7 @@
 #include <spool/ops.hpp>
 
 #include "export/call.hpp"
-#include "format/own_ops.hpp"
+#include "import/value.hpp"
 
 namespace spool::detail::onnx_export {
 

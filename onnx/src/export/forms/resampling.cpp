@@ -134,7 +134,9 @@ Name sampled_on_grid(Call& c) {
 }  // namespace
 
 Family resampling_forms() {
-    return {{interpolate_op, resized}, {resize_nearest_op, resized_again}, {grid_sample_op, sampled_on_grid}};
+    return {{interpolate_op, resized},
+            {onnx_operators::resize_nearest_op, resized_again},
+            {grid_sample_op, sampled_on_grid}};
 }
 
 }  // namespace spool::detail::onnx_export

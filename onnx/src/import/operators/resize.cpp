@@ -1,7 +1,6 @@
 // Resize. Each axis in turn takes a few of its entries for each place of the output, and weighs them.
 #include <spool/detail/op.hpp>
 
-#include "format/own_ops.hpp"
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {
@@ -286,10 +285,10 @@ Tensor resize(const Call& call) {
 
 }  // namespace
 
+const Definition resize_nearest_op{"resize_nearest"};
+
 Family resize_family() {
     return {{"Resize", {with_grad, no_grad, no_grad, no_grad}, resize}, {"Upsample", {with_grad, no_grad}, resize}};
 }
 
 }  // namespace spool::detail::onnx_operators
-
-const spool::detail::Definition spool::detail::resize_nearest_op{"resize_nearest"};
