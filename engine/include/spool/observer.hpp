@@ -234,7 +234,6 @@ private:
 
     OpName name_;
     std::uint64_t first_node_ = detail::next_number;
-
     OpScope* outer_ = nullptr;
 };
 

@@ -141,7 +141,6 @@ namespace detail {
 
 struct ParameterAccess {
     static Slot& slot(const Parameter& parameter) { return parameter.slot(); }
-
     static Tensor& for_writing(const Parameter& parameter) { return parameter.for_writing(); }
     /// A handle that lists the slot without counting as one of its users.
     static Parameter listing(const Parameter& parameter) {

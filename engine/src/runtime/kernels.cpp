@@ -28,11 +28,6 @@ HWY_INLINE void combine_as(const MapChunk& chunk) {
                    [&](auto part) HWY_ATTR { part.store(Function::apply(part.load(a), part.load(b)), out); });
 }
 
-template <class Function>
-void combine(const MapChunk& chunk) {
-    chunk.dtype == DType::f32 ? combine_as<Function, float>(chunk) : combine_as<Function, double>(chunk);
-}
-
 template <class T>
 HWY_INLINE void mul_twice_as(const MapChunk chunk) {
     for_vectors<T>(chunk.count, [&](auto part) HWY_ATTR {
@@ -41,10 +36,6 @@ HWY_INLINE void mul_twice_as(const MapChunk chunk) {
         if (chunk.out[0]) part.store(products[0], static_cast<T*>(chunk.out[0]));
         if (chunk.out[1]) part.store(products[1], static_cast<T*>(chunk.out[1]));
     });
-}
-
-void mul_twice(const MapChunk& chunk) {
-    chunk.dtype == DType::f32 ? mul_twice_as<float>(chunk) : mul_twice_as<double>(chunk);
 }
 
 void repeat(const void* element, std::size_t bytes, std::int64_t count, void* to) {
@@ -90,7 +81,10 @@ void scale_as(const MapChunk& chunk) {
     for (std::int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(in[i] * factor);
 }
 
-void scale(const MapChunk& chunk) { chunk.dtype == DType::f32 ? scale_as<float>(chunk) : scale_as<double>(chunk); }
+template <auto on_floats, auto on_doubles>
+void by_type(const MapChunk& chunk) {
+    chunk.dtype == DType::f32 ? on_floats(chunk) : on_doubles(chunk);
+}
 
 template <class T>
 struct Sums {
@@ -162,10 +156,10 @@ struct Sums {
     }
 };
 
-constexpr EngineKernels kernels{.add = combine<Add>,
-                                .mul = combine<Mul>,
-                                .mul_twice = mul_twice,
-                                .scale = scale,
+constexpr EngineKernels kernels{.add = by_type<combine_as<Add, float>, combine_as<Add, double>>,
+                                .mul = by_type<combine_as<Mul, float>, combine_as<Mul, double>>,
+                                .mul_twice = by_type<mul_twice_as<float>, mul_twice_as<double>>,
+                                .scale = by_type<scale_as<float>, scale_as<double>>,
                                 .repeat = repeat,
                                 .copy_rows = copy_rows<>,
                                 .sums = {Sums<float>::kernels(), Sums<double>::kernels(), Sums<std::int64_t>::kernels(),

@@ -51,7 +51,7 @@ private:
     }
 
     Entry latest_;
-    std::map<std::uint64_t, Entry, std::greater<>, PoolAllocator<std::pair<const std::uint64_t, Entry>>> earlier_;
+    PoolMap<std::uint64_t, Entry, std::greater<>> earlier_;
 };
 
 }  // namespace spool::detail

@@ -28,7 +28,7 @@ Shape BackwardContext::input_shape(std::size_t input) const {
     if (!needs_grad(input))
         fail<GraphError>(node_.name, ": input ", input, " needs no gradient, so it has no shape here");
     const detail::Edge& edge = node_.inputs()[input];
-    return (walk_ ? edge.node->outputs()[edge.output] : node_.outputs()[0]).shape();
+    return (walk_ ? output_at(edge) : node_.outputs()[0]).shape();
 }
 
 Tensor BackwardContext::with_history(std::size_t input, Tensor value) const {

@@ -1,5 +1,5 @@
 #include "runtime/kernels.hpp"
-#include "tape/node.hpp"
+#include "tape/walk.hpp"
 
 namespace spool {
 
@@ -41,20 +41,21 @@ Node* find_cell(const Tensor& x) {
 
 }  // namespace
 
-void detail::prepare_to_add(Node& cell, Tensor& gradient) {
-    if (Locked(cell).dense().defined() && !is_exclusive(gradient)) gradient = copy_of(gradient);
+void detail::add_to_cells(std::span<Walk::Arrival> arrivals, RowArrivals& rows) {
+    // Whatever can run out of memory comes before the first write.
+    for (auto& [at, gradient] : arrivals) {
+        TensorAccess::edge(gradient) = {};
+        const bool adds = Locked(*at.node->cell_for(at.output)).dense().defined();
+        if (adds && !is_exclusive(gradient)) gradient = copy_of(gradient);
+    }
+    for (auto& [number, entry] : rows.by_number) Locked(*entry.cell).sum().settle_if_due();
+    for (auto& [at, gradient] : arrivals) {
+        const Locked locked(*at.node->cell_for(at.output));
+        Tensor& held = locked.dense();
+        held = held.defined() ? map(engine_kernels().add, held.dtype(), {reuse(gradient), held}) : std::move(gradient);
+    }
+    for (auto& [number, entry] : rows.by_number) Locked(*entry.cell).sum().append(std::move(entry.shares));
 }
-
-void detail::prepare_to_add_rows(Node& cell) { Locked(cell).sum().settle_if_due(); }
-
-void detail::add_to_cell(Node& cell, Tensor gradient) {
-    const Locked locked(cell);
-    Tensor& held = locked.dense();
-    if (held.defined()) gradient = map(engine_kernels().add, held.dtype(), {reuse(gradient), held});
-    held = std::move(gradient);
-}
-
-void detail::add_rows_to_cell(Node& cell, RowShares&& shares) { Locked(cell).sum().append(std::move(shares)); }
 
 void detail::CellAccess::make_exclusive(const GradCell& cell) {
     detail::make_exclusive(Locked(*cell.cell_).sum().settle().values);

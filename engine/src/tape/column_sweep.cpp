@@ -9,7 +9,7 @@ namespace {
 /// A loss is an elementwise op that sums its terms. Its Jacobian is diagonal only if each input is a single number.
 bool is_diagonal(const Node& node) {
     const auto fits = [&](const Edge& input) {
-        return !input || broadcasts_to(input.node->outputs()[input.output].shape(), node.outputs()[0].shape());
+        return !input || broadcasts_to(output_at(input).shape(), node.outputs()[0].shape());
     };
     return dynamic_cast<const ElementwiseOp*>(node.op.get()) && std::ranges::all_of(node.inputs(), fits);
 }

@@ -4,17 +4,11 @@
 
 namespace spool {
 
-using detail::Edge;
-using detail::fail;
-using detail::TensorAccess;
-using detail::Walk;
+using namespace detail;
 
 namespace {
 
-using Tensors = std::span<const Tensor>;
-using Place = std::pair<std::uint64_t, std::uint32_t>;
-
-Place place_of(const Edge& edge) { return {edge.node->number, edge.output}; }
+using TensorSpan = std::span<const Tensor>;
 
 Tensor seed_for(std::string_view action, const Tensor& output, const Tensor& given) {
     if (!given.defined()) {
@@ -24,18 +18,18 @@ Tensor seed_for(std::string_view action, const Tensor& output, const Tensor& giv
     if (given.shape() != output.shape()) {
         fail<ShapeError>(action, ": the seed is ", given.shape(), " but the output is ", output.shape());
     }
-    return detail::as_type(grad_enabled() ? given : given.detach(), output.dtype());
+    return as_type(grad_enabled() ? given : given.detach(), output.dtype());
 }
 
-detail::PoolVector<Walk::Arrival> walk_from(std::string_view action, Tensors outputs, Tensors seeds, Tensors targets,
-                                            const detail::WalkOptions& options) {
+PoolVector<Walk::Arrival> walk_from(std::string_view action, TensorSpan outputs, TensorSpan seeds, TensorSpan targets,
+                                    const WalkOptions& options) {
     for (std::size_t i = 0; i < targets.size(); ++i) {
         if (!targets[i].requires_grad()) {
             fail<GraphError>(action, ": input ", i, " does not require a gradient; make it with variable()");
         }
     }
     // A hook may reassign the caller's tensors, and these copies keep the graph alive.
-    const detail::PoolVector<Tensor> roots(outputs.begin(), outputs.end());
+    const PoolVector<Tensor> roots(outputs.begin(), outputs.end());
     const GradMode mode(options.create_graph);
     Walk walk(roots, targets, options);
     for (std::size_t k = 0; k < roots.size(); ++k) {
@@ -52,12 +46,12 @@ void require_history(std::string_view action, const Tensor& output) {
 }
 
 /// For each target its gradient, or an undefined tensor.
-std::vector<Tensor> in_order_of(Tensors targets, const detail::PoolVector<Walk::Arrival>& arrivals) {
+Tensors in_order_of(TensorSpan targets, const PoolVector<Walk::Arrival>& arrivals) {
     // They arrived latest first, and by output within a node.
     const auto earlier = [](const Place& a, const Place& b) {
         return a.first != b.first ? a.first > b.first : a.second < b.second;
     };
-    std::vector<Tensor> gradients;
+    Tensors gradients;
     gradients.reserve(targets.size());
     for (const Tensor& target : targets) {
         const Edge& edge = TensorAccess::edge(target);
@@ -68,7 +62,7 @@ std::vector<Tensor> in_order_of(Tensors targets, const detail::PoolVector<Walk::
     return gradients;
 }
 
-std::vector<Tensor> gradients_of(Tensors outputs, Tensors inputs, const GradOptions& options) {
+Tensors gradients_of(TensorSpan outputs, TensorSpan inputs, const GradOptions& options) {
     if (!options.seeds.empty() && options.seeds.size() != outputs.size()) {
         fail<GraphError>("grad: ", options.seeds.size(), " seeds for ", outputs.size(), " outputs");
     }
@@ -77,12 +71,12 @@ std::vector<Tensor> gradients_of(Tensors outputs, Tensors inputs, const GradOpti
         for (const Tensor& output : outputs) require_history("grad", output);
     }
     if (inputs.empty()) return {};
-    detail::tell_watchers(&detail::Watcher::on_tape_use, detail::TapeUse::grad);
-    const bool nested = detail::nesting.differentiated && grad_enabled();
+    tell_watchers(&Watcher::on_tape_use, TapeUse::grad);
+    const bool nested = nesting.differentiated && grad_enabled();
     const bool keeps_history = options.create_graph || nested;
-    const detail::WalkOptions how{.retain_graph = nested || options.retain_graph.value_or(options.create_graph),
-                                  .create_graph = keeps_history};
-    std::vector<Tensor> gradients = in_order_of(inputs, walk_from("grad", outputs, options.seeds, inputs, how));
+    const WalkOptions how{.retain_graph = nested || options.retain_graph.value_or(options.create_graph),
+                          .create_graph = keeps_history};
+    Tensors gradients = in_order_of(inputs, walk_from("grad", outputs, options.seeds, inputs, how));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (!keeps_history) TensorAccess::edge(gradients[i]) = {};
         if (gradients[i].defined()) continue;
@@ -92,56 +86,66 @@ std::vector<Tensor> gradients_of(Tensors outputs, Tensors inputs, const GradOpti
     return gradients;
 }
 
+Tensors to_boundary(TensorSpan outputs, TensorSpan seeds, TensorSpan boundary, bool retains, RowArrivals* rows) {
+    const bool records = grad_enabled();
+    const WalkOptions how{
+        .retain_graph = retains || records, .create_graph = records, .stop_at_targets = true, .rows = rows};
+    return in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
+}
+
 }  // namespace
 
 void Tensor::backward() const { backward({}); }
 
 void Tensor::backward(const BackwardOptions& options) const {
     require_history("backward", *this);
-    detail::tell_watchers(&detail::Watcher::on_tape_use, detail::TapeUse::backward);
+    tell_watchers(&Watcher::on_tape_use, TapeUse::backward);
     for (const Tensor& input : options.inputs) {
         if (input.requires_grad()) input.retain_grad();
     }
-    detail::RowArrivals rows;
+    RowArrivals rows;
     auto arrivals = walk_from("backward", {this, 1}, {&options.seed, 1}, options.inputs,
                               {.retain_graph = options.retain_graph, .rows = &rows});
-
-    // Whatever can run out of memory comes before the first write.
-    for (auto& [at, gradient] : arrivals) {
-        TensorAccess::edge(gradient) = {};
-        detail::prepare_to_add(*at.node->cell_for(at.output), gradient);
-    }
-    for (auto& [number, entry] : rows.by_number) detail::prepare_to_add_rows(*entry.cell);
-    for (auto& [at, gradient] : arrivals) detail::add_to_cell(*at.node->cell_for(at.output), std::move(gradient));
-    for (auto& [number, entry] : rows.by_number) detail::add_rows_to_cell(*entry.cell, std::move(entry.shares));
+    add_to_cells(arrivals, rows);
 }
 
 Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options) {
     return std::move(gradients_of({&output, 1}, {&input, 1}, options)[0]);
 }
 
-std::vector<Tensor> grad(const Tensor& output, std::initializer_list<Tensor> inputs, const GradOptions& options) {
+Tensors grad(const Tensor& output, std::initializer_list<Tensor> inputs, const GradOptions& options) {
     return gradients_of({&output, 1}, inputs, options);
 }
 
-std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs, const GradOptions& options) {
+Tensors grad(const Tensor& output, const Tensors& inputs, const GradOptions& options) {
     return gradients_of({&output, 1}, inputs, options);
 }
 
-std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
-                         const GradOptions& options) {
+Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options) {
     return gradients_of(outputs, inputs, options);
 }
 
-std::vector<Tensor> detail::grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
-                                             const std::vector<Tensor>& boundary, const BackwardContext* caller,
-                                             bool retains) {
-    const Walk* const outer = caller ? Walk::behind(*caller).first : nullptr;
-    const WalkOptions how{.retain_graph = retains || grad_enabled(),
-                          .create_graph = grad_enabled(),
-                          .stop_at_targets = true,
-                          .rows = outer ? outer->rows() : nullptr};
-    return in_order_of(boundary, walk_from("backward", outputs, seeds, boundary, how));
+Tensors detail::grad_at_boundary(const Tensors& outputs, const Tensors& seeds, const Tensors& boundary, bool retains) {
+    return to_boundary(outputs, seeds, boundary, retains, nullptr);
+}
+
+void detail::pull_back_through(BackwardContext& context, const Tensors& outputs, const Tensors& inputs) {
+    Tensors used, seeds, wanted;
+    for (std::size_t k = 0; k < outputs.size(); ++k) {
+        if (!context.has_output_grad(k)) continue;
+        used.push_back(outputs[k]);
+        seeds.push_back(context.output_grad(k));
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (context.needs_grad(i)) wanted.push_back(inputs[i]);
+    }
+    const Walk* const outer = Walk::behind(context).first;
+    Tensors gradients = to_boundary(used, seeds, wanted, false, outer ? outer->rows() : nullptr);
+    for (std::size_t i = 0, next = 0; i < inputs.size(); ++i) {
+        if (!context.needs_grad(i)) continue;
+        Tensor& gradient = gradients[next++];
+        gradient.defined() ? context.set_input_grad(i, std::move(gradient)) : context.set_no_input_grad(i);
+    }
 }
 
 }  // namespace spool

@@ -37,7 +37,7 @@ bool leading_axes_are_explained(const Node& node, const Shape& input, const Shap
     const auto below_constants = [&](const Shape& output) { return output.rank() < node.constant_rank; };
     if (gradient.rank() <= node.constant_rank && std::ranges::all_of(others, below_constants)) return true;
     for (const Edge& edge : node.inputs()) {
-        if (edge) others.push_back(edge.node->outputs()[edge.output].shape());
+        if (edge) others.push_back(output_at(edge).shape());
     }
     for (std::int64_t axis = 0; axis < extra; ++axis) {
         const auto explains = [&](const Shape& other) {
@@ -55,7 +55,7 @@ bool leading_axes_are_explained(const Node& node, const Shape& input, const Shap
 void fit_to_input(const Node& node, std::size_t input, Tensor& gradient) {
     if (!gradient.defined()) fail<GraphError>(node.name, ": backward set no gradient for input ", input);
     const Edge& edge = node.inputs()[input];
-    const Node::Output& wanted = edge.node->outputs()[edge.output];
+    const Node::Output& wanted = output_at(edge);
     if (gradient.dtype() != wanted.dtype) gradient = cast(std::move(gradient), wanted.dtype);
     if (wanted.has_shape(gradient.shape())) return;
     const Shape shape = wanted.shape();

@@ -12,7 +12,7 @@ namespace spool::detail {
 /// The same, with a short way for a gradient that fits. It drops any history, unless the pass records.
 inline void check_gradient(const Node& node, std::size_t input, Tensor& gradient) {
     const Edge& edge = node.inputs()[input];
-    const Node::Output& wanted = edge.node->outputs()[edge.output];
+    const Node::Output& wanted = output_at(edge);
     const bool fits = gradient.defined() && gradient.dtype() == wanted.dtype && wanted.has_shape(gradient.shape());
     if (!fits) fit_to_input(node, input, gradient);
     if (gradient.requires_grad() && !grad_enabled()) TensorAccess::edge(gradient) = {};

@@ -82,9 +82,9 @@ namespace detail {
 
 std::vector<Edge> history_until(std::span<const Tensor> outputs, const std::function<bool(const Edge&)>& ends) {
     // Latest first, so an edge that has left the queue cannot enter it again.
-    std::map<std::pair<std::uint64_t, std::uint32_t>, const Edge*, std::greater<>> waiting;
+    std::map<Place, const Edge*, std::greater<>> waiting;
     const auto reach = [&](const Edge& edge) {
-        if (edge) waiting.try_emplace({edge.node->number, edge.output}, &edge);
+        if (edge) waiting.try_emplace(place_of(edge), &edge);
     };
     for (const Tensor& output : outputs) reach(TensorAccess::edge(output));
     std::vector<Edge> found;

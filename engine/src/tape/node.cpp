@@ -20,39 +20,6 @@ std::size_t block_bytes(std::size_t inputs, std::size_t outputs, std::size_t siz
 const Tensor& tensor_of(const Tensor* input) { return *input; }
 Tensor& tensor_of(Tensor& input) { return input; }
 
-template <class Kind, class Input = Tensor>
-Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input> inputs = {}) {
-    std::size_t size_count = 0;
-    for (const Tensor& output : outputs) {
-        if (!output.defined()) fail<GraphError>(info.name, ": an output is undefined");
-        size_count += output.shape().size();
-    }
-    auto* const node = new (allocate_node(block_bytes<Kind>(inputs.size(), outputs.size(), size_count))) Kind(info);
-    node->input_count = static_cast<std::uint32_t>(inputs.size());
-    node->output_count = static_cast<std::uint32_t>(outputs.size());
-
-    Edge* edge = node->inputs().data();
-    std::uint64_t latest_input = 0;
-    for (Input& each : inputs) {
-        auto& input = tensor_of(each);
-        if (input.requires_grad()) {
-            latest_input = std::max(latest_input, TensorAccess::edge(input).node->number);
-        } else if (input.defined()) {
-            node->constant_rank = std::max(node->constant_rank, static_cast<std::uint8_t>(input.dim()));
-        }
-        new (edge++) Edge(std::move(TensorAccess::edge(input)));
-    }
-    node->number = next_node_number(latest_input);
-    Node::Output* described = node->outputs().data();
-    auto* sizes = reinterpret_cast<std::int64_t*>(described + outputs.size());
-    for (const Tensor& output : outputs) {
-        new (described++) Node::Output{sizes, static_cast<std::uint8_t>(output.dim()), output.dtype(),
-                                       info.save_outputs ? TensorAccess::array_ref(output) : Ref<Array>()};
-        for (const std::int64_t size : output.shape()) *sizes++ = size;
-    }
-    return Ref<Node>(node);
-}
-
 template <class Kind>
 void delete_node(Kind* node) {
     std::size_t size_count = 0;
@@ -95,23 +62,47 @@ void release<Node>(Counted* object) noexcept {
     if (object->refs.drop()) destroy_node(static_cast<Node*>(object));
 }
 
+template <class Kind, class Input>
+Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input> inputs) {
+    std::size_t size_count = 0;
+    for (const Tensor& output : outputs) {
+        if (!output.defined()) fail<GraphError>(info.name, ": an output is undefined");
+        size_count += output.shape().size();
+    }
+    auto* const node = new (allocate_node(block_bytes<Kind>(inputs.size(), outputs.size(), size_count))) Kind(info);
+    node->input_count = static_cast<std::uint32_t>(inputs.size());
+    node->output_count = static_cast<std::uint32_t>(outputs.size());
+
+    Edge* edge = node->inputs().data();
+    std::uint64_t latest_input = 0;
+    for (Input& each : inputs) {
+        auto& input = tensor_of(each);
+        if (input.requires_grad()) {
+            latest_input = std::max(latest_input, TensorAccess::edge(input).node->number);
+        } else if (input.defined()) {
+            node->constant_rank = std::max(node->constant_rank, static_cast<std::uint8_t>(input.dim()));
+        }
+        new (edge++) Edge(std::move(TensorAccess::edge(input)));
+    }
+    node->number = next_node_number(latest_input);
+    Node::Output* described = node->outputs().data();
+    auto* sizes = reinterpret_cast<std::int64_t*>(described + outputs.size());
+    for (const Tensor& output : outputs) {
+        new (described++) Node::Output{sizes, static_cast<std::uint8_t>(output.dim()), output.dtype(),
+                                       info.save_outputs ? TensorAccess::array_ref(output) : Ref<Array>()};
+        for (const std::int64_t size : output.shape()) *sizes++ = size;
+    }
+    return Ref<Node>(node);
+}
+
+template Ref<Node> new_node<Node>(const OpInfo&, std::span<const Tensor>, std::span<Tensor>);
+template Ref<Node> new_node<Node>(const OpInfo&, std::span<const Tensor>, std::span<const Tensor* const>);
+
 Ref<Node> new_cell(const Tensor& value) {
     if (!is_floating(value.dtype())) {
         fail<GraphError>("only f32 and f64 tensors can have a gradient, not ", value.dtype());
     }
-    return new_node<Cell>({.name = "leaf"}, {&value, 1});
+    return new_node<Cell>({.name = "leaf"}, {&value, 1}, std::span<Tensor>());
 }
-
-template <class Input>
-Ref<Node> new_op_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input> inputs,
-                      std::unique_ptr<BackwardOp> op) {
-    Ref<Node> node = new_node<Node>(info, outputs, inputs);
-    node->op = std::move(op);
-    return node;
-}
-
-template Ref<Node> new_op_node(const OpInfo&, std::span<const Tensor>, std::span<Tensor>, std::unique_ptr<BackwardOp>);
-template Ref<Node> new_op_node(const OpInfo&, std::span<const Tensor>, std::span<const Tensor* const>,
-                               std::unique_ptr<BackwardOp>);
 
 }  // namespace spool::detail

@@ -1,13 +1,7 @@
 // The tape's vertices: recorded ops, and the cells in which leaves' gradients collect.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <span>
-#include <spool/detail/definition.hpp>
 #include <spool/detail/gradient_sum.hpp>
-#include <spool/record.hpp>
-#include <vector>
 
 #include "common.hpp"
 
@@ -97,6 +91,16 @@ inline std::span<Node::Output> Node::outputs() const {
     return {reinterpret_cast<Output*>(reinterpret_cast<std::byte*>(const_cast<Node*>(this)) + offset), output_count};
 }
 
+/// The output that an edge leads to.
+inline const Node::Output& output_at(const Edge& edge) { return edge.node->outputs()[edge.output]; }
+
+/// An edge as a key: the number of its node, and the output.
+using Place = std::pair<std::uint64_t, std::uint32_t>;
+inline Place place_of(const Edge& edge) { return {edge.node->number, edge.output}; }
+
+template <class Key, class Value, class Order = std::less<>>
+using PoolMap = std::map<Key, Value, Order, PoolAllocator<std::pair<const Key, Value>>>;
+
 /// A number that no node has had, greater than `after` and than each that this thread was given before.
 std::uint64_t next_node_number(std::uint64_t after = 0);
 
@@ -107,23 +111,14 @@ inline constexpr std::uint64_t numbers_in_batch = std::uint64_t{1} << 16;
 bool recorded_here_since(std::uint64_t first, const Node& node);
 
 /// Takes over the edges of inputs that are not const. `Input` is a tensor or a pointer to one.
-template <class Input>
-Ref<Node> new_op_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input> inputs,
-                      std::unique_ptr<BackwardOp> op);
+template <class Kind = Node, class Input>
+Ref<Node> new_node(const OpInfo& info, std::span<const Tensor> outputs, std::span<Input> inputs);
 
 /// A new cell for a tensor like `value`.
 Ref<Node> new_cell(const Tensor& value);
 
 /// Gives each gradient of `node` to its hooks, which may replace it.
 void run_hooks(const Node& node, std::span<Tensor> gradients);
-
-/// These take the memory that adding to a cell needs, and leave its value as it is.
-void prepare_to_add(Node& cell, Tensor& gradient);
-void prepare_to_add_rows(Node& cell);
-
-/// These add a detached gradient of the right shape and type to a cell that was prepared for it.
-void add_to_cell(Node& cell, Tensor gradient);
-void add_rows_to_cell(Node& cell, RowShares&& shares);
 
 /// How the engine ends an observer scope.
 struct ScopeAccess {

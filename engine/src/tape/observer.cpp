@@ -1,11 +1,4 @@
-#include <algorithm>
-#include <memory>
-#include <ostream>
 #include <set>
-#include <spool/detail/op.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/watcher.hpp>
-#include <spool/grad_mode.hpp>
 
 #include "tape/node.hpp"
 

@@ -7,7 +7,7 @@ Pruning::Pruning(std::span<const Tensor> outputs, std::span<const Tensor> target
     if (!prunes_) return;
     for (const Tensor& target : targets) {
         const Edge& edge = TensorAccess::edge(target);
-        targets_.emplace_back(edge.node->number, edge.output);
+        targets_.push_back(place_of(edge));
         page_of(*edge.node).has_target |= bit_of(*edge.node);
     }
     std::ranges::sort(targets_);

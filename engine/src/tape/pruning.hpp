@@ -34,7 +34,6 @@ private:
         std::uint64_t has_target = 0;
     };
     using Allocator = PoolAllocator<std::pair<const std::uint64_t, Page>>;
-    using Target = std::pair<std::uint64_t, std::uint32_t>;
 
     static std::uint64_t bit_of(const Node& node) { return std::uint64_t{1} << node.number % 64; }
     [[nodiscard]] Page& page_of(const Node& node) const {
@@ -44,11 +43,11 @@ private:
     [[nodiscard, gnu::noinline]] Page& find_page(std::uint64_t number) const;
     [[nodiscard]] bool is_listed(const Node& node, std::uint32_t output) const {
         return (page_of(node).has_target & bit_of(node)) != 0 &&
-               std::ranges::binary_search(targets_, Target(node.number, output));
+               std::ranges::binary_search(targets_, Place(node.number, output));
     }
 
     bool prunes_;
-    PoolVector<Target> targets_;  // Sorted.
+    PoolVector<Place> targets_;  // Sorted.
     mutable std::unordered_map<std::uint64_t, Page, std::hash<std::uint64_t>, std::equal_to<>, Allocator> pages_;
     mutable std::array<std::pair<std::uint64_t, Page*>, 4> recent_{};  // No node is on page 0.
 };

@@ -18,7 +18,10 @@ void check_history(OpName name, std::span<const Tensor> outputs, std::span<const
 }
 
 /// Returns the node, which the outputs keep alive, or null if none of them is floating.
-Node* point_at(Ref<Node> node, std::span<Tensor> outputs) {
+template <class Input>
+Node* add_node(const OpInfo& info, std::span<Tensor> outputs, std::span<Input> inputs, std::unique_ptr<BackwardOp> op) {
+    Ref<Node> node = new_node(info, outputs, inputs);
+    node->op = std::move(op);
     Node* used = nullptr;
     for (std::uint32_t k = 0; k < outputs.size(); ++k) {
         if (!is_floating(outputs[k].dtype())) continue;
@@ -43,8 +46,7 @@ bool needs_care(std::span<const Tensor> outputs) {
     if (!scope) scope = &own.emplace(info.name, inputs);
     const bool records = grad_enabled() && std::ranges::any_of(inputs, &Tensor::requires_grad);
     ScopeAccess::prepare(*scope, outputs, records);
-    Node* const node =
-        records ? point_at(new_op_node(info, outputs, std::span(inputs), std::move(op)), outputs) : nullptr;
+    Node* const node = records ? add_node(info, outputs, std::span(inputs), std::move(op)) : nullptr;
     ScopeAccess::report(*scope, outputs, node);
 }
 
@@ -63,7 +65,7 @@ bool needs_care(std::span<const Tensor> outputs) {
                              BackwardOp* op) {
     std::unique_ptr<BackwardOp> owned(op);
     if (needs_care(outputs)) return attach_with_care(info, outputs, copies_of(inputs), std::move(owned));
-    if (owned) point_at(new_op_node(info, outputs, inputs, std::move(owned)), outputs);
+    if (owned) add_node(info, outputs, inputs, std::move(owned));
 }
 
 [[gnu::flatten]] void attach(const OpInfo& info, std::span<Tensor> outputs, std::span<Tensor> inputs,
@@ -71,7 +73,7 @@ bool needs_care(std::span<const Tensor> outputs) {
     if (!op) fail<GraphError>(info.name, ": record needs a BackwardOp, not null");
     if (needs_care(outputs)) return attach_with_care(info, outputs, copies_of(inputs), std::move(op));
     if (!grad_enabled() || std::ranges::none_of(inputs, &Tensor::requires_grad)) return;
-    point_at(new_op_node(info, outputs, inputs, std::move(op)), outputs);
+    add_node(info, outputs, inputs, std::move(op));
 }
 
 const Definition alias_op = elementwise_op<alias>("alias");

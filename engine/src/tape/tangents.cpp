@@ -33,14 +33,14 @@ Tensor TangentLevel::seed(const Tensor& x, Tensor tangent) {
     return seeded;
 }
 
-Tensor* TangentLevel::place_of(const Edge& edge) const {
+Tensor* TangentLevel::find_tangent(const Edge& edge) const {
     if (!edge || !edge.node->extras) return nullptr;
     const auto own = std::ranges::find(edge.node->extras->tangents, id_, &Tangents::level);
     return own == edge.node->extras->tangents.end() ? nullptr : &own->values[edge.output];
 }
 
 Tensor TangentLevel::tangent_at(const Edge& edge) const {
-    if (const Tensor* const place = place_of(edge)) return *place;
+    if (const Tensor* const place = find_tangent(edge)) return *place;
     if (edge && !edge.node->is_cell && edge.node->number > id_ &&
         !std::ranges::binary_search(own_batches_, edge.node->number / numbers_in_batch)) {
         throw Refused(this, "jvp: an op ran on another thread");
@@ -132,17 +132,6 @@ Tensors TangentLevel::by_rule(const OpEvent& op, Node& node, Tensors& tangents) 
                      "derivative in differentiable ops and record it with Order::any");
 }
 
-/// Runs the op's backward rule for the inputs that are defined in `wanted`.
-Tensors TangentLevel::call_backward(Node& node, Tensors output_grads, const Tensors& wanted) {
-    PoolVector<BackwardContext::Input> inputs(wanted.size());
-    for (std::size_t i = 0; i < wanted.size(); ++i) inputs[i].needed = wanted[i].defined();
-    BackwardContext context(nullptr, node, output_grads, inputs);
-    node.op->backward(context);
-    Tensors gradients;
-    for (auto& [needed, gradient] : inputs) gradients.push_back(needed ? std::move(gradient) : Tensor());
-    return gradients;
-}
-
 Tensor TangentLevel::by_backward_rule(Node& node, std::span<Tensor> tangents) {
     Tensor total;
     PoolVector<BackwardContext::Input> inputs(tangents.size());
@@ -170,7 +159,7 @@ Tensors TangentLevel::by_linearity(const OpEvent& op) const {
     if (op.details.definition->form == OpForm::linear) {
         std::ranges::transform(op.inputs, call.inputs.begin(), tangent_or_zeros);
         const Edge& first = TensorAccess::edge(op.inputs[0]);
-        Tensor* const spent = op.details.overwrites ? place_of(first) : nullptr;
+        Tensor* const spent = op.details.overwrites ? find_tangent(first) : nullptr;
         if (spent && !first.node->is_cell) *spent = Tensor();  // Its value is gone too.
         Tensors results = again(call);
         results.resize(op.outputs.size());
@@ -199,13 +188,15 @@ Tensors TangentLevel::by_transposing(Node& node, const Tensors& tangents, const 
     for (std::size_t k = 0; k < outputs.size(); ++k) {
         if (is_floating(outputs[k].dtype())) variables.push_back(seeds[k] = variable(generic_seed(outputs[k])));
     }
-    Tensors gradients;
-    Tensors directions;
-    Tensors all = call_backward(node, seeds, tangents);
-    for (std::size_t i = 0; i < all.size(); ++i) {
-        if (!all[i].defined()) continue;
-        check_gradient(node, i, all[i]);
-        gradients.push_back(all[i]);
+    PoolVector<BackwardContext::Input> inputs(tangents.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].needed = tangents[i].defined();
+    Tensors spent = seeds, gradients, directions;
+    BackwardContext context(nullptr, node, spent, inputs);
+    node.op->backward(context);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!inputs[i].needed || !inputs[i].gradient.defined()) continue;
+        check_gradient(node, i, inputs[i].gradient);
+        gradients.push_back(inputs[i].gradient);
         directions.push_back(tangents[i]);
     }
     const Tensors found =
@@ -223,7 +214,6 @@ Tensor generic_seed(const Tensor& output) {
             values[i] = 1 + static_cast<T>(static_cast<std::uint32_t>(i) * 2654435761U >> 12) * T(0x1p-20);
         }
     });
-
     return seed;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tape/agenda.hpp"
-#include "tape/origins.hpp"
+#include "tape/pruning.hpp"
 
 namespace spool::detail {
 
@@ -14,7 +14,7 @@ struct RowArrivals {
     };
 
     Walk* outermost = nullptr;
-    std::map<std::uint64_t, Entry, std::less<>, PoolAllocator<std::pair<const std::uint64_t, Entry>>> by_number;
+    PoolMap<std::uint64_t, Entry> by_number;
 };
 
 struct WalkOptions {
@@ -50,7 +50,7 @@ public:
     [[nodiscard]] RowArrivals* rows() const { return options_.rows; }
     /// Adds rows to the gradient of a cell. The pass must have a place for `rows`.
     void send_rows(const Edge& cell, GradCell::Rows share);
-    Origin origin_of(const Edge& edge) { return origins_.find(edge, pruning_); }
+    Origin origin_of(const Edge& edge);
     /// The pass that called an op, which is null in forward mode, and the op's node.
     static std::pair<Walk*, const Node&> behind(const BackwardContext& call) { return {call.walk_, call.node_}; }
     /// The thread must record if and only if the pass does.
@@ -70,9 +70,13 @@ private:
     WalkOptions options_;
     Pruning pruning_;
     Agenda agenda_;
-    Origins origins_;
+    // Long chains are remembered, or a loop that takes a view of its last view would follow all of them each time.
+    PoolMap<Place, Origin> origins_;
     PoolVector<BackwardContext::Input> inputs_;  // Those of the current node come first. Between nodes, all are empty.
     PoolVector<Arrival> arrivals_;
 };
+
+/// Adds what a pass has found to the cells: to all of them, or to none if it throws.
+void add_to_cells(std::span<Walk::Arrival> arrivals, RowArrivals& rows);
 
 }  // namespace spool::detail

@@ -10,11 +10,11 @@ Shape::Shape(std::initializer_list<detail::AnyInteger> sizes) {
 }
 
 Shape::Shape(const std::int64_t* first, const std::int64_t* last) : values_(first, last) {}
-// For a few sizes, a plain loop takes a third of the time of the container's own copy.
-Shape::Shape(const Shape& other) {
-    for (const std::int64_t size : other) values_.push_back(size);
-}
+Shape::Shape(const Shape& other) { *this = other; }
+Shape::Shape(Shape&& other) noexcept { *this = std::move(other); }
+Shape::~Shape() = default;
 
+// For a few sizes, a plain loop takes a third of the time of the container's own copy.
 Shape& Shape::operator=(const Shape& other) {
     if (this == &other) return *this;
     values_.clear();
@@ -22,15 +22,11 @@ Shape& Shape::operator=(const Shape& other) {
     return *this;
 }
 
-Shape::Shape(Shape&& other) noexcept { *this = std::move(other); }
-
 Shape& Shape::operator=(Shape&& other) noexcept {
     if (other.size() <= values_.capacity()) return *this = other;
     values_ = std::move(other.values_);
     return *this;
 }
-
-Shape::~Shape() = default;
 
 Shape Shape::filled(std::int64_t rank, std::int64_t value) {
     Shape shape;
@@ -135,7 +131,7 @@ StridedRuns::StridedRuns(const Shape& shape, const Strides& strides) {
             axes_.push_back({shape[dim], strides[dim]});
         }
     }
-    if (axes_.empty()) axes_.push_back({1, 1});
+    while (axes_.size() < 2) axes_.push_back({1, 1});
 }
 
 }  // namespace detail

@@ -20,10 +20,6 @@ DType with_number(DType stored, Scalar number) {
     for (Operand* x : {&a, &b}) OperandAccess::tensor(*x) = as_tensor(std::move(*x), dtype);
 }
 
-[[gnu::noinline]] void check_broadcast(std::string_view op, const Shape& a, const Shape& b) {
-    broadcast_shapes(op, a, b);
-}
-
 }  // namespace
 
 DType result_type(const Operand& a, const Operand& b) {
@@ -63,7 +59,7 @@ Promoted promote(std::string_view op, Operand&& a, Operand&& b, DType least) {
     Promoted both{std::move(x), std::move(y)};
     const Shape& first = both.a.shape();
     const Shape& second = both.b.shape();
-    if (!first.empty() && !second.empty() && first != second) check_broadcast(op, first, second);
+    if (!first.empty() && !second.empty() && first != second) broadcast_shapes(op, first, second);
     return both;
 }
 

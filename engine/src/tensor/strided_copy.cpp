@@ -243,35 +243,17 @@ void StridedRuns::gather(const void* data, std::size_t bytes, std::int64_t first
     const PlaneKernel move_plane = copier_of(bytes);
     const auto copy_rows = engine_kernels().copy_rows;
     const auto unit = static_cast<std::int64_t>(bytes);
-    const Axis run = axes_[0];
-    const Axis across = axes_.size() > 1 ? axes_[1] : Axis{1, 0};
-    std::int64_t index[max_rank];
-    index[1] = 0;
-    std::int64_t offset = 0;
-    for (std::size_t a = 0; a < axes_.size(); ++a) {
-        index[a] = first == 0 ? 0 : std::exchange(first, first / axes_[a].size) % axes_[a].size;
-        offset += index[a] * axes_[a].stride;
-    }
-    for (auto* to = static_cast<std::byte*>(out); count > 0;) {
-        // Whole runs go together, as far as they are evenly spaced.
-        const std::int64_t length = std::min(count, run.size - index[0]);
-        std::int64_t runs = length < run.size ? 1 : across.size - index[1];
-        if (runs * length > count) runs = count / length;
+    const std::int64_t step = axes_[0].stride * unit, pitch = axes_[1].stride * unit;
+    auto* to = static_cast<std::byte*>(out);
+    for_each_block(first, count, [&](std::int64_t offset, std::int64_t length, std::int64_t runs) {
         const std::byte* const from = static_cast<const std::byte*>(data) + offset * unit;
-        if (run.stride == 1 && length * unit >= 16) {
-            copy_rows(to, length * unit, from, across.stride * unit, runs, length * unit);
+        if (step == unit && length * unit >= 16) {
+            copy_rows(to, length * unit, from, pitch, runs, length * unit);
         } else {
-            move_plane(to, from, {runs, length * unit, across.stride * unit}, {length, unit, run.stride * unit});
+            move_plane(to, from, {runs, length * unit, pitch}, {length, unit, step});
         }
         to += runs * length * unit;
-        count -= runs * length;
-        offset -= std::exchange(index[0], 0) * run.stride;
-        for (std::size_t a = 1; a < axes_.size(); ++a, runs = 1) {
-            offset += runs * axes_[a].stride;
-            if ((index[a] += runs) < axes_[a].size) break;
-            offset -= std::exchange(index[a], 0) * axes_[a].stride;
-        }
-    }
+    });
 }
 
 }  // namespace spool::detail

@@ -63,7 +63,6 @@ void* Tensor::writable(DType wanted) {
     }
     detail::elements_of(array(), detail::Access::all_elements);
     array_ = detail::value_for_partial_write(*this, 1).array_;
-
     return array().data;
 }
 

@@ -4,6 +4,7 @@
 #include <boost/container/small_vector.hpp>
 #include <spool/shape.hpp>
 #include <string_view>
+#include <utility>
 
 namespace spool::detail {
 
@@ -18,7 +19,7 @@ Dims wrap_dims(std::string_view op, const Dims& dims, const Shape& shape);
 /// `index` along `dim` as an index from the front.
 std::int64_t wrap_index(std::string_view op, std::int64_t index, std::int64_t dim, const Shape& shape);
 
-Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+[[gnu::noinline]] Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
 bool broadcasts_to(const Shape& from, const Shape& to);
 
 /// The strides that read a tensor as if it had the shape `to`.
@@ -44,27 +45,9 @@ public:
     /// Calls `run(offset, length)` until the `count` elements from number `first` on are covered.
     template <class Run>
     void for_each(std::int64_t first, std::int64_t count, const Run& run) const {
-        std::int64_t index[max_rank];
-        std::int64_t offset = 0;
-        for (std::size_t a = 0; a < axes_.size(); ++a) {
-            index[a] = first == 0 ? 0 : first % axes_[a].size;
-            first = first == 0 ? 0 : first / axes_[a].size;
-            offset += index[a] * axes_[a].stride;
-        }
-        std::int64_t skipped = index[0];
-        while (count > 0) {
-            const std::int64_t length = std::min(count, axes_[0].size - skipped);
-            run(offset, length);
-            count -= length;
-            offset -= skipped * axes_[0].stride;
-            skipped = 0;
-            for (std::size_t a = 1; a < axes_.size(); ++a) {
-                offset += axes_[a].stride;
-                if (++index[a] < axes_[a].size) break;
-                offset -= axes_[a].size * axes_[a].stride;
-                index[a] = 0;
-            }
-        }
+        for_each_block(first, count, [&](std::int64_t offset, std::int64_t length, std::int64_t runs) {
+            for (const std::int64_t pitch = axes_[1].stride; runs > 0; --runs, offset += pitch) run(offset, length);
+        });
     }
 
     /// Copies those elements, of `bytes` each, side by side into `out`.
@@ -75,7 +58,32 @@ private:
         std::int64_t size;
         std::int64_t stride;
     };
-    boost::container::small_vector<Axis, 5> axes_;  // Innermost first.
+
+    /// Whole runs go together, as far as they are evenly spaced.
+    template <class Block>
+    void for_each_block(std::int64_t first, std::int64_t count, const Block& block) const {
+        std::int64_t index[max_rank];
+        std::int64_t offset = index[0] = index[1] = 0;
+        for (std::size_t a = 0; a < axes_.size(); ++a) {
+            index[a] = first == 0 ? 0 : std::exchange(first, first / axes_[a].size) % axes_[a].size;
+            offset += index[a] * axes_[a].stride;
+        }
+        for (const Axis run = axes_[0]; count > 0;) {
+            const std::int64_t length = std::min(count, run.size - index[0]);
+            std::int64_t runs = length < run.size ? 1 : axes_[1].size - index[1];
+            if (runs * length > count) runs = count / length;
+            block(offset, length, runs);
+            count -= runs * length;
+            offset -= std::exchange(index[0], 0) * run.stride;
+            for (std::size_t a = 1; a < axes_.size(); ++a, runs = 1) {
+                offset += runs * axes_[a].stride;
+                if ((index[a] += runs) < axes_[a].size) break;
+                offset -= std::exchange(index[a], 0) * axes_[a].stride;
+            }
+        }
+    }
+
+    boost::container::small_vector<Axis, 5> axes_;  // Innermost first, and at least two.
 };
 
 }  // namespace spool::detail

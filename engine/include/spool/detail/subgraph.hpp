@@ -1,14 +1,8 @@
 // The part of the tape that a piece of code recorded, for transforms that treat it as one op.
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <spool/tensor.hpp>
-#include <vector>
-
-namespace spool {
-class BackwardContext;
-}
+#include <spool/detail/definition.hpp>
 
 namespace spool::detail {
 
@@ -19,13 +13,15 @@ std::uint64_t mark_tape();
 std::vector<Edge> history_until(std::span<const Tensor> outputs, const std::function<bool(const Edge&)>& ends);
 
 /// Where the history of `outputs` leaves what was recorded after `mark`, as tensors without values.
-std::vector<Tensor> boundary_of(std::span<const Tensor> outputs, std::uint64_t mark);
+Tensors boundary_of(std::span<const Tensor> outputs, std::uint64_t mark);
 
 /// The gradients at a boundary, with nothing behind it visited: undefined where none arrives. It records if the thread
-/// does. Rows for a cell go straight to the pass behind `caller`, if that takes rows.
-std::vector<Tensor> grad_at_boundary(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
-                                     const std::vector<Tensor>& boundary, const BackwardContext* caller = nullptr,
-                                     bool retains = false);
+/// does.
+Tensors grad_at_boundary(const Tensors& outputs, const Tensors& seeds, const Tensors& boundary, bool retains = false);
+
+/// For a derivative that has computed its op's `outputs` again from `inputs`: sets the gradients that are needed. Rows
+/// for a cell go straight to the pass behind `context`, if that takes rows.
+void pull_back_through(BackwardContext& context, const Tensors& outputs, const Tensors& inputs);
 
 /// Whether the pass frees what the op saved, so that the op may spend that.
 bool is_last_pass(const BackwardContext& context);

@@ -36,14 +36,13 @@ private:
     void on_recorded(const OpEvent& op, Node& node) override;
     void on_tape_use(TapeUse use) override;
 
-    [[nodiscard]] Tensor* place_of(const Edge& edge) const;
+    [[nodiscard]] Tensor* find_tangent(const Edge& edge) const;
     [[nodiscard]] Tensor tangent_at(const Edge& edge) const;
     void set_tangent(Node& node, std::uint32_t output, Tensor tangent);
     void push_through(const OpEvent& op, Node& node);
     [[nodiscard]] Tensors by_rule(const OpEvent& op, Node& node, Tensors& tangents) const;
     [[nodiscard]] Tensors by_linearity(const OpEvent& op) const;
     static Tensors by_transposing(Node& node, const Tensors& tangents, const Tensors& outputs);
-    static Tensors call_backward(Node& node, Tensors output_grads, const Tensors& wanted);
 
     std::uint64_t id_;
     TangentLevel* outer_;
