@@ -23,7 +23,7 @@ struct Recording {
 
     [[nodiscard]] Tensor pull_back(const Tensor& seeds) const {
         std::vector<double> adjoints(entries.size());
-        for (std::size_t i = 0; const double seed : numbers_of(seeds)) {
+        for (std::size_t i = 0; const double seed : seeds.to_vector<double>()) {
             const scalars::Real& y = outputs.numbers[i++];
             adjoints[index_of(y)] += flow(seed, TapeAccess::slope(y));
         }
@@ -33,7 +33,7 @@ struct Recording {
 
     [[nodiscard]] Tensor push_forward(const Tensor& direction) const {
         std::vector<double> tangents(entries.size()), found;
-        std::ranges::copy(numbers_of(direction), tangents.begin() + 1);
+        std::ranges::copy(direction.to_vector<double>(), tangents.begin() + 1);
         sweep_forward(view(), tangents.data());
         for (const scalars::Real& y : outputs.numbers) found.push_back(tangent_of(y, tangents.data()));
         return tensor_of(found, outputs.shape, direction.dtype());
@@ -74,7 +74,7 @@ struct JacobianProduct {
 Tensor scalars::apply(const VectorFunction& function, const Tensor& given_x) {
     const Tensor x = as_floating(given_x);
     Op op("apply", x);
-    const std::vector<double> point = numbers_of(x);
+    const std::vector<double> point = x.to_vector<double>();
     if (!needs_grad(x)) {
         std::vector<Real> constants(point.begin(), point.end());
         const RealOutputs result = function(constants);

@@ -25,7 +25,7 @@ struct Rows {
           width(static_cast<std::size_t>(Shape(rows.shape().begin() + 1, rows.shape().end()).numel())),
           wide(in_doubles(rows)),
           numbers(raw<double>(wide)),
-          shared(numbers_of(shared_numbers)) {}
+          shared(shared_numbers.to_vector<double>()) {}
 
     void take_all() {
         todo.resize(wide.size(0));
@@ -126,8 +126,8 @@ public:
     Tensors push_tangents(const Tensors& tangents, const Tensors& outputs) override {
         Rows rows = read();
         rows.take_all();
-        const Doubles of_rows = tangents[0].defined() ? numbers_of(tangents[0]) : Doubles(rows_.numel());
-        const Doubles of_shared = tangents[1].defined() ? numbers_of(tangents[1]) : Doubles(rows.shared.size());
+        const Doubles of_rows = tangents[0].defined() ? tangents[0].to_vector<double>() : Doubles(rows_.numel());
+        const Doubles of_shared = tangents[1].defined() ? tangents[1].to_vector<double>() : Doubles(rows.shared.size());
         Doubles found(outputs[0].numel());
         rows.in_parts([&](std::int64_t /*part*/, Run run) {
             Doubles all{0};
@@ -141,8 +141,7 @@ public:
                         found[number * y.size() + k] = tangent_of(y[k], all.data());
                 });
         });
-        const Tensor tangent = tensor_of(found, outputs[0].shape(), outputs[0].dtype());
-        return {tangent};
+        return {tensor_of(found, outputs[0].shape(), outputs[0].dtype())};
     }
 
 private:

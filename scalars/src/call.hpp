@@ -37,19 +37,7 @@ inline double tangent_of(const scalars::Real& y, const double* tangents) {
 }
 
 /// Contiguous, and not copied if it is so already.
-inline Tensor in_doubles(const Tensor& x) {
-    const Tensor dense = packed(x.detach());
-    if (x.dtype() == DType::f64) return dense;
-    const Tensor wide = allocate(x.shape(), DType::f64);
-    std::copy_n(raw<float>(dense), x.numel(), raw_mut<double>(wide));
-    return wide;
-}
-
-inline std::vector<double> numbers_of(const Tensor& x) {
-    const Tensor dense = packed(x);
-    return visit_float(x.dtype(),
-                       [&]<class T>(T) { return std::vector<double>(raw<T>(dense), raw<T>(dense) + dense.numel()); });
-}
+inline Tensor in_doubles(const Tensor& x) { return packed(x.detach().to(DType::f64)); }
 
 template <class Numbers>
 Tensor tensor_of(const Numbers& numbers, const Shape& shape, DType dtype) {

@@ -1,5 +1,4 @@
 // Dense Jacobians, by sweeps of the open tape.
-
 #include "call.hpp"
 
 namespace spool {
@@ -38,7 +37,6 @@ struct Jacobian {
     template <std::size_t width>
     void by_columns() const {
         auto* const tangents = reinterpret_cast<Lanes<width>*>(tape.zeros(width));
-
         for (std::size_t left = 0; left < columns; left += width) {
             const std::size_t count = std::min(width, columns - left);
             for (std::size_t k = 0; k < count; ++k) tangents[left + k + 1].set(k, 1);

@@ -1,8 +1,6 @@
-#include <spool/basic_ops.hpp>
 #include <spool/define_op.hpp>
-#include <spool/detail/batch.hpp>
-#include <spool/detail/composing.hpp>
-#include <spool/detail/op.hpp>
+
+#include "common.hpp"
 
 namespace spool {
 

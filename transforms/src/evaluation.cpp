@@ -1,7 +1,5 @@
 #include "evaluation.hpp"
 
-#include <spool/detail/op.hpp>
-
 namespace spool::detail {
 namespace {
 

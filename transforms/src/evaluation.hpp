@@ -1,16 +1,10 @@
 // One call of a function that a transform differentiates, on the tape or in forward mode.
 #pragma once
 
-#include <spool/detail/definition.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/replay.hpp>
-#include <spool/detail/tangents.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
 #include <spool/functional.hpp>
 #include <spool/grad.hpp>
-#include <spool/grad_mode.hpp>
+
+#include "common.hpp"
 
 namespace spool::detail {
 

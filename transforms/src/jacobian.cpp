@@ -1,19 +1,7 @@
 // A Jacobian is a linear map applied to each vector of a basis: the backward pass gives rows, and forward mode columns.
 // The map is traced once, and runs on many vectors at a time.
-#include <algorithm>
-#include <ranges>
-#include <spool/basic_ops.hpp>
 #include <spool/detail/column_sweep.hpp>
-#include <spool/detail/layout.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/detail/replay.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/tangents.hpp>
-#include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
 #include <spool/functional.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 
 #include "evaluation.hpp"
 #include "program/batching.hpp"
@@ -34,7 +22,6 @@ Tensor basis(const Tensor& space, std::int64_t first, std::int64_t count) {
     visit_float(space.dtype(), [&]<class T>(T) {
         for (std::int64_t i = 0; i < count; ++i) raw_mut<T>(vectors)[i * space.numel() + first + i] = 1;
     });
-
     return vectors;
 }
 

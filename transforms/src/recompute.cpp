@@ -1,13 +1,7 @@
-#include <algorithm>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/program.hpp>
-#include <spool/detail/replay.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/detail/tangents.hpp>
 #include <spool/recompute.hpp>
 #include <string_view>
+
+#include "common.hpp"
 
 namespace spool::detail {
 namespace {
@@ -121,26 +115,7 @@ public:
     Recomputation(Block block, SideState before, Fingerprint first)
         : block_(std::move(block)), before_(std::move(before)), first_(std::move(first)) {}
 
-    void backward(BackwardContext& context) override {
-        const Tensors replayed = replay();
-        Tensors outputs;
-        Tensors seeds;
-        for (std::size_t k = 0; k < replayed.size(); ++k) {
-            if (!context.has_output_grad(k)) continue;
-            outputs.push_back(replayed[k]);
-            seeds.push_back(context.output_grad(k));
-        }
-        Tensors wanted;
-        for (std::size_t i = 0; i < first_.boundary.size(); ++i) {
-            if (context.needs_grad(i)) wanted.push_back(first_.boundary[i]);
-        }
-        Tensors gradients = grad_at_boundary(outputs, seeds, wanted, &context);
-        for (std::size_t i = 0, next = 0; i < first_.boundary.size(); ++i) {
-            if (!context.needs_grad(i)) continue;
-            Tensor& gradient = gradients[next++];
-            gradient.defined() ? context.set_input_grad(i, std::move(gradient)) : context.set_no_input_grad(i);
-        }
-    }
+    void backward(BackwardContext& context) override { pull_back_through(context, replay(), first_.boundary); }
 
 private:
     [[nodiscard]] Tensors replay() const {

@@ -1,10 +1,6 @@
-#include <spool/detail/layout.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/ops/views.hpp>
 #include <spool/vmap.hpp>
 
+#include "evaluation.hpp"
 #include "program/batching.hpp"
 
 namespace spool {
@@ -90,8 +86,7 @@ Tensor vmap(const TensorFunction& function, const Tensors& inputs, const VmapOpt
 }
 
 Tensor vmap(const UnaryFunction& function, const Tensor& input, const VmapOptions& options) {
-    return vmap(TensorsFunction([&](const Tensors& in) { return Tensors{function(in[0])}; }), Tensors{input},
-                options)[0];
+    return vmap(of_first(function), Tensors{input}, options);
 }
 
 }  // namespace spool

@@ -1,6 +1,5 @@
 // Finds the path that a call takes, and decides when to record another. Paths are only ever added, so a replay reads
 // them without a lock. One thread records at a time, and the others take the tape meanwhile.
-
 #include "call.hpp"
 #include "compile/path.hpp"
 

@@ -1,11 +1,4 @@
 // Chooses the recording that serves a call, checks it now and then, and puts its replay on the tape as one op.
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/detail/tangents.hpp>
-#include <spool/factories.hpp>
-#include <spool/ops/compare.hpp>
 #include <spool/ops/reductions.hpp>
 
 #include "compile/plan.hpp"
@@ -19,6 +12,7 @@ constexpr int most_doubts = 2;
 /// For each gradient, a bit for each seed that it depends on.
 std::vector<std::uint64_t> seeds_behind(const Recording& recording) {
     std::vector<std::uint64_t> seeds_of(recording.values.size()), sources;
+    if (!recording.obstacle.empty()) return sources;
     for (std::size_t k = 0; k < recording.seeded.size(); ++k) seeds_of[recording.backward.inputs[k]] = bit_for(k);
     for (const TracedStep& step : recording.backward.steps) {
         std::uint64_t seeds = 0;
@@ -29,33 +23,22 @@ std::vector<std::uint64_t> seeds_behind(const Recording& recording) {
     return sources;
 }
 
-/// For each value, whether a gradient or a check depends on its elements.
-std::vector<bool> values_that_matter(const Recording& recording) {
-    std::vector<bool> matters(recording.values.size());
-    for (const ValueId id : recording.backward.results) matters[id] = true;
-    for (const Steps* const steps : {&recording.backward.steps, &recording.forward.steps}) {
-        for (const TracedStep& step : *steps | std::views::reverse) {
-            if (!step.definition->effects.checks &&
-                std::ranges::none_of(step.outputs, [&](ValueId id) { return id != 0 && matters[id]; }))
-                continue;
-            for (const Use& use : step.inputs) matters[use.value] = true;
-        }
-    }
-    return matters;
-}
-
+/// A recording, and unless that met an obstacle, what a replay needs.
 struct Variant {
-    explicit Variant(Recording&& made) : recording(std::move(made)) {
-        if (recording.obstacle.empty())
-            plan.emplace(recording), sources = seeds_behind(recording), matters = values_that_matter(recording);
+    explicit Variant(Recording&& made) : recording(std::move(made)), matters(recording.values.size()) {
+        if (recording.obstacle.empty()) plan.emplace(recording);
+        for (const ValueId id : recording.backward.results) matters[id] = true;
+        for (const Steps* const steps : {&recording.backward.steps, &recording.forward.steps}) {
+            for (const TracedStep& step : *steps | std::views::reverse) pass_needs(step, matters);
+        }
         recording.before.buffers.clear();
         recording.watch_captures();
     }
 
     Recording recording;
     std::optional<Plan> plan;
-    std::vector<std::uint64_t> sources;
-    std::vector<bool> matters;
+    std::vector<std::uint64_t> sources = seeds_behind(recording);
+    std::vector<bool> matters;  ///< For each value, whether a gradient or a check depends on its elements.
     std::atomic<std::int64_t> uses = 1;
 };
 
@@ -67,7 +50,7 @@ public:
 
     void backward(BackwardContext& context) override {
         std::optional<Tensors> gradients = grad_enabled() || Watcher::at(0) ? std::nullopt : by_plan(context);
-        if (!gradients) gradients = by_ops(context);
+        if (!gradients) return by_ops(context);
         for (std::size_t i = 0; Tensor & gradient : *gradients) {
             gradient.defined() ? context.set_input_grad(i, std::move(gradient)) : context.set_no_input_grad(i);
             ++i;
@@ -99,9 +82,9 @@ private:
     }
 
     /// For a pass that records or is traced: runs the forward steps again as ops, and goes back through those.
-    [[nodiscard]] Tensors by_ops(BackwardContext& context) const {
+    void by_ops(BackwardContext& context) const {
         const Recording& recording = variant_->recording;
-        Tensors inputs = inputs_, results, outputs, seeds, wanted;
+        Tensors inputs = inputs_, results, outputs, wanted;
         {
             const Replay replay({before_});
             const GradMode recorded(true);
@@ -116,12 +99,9 @@ private:
             }
             results = recording.interpret(inputs);
         }
-        for (std::size_t k = 0; k < recording.seeded.size(); ++k) {
-            if (!context.has_output_grad(k)) continue;
-            outputs.push_back(results[recording.seeded[k]]), seeds.push_back(context.output_grad(k));
-        }
+        for (const std::size_t k : recording.seeded) outputs.push_back(results[k]);
         for (const std::size_t i : recording.differentiated) wanted.push_back(inputs[i]);
-        return grad_at_boundary(outputs, seeds, wanted);
+        pull_back_through(context, outputs, wanted);
     }
 
     std::shared_ptr<Variant> variant_;
@@ -175,13 +155,15 @@ struct CompiledCalls::State {
     }
 
     /// The variant for a call, and its inputs.
-    std::pair<std::shared_ptr<Variant>, Tensors> find(const Tensors& arguments) {
+    std::pair<std::shared_ptr<Variant>, Tensors> find(Tensors inputs) {
+        const std::size_t arguments = inputs.size();
         for (const auto list = locked([&] { return variants; }); const auto& variant : *list) {
             if (variant->recording.is_stale()) {
                 replace(variant, nullptr);
-            } else if (Tensors inputs = variant->recording.inputs_of(arguments); variant->recording.fits(inputs)) {
+            } else if (inputs = variant->recording.inputs_of(std::move(inputs)); variant->recording.fits(inputs)) {
                 return {variant, std::move(inputs)};
             }
+            inputs.resize(arguments);
         }
         return {};
     }
@@ -196,6 +178,21 @@ struct CompiledCalls::State {
 
     void count_plain_call(std::string_view obstacle) {
         locked([&] { ++report.plain_calls, report.obstacle = obstacle; });
+    }
+
+    /// Puts a new recording in the place of `old`. One that leaks serves only this call. After a few that differed or
+    /// leaked for no known reason, the function runs plainly: until then, it may only have filled a cache.
+    std::shared_ptr<Variant> adopt(const std::shared_ptr<Variant>& old, Recording&& made, bool is_unexplained) {
+        const bool leaks = made.has_leaked();
+        auto fresh = std::make_shared<Variant>(std::move(made));
+        const bool gives_up = (is_unexplained || leaks) && locked([&] { return ++doubts > most_doubts; });
+        if (gives_up) {
+            fresh->recording.obstacle =
+                leaks ? "the function keeps one of its tensors outside itself; return that instead"
+                      : "a captured value changes from call to call; pass it as an argument";
+        }
+        replace(old, leaks && !gives_up ? nullptr : fresh);
+        return fresh;
     }
 
     const CompileOptions options;
@@ -251,17 +248,9 @@ Tensors CompiledCalls::call(const Body& body, const Tensors& arguments) const {
         }
         results.clear();
         fresh.before.put_back();
-        if (const bool leaks = fresh.has_leaked(); !variant || differs || leaks) {
-            const auto old = std::exchange(variant, std::make_shared<Variant>(std::move(fresh)));
+        if (!variant || differs || fresh.has_leaked()) {
+            variant = state.adopt(variant, std::move(fresh), differs && !is_disturbed);
             inputs = variant->recording.inputs_of(arguments);
-            // No replay has been wrong yet, and the function may only have filled a cache.
-            const bool gives_up =
-                ((differs && !is_disturbed) || leaks) && state.locked([&] { return ++state.doubts > most_doubts; });
-            if (gives_up)
-                variant->recording.obstacle =
-                    leaks ? "the function keeps one of its tensors outside itself; return that instead"
-                          : "a captured value changes from call to call; pass it as an argument";
-            state.replace(old, leaks && !gives_up ? nullptr : variant);
         }
     }
     const Generator before = default_generator();

@@ -1,7 +1,6 @@
 #include "compile/forms.hpp"
 
 #include <numeric>
-#include <spool/detail/definitions.hpp>
 
 namespace spool::detail {
 namespace {
@@ -68,7 +67,38 @@ std::optional<Source::Box> box_at(const Location& part, const Layout& place, con
                                                                                                : std::nullopt;
 }
 
+/// Whether a loop would start anew after less than a vector, many times over. An op's kernel joins such rows.
+bool has_short_rows(const Form& form) {
+    const Shape lanes = form.of_lanes(form.domain);
+    const auto is_short = [&](const Strides& all) {
+        const Strides strides = form.of_lanes(all);
+        std::int64_t dim = lanes.rank() - 1, row = lanes[dim];
+        while (dim > 0 && strides[dim - 1] == strides[dim] * lanes[dim]) row *= lanes[--dim];
+        return row < 16;
+    };
+    if (lanes.numel() < 512) return false;
+    return std::ranges::any_of(form.sources | std::views::transform(&Source::boxes) | std::views::join,
+                               [&](const Location& at) { return is_short(at.layout.strides); }) ||
+           std::ranges::any_of(form.kept, [&](const Shape& kept) {
+               return is_short(broadcast_strides(kept, row_major_strides(kept), form.domain));
+           });
+}
+
 }  // namespace
+
+bool is_view(const TracedStep& step) {
+    return is_any_of(
+        step, {&alias_op, &broadcast_to_op, &reshape_op, &flatten_op, &unflatten_op, &squeeze_op, &unsqueeze_op,
+               &permute_op, &transpose_op, &diagonal_op, &slice_op, &narrow_op, &select_op, &split_op, &unbind_op});
+}
+
+Shape Form::of_lanes(const Shape& all) const {
+    Shape some;
+    for (std::int64_t dim = 0; dim < lane_rank; ++dim) {
+        if (domain[dim] != 1) some.push_back(all[dim]);
+    }
+    return some;
+}
 
 Forms::Forms(const PoolVector<TracedValue>& values, const std::vector<Location>& locations, const Steps& forward,
              const Steps& backward)
@@ -161,6 +191,11 @@ Form Forms::pointwise(DType dtype, const Shape& domain, Rule rule) const {
 }
 
 std::optional<Form> Forms::of(const TracedStep& step, const Rule& rule) const {
+    std::optional<Form> form = any_of(step, rule);
+    return form && has_short_rows(*form) ? std::nullopt : std::move(form);
+}
+
+std::optional<Form> Forms::any_of(const TracedStep& step, const Rule& rule) const {
     std::optional<DType> dtype;
     const auto fits = [&](ValueId id) {
         const TracedValue& value = values_[id];
@@ -211,6 +246,7 @@ std::optional<Form> Forms::product(const TracedStep& step, Form form) const {
         insert_axis(a.layout, a.layout.shape.rank() - 1), insert_axis(b.layout, b.layout.shape.rank() - 2);
     const std::int64_t inner = a.layout.shape.back(), cells = numel_from(form.domain, form.lane_rank);
     if (form.lane_rank == 0 ? inner * cells > 8 * small_matrix : inner > (cells > 1 ? few_elements : 4)) return {};
+    form.is_product = true;
     form.domain.push_back(inner), form.kept[0].push_back(1);
     form.sources = {spread(a, form.domain), spread(b, form.domain), {form.domain, {}}};
     if (step.inputs.size() > 2 && step.inputs[2].value != 0) {

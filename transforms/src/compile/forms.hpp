@@ -5,9 +5,6 @@
 // cells, and a matrix of [4, 4] is sixteen cells with no loop at all. Each cell of a loop's output lies in one piece.
 #pragma once
 
-#include <map>
-#include <spool/detail/strided.hpp>
-
 #include "compile/numbers.hpp"
 #include "compile/recording.hpp"
 
@@ -38,6 +35,11 @@ struct Form {
     std::function<std::vector<Ids>(codegen::StraightLine&, std::vector<Ids>, bool may_stop)> apply{};
     /// For each output, the shape to which its domain is summed. None if `apply` gives the outputs' own cells.
     std::vector<Shape> kept{};
+    bool is_product = false;  ///< Whether its terms may be fused with their sum.
+
+    /// The entries of `all` for the lanes, without those of size 1, and the entries for the cells.
+    [[nodiscard]] Shape of_lanes(const Shape& all) const;
+    [[nodiscard]] Shape of_cells(const Shape& all) const { return {all.begin() + lane_rank, all.end()}; }
 };
 
 class Forms {
@@ -53,6 +55,7 @@ public:
 
 private:
     void look_at(const TracedStep& step);
+    [[nodiscard]] std::optional<Form> any_of(const TracedStep& step, const Rule& rule) const;
     [[nodiscard]] const Shape& shape_of(const TracedStep& step, std::size_t input) const {
         return values_[step.inputs[input].value].shape;
     }
@@ -70,6 +73,9 @@ private:
     std::map<Shape, std::int64_t, decltype(std::ranges::lexicographical_compare)> cells_;
     DType mask_type_ = DType::f32;  // Of a step on booleans alone: the one that most of its neighbours have.
 };
+
+/// Whether the step's outputs show its input's elements, and so need no memory of their own.
+bool is_view(const TracedStep& step);
 
 /// The offset of each element, in row-major order.
 std::vector<std::int64_t> offsets_in(const Layout& layout);

@@ -2,12 +2,9 @@
 // has its lanes, and any other becomes a kernel. A loop stays open until something needs its results in memory.
 #include <list>
 #include <set>
-#include <spool/detail/definitions.hpp>
 #include <spool/detail/gemm.hpp>
-#include <spool/detail/nesting.hpp>
 
 #include "compile/plan.hpp"
-#include "compile/simplify.hpp"
 
 namespace spool::detail {
 namespace {
@@ -17,33 +14,6 @@ constexpr std::size_t lookahead = 64;
 /// From this size on, memory counts for more than fusion.
 constexpr std::int64_t large = 1 << 16;
 constexpr std::int64_t most_bound_elements = 8192;
-
-/// The entries of `all` for a domain's lanes, without those of size 1.
-Shape of_lanes(const Shape& all, const Form& form) {
-    Shape some;
-    for (std::int64_t dim = 0; dim < form.lane_rank; ++dim) {
-        if (form.domain[dim] != 1) some.push_back(all[dim]);
-    }
-    return some;
-}
-Shape of_cells(const Shape& all, const Form& form) { return {all.begin() + form.lane_rank, all.end()}; }
-
-/// Whether a loop would start anew after less than a vector, many times over. An op's kernel joins such rows.
-bool has_short_rows(const Form& form) {
-    const Shape lanes = of_lanes(form.domain, form);
-    const auto is_short = [&](const Strides& all) {
-        const Strides strides = of_lanes(all, form);
-        std::int64_t dim = lanes.rank() - 1, row = lanes[dim];
-        while (dim > 0 && strides[dim - 1] == strides[dim] * lanes[dim]) row *= lanes[--dim];
-        return row < 16;
-    };
-    if (lanes.numel() < 512) return false;
-    return std::ranges::any_of(form.sources | std::views::transform(&Source::boxes) | std::views::join,
-                               [&](const Location& at) { return is_short(at.layout.strides); }) ||
-           std::ranges::any_of(form.kept, [&](const Shape& kept) {
-               return is_short(broadcast_strides(kept, row_major_strides(kept), form.domain));
-           });
-}
 
 /// The strides of storage that has one cell after the other.
 Strides cell_by_cell(const Shape& shape, std::int64_t lane_rank) {
@@ -147,10 +117,9 @@ private:
     std::optional<LoopBuilder*> place(const TracedStep& step, const Rule& rule, const LoopBuilder* closing = nullptr) {
         if (is_view(step) && fold(step)) return {};
         const std::optional<Form> form = generates_ ? forms_.of(step, rule) : std::nullopt;
-        if (closing && (!form || has_short_rows(*form) ||
-                        (form->lane_rank > 0 && of_lanes(form->domain, *form) != closing->lanes)))
+        if (closing && (!form || (form->lane_rank > 0 && form->of_lanes(form->domain) != closing->lanes)))
             return nullptr;
-        if (form && !has_short_rows(*form)) return join(step, *form);
+        if (form) return join(step, *form);
         for (const Use& use : step.inputs) {
             if (LoopBuilder* const loop = roots_[locations_[use.value].root].loop) return loop;
         }
@@ -264,7 +233,7 @@ private:
     }
 
     std::optional<LoopBuilder*> join(const TracedStep& step, const Form& form) {
-        const Shape lanes = of_lanes(form.domain, form);
+        const Shape lanes = form.of_lanes(form.domain);
         auto loop = std::ranges::find_if(
             open_, [&](const LoopBuilder& each) { return each.dtype == form.dtype && each.lanes == lanes; });
         if (loop != open_.end() && loop->is_full()) return &*loop;
@@ -276,9 +245,9 @@ private:
                 // Within a loop, a lane sees only its own numbers.
                 if (maker &&
                     !(loop != open_.end() && maker == &*loop && maker->made[root].kept == lanes &&
-                      of_lanes(layout.shape, form) == lanes &&
-                      of_lanes(layout.strides, form) == row_major_strides(lanes) && is_whole_cells(layout.offset) &&
-                      std::ranges::all_of(offsets_in({of_cells(layout.shape, form), of_cells(layout.strides, form)}),
+                      form.of_lanes(layout.shape) == lanes &&
+                      form.of_lanes(layout.strides) == row_major_strides(lanes) && is_whole_cells(layout.offset) &&
+                      std::ranges::all_of(offsets_in({form.of_cells(layout.shape), form.of_cells(layout.strides)}),
                                           is_whole_cells)))
                     return maker;
             }
@@ -300,13 +269,13 @@ private:
         locations_[id] = {id, Layout::dense(values_[id].shape)}, roots_[id].loop = &loop;
         LoopBuilder::Made& made = loop.made[id] = {terms, {}};
         if (form.kept.empty()) return;
-        const Shape &kept = form.kept[k], cells = of_cells(kept, form), all = of_cells(form.domain, form);
-        made = {Ids(cells.numel()), of_lanes(kept, form)};
+        const Shape &kept = form.kept[k], cells = form.of_cells(kept), all = form.of_cells(form.domain);
+        made = {Ids(cells.numel()), form.of_lanes(kept)};
         for (auto term = terms.begin();
              const std::int64_t cell : offsets_in({all, broadcast_strides(cells, row_major_strides(cells), all)})) {
             const auto [code, in, detail] = loop.line[*term];
             codegen::Id& sum = made.cells[cell];
-            const bool fuses = sum != 0 && code == codegen::Code::multiply && form.sources.size() == 3;
+            const bool fuses = sum != 0 && code == codegen::Code::multiply && form.is_product;
             sum = fuses ? loop.line.add(codegen::Code::fma, {in[0], in[1], sum}) : plus(loop.line, sum, *term);
             ++term;
         }
@@ -321,20 +290,20 @@ private:
     }
 
     Ids cells_of(const Source& source, const Form& form, LoopBuilder& loop) {
-        const Shape cells = of_cells(source.shape, form);
+        const Shape cells = form.of_cells(source.shape);
         const Strides steps = row_major_strides(cells);
         Ids ids(cells.numel());
         std::vector<std::vector<LoopBuilder::Part>> parts(ids.size());
         for (Source::Box box : source.boxes) {
-            const bool covers = of_lanes(box.layout.shape, form) == loop.lanes;
+            const bool covers = form.of_lanes(box.layout.shape) == loop.lanes;
             const Tensor constant = values_[box.root].constant;
             const bool is_number = constant.defined() && covers &&
-                                   std::ranges::count(of_lanes(box.layout.strides, form), 0) == loop.lanes.rank();
+                                   std::ranges::count(form.of_lanes(box.layout.strides), 0) == loop.lanes.rank();
             if (!roots_[box.root].loop && !is_number) make_readable(box, form, covers);
             const Root& root = roots_[box.root];
-            const Shape sizes = of_cells(box.layout.shape, form);
+            const Shape sizes = form.of_cells(box.layout.shape);
             const std::vector<std::int64_t> offsets =
-                offsets_in({sizes, of_cells(box.layout.strides, form), box.layout.offset});
+                offsets_in({sizes, form.of_cells(box.layout.strides), box.layout.offset});
             const std::int64_t first =
                 std::inner_product(steps.begin(), steps.end(), box.begin.begin() + form.lane_rank, std::int64_t{0});
             for (auto offset = offsets.begin(); const std::int64_t cell : offsets_in({sizes, steps, first})) {
@@ -344,8 +313,8 @@ private:
                     ids[cell] = loop.line.constant(view(packed(constant), {}, {}, *offset++).item());
                 } else {
                     parts[cell].push_back({root.array,
-                                           of_lanes(box.begin, form),
-                                           {of_lanes(box.layout.shape, form), of_lanes(box.layout.strides, form),
+                                           form.of_lanes(box.begin),
+                                           {form.of_lanes(box.layout.shape), form.of_lanes(box.layout.strides),
                                             root.offset + *offset++}});
                 }
             }
@@ -358,7 +327,7 @@ private:
 
     /// Code reads numbers of its own type that lie side by side, or one for a whole row. Others are copied first.
     void make_readable(Location& at, const Form& form, bool covers) {
-        const Shape sizes = of_lanes(at.layout.shape, form), strides = of_lanes(at.layout.strides, form);
+        const Shape sizes = form.of_lanes(at.layout.shape), strides = form.of_lanes(at.layout.strides);
         const bool is_in_line =
             sizes.empty() || (sizes.back() == 1 && !covers) || strides.back() == 1 || (strides.back() == 0 && covers);
         if (is_in_line && values_[roots_[at.root].array].dtype == form.dtype) return;
@@ -403,7 +372,7 @@ private:
 
     void close(LoopBuilder& loop) {
         const auto has_views = [&](const auto& entry) { return roots_[entry.first].has_views; };
-        // An op's own kernel can write over its input, but has to spread a row's one number first.
+        // One step is as fast in its op's own kernel, unless that has to spread a row's one number first.
         const bool has_no_gain = loop.steps.size() == 1 && loop.lanes.numel() > 1024 &&
                                  !(loop.spreads_numbers && loop.line.callees().empty());
         if (has_no_gain && std::ranges::none_of(loop.made, has_views)) {

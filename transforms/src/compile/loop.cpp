@@ -2,9 +2,6 @@
 
 #include <boost/container_hash/hash.hpp>
 #include <set>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/parallel.hpp>
-#include <spool/detail/strided.hpp>
 
 namespace spool::detail {
 namespace {

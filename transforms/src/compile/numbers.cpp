@@ -1,10 +1,7 @@
 #include "compile/numbers.hpp"
 
 #include <cfloat>
-#include <map>
-#include <spool/detail/definitions.hpp>
 #include <spool/detail/formulas.hpp>
-#include <spool/factories.hpp>
 
 namespace spool::detail {
 namespace {

@@ -1,8 +1,9 @@
 // What a step computes from single numbers, as instructions of a straight-line program. A boolean is 1 or 0.
 #pragma once
 
-#include <spool/detail/program.hpp>
 #include <spool/detail/straight_line.hpp>
+
+#include "common.hpp"
 
 namespace spool::detail {
 

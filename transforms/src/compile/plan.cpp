@@ -1,10 +1,5 @@
 #include "compile/plan.hpp"
 
-#include <spool/detail/op.hpp>
-#include <spool/detail/parallel.hpp>
-
-#include "compile/simplify.hpp"
-
 namespace spool::detail {
 namespace {
 

@@ -74,6 +74,16 @@ inline std::int64_t span_of(const Shape& shape, const Strides& strides) {
                                      [](auto size, auto stride) { return (size - 1) * stride; });
 }
 
+// The passes that make a plan, in their order.
+
+/// Drops each step that repeats an earlier one of its phase.
+void share_repeated_steps(const PoolVector<TracedValue>& values, Recording::Phase& forward, Recording::Phase& backward);
+
+/// Lets the backward phase compute again what takes a few instructions from values that are at hand anyway, and the
+/// large values within a block of `recompute`.
+void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Phase& forward,
+                            Recording::Phase& backward);
+
 /// Gives the actions of both phases, whose places are still the numbers of values. It adds values of its own.
 std::array<Plan::Phase, 2> fuse(PoolVector<TracedValue>& values, const Recording::Phase& forward,
                                 const Recording::Phase& backward, const std::vector<InputKind>& kinds);

@@ -2,11 +2,6 @@
 
 #include <cstring>
 #include <spool/detail/formulas.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/strided.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/detail/tangents.hpp>
 #include <unordered_set>
 
 namespace spool::detail {
@@ -120,8 +115,7 @@ private:
         }
         if (wanted.empty()) return;
         const NoGrad no_grad;
-        for (auto place = places.begin();
-             const Tensor& gradient : grad_at_boundary(outputs, seeds, wanted, nullptr, true)) {
+        for (auto place = places.begin(); const Tensor& gradient : grad_at_boundary(outputs, seeds, wanted, true)) {
             if (gradient.defined()) traced.push_back(gradient), recording_.differentiated.push_back(*place);
             ++place;
         }
@@ -198,13 +192,13 @@ Recording::Recording(const CompiledCalls::Body& body, const Tensors& arguments, 
     // A mode that the function sets for itself is none that it relies on.
     std::erase_if(reliances_, [](const auto& holds) { return !holds(); });
     for (auto& [slot, claims, reassigned] : slots_) claims = slot->claim.use_count(), reassigned = slot->reassigned;
-    mark_dead_steps(program, true);
+    const std::vector<bool> used = mark_dead_steps(program, true);
     if (obstacle.empty()) obstacle = obstacle_in(program);
-    obstacle.empty() ? take_over(program, recorder) : captures_.clear();
+    obstacle.empty() ? take_over(program, used, recorder) : captures_.clear();
 }
 
 /// Leaves out the dead steps. An op on constants is none at all: its output is a further constant.
-void Recording::take_over(Program& program, const Recorder& recorder) {
+void Recording::take_over(Program& program, const std::vector<bool>& used, const Recorder& recorder) {
     values = std::move(program.values);
     for (std::size_t i = 0; i < program.steps.size(); ++i) {
         if (program.steps[i].repeatable)
@@ -212,11 +206,6 @@ void Recording::take_over(Program& program, const Recorder& recorder) {
     }
     for (std::size_t k = 0; const Use& use : program.results)
         (k < forward.results.size() ? forward.results[k++] : backward.results.emplace_back()) = use.value;
-    std::vector<bool> used(values.size());
-    for (const Use& use : program.results) used[use.value] = true;
-    for (const TracedStep& step : std::array{std::span(forward.steps), std::span(backward.steps)} | std::views::join) {
-        for (const Use& use : step.inputs) used[use.value] = true;
-    }
     for (std::size_t id = 0; TracedValue & value : values) {
         const Tensor own = std::exchange(value.constant, {});
         if (!used[id++] || !own.defined()) continue;

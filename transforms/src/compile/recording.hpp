@@ -11,8 +11,8 @@
 #pragma once
 
 #include <spool/compile.hpp>
-#include <spool/detail/program.hpp>
-#include <spool/detail/replay.hpp>
+
+#include "common.hpp"
 
 namespace spool::detail {
 
@@ -77,7 +77,7 @@ private:
         bool reassigned = false;
     };
 
-    void take_over(Program& program, const Recorder& recorder);
+    void take_over(Program& program, const std::vector<bool>& used, const Recorder& recorder);
 
     bool records_ = grad_enabled(), is_nested_, takes_gradients_ = false;
     std::shared_ptr<void> token_ = std::make_shared<bool>();  // Each traced array has a copy.

@@ -1,17 +1,7 @@
-#include "compile/simplify.hpp"
-
-#include <spool/detail/definitions.hpp>
-
-#include "compile/numbers.hpp"
+// Passes over the steps of a recording, which need to know nothing of loops.
+#include "compile/plan.hpp"
 
 namespace spool::detail {
-
-bool is_view(const TracedStep& step) {
-    static constexpr std::array views{&alias_op,   &broadcast_to_op, &reshape_op, &flatten_op,   &unflatten_op,
-                                      &squeeze_op, &unsqueeze_op,    &permute_op, &transpose_op, &diagonal_op,
-                                      &slice_op,   &narrow_op,       &select_op,  &split_op,     &unbind_op};
-    return std::ranges::count(views, step.definition) > 0;
-}
 
 void share_repeated_steps(const PoolVector<TracedValue>& values, Recording::Phase& forward,
                           Recording::Phase& backward) {

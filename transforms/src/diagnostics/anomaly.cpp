@@ -1,9 +1,7 @@
-#include <algorithm>
-#include <cmath>
 #include <spool/anomaly.hpp>
-#include <spool/detail/fail.hpp>
-#include <spool/ops/compare.hpp>
 #include <spool/ops/reductions.hpp>
+
+#include "common.hpp"
 
 namespace spool {
 namespace {

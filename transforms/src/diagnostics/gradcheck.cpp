@@ -1,12 +1,8 @@
-#include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <ostream>
 #include <spool/gradcheck.hpp>
 #include <spool/ops/arithmetic.hpp>
 #include <spool/ops/math.hpp>
-#include <spool/ops/slices.hpp>
-#include <spool/ops/views.hpp>
 
 #include "evaluation.hpp"
 

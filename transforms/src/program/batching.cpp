@@ -1,15 +1,5 @@
 #include "program/batching.hpp"
 
-#include <algorithm>
-#include <ranges>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/detail/tangents.hpp>
-#include <spool/ops/slices.hpp>
-
 namespace spool::detail {
 namespace {
 
@@ -65,19 +55,24 @@ Tensors run_step(OpEvent& call, BatchedCall& batch) {
 
 }  // namespace
 
-void mark_dead_steps(Program& program, bool keeps_draws) {
+bool pass_needs(const TracedStep& step, std::vector<bool>& needed, bool keeps_draws) {
+    const Effects effects = step.definition ? step.definition->effects : Effects();
+    const auto is_needed = [&](ValueId id) { return id != 0 && needed[id]; };
+    if (!effects.checks && !(keeps_draws && effects.draws) && std::ranges::none_of(step.outputs, is_needed))
+        return false;
+    for (const Use& use : step.inputs) needed[use.value] = true;
+    return true;
+}
+
+std::vector<bool> mark_dead_steps(Program& program, bool keeps_draws) {
     std::vector<bool> needed(program.values.size());
     for (const Use& use : program.results) needed[use.value] = true;
-    const auto is_needed = [&](ValueId id) { return id != 0 && needed[id]; };
     for (TracedStep& step : program.steps | std::views::reverse) {
-        const Effects effects = step.definition ? step.definition->effects : Effects();
-        if (!effects.checks && !(keeps_draws && effects.draws) && std::ranges::none_of(step.outputs, is_needed)) {
-            step.repeatable = false;
-            continue;
-        }
-        if (!step.repeatable && program.obstacle.empty()) program.obstacle = step.within;
-        for (const Use& use : step.inputs) needed[use.value] = true;
+        const bool is_live = pass_needs(step, needed, keeps_draws);
+        if (is_live && !step.repeatable && program.obstacle.empty()) program.obstacle = step.within;
+        step.repeatable &= is_live;
     }
+    return needed;
 }
 
 Traced trace_sample(const TensorsFunction& function, Tensors sample, const std::vector<bool>& mapped,

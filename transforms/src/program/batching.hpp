@@ -1,9 +1,9 @@
 // The pass that runs the program of one sample on a batch, and the loop that stands in where there is no such program.
 #pragma once
 
-#include <spool/detail/batch.hpp>
-#include <spool/detail/program.hpp>
 #include <spool/vmap.hpp>
+
+#include "common.hpp"
 
 namespace spool::detail {
 

@@ -1,8 +1,5 @@
 #include "program/builder.hpp"
 
-#include <algorithm>
-#include <spool/graph.hpp>
-
 namespace spool::detail {
 namespace {
 

@@ -6,11 +6,10 @@
 // constant. So a program is either complete, or says that it is not.
 #pragma once
 
-#include <spool/detail/program.hpp>
-#include <spool/detail/subgraph.hpp>
-#include <spool/random.hpp>
 #include <unordered_map>
 #include <unordered_set>
+
+#include "common.hpp"
 
 namespace spool::detail {
 

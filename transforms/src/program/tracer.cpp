@@ -1,8 +1,4 @@
 // The thread's one tracer. It watches the ops, marks the tensors that they give, and shows both to each builder.
-#include <algorithm>
-#include <spool/detail/nesting.hpp>
-#include <spool/detail/storage.hpp>
-#include <spool/detail/watcher.hpp>
 
 #include "program/builder.hpp"
 

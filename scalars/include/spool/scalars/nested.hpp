@@ -87,7 +87,6 @@ public:
 
     explicit NestedTape(const std::vector<T>& at) : variables_(at.size()) {
         inputs.reserve(at.size());
-
         for (const T& value : at) inputs.push_back({value, 1, mark_ + inputs.size() + 1});
         outer_ = std::exchange(innermost, this);
     }
@@ -112,7 +111,6 @@ public:
         room->reserve(next_ * sizeof(T));
         T* const adjoints = room->as<T>();
         std::uninitialized_fill_n(adjoints, next_, T());
-
         adjoints[index_of(y.place_)] = y.slope_;
         for (std::size_t i = index_of(y.place_); i > variables_; --i) {
             if (vanishes(adjoints[i])) continue;

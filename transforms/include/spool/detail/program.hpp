@@ -109,8 +109,11 @@ ValueId follow(Tensor& x);
 bool is_followed(const Tensor& x);
 const Program& program_so_far();
 
-/// Clears `repeatable` in the steps that neither a result nor a check needs, and that are not draws to keep. A step
-/// that is needed and cannot run again is an obstacle.
-void mark_dead_steps(Program& program, bool keeps_draws);
+/// Whether a step is a check, a draw to keep, or the source of a `needed` value. If so, its inputs become needed.
+bool pass_needs(const TracedStep& step, std::vector<bool>& needed, bool keeps_draws = false);
+
+/// Clears `repeatable` in the steps that nothing needs, and says for each value whether something does. A step that is
+/// needed and cannot run again is an obstacle.
+std::vector<bool> mark_dead_steps(Program& program, bool keeps_draws);
 
 }  // namespace spool::detail
