@@ -40,11 +40,8 @@ Gradients allocate_gradients(const Attention& in, Wanted wanted) {
     };
     Gradients gradients;
     if (is_third(0) && is_third(1) && is_third(2) && raw<T>(in.key) > raw<T>(in.query) && in.query.dim() < max_rank) {
-        Shape shape = in.query.shape();
-        Strides like = in.query.strides();
-        shape.insert(0, 3);
-        like.insert(0, raw<T>(in.key) - raw<T>(in.query));
-        const Tensor all = allocate_in_order(shape, like, dtype_of<T>);
+        const Strides like = followed_by({raw<T>(in.key) - raw<T>(in.query)}, in.query.strides());
+        const Tensor all = allocate_in_order(followed_by({3}, in.query.shape()), like, dtype_of<T>);
         const Strides strides(all.strides().begin() + 1, all.strides().end());
         for (Index i = 0; i < 3; ++i) gradients[i] = view(all, in.query.shape(), strides, i * all.strides()[0]);
         return gradients;
@@ -56,101 +53,64 @@ Gradients allocate_gradients(const Attention& in, Wanted wanted) {
     return gradients;
 }
 
-/// Calls `run(number, head(number), the next head)` over [begin, end).
-template <class T, class Head, class Run>
-void walk_heads(Index begin, Index end, const Head& head, const Run& run) {
-    AttentionHead<T> next = head(begin);
-    for (Index number = begin; number < end; ++number) {
-        const AttentionHead<T> now = std::exchange(next, number + 1 < end ? head(number + 1) : AttentionHead<T>{});
-        run(number, now, next);
-    }
+/// The query heads that each head of keys or values serves.
+Index group_of(const Attention& in, const Tensor& x) { return x.dim() < 3 ? 1 : in.query.size(-3) / x.size(-3); }
+
+Index head_count(const Attention& in) { return in.query.numel() / (in.shape.queries * in.shape.width); }
+
+/// Of one head's forward pass, in elements of light work.
+Index work_of(const AttentionShape& shape) {
+    const auto scores = static_cast<double>(shape.queries) * static_cast<double>(shape.keys);
+    const auto per_score = 2 + static_cast<double>(shape.width + shape.value_width) / products_per_element;
+    return static_cast<Index>(std::min(scores * per_score, static_cast<double>(max_elements)));
 }
 
-/// The heads of one call, for both passes.
-class Heads {
-public:
-    /// The forward pass fills the `weights`, if they are defined, and the backward pass reads them.
-    Heads(const Attention& attention, Tensor weights) : in_(attention), weights_(std::move(weights)) {
-        in_.dropout = packed_if_defined(in_.dropout);
-        if (!in_.mask.defined()) return;
-        Shape scores = in_.query.shape();
-        scores.back() = in_.shape.keys;
-        in_.mask = broadcast_to(in_.mask.detach(), scores);
-    }
-
-    template <class T>
-    [[nodiscard]] Tensor forward() const {
-        Shape shape = in_.query.shape();
-        shape.back() = in_.shape.value_width;
-        Tensor output = allocate_in_order(shape, in_.query.strides(), dtype_of<T>);
-        const Index strips = in_.shape.strips();
-        const auto head = [&](Index number) {
-            AttentionHead<T> parts = inputs_of<T>(number);
-            parts.output = rows_of<T>(output, number);
-            return parts;
-        };
-        parallel_for(count() * strips, grain_for(work() / strips), [&](Index begin, Index end) {
-            walk_heads<T>(begin / strips, ceil_div(end, strips), head,
-                          [&](Index number, const auto& now, const auto& next) {
-                              const Index start = number * strips;
-                              attention_kernels(T{}).forward(in_.shape, now, next, std::max<Index>(begin - start, 0),
-                                                             std::min(end - start, strips));
-                          });
-        });
-        return output;
-    }
-
-    template <class T>
-    [[nodiscard]] Gradients backward(const Tensor& g, Wanted wanted) const {
-        Gradients to = allocate_gradients<T>(in_, wanted);
-        const auto head = [&](Index number) {
-            AttentionHead<T> parts = inputs_of<T>(number);
-            parts.output_grad = matrix_of<T>(g, number);
-            parts.query_grad = rows_of<T>(to[0], number);
-            parts.key_grad = rows_of<T>(to[1], number);
-            parts.value_grad = rows_of<T>(to[2], number);
-            return parts;
-        };
-        parallel_for(count(), grain_for(2 * work()), [&](Index begin, Index end) {
-            walk_heads<T>(begin, end, head, [&](Index /*number*/, const auto& now, const auto& next) {
-                attention_kernels(T{}).backward(in_.shape, now, next);
-            });
-        });
-        return {std::move(to[0]), sum_groups(std::move(to[1]), in_.key), sum_groups(std::move(to[2]), in_.value)};
-    }
-
-private:
-    [[nodiscard]] Index count() const { return in_.query.numel() / (in_.shape.queries * in_.shape.width); }
-
-    /// The query heads that each head of keys or values serves.
-    [[nodiscard]] Index group_of(const Tensor& x) const { return x.dim() < 3 ? 1 : in_.query.size(-3) / x.size(-3); }
-
-    [[nodiscard]] Tensor sum_groups(Tensor gradient, const Tensor& x) const {
-        if (!gradient.defined() || group_of(x) == 1) return gradient;
-        return sum(unflatten(gradient, -3, {x.size(-3), group_of(x)}), -3);
-    }
-
-    /// Of one head's forward pass, in elements of light work.
-    [[nodiscard]] Index work() const {
-        const AttentionShape& shape = in_.shape;
-        const auto scores = static_cast<double>(shape.queries) * static_cast<double>(shape.keys);
-        const auto per_score = 2 + static_cast<double>(shape.width + shape.value_width) / products_per_element;
-        return static_cast<Index>(std::min(scores * per_score, static_cast<double>(max_elements)));
-    }
-
-    template <class T>
-    [[nodiscard]] AttentionHead<T> inputs_of(Index number) const {
-        return {.query = matrix_of<T>(in_.query, number),
-                .key = matrix_of<T>(in_.key, number / group_of(in_.key)),
-                .value = matrix_of<T>(in_.value, number / group_of(in_.value)),
-                .mask = matrix_of<T>(in_.mask, number),
-                .dropout = matrix_of<T>(in_.dropout, number),
-                .weights = rows_of<T>(weights_, number).data};
-    }
-
-    Attention in_;
-    Tensor weights_;
+/// What a pass takes beside the operands. The forward pass fills the `weights`, if they are defined, and the backward
+/// pass reads them.
+struct AttentionPass {
+    Tensor weights{}, output{}, output_grad{};
+    Gradients gradients{};
 };
+
+/// Threads share out the strips of a forward pass, but only whole heads of a backward pass.
+template <class T>
+void run_heads(const Attention& in, const AttentionPass& pass) {
+    const Tensor dropout = packed_if_defined(in.dropout);
+    const Tensor mask = in.mask.defined() ? broadcast_to(in.mask.detach(),
+                                                         matrices(batch_of(in.query), in.shape.queries, in.shape.keys))
+                                          : in.mask;
+    const auto head = [&](Index number) {
+        return AttentionHead<T>{.query = matrix_of<T>(in.query, number),
+                                .key = matrix_of<T>(in.key, number / group_of(in, in.key)),
+                                .value = matrix_of<T>(in.value, number / group_of(in, in.value)),
+                                .mask = matrix_of<T>(mask, number),
+                                .dropout = matrix_of<T>(dropout, number),
+                                .weights = rows_of<T>(pass.weights, number).data,
+                                .output = rows_of<T>(pass.output, number),
+                                .output_grad = matrix_of<T>(pass.output_grad, number),
+                                .query_grad = rows_of<T>(pass.gradients[0], number),
+                                .key_grad = rows_of<T>(pass.gradients[1], number),
+                                .value_grad = rows_of<T>(pass.gradients[2], number)};
+    };
+    const bool forward = pass.output.defined();
+    const Index parts = forward ? in.shape.strips() : 1;
+    const Index grain = grain_for(forward ? work_of(in.shape) / parts : 2 * work_of(in.shape));
+    parallel_for(head_count(in) * parts, grain, [&](Index begin, Index end) {
+        const AttentionKernels<T>& kernels = attention_kernels(T{});
+        AttentionHead<T> next = head(begin / parts);
+        for (Index start = begin / parts * parts; start < end; start += parts) {
+            const auto now = std::exchange(next, start + parts < end ? head(start / parts + 1) : AttentionHead<T>{});
+            forward
+                ? kernels.forward(in.shape, now, next, std::max<Index>(begin - start, 0), std::min(end - start, parts))
+                : kernels.backward(in.shape, now, next);
+        }
+    });
+}
+
+Tensor sum_groups(const Attention& in, Tensor gradient, const Tensor& x) {
+    if (!gradient.defined() || group_of(in, x) == 1) return gradient;
+    return sum(unflatten(gradient, -3, {x.size(-3), group_of(in, x)}), -3);
+}
 
 Gradients plain_gradients(const Attention& in, const Tensor& g, Wanted wanted) {
     const auto mix_for_keys = [](const Tensor& shares, const Tensor& rows, const Tensor& like) {
@@ -184,8 +144,11 @@ Gradients fused_gradients(const Attention& in, const Tensor& g, const Tensor& we
                                                                                                      attending);
     Op op(definition, in.query, in.key, in.value, in.mask, in.dropout, g, weights, with_state(in.shape),
           attribute("wanted", wanted));
-    const Heads heads(in, weights);
-    Gradients gradients = visit_float(g.dtype(), [&]<class T>(T) { return heads.backward<T>(g, wanted); });
+    Gradients gradients = visit_float(g.dtype(), [&]<class T>(T) {
+        const Gradients to = allocate_gradients<T>(in, wanted);
+        run_heads<T>(in, {.weights = weights, .output_grad = g, .gradients = to});
+        return Gradients{to[0], sum_groups(in, to[1], in.key), sum_groups(in, to[2], in.value)};
+    });
     op.end({&gradients[0], &gradients[1], &gradients[2]});
     return gradients;
 }
@@ -195,10 +158,12 @@ std::array<Tensor, 2> attend(const Attention& in, bool keeps) {
     static constexpr Definition definition =
         general_op<[](Call c) { return attend(attention_in(c), c["keeps"]); }>("attend", attending);
     Op op(definition, in.query, in.key, in.value, in.mask, in.dropout, with_state(in.shape), attribute("keeps", keeps));
-    const Index heads = in.query.numel() / (in.shape.queries * in.shape.width);
+    const DType dtype = in.query.dtype();
     Tensor weights =
-        keeps ? allocate({heads, in.shape.strips(), in.shape.weights_in_strip()}, in.query.dtype()) : Tensor();
-    Tensor output = visit_float(in.query.dtype(), [&]<class T>(T) { return Heads(in, weights).forward<T>(); });
+        keeps ? allocate({head_count(in), in.shape.strips(), in.shape.weights_in_strip()}, dtype) : Tensor();
+    const Shape shape = matrices(batch_of(in.query), in.shape.queries, in.shape.value_width);
+    Tensor output = allocate_in_order(shape, in.query.strides(), dtype);
+    visit_float(dtype, [&]<class T>(T) { run_heads<T>(in, {.weights = weights, .output = output}); });
     op.note(weights);
     auto derivative = joint_derivative([in, weights](BackwardContext& context, Wanted wanted) {
         const Tensor& g = context.output_grad(0);

@@ -23,9 +23,14 @@ struct Convolution {
     [[nodiscard]] ConvSizes sizes() const {
         return {channel_dim() == 1 ? input[0] : 1, groups, weight[1], weight[0] / groups, windows};
     }
-    template <class T>
-    [[nodiscard]] const ConvKernels<T>& kernels() const {
-        return std::get<ConvKernels<T>>(fastest_method(sizes()));
+    /// A tensor that `run(kernels, elements)` fills, or zeros if there is nothing to sum.
+    template <class Run>
+    [[nodiscard]] Tensor compute(const Shape& shape, DType dtype, const Run& run) const {
+        if (empty()) return zeros(shape, dtype);
+        Tensor result = allocate(shape, dtype);
+        visit_float(dtype,
+                    [&]<class T>(T) { run(std::get<ConvKernels<T>>(fastest_method(sizes())), raw_mut<T>(result)); });
+        return result;
     }
     /// The shape in which a bias broadcasts over the spatial axes.
     [[nodiscard]] Shape per_channel(std::int64_t channels) const {
@@ -69,12 +74,9 @@ Tensor input_of(const Convolution& c, const Tensor& y, const Tensor& w) {
         bilinear_op<[](Call call) { return input_of(call.state<Convolution>(), call[0], call[1]); }>(
             "conv_input_backward", convolving<Role::output, Role::weight, Role::input>);
     Op op(definition, y, w, with_state(c));
-    Tensor x = c.empty() ? zeros(c.input, y.dtype()) : allocate(c.input, y.dtype());
-    if (!c.empty()) {
-        visit_float(x.dtype(), [&]<class T>(T) {
-            c.kernels<T>().input(c.sizes(), raw<T>(packed(y)), raw<T>(packed(w)), raw_mut<T>(x));
-        });
-    }
+    Tensor x = c.compute(c.input, y.dtype(), [&]<class T>(const ConvKernels<T>& kernels, T* to) {
+        kernels.input(c.sizes(), raw<T>(packed(y)), raw<T>(packed(w)), to);
+    });
     return record(op, std::move(x), wrt(y, [c, w](const Tensor& g) { return output_of(c, g, w); }),
                   wrt(w, [c, y](const Tensor& g) { return weight_of(c, g, y)[0]; }));
 }
@@ -85,13 +87,10 @@ std::array<Tensor, 2> weight_of(const Convolution& c, const Tensor& x, const Ten
         return weight_of(call.state<Convolution>(), call[0], call[1], call["with_bias"]);
     }>("conv_weight_backward", convolving<Role::input, Role::output, Role::weight>);
     Op op(definition, x, y, with_state(c), attribute("with_bias", with_bias));
-    Tensor w = c.empty() ? zeros(c.weight, x.dtype()) : allocate(c.weight, x.dtype());
     Tensor bias = with_bias ? allocate({c.weight[0]}, x.dtype()) : Tensor();
-    if (!c.empty()) {
-        visit_float(w.dtype(), [&]<class T>(T) {
-            c.kernels<T>().weight(c.sizes(), raw<T>(packed(x)), raw<T>(packed(y)), raw_mut<T>(w), raw_or_null<T>(bias));
-        });
-    }
+    Tensor w = c.compute(c.weight, x.dtype(), [&]<class T>(const ConvKernels<T>& kernels, T* to) {
+        kernels.weight(c.sizes(), raw<T>(packed(x)), raw<T>(packed(y)), to, raw_or_null<T>(bias));
+    });
     op.note(bias);
     return {record(op, std::move(w), wrt(x, [c, y](const Tensor& g) { return input_of(c, y, g); }),
                    wrt(y, [c, x](const Tensor& g) { return output_of(c, x, g); })),
@@ -111,22 +110,15 @@ auto output_derivative(const Convolution& c, const Tensor& x, const Tensor& w) {
     };
 }
 
-Tensor output_values(const Convolution& c, const Tensor& x, const Tensor& w, const Tensor& bias) {
-    if (c.empty()) return add_bias(c, zeros(c.output, x.dtype()), bias.defined() ? bias.detach() : bias);
-    Tensor y = allocate(c.output, x.dtype());
-    visit_float(y.dtype(), [&]<class T>(T) {
-        c.kernels<T>().output(c.sizes(), raw<T>(packed(x)), raw<T>(packed(w)),
-                              bias.defined() ? raw<T>(packed(bias)) : nullptr, raw_mut<T>(y));
-    });
-    return y;
-}
-
 Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w, const Tensor& bias, OpName shown) {
     static constexpr Definition definition =
         bilinear_op<[](Call call) { return output_of(call.state<Convolution>(), call[0], call[1], call[2]); }>(
             "conv_output", convolving<Role::input, Role::weight, Role::output>);
     Op op(definition, x, w, bias, with_state(c));
-    Tensor y = output_values(c, x, w, bias);
+    Tensor y = c.compute(c.output, x.dtype(), [&]<class T>(const ConvKernels<T>& kernels, T* to) {
+        kernels.output(c.sizes(), raw<T>(packed(x)), raw<T>(packed(w)), raw_or_null<T>(packed_if_defined(bias)), to);
+    });
+    if (c.empty() && bias.defined()) y = add_bias(c, std::move(y), bias.detach());
     if (!needs_grad(x, w, bias)) return op.result(std::move(y));
     return record(op.as(shown), std::move(y), {x, w, bias}, joint_derivative(output_derivative(c, x, w)));
 }

@@ -10,54 +10,6 @@ using namespace detail;
 
 namespace {
 
-using Groups = std::optional<std::int64_t>;
-
-/// The samples of a batch become further channels, in groups of their own.
-Tensors as_channels(BatchedCall& b, const Dims& input_dims, const Dims& output_dims) {
-    if (auto* const groups = std::get_if<std::int64_t>(&b.attribute("groups"))) *groups *= b.size;
-    return folding(b, input_dims, output_dims);
-}
-
-AffineGradients plain_channel_gradients(const Tensor& g, const Tensor& x, const Tensor& weight, const Tensor& means,
-                                        const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
-    const ChannelNorm norm(x, weight, groups, eps);
-    return norm.plain(fixed ? means : Tensor(), variances).backward(g, x, weight, {x.size(1)}, wanted);
-}
-
-AffineGradients fused_channel_gradients(Tensor g, const Tensor& x, const Tensor& weight, const Tensor& means,
-                                        const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
-    static constexpr Definition definition = general_op<fused_channel_gradients>(
-        "normalize_channels_backward", [](BatchedCall& b) { return as_channels(b, {1, 1, 0, 1, 1}, {1, 0, 0}); });
-    Op op(definition, g, x, weight, means, variances, attribute("groups", groups), attribute("eps", eps),
-          attribute("fixed", fixed), attribute("wanted", wanted));
-    ChannelNorm norm(packed(x), packed_if_defined(weight), groups, eps);
-    norm.assume(means, variances, fixed);
-    AffineGradients gradients = norm.backward(std::move(g), wanted);
-    op.end({&gradients[0], &gradients[1], &gradients[2]});
-    return gradients;
-}
-
-/// The result, and as notes the means and the variances: those that are given, as constants, or else those of `x`.
-std::array<Tensor, 3> normalize_channels(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& mean,
-                                         const Tensor& variance, Groups groups, double eps, OpName shown) {
-    static constexpr Definition definition = general_op<[](Call c) {
-        return normalize_channels(c[0], c[1], c[2], c[3], c[4], c["groups"].as<Groups>(), c["eps"],
-                                  "normalize_channels");
-    }>("normalize_channels", [](BatchedCall& b) { return as_channels(b, {1, 0, 0, 0, 0}, {1, 1, 1}); });
-    Op op(definition, x, weight, bias, mean, variance, attribute("groups", groups), attribute("eps", eps));
-    ChannelNorm norm(packed(x), packed_if_defined(weight), groups, eps);
-    mean.defined() ? norm.assume(mean, variance, true) : norm.measure();
-    Tensor y = norm.forward(packed_if_defined(bias));
-    Tensor means = norm.means(), variances = norm.variances();
-    op.note(means), op.note(variances);
-    auto derivative = joint_derivative([=, fixed = mean.defined()](BackwardContext& context, Wanted wanted) {
-        Tensor g = context.take_output_grad(0);
-        if (grad_enabled()) return plain_channel_gradients(g, x, weight, means, variances, groups, eps, fixed, wanted);
-        return fused_channel_gradients(std::move(g), x, weight, means, variances, groups, eps, fixed, wanted);
-    });
-    return {record(op.as(shown), std::move(y), {x, weight, bias}, std::move(derivative)), means, variances};
-}
-
 AffineOperands channel_operands(const Op& op, const Tensor& x, const Tensor& weight, const Tensor& bias) {
     if (x.dim() < 2) op.fail("needs an input of [batch, channels, ...], not ", x.shape());
     return {op, x, weight, bias, {x.shape()[1]}};

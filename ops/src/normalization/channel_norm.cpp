@@ -1,5 +1,8 @@
+// A set is the elements that share a mean and a variance. A cell is a part of a set within one channel. The kernels
+// reduce each cell to a few numbers, which are combined here, and then map each cell with its own coefficients.
 #include "normalization/channel_norm.hpp"
 
+#include "normalization/kernels/normalization.hpp"
 #include "support/common.hpp"
 
 namespace spool::detail {
@@ -8,196 +11,214 @@ namespace {
 /// In a smaller plane, folding the lanes of each sum costs more than summing down the batch.
 constexpr Index least_plane_as_row = 64;
 
-PoolVector<double> zero_sums(Index count) { return PoolVector<double>(static_cast<std::size_t>(count)); }
+using Numbers = PoolVector<double>;
 
-PoolVector<double> values_of(const Tensor& x) {
+Numbers values_of(const Tensor& x) {
     const Tensor wide = packed(x.detach().to(DType::f64));
     return {raw<double>(wide), raw<double>(wide) + wide.numel()};
 }
 
-/// A coefficient of each kind for each cell.
-template <class T>
-struct Coefficients {
-    explicit Coefficients(Index cells) : center(cells), slope(cells), offset(cells), gain(cells) {}
-
-    [[nodiscard]] CellMap<T> applied(const T* x, const T* g, T* out) const {
-        return {x, g, center.data(), slope.data(), offset.data(), gain.data(), out};
+/// How an input that is not empty divides into sets and cells.
+struct ChannelSets {
+    ChannelSets(const Tensor& x, Groups group_count)
+        : groups(group_count), batch(x.shape()[0]), channels(x.shape()[1]), plane(x.numel() / (batch * channels)) {
+        const bool as_columns = !groups && plane < least_plane_as_row && batch > 1;
+        cells = as_columns ? Cells{channels * plane, batch, true} : Cells{batch * channels, plane, false};
     }
 
-    Scratch<T> center, slope, offset, gain;
-};
+    [[nodiscard]] Index count() const { return groups ? batch * *groups : channels; }
+    [[nodiscard]] Index group_size() const { return groups ? channels / *groups : 1; }
+    [[nodiscard]] double size() const { return static_cast<double>(plane * (groups ? group_size() : batch)); }
 
-}  // namespace
-
-ChannelNorm::ChannelNorm(Tensor x, Tensor weight, std::optional<Index> groups, double eps)
-    : x_(std::move(x)),
-      weight_(std::move(weight)),
-      groups_(groups),
-      eps_(eps),
-      batch_(x_.shape()[0]),
-      channels_(x_.shape()[1]),
-      plane_(Shape(x_.shape().begin() + 2, x_.shape().end()).numel()) {
-    const bool as_columns = !groups && plane_ < least_plane_as_row && batch_ > 1;
-    cells_ = as_columns ? Cells{channels_ * plane_, batch_, true} : Cells{batch_ * channels_, plane_, false};
-}
-
-/// Calls `visit(cell, channel, set)` in the order of the cells.
-template <class Visit>
-void ChannelNorm::for_each_cell(const Visit& visit) const {
-    const Index per_channel = cells_.are_columns ? plane_ : 1;
-    const Index group_size = groups_ ? channels_ / *groups_ : 1;
-    Index set = 0;
-    for (Index cell = 0; cell < cells_.count;) {
-        if (!groups_) set = 0;
-        for (Index channel = 0; channel < channels_; ++set) {
-            for (const Index end = channel + group_size; channel < end; ++channel) {
-                for (Index i = 0; i < per_channel; ++i) visit(cell++, channel, set);
+    /// Calls `visit(cell, channel, set)` in the order of the cells.
+    template <class Visit>
+    void for_each_cell(const Visit& visit) const {
+        const Index per_channel = cells.are_columns ? plane : 1;
+        const Index per_set = group_size();
+        for (Index cell = 0, set = 0; cell < cells.count;) {
+            if (!groups) set = 0;
+            for (Index channel = 0; channel < channels; ++set) {
+                for (const Index end = channel + per_set; channel < end; ++channel) {
+                    for (Index i = 0; i < per_channel; ++i) visit(cell++, channel, set);
+                }
             }
         }
     }
+
+    /// The same formula in ops.
+    [[nodiscard]] Standardization plain(double eps) const {
+        if (!groups) return {.layout = {batch, channels, plane}, .dims = {0, 2}, .affine = {channels, 1}, .eps = eps};
+        const Shape affine{*groups, group_size(), 1};
+        return {.layout = {batch, *groups, group_size(), plane}, .dims = {2, 3}, .affine = affine, .eps = eps};
+    }
+
+    Groups groups;
+    Index batch, channels;
+    Index plane;  ///< The elements of one channel in one sample.
+    Cells cells{};
+};
+
+/// Those of each set.
+struct SetStatistics {
+    SetStatistics(Numbers means, Numbers variances, double eps)
+        : mean(std::move(means)), variance(std::move(variances)), scale(variance) {
+        for (double& value : scale) value = 1 / std::sqrt(value + eps);
+    }
+
+    /// Whether the kernels suit every set.
+    [[nodiscard]] bool suit(DType dtype) const {
+        return std::ranges::equal(mean, scale, dtype == DType::f32 ? suits_kernels<float> : suits_kernels<double>);
+    }
+
+    Numbers mean, variance, scale;
+};
+
+// The kernels need `x`, the weight and the bias contiguous.
+
+SetStatistics measure_sets(const ChannelSets& sets, const Tensor& x, double eps) {
+    const Scratch<double> means(sets.cells.count);
+    const Scratch<double> squares(sets.cells.count);
+    visit_float(x.dtype(), [&]<class T>(T) {
+        parallel_for(sets.cells.count, grain_for(sets.cells.size), [&](Index begin, Index end) {
+            normalization_kernels(T{}).moments(sets.cells, raw<T>(x), means.data(), squares.data(), begin, end);
+        });
+    });
+    Numbers mean(sets.count()), variance(sets.count());
+    const auto cell_size = static_cast<double>(sets.cells.size);
+    sets.for_each_cell([&](Index cell, Index /*channel*/, Index set) { mean[set] += means[cell]; });
+    for (double& total : mean) total /= sets.size() / cell_size;
+    sets.for_each_cell([&](Index cell, Index /*channel*/, Index set) {
+        const double between = means[cell] - mean[set];
+        variance[set] += squares[cell] + cell_size * between * between;
+    });
+    for (double& total : variance) total /= sets.size();
+    return {std::move(mean), std::move(variance), eps};
 }
 
 template <class T>
-void ChannelNorm::map_cells(const CellMap<T>& map) const {
-    const Index rows = cells_.are_columns ? cells_.size : cells_.count;
-    parallel_for(rows, grain_for(cells_.are_columns ? cells_.count : cells_.size),
-                 [&](Index begin, Index end) { normalization_kernels(T{}).map_cells(cells_, map, begin, end); });
+void map_cells(Cells cells, const CellMap<T>& map) {
+    parallel_for(cells.are_columns ? cells.size : cells.count, grain_for(cells.are_columns ? cells.count : cells.size),
+                 [&](Index begin, Index end) { normalization_kernels(T{}).map_cells(cells, map, begin, end); });
 }
 
-void ChannelNorm::measure() {
-    const Scratch<double> means(cells_.count);
-    const Scratch<double> squares(cells_.count);
-    visit_float(x_.dtype(), [&]<class T>(T) {
-        parallel_for(cells_.count, grain_for(cells_.size), [&](Index begin, Index end) {
-            normalization_kernels(T{}).moments(cells_, raw<T>(x_), means.data(), squares.data(), begin, end);
-        });
+template <class T>
+Tensor normalized_cells(const ChannelSets& sets, const SetStatistics& of, const Tensor& x, const T* weight,
+                        const T* bias) {
+    Tensor y = allocate(x.shape(), x.dtype());
+    const Scratch<T> center(sets.cells.count), slope(sets.cells.count), offset(sets.cells.count);
+    sets.for_each_cell([&](Index cell, Index channel, Index set) {
+        center[cell] = static_cast<T>(of.mean[set]);
+        slope[cell] = static_cast<T>(of.scale[set] * (weight ? weight[channel] : 1));
+        // The offset makes up for the rounding of the center.
+        offset[cell] = static_cast<T>((bias ? bias[channel] : 0) + (center[cell] - of.mean[set]) * slope[cell]);
     });
-    mean_ = zero_sums(set_count());
-    variance_ = zero_sums(set_count());
-    const auto cell_size = static_cast<double>(cells_.size);
-    const auto size = static_cast<double>(set_size());
-    for_each_cell([&](Index cell, Index /*channel*/, Index set) { mean_[set] += means[cell]; });
-    for (double& mean : mean_) mean /= size / cell_size;
-    for_each_cell([&](Index cell, Index /*channel*/, Index set) {
-        const double between = means[cell] - mean_[set];
-        variance_[set] += squares[cell] + cell_size * between * between;
-    });
-    for (double& variance : variance_) variance /= size;
-
-    fused_ = suits();
-    if (fused_) return;
-    const Standardization::Moments m = plain().moments(x_.detach());
-    const Tensor unit = m.unit.to(DType::f64);
-    mean_ = values_of(m.pivot + m.offset * unit);
-    variance_ = values_of(m.variance * unit * unit);
-}
-
-void ChannelNorm::assume(const Tensor& mean, const Tensor& variance, bool fixed) {
-    if (fixed) assumed_mean_ = mean.detach(), assumed_variance_ = variance.detach();
-    mean_ = values_of(mean);
-    variance_ = values_of(variance);
-    fused_ = fixed || suits();
-}
-
-bool ChannelNorm::suits() const {
-    return std::ranges::equal(mean_, scales(), x_.dtype() == DType::f32 ? suits_kernels<float> : suits_kernels<double>);
-}
-
-Tensor ChannelNorm::as_rows(const PoolVector<double>& values) const {
-    return tensor(values, {groups_ ? batch_ : 1, groups_.value_or(channels_)});
-}
-
-PoolVector<double> ChannelNorm::scales() const {
-    PoolVector<double> result = variance_;
-    for (double& value : result) value = 1 / std::sqrt(value + eps_);
-    return result;
-}
-
-Tensor ChannelNorm::forward(const Tensor& bias) const {
-    if (!fused_) return plain().forward(x_, weight_, bias);
-    Tensor y = allocate(x_.shape(), x_.dtype());
-    const PoolVector<double> scale = scales();
-    visit_float(y.dtype(), [&]<class T>(T) {
-        const T* const weights = raw_or_null<T>(weight_);
-        const T* const biases = raw_or_null<T>(bias);
-        const Coefficients<T> k(cells_.count);
-        for_each_cell([&](Index cell, Index channel, Index set) {
-            k.center[cell] = static_cast<T>(mean_[set]);
-            k.slope[cell] = static_cast<T>(scale[set] * (weights ? weights[channel] : 1));
-            // The offset makes up for the rounding of the center.
-            k.offset[cell] =
-                static_cast<T>((biases ? biases[channel] : 0) + (k.center[cell] - mean_[set]) * k.slope[cell]);
-        });
-        map_cells(k.applied(raw<T>(x_), nullptr, raw_mut<T>(y)));
-    });
+    map_cells<T>(sets.cells, {raw<T>(x), nullptr, center.data(), slope.data(), offset.data(), nullptr, raw_mut<T>(y)});
     return y;
-}
-
-Standardization ChannelNorm::plain(const Tensor& mean, const Tensor& variance) const {
-    if (groups_) {
-        const Index group_size = channels_ / *groups_;
-        return {.layout = {batch_, *groups_, group_size, plane_},
-                .dims = {2, 3},
-                .affine = {*groups_, group_size, 1},
-                .eps = eps_};
-    }
-    Standardization whole{.layout = {batch_, channels_, plane_}, .dims = {0, 2}, .affine = {channels_, 1}, .eps = eps_};
-    if (mean.defined()) {
-        whole.mean = reshape(mean, whole.affine).to(x_.dtype());
-        whole.variance = reshape(variance, whole.affine).to(x_.dtype());
-    }
-    return whole;
 }
 
 /// With `h = g * weight` and the standardized `s`, `dx = scale * (h - mean(h) - s * mean(h * s))`.
 template <class T>
-AffineGradients ChannelNorm::fused_backward(Tensor& g, Wanted wanted) const {
-    const Overwrite buffers(g);
-    const PoolVector<double> scale = scales();
-    const auto weight = [values = raw_or_null<T>(weight_)](Index channel) { return values ? values[channel] : T{1}; };
-    const Coefficients<T> k(cells_.count);
-    for_each_cell([&](Index cell, Index /*channel*/, Index set) { k.center[cell] = static_cast<T>(mean_[set]); });
+AffineGradients cell_gradients(const ChannelSets& sets, const SetStatistics& of, const Overwrite& g, const T* x,
+                               const T* weights, bool fixed, Wanted wanted) {
+    const Index cells = sets.cells.count;
+    const auto weight = [weights](Index channel) { return weights ? weights[channel] : T{1}; };
+    const Scratch<T> center(cells), slope(cells), offset(cells), gain(cells);
+    sets.for_each_cell([&](Index cell, Index /*channel*/, Index set) { center[cell] = static_cast<T>(of.mean[set]); });
 
-    const Scratch<double> plain_sums(cells_.count);
-    const Scratch<double> weighted_sums(cells_.count);
-    parallel_for(cells_.count, grain_for(cells_.size), [&](Index begin, Index end) {
-        normalization_kernels(T{}).gradient_sums(cells_, raw<T>(buffers.input), raw<T>(x_), k.center.data(),
-                                                 plain_sums.data(), weighted_sums.data(), begin, end);
+    const Scratch<double> plain_sums(cells), weighted_sums(cells);
+    parallel_for(cells, grain_for(sets.cells.size), [&](Index begin, Index end) {
+        normalization_kernels(T{}).gradient_sums(sets.cells, raw<T>(g.input), x, center.data(), plain_sums.data(),
+                                                 weighted_sums.data(), begin, end);
     });
-    PoolVector<double> dweight = zero_sums(channels_);
-    PoolVector<double> dbias = zero_sums(channels_);
-    PoolVector<double> drift = zero_sums(set_count());
-    PoolVector<double> stretch = zero_sums(set_count());
-    for_each_cell([&](Index cell, Index channel, Index set) {
+    Numbers dweight(sets.channels), dbias(sets.channels), drift(sets.count()), stretch(sets.count());
+    sets.for_each_cell([&](Index cell, Index channel, Index set) {
         const double along_standard =
-            (weighted_sums[cell] + (k.center[cell] - mean_[set]) * plain_sums[cell]) * scale[set];
+            (weighted_sums[cell] + (center[cell] - of.mean[set]) * plain_sums[cell]) * of.scale[set];
         dweight[channel] += along_standard;
         dbias[channel] += plain_sums[cell];
-        if (assumed_mean_.defined()) return;
+        if (fixed) return;
         drift[set] += plain_sums[cell] * weight(channel);
         stretch[set] += along_standard * weight(channel);
     });
-    const auto if_wanted = [&](std::size_t input, const auto& sums) {
-        return wants(wanted, input) ? as_type(tensor(sums), x_.dtype()) : Tensor();
+    const auto if_wanted = [&](std::size_t input, const Numbers& sums) {
+        return wants(wanted, input) ? as_type(tensor(sums), dtype_of<T>) : Tensor();
     };
-    AffineGradients gradients{Tensor(), if_wanted(1, dweight), if_wanted(2, dbias)};
-    if (!wants(wanted, 0)) return gradients;
+    if (!wants(wanted, 0)) return {Tensor(), if_wanted(1, dweight), if_wanted(2, dbias)};
 
-    const double share = 1 / static_cast<double>(set_size());
-    for_each_cell([&](Index cell, Index channel, Index set) {
-        k.gain[cell] = static_cast<T>(scale[set] * weight(channel));
-        k.slope[cell] = static_cast<T>(-stretch[set] * share * scale[set] * scale[set]);
-        k.offset[cell] =
-            static_cast<T>((k.center[cell] - mean_[set]) * k.slope[cell] - drift[set] * share * scale[set]);
+    const double share = 1 / sets.size();
+    sets.for_each_cell([&](Index cell, Index channel, Index set) {
+        const double scale = of.scale[set];
+        gain[cell] = static_cast<T>(scale * weight(channel));
+        slope[cell] = static_cast<T>(-stretch[set] * share * scale * scale);
+        offset[cell] = static_cast<T>((center[cell] - of.mean[set]) * slope[cell] - drift[set] * share * scale);
     });
-    map_cells(k.applied(raw<T>(x_), raw<T>(buffers.input), raw_mut<T>(buffers.output)));
-    gradients[0] = buffers.output;
+    map_cells<T>(sets.cells,
+                 {x, raw<T>(g.input), center.data(), slope.data(), offset.data(), gain.data(), raw_mut<T>(g.output)});
+    return {g.output, if_wanted(1, dweight), if_wanted(2, dbias)};
+}
+
+/// The samples of a batch become further channels, in groups of their own.
+Tensors as_channels(BatchedCall& b, const Dims& input_dims, const Dims& output_dims) {
+    if (auto* const groups = std::get_if<std::int64_t>(&b.attribute("groups"))) *groups *= b.size;
+    return folding(b, input_dims, output_dims);
+}
+
+/// The statistics count as constants if they are `fixed`, and otherwise as measured from `x`.
+AffineGradients channel_gradients(Tensor g, const Tensor& x, const Tensor& weight, const Tensor& means,
+                                  const Tensor& variances, Groups groups, double eps, bool fixed, Wanted wanted) {
+    const ChannelSets sets(x, groups);
+    const auto plainly = [&] {
+        Standardization form = sets.plain(eps);
+        if (fixed) form.mean = reshape(means, form.affine).to(x.dtype());
+        if (fixed) form.variance = reshape(variances, form.affine).to(x.dtype());
+        return form.backward(g, x, weight, {sets.channels}, wanted);
+    };
+    if (grad_enabled()) return plainly();
+    static constexpr Definition definition = general_op<channel_gradients>(
+        "normalize_channels_backward", [](BatchedCall& b) { return as_channels(b, {1, 1, 0, 1, 1}, {1, 0, 0}); });
+    Op op(definition, g, x, weight, means, variances, attribute("groups", groups), attribute("eps", eps),
+          attribute("fixed", fixed), attribute("wanted", wanted));
+    const SetStatistics statistics(values_of(means), values_of(variances), eps);
+    AffineGradients gradients = visit_float(x.dtype(), [&]<class T>(T) {
+        if (!fixed && !statistics.suit(x.dtype())) return plainly();
+        return cell_gradients<T>(sets, statistics, Overwrite(g), raw<T>(packed(x)),
+                                 raw_or_null<T>(packed_if_defined(weight)), fixed, wanted);
+    });
+    op.end({&gradients[0], &gradients[1], &gradients[2]});
     return gradients;
 }
 
-AffineGradients ChannelNorm::backward(Tensor g, Wanted wanted) const {
-    if (!fused_) return plain().backward(g, x_, weight_, {channels_}, wanted);
-    return visit_float(x_.dtype(), [&]<class T>(T) { return fused_backward<T>(g, wanted); });
+}  // namespace
+
+std::array<Tensor, 3> normalize_channels(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& mean,
+                                         const Tensor& variance, Groups groups, double eps, OpName shown) {
+    static constexpr Definition definition = general_op<[](Call c) {
+        return normalize_channels(c[0], c[1], c[2], c[3], c[4], c["groups"].as<Groups>(), c["eps"],
+                                  "normalize_channels");
+    }>("normalize_channels", [](BatchedCall& b) { return as_channels(b, {1, 0, 0, 0, 0}, {1, 1, 1}); });
+    Op op(definition, x, weight, bias, mean, variance, attribute("groups", groups), attribute("eps", eps));
+    const ChannelSets sets(x, groups);
+    const Tensor dense = packed(x);
+    const bool fixed = mean.defined();
+    SetStatistics statistics =
+        fixed ? SetStatistics(values_of(mean), values_of(variance), eps) : measure_sets(sets, dense, eps);
+    Tensor y = visit_float(x.dtype(), [&]<class T>(T) {
+        if (fixed || statistics.suit(x.dtype())) {
+            return normalized_cells<T>(sets, statistics, dense, raw_or_null<T>(packed_if_defined(weight)),
+                                       raw_or_null<T>(packed_if_defined(bias)));
+        }
+        const Standardization::Moments m = sets.plain(eps).moments(dense.detach());
+        const Tensor unit = m.unit.to(DType::f64);
+        statistics = {values_of(m.pivot + m.offset * unit), values_of(m.variance * unit * unit), eps};
+        return sets.plain(eps).forward(dense, weight, bias);
+    });
+    const Shape rows{groups ? sets.batch : 1, groups.value_or(sets.channels)};
+    Tensor means = tensor(statistics.mean, rows), variances = tensor(statistics.variance, rows);
+    op.note(means), op.note(variances);
+    auto derivative = joint_derivative([=](BackwardContext& context, Wanted wanted) {
+        return channel_gradients(context.take_output_grad(0), x, weight, means, variances, groups, eps, fixed, wanted);
+    });
+    return {record(op.as(shown), std::move(y), {x, weight, bias}, std::move(derivative)), means, variances};
 }
 
 }  // namespace spool::detail

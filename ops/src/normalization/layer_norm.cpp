@@ -35,14 +35,13 @@ struct RowNorm {
     }
 };
 
+template <class T>
 bool all_suit_kernels(const Tensor& statistics) {
-    return visit_float(statistics.dtype(), [&]<class T>(T) {
-        bool suit = true;
-        for (const T *row = raw<T>(statistics), *const end = row + statistics.numel(); row < end;
-             row += RowStatistics::count)
-            suit &= suits_kernels<T>(row[RowStatistics::center], row[RowStatistics::scale]);
-        return suit;
-    });
+    bool suit = true;
+    for (const T *row = raw<T>(statistics), *const end = row + statistics.numel(); row < end;
+         row += RowStatistics::count)
+        suit &= suits_kernels<T>(row[RowStatistics::center], row[RowStatistics::scale]);
+    return suit;
 }
 
 /// `earlier` is added to the gradient of `x`, if it is defined.
@@ -63,22 +62,14 @@ AffineGradients sweep_rows(const NormalizedRows<T>& rows, Tensor& g, const Tenso
     const std::int64_t blocks = ceil_div(count, block_rows);
     const bool affine = wants(wanted, 1) || wants(wanted, 2);
     const Tensor sums = affine ? allocate({blocks, 2, rows.size}, dtype_of<T>) : Tensor();
-    RowGradients<T> shared{.g = raw<T>(buffers.input),
-                           .addend = raw_or_null<T>(earlier),
-                           .dx = wants(wanted, 0) ? raw_mut<T>(buffers.output) : nullptr,
-                           .dweight = nullptr,
-                           .dbias = nullptr};
-    parallel_for(
-        blocks, grain_for(block_rows * rows.size * work_per_element), [&](std::int64_t block, std::int64_t end) {
-            for (RowGradients<T> gradients = shared; block < end; ++block) {
-                if (affine) {
-                    gradients.dweight = raw_mut<T>(sums) + 2 * block * rows.size;
-                    gradients.dbias = gradients.dweight + rows.size;
-                }
-                const std::int64_t first = block * block_rows;
-                normalization_kernels(T{}).rows_backward(rows, gradients, first, std::min(first + block_rows, count));
-            }
-        });
+    const T* const given = raw<T>(buffers.input);
+    T* const dx = wants(wanted, 0) ? raw_mut<T>(buffers.output) : nullptr;
+    parallel_each(blocks, grain_for(block_rows * rows.size * work_per_element), [&](std::int64_t block) {
+        T* const dweight = affine ? raw_mut<T>(sums) + 2 * block * rows.size : nullptr;
+        const RowGradients<T> to{given, raw_or_null<T>(earlier), dx, dweight, affine ? dweight + rows.size : nullptr};
+        normalization_kernels(T{}).rows_backward(rows, to, block * block_rows,
+                                                 std::min((block + 1) * block_rows, count));
+    });
     AffineGradients gradients{wants(wanted, 0) ? buffers.output : Tensor()};
     const Tensor totals = affine ? sum_values(sums, {2, rows.size}) : Tensor();
     for (const std::size_t input : {1U, 2U}) {
@@ -103,12 +94,11 @@ AffineGradients fused_gradients(Tensor g, const Tensor& x, const Tensor& weight,
             });
     Op op(definition, g, x, weight, earlier, statistics, with_state(norm), attribute("wanted", wanted));
     const Tensor dense[] = {packed(x), packed_if_defined(weight), packed(statistics)};
-    AffineGradients gradients = !all_suit_kernels(dense[2])
-                                    ? plain_gradients(g, x, weight, earlier, norm, wanted)
-                                    : visit_float(x.dtype(), [&]<class T>(T) {
-                                          return sweep_rows(norm.for_kernel<T>(dense[0], dense[1], dense[2]), g,
-                                                            packed_if_defined(earlier), norm.row_shape, wanted);
-                                      });
+    AffineGradients gradients = visit_float(x.dtype(), [&]<class T>(T) {
+        if (!all_suit_kernels<T>(dense[2])) return plain_gradients(g, x, weight, earlier, norm, wanted);
+        return sweep_rows(norm.for_kernel<T>(dense[0], dense[1], dense[2]), g, packed_if_defined(earlier),
+                          norm.row_shape, wanted);
+    });
     op.end({&gradients[0], &gradients[1], &gradients[2]});
     return gradients;
 }
@@ -137,8 +127,8 @@ std::array<Tensor, 2> normalize_rows(const Tensor& x, const Tensor& weight, cons
         parallel_for(statistics.size(0), grain_for(size * work_per_element), [&](std::int64_t begin, std::int64_t end) {
             normalization_kernels(T{}).rows(rows, raw_or_null<T>(dense[2]), norm.eps, raw_mut<T>(y), begin, end);
         });
+        if (!all_suit_kernels<T>(statistics)) y = norm.plain(x).forward(x, weight, bias);
     });
-    if (!all_suit_kernels(statistics)) y = norm.plain(x).forward(x, weight, bias);
     op.note(statistics);
     auto derivative = joint_derivative([x, weight, statistics, norm](BackwardContext& context, Wanted wanted) {
         if (grad_enabled()) return plain_gradients(context.output_grad(0), x, weight, {}, norm, wanted);
@@ -172,8 +162,7 @@ Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& w
 const Definition detail::rms_norm_op{"rms_norm"};
 
 Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight, std::optional<double> eps) {
-    const double floor = eps.value_or(x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon()
-                                                              : std::numeric_limits<float>::epsilon());
+    const double floor = eps.value_or(epsilon_of(x.dtype()));
     Op op(rms_norm_op, x, weight, attribute("normalized_shape", normalized_shape), attribute("eps", floor));
     return record_row_norm(op, x, normalized_shape, weight, {}, floor, false);
 }

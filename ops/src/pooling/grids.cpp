@@ -128,10 +128,8 @@ template <bool backward>
 void blend_images(const Tensor& source, const Tensor& positions, const Tensor& values,
                   const std::array<Tensor, 2>& grads) {
     const auto blend_one = source.dtype() == DType::f32 ? blend_image<float, backward> : blend_image<double, backward>;
-    parallel_for(source.size(0), grain_for(8 * values.size(1) * values.size(2)),
-                 [&](std::int64_t begin, std::int64_t end) {
-                     for (std::int64_t i = begin; i < end; ++i) blend_one(i, source, positions, values, grads);
-                 });
+    parallel_each(source.size(0), grain_for(8 * values.size(1) * values.size(2)),
+                  [&](std::int64_t i) { blend_one(i, source, positions, values, grads); });
 }
 
 std::array<Tensor, 2> bilinear_gradients(const Tensor& source, const Tensor& positions, const Tensor& g,

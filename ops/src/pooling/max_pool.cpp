@@ -15,42 +15,38 @@ namespace {
 
 /// The inputs that one window reads along one axis: `first`, and then every `step`th before `end`.
 struct Taps {
-    std::int64_t first, end, step;
+    Index first, end, step;
 };
 
-/// Where the elements of a pooled tensor came from.
-struct Winners {
-    Shape input;
-    std::int64_t rank;  ///< Of a channel.
-    /// Within each channel, or negative for a window that is all padding. Either `i64` or of the input's type.
-    Tensor indices;
+/// Windows over the last `rank` axes. They slide, or else they are `adaptive` and cover each axis evenly.
+struct MaxWindows {
+    Windows windows;
+    Index rank;
+    bool adaptive;
 
-    [[nodiscard]] std::int64_t inputs() const { return Shape(input.end() - rank, input.end()).numel(); }
-    [[nodiscard]] std::int64_t outputs() const {
-        return Shape(indices.shape().end() - rank, indices.shape().end()).numel();
+    [[nodiscard]] PoolVector<Taps> taps_along(std::size_t a) const {
+        const WindowAxis& axis = windows[a];
+        PoolVector<Taps> taps;
+        for (Index o = 0; o < axis.output; ++o) {
+            const auto [first, end] = adaptive ? adaptive_window(o, axis.output, axis.input) : axis.taps_inside(o);
+            taps.push_back(adaptive ? Taps{first, end, 1}
+                                    : Taps{axis.source(o, first), axis.source(o, end), axis.dilation});
+        }
+        return taps;
     }
 };
 
-/// As an argument of an op's scope.
-void describe(OpEvent& event, const Winners& winners) {
-    detail::describe(event, winners.indices);
-    add_attribute(event, "input", winners.input);
-    add_attribute(event, "rank", winners.rank);
-}
-
-Winners winners_in(Call c) { return {c["input"].as<Shape>(), c["rank"], contiguous(c[1])}; }
-
 template <class T>
 void search_channel(const Windows& windows, const std::array<PoolVector<Taps>, 3>& taps, const T* in, T* out,
-                    std::int64_t* indices) {
+                    Index* indices) {
     using Limits = std::numeric_limits<T>;
     const auto search_window = [&](const Taps& zs, const Taps& ys, const Taps& xs) {
         T best = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-        std::int64_t winner = -1;
-        for (std::int64_t z = zs.first; z < zs.end; z += zs.step) {
-            for (std::int64_t y = ys.first; y < ys.end; y += ys.step) {
-                const std::int64_t row = (z * windows[1].input + y) * windows[2].input;
-                for (std::int64_t i = row + xs.first; i < row + xs.end; i += xs.step) {
+        Index winner = -1;
+        for (Index z = zs.first; z < zs.end; z += zs.step) {
+            for (Index y = ys.first; y < ys.end; y += ys.step) {
+                const Index row = (z * windows[1].input + y) * windows[2].input;
+                for (Index i = row + xs.first; i < row + xs.end; i += xs.step) {
                     const bool wins = (in[i] > best) | std::isnan(in[i]) | (winner < 0);
                     best = wins ? in[i] : best;
                     winner = wins ? i : winner;
@@ -67,180 +63,126 @@ void search_channel(const Windows& windows, const std::array<PoolVector<Taps>, 3
     }
 }
 
-/// The plain search, for any type and any windows. `taps_of(axis, o)` says what each window reads.
-MaxPoolResult search(const Tensor& x, const Shape& shape, const Windows& windows,
-                     Taps (*taps_of)(const WindowAxis&, std::int64_t)) {
-    MaxPoolResult found{allocate(shape, x.dtype()), allocate(shape, DType::i64)};
-    if (found.values.empty()) return found;
-    std::array<PoolVector<Taps>, 3> taps;
-    for (std::size_t a = 0; a < taps.size(); ++a) {
-        for (std::int64_t o = 0; o < windows[a].output; ++o) taps[a].push_back(taps_of(windows[a], o));
-    }
-    const Tensor source = packed(x);
-    const std::int64_t inputs = windows.inputs();
-    const std::int64_t outputs = windows.outputs();
-    visit(x.dtype(), [&]<class T>(T) {
-        parallel_each(x.numel() / inputs, grain_for(4 * inputs), [&](std::int64_t c) {
-            search_channel(windows, taps, raw<T>(source) + c * inputs, raw_mut<T>(found.values) + c * outputs,
-                           raw_mut<std::int64_t>(found.indices) + c * outputs);
-        });
+/// The plain search, for any type and any windows.
+template <class T>
+void search(const Tensor& x, const MaxWindows& pool, const MaxPoolResult& found) {
+    const std::array taps{pool.taps_along(0), pool.taps_along(1), pool.taps_along(2)};
+    const Index inputs = pool.windows.inputs();
+    const Index outputs = pool.windows.outputs();
+    parallel_each(x.numel() / inputs, grain_for(4 * inputs), [&](Index c) {
+        search_channel(pool.windows, taps, raw<T>(x) + c * inputs, raw_mut<T>(found.values) + c * outputs,
+                       raw_mut<Index>(found.indices) + c * outputs);
     });
-    return found;
 }
 
 /// Whether `search_by_vectors` can do these windows, and pays.
 bool suits_vectors(const Tensor& x, const Windows& windows) {
-    constexpr std::int64_t most_taps = 64;
+    constexpr Index most_taps = 64;
     const bool small = std::ranges::all_of(windows, [](const WindowAxis& axis) { return axis.kernel <= most_taps; });
     return is_floating(x.dtype()) && !x.empty() && small && windows.taps() <= most_taps && windows[2].output > 1 &&
-           windows.inputs() <= std::int64_t{1} << std::numeric_limits<float>::digits;
+           windows.inputs() <= Index{1} << std::numeric_limits<float>::digits;
 }
 
 /// Searches a vector of windows at a time. The indices ride along as floats, unfolded just like a channel.
 template <class T>
-MaxPoolResult search_by_vectors(const Tensor& x, const Shape& shape, const Windows& windows) {
-    MaxPoolResult found{allocate(shape, x.dtype()), allocate(shape, x.dtype())};
-    const Tensor source = packed(x);
-    const std::int64_t inputs = windows.inputs();
-    const std::int64_t channels = x.numel() / inputs;
+void search_by_vectors(const Tensor& x, const Windows& windows, const MaxPoolResult& found) {
+    constexpr T never_wins = -std::numeric_limits<T>::infinity();
+    const Index inputs = windows.inputs();
+    const Index channels = x.numel() / inputs;
     const Scratch<T> numbers(inputs);
     std::iota(numbers.data(), numbers.data() + inputs, T{0});
     const Unfolding layout(windows, 16);
-    const PoolVector<std::int64_t> offsets = layout.tap_offsets(1);
+    const PoolVector<Index> offsets = layout.tap_offsets(1);
     const auto maximize = window_loops(T{}).maximize;
 
-    parallel_for(layout.pieces() * channels, grain_for(layout.channel_size()),
-                 [&](std::int64_t begin, std::int64_t end) {
-                     Unfolding unfolding = layout;
-                     const ZeroedScratch<T> values(layout.size(1));
-                     const ZeroedScratch<T> labels(layout.size(1));
-                     for (std::int64_t item = begin; item < end; ++item) {
-                         const std::int64_t c = item % channels;
-                         if (item == begin || c == 0) {
-                             unfolding.select(item / channels);
-                             unfolding.unfold(numbers.data(), inputs, {0, 1}, T{-1}, labels.data());
-                         }
-                         unfolding.unfold(raw<T>(source), x.numel(), {c, c + 1}, -std::numeric_limits<T>::infinity(),
-                                          values.data());
-                         const std::int64_t first = c * windows.outputs() + unfolding.outputs().begin;
-                         maximize({values.data(), offsets, unfolding.outputs().size()}, labels.data(),
-                                  raw_mut<T>(found.values) + first, raw_mut<T>(found.indices) + first);
-                     }
-                 });
-    return found;
-}
-
-Taps sliding_taps(const WindowAxis& axis, std::int64_t o) {
-    const Interval inside = axis.taps_inside(o);
-    return {axis.source(o, inside.begin), axis.source(o, inside.end), axis.dilation};
-}
-
-Taps adaptive_taps(const WindowAxis& axis, std::int64_t o) {
-    const Interval window = adaptive_window(o, axis.output, axis.input);
-    return {window.begin, window.end, 1};
-}
-
-enum class Towards : bool { winners, windows };
-
-/// Adds each window's element of `from` to its winner, or picks the winner's for the window.
-Tensor move_along(const Winners& winners, const Tensor& from, Towards towards) {
-    const bool adds = towards == Towards::winners;
-    Tensor result = allocate(adds ? winners.input : winners.indices.shape(), from.dtype());
-    if (result.empty()) return result;
-    const Tensor source = packed(from);
-    const std::int64_t outputs = winners.outputs();
-    const std::int64_t read = adds ? outputs : winners.inputs();
-    const std::int64_t written = adds ? winners.inputs() : outputs;
-    const auto move = [&]<class T>(T* out, const T* in, const auto* indices) {
-        std::fill_n(out, written, T{0});  // A channel at a time, so that it stays in the cache.
-        for (std::int64_t o = 0; o < outputs; ++o) {
-            const auto i = static_cast<std::int64_t>(indices[o]);
-            if (i >= 0) adds ? out[i] += in[o] : out[o] = in[i];
+    parallel_for(layout.pieces() * channels, grain_for(layout.channel_size()), [&](Index begin, Index end) {
+        Unfolding unfolding = layout;
+        const ZeroedScratch<T> values(layout.size(1));
+        const ZeroedScratch<T> labels(layout.size(1));
+        for (Index item = begin; item < end; ++item) {
+            const Index c = item % channels;
+            if (item == begin || c == 0) {
+                unfolding.select(item / channels);
+                unfolding.unfold(numbers.data(), inputs, {0, 1}, T{-1}, labels.data());
+            }
+            unfolding.unfold(raw<T>(x), x.numel(), {c, c + 1}, never_wins, values.data());
+            const Index first = c * windows.outputs() + unfolding.outputs().begin;
+            maximize({values.data(), offsets, unfolding.outputs().size()}, labels.data(),
+                     raw_mut<T>(found.values) + first, raw_mut<T>(found.indices) + first);
         }
-    };
-    parallel_for(result.numel() / written, grain_for(written + read), [&](std::int64_t begin, std::int64_t end) {
-        visit_float(from.dtype(), [&]<class T>(T) {
-            for (std::int64_t c = begin; c < end; ++c) {
-                T* const out = raw_mut<T>(result) + c * written;
-                const T* const in = raw<T>(source) + c * read;
-                winners.indices.dtype() == DType::i64 ? move(out, in, raw<std::int64_t>(winners.indices) + c * outputs)
-                                                      : move(out, in, raw<T>(winners.indices) + c * outputs);
+    });
+}
+
+/// Adds each window's element of `x` to its winner, or else picks the winner's for the window. Each direction is the
+/// other's derivative. A channel of the result has the shape `channel`.
+template <bool adds>
+Tensor moved_along(const Tensor& x, const Tensor& winners, const Shape& channel) {
+    static constexpr Definition definition = general_op<moved_along<adds>>(
+        adds ? OpName("max_pool_backward") : OpName("max_pool_double_backward"), spreading);
+    Op op(definition, x, winners, attribute("channel", channel));
+    Shape own = last_sizes(x.shape(), channel.rank());
+    const Index read = own.numel(), written = channel.numel();
+    const Tensor from = packed(x), places = packed(winners);
+    Tensor result = allocate(with_last_sizes(x.shape(), channel), x.dtype());
+    const auto move = [&]<class T, class Place>(T, Place) {
+        const Index outputs = adds ? read : written;
+        parallel_each(result.empty() ? 0 : result.numel() / written, grain_for(written + read), [&](Index c) {
+            const T* const in = raw<T>(from) + c * read;
+            const Place* const place = raw<Place>(places) + c * outputs;
+            T* const out = raw_mut<T>(result) + c * written;
+            std::fill_n(out, written, T{0});  // A channel at a time, so that it stays in the cache.
+            for (Index o = 0; o < outputs; ++o) {
+                const auto i = static_cast<Index>(place[o]);
+                if (i >= 0) adds ? out[i] += in[o] : out[o] = in[i];
             }
         });
-    });
-    return result;
-}
-
-/// The same as an op. Each direction is the other's derivative.
-template <Towards towards>
-Tensor moved_along(const Winners& winners, const Tensor& x) {
-    constexpr bool adds = towards == Towards::winners;
-    static constexpr Definition definition =
-        general_op<[](Call c) { return moved_along<towards>(winners_in(c), c[0]); }>(
-            adds ? OpName("max_pool_backward") : OpName("max_pool_double_backward"), prefixing);
-    Op op(definition, x, winners);
-    return record(op, move_along(winners, x, towards), wrt(x, [winners](const Tensor& g) {
-                      return moved_along<adds ? Towards::windows : Towards::winners>(winners, g);
+    };
+    visit_float(x.dtype(), [&](auto t) { places.dtype() == DType::i64 ? move(t, Index{}) : move(t, t); });
+    return record(op, std::move(result), wrt(x, [winners, own = std::move(own)](const Tensor& g) {
+                      return moved_along<!adds>(g, winners, own);
                   }));
 }
 
-struct MaxPoolBackward final : BackwardOp {
-    explicit MaxPoolBackward(Winners found) : winners(std::move(found)) {}
-
-    void backward(BackwardContext& context) override {
-        context.set_input_grad(0, moved_along<Towards::winners>(winners, context.output_grad(0)));
+/// The largest element of each window, and as a note its winner: an index within the channel, or negative for a window
+/// that is all padding. Winners are either `i64` or of the input's type.
+std::array<Tensor, 2> find_maxima(const Tensor& x, const MaxWindows& pool, OpName shown) {
+    static constexpr Definition definition =
+        general_op<[](Call c) { return find_maxima(c[0], c.state<MaxWindows>(), "max_pool"); }>("max_pool", leading);
+    Op op(definition, x, with_state(pool));
+    const Shape shape = with_outputs(x.shape(), pool.windows, pool.rank);
+    const bool by_vectors = !pool.adaptive && suits_vectors(x, pool.windows);
+    MaxPoolResult found{allocate(shape, x.dtype()), allocate(shape, by_vectors ? x.dtype() : DType::i64)};
+    if (by_vectors) {
+        visit_float(x.dtype(), [&]<class T>(T) { search_by_vectors<T>(packed(x), pool.windows, found); });
+    } else if (!found.values.empty()) {
+        visit(x.dtype(), [&]<class T>(T) { search<T>(packed(x), pool, found); });
     }
-    std::vector<Tensor> push_tangents(const std::vector<Tensor>& tangents,
-                                      const std::vector<Tensor>& outputs) override {
-        std::vector<Tensor> pushed(outputs.size());
-        pushed[0] = moved_along<Towards::windows>(winners, tangents[0]);
-        return pushed;
-    }
-
-    Winners winners;
-};
+    op.note(found.indices);
+    auto backward = [winners = found.indices, channel = last_sizes(x.shape(), pool.rank)](const Tensor& g) {
+        return moved_along<true>(g, winners, channel);
+    };
+    auto forward = [winners = found.indices, rank = pool.rank](const Tensor& tangent) {
+        return moved_along<false>(tangent, winners, last_sizes(winners.shape(), rank));
+    };
+    return {record(op.as(shown), std::move(found.values), wrt(x, std::move(backward), std::move(forward))),
+            std::move(found.indices)};
+}
 
 enum class Indices : bool { dropped, returned };
 
-/// Indices that are dropped are a note, and may be of the input's type.
-MaxPoolResult record_winners(Op& op, const Tensor& x, std::int64_t rank, MaxPoolResult found, Indices indices) {
-    if (indices == Indices::dropped) op.note(found.indices);
-    if (indices == Indices::returned) found.indices = found.indices.to(DType::i64);
-    auto derivative = std::make_unique<MaxPoolBackward>(Winners{x.shape(), rank, found.indices});
-    if (indices == Indices::dropped)
-        return {record(op, std::move(found.values), {x}, std::move(derivative)), found.indices};
-    const std::vector<Tensor> both = record(op, {found.values, found.indices}, {x}, std::move(derivative));
+MaxPoolResult record_maxima(Op& op, const Tensor& x, const MaxWindows& pool, Indices indices) {
+    auto [values, winners] = find_maxima(x, pool, op.name());
+    if (indices == Indices::dropped) return {op.result(std::move(values)), {}};
+    const Tensors both = op.results({std::move(values), as_type(std::move(winners), DType::i64)});
     return {both[0], both[1]};
 }
 
-MaxPoolResult max_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options,
-                       Indices indices);
-MaxPoolResult adaptive_max_pool(std::int64_t rank, const Tensor& x, const Dims& output_size, Indices indices);
-
-/// The samples join the batch or, if there is none, the channels.
-template <Indices indices, bool adaptive>
-consteval Definition pool_op(OpName name) {
-    return general_op<[](Call c) {
-        const Dims sizes = c[adaptive ? "output_size" : "kernel_size"].template as<Dims>();
-        const auto [values, places] =
-            adaptive
-                ? adaptive_max_pool(sizes.rank(), c[0], sizes, indices)
-                : max_pool(sizes.rank(), c[0], sizes,
-                           {c["stride"].as<Dims>(), c["padding"].as<Dims>(), c["dilation"].as<Dims>(), c["ceil_mode"]},
-                           indices);
-        return Tensors{values, places};
-    }>(name, [](BatchedCall& b) { return folding(b, {0}, {0, 0}); });
-}
-
-constexpr Definition with_indices_ops[] = {pool_op<Indices::returned, false>("max_pool1d_with_indices"),
-                                           pool_op<Indices::returned, false>("max_pool2d_with_indices"),
-                                           pool_op<Indices::returned, false>("max_pool3d_with_indices")};
+constexpr Definition with_indices_ops[] = {
+    {"max_pool1d_with_indices"}, {"max_pool2d_with_indices"}, {"max_pool3d_with_indices"}};
 constexpr Definition adaptive_with_indices_ops[] = {
-    pool_op<Indices::returned, true>("adaptive_max_pool1d_with_indices"),
-    pool_op<Indices::returned, true>("adaptive_max_pool2d_with_indices"),
-    pool_op<Indices::returned, true>("adaptive_max_pool3d_with_indices")};
+    {"adaptive_max_pool1d_with_indices"}, {"adaptive_max_pool2d_with_indices"}, {"adaptive_max_pool3d_with_indices"}};
 
-MaxPoolResult max_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options,
+MaxPoolResult max_pool(Index rank, const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options,
                        Indices indices) {
     if (is_bf16(x)) return max_pool(rank, widen(x), kernel_size, options, indices);
     const Definition& definition = (indices == Indices::dropped ? max_pool_ops : with_indices_ops)[rank - 1];
@@ -248,34 +190,25 @@ MaxPoolResult max_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_si
     Op op(definition, x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
           attribute("padding", steps.padding), attribute("dilation", steps.dilation),
           attribute("ceil_mode", options.ceil_mode));
-    const Windows windows = steps.over(op.name(), x, options.ceil_mode);
-    const Shape shape = with_outputs(x.shape(), windows, rank);
-    if (!suits_vectors(x, windows))
-        return record_winners(op, x, rank, search(x, shape, windows, sliding_taps), indices);
-    MaxPoolResult found = visit_float(x.dtype(), [&]<class T>(T) { return search_by_vectors<T>(x, shape, windows); });
-    return record_winners(op, x, rank, std::move(found), indices);
+    return record_maxima(op, x, {steps.over(op.name(), x, options.ceil_mode), rank, false}, indices);
 }
 
-MaxPoolResult adaptive_max_pool(std::int64_t rank, const Tensor& x, const Dims& output_size, Indices indices) {
+MaxPoolResult adaptive_max_pool(Index rank, const Tensor& x, const Dims& output_size, Indices indices) {
     if (is_bf16(x)) return adaptive_max_pool(rank, widen(x), output_size, indices);
     const Definition& definition =
         (indices == Indices::dropped ? adaptive_max_pool_ops : adaptive_with_indices_ops)[rank - 1];
     const Dims sizes = adaptive_sizes(definition.name, x, output_size, rank);
     Op op(definition, x, attribute("output_size", sizes));
     Windows windows{};
-    for (std::int64_t a = 0; a < rank; ++a) windows.spatial(a, rank) = {.input = x.size(a - rank), .output = sizes[a]};
-    const Shape shape = with_outputs(x.shape(), windows, rank);
-    return record_winners(op, x, rank, search(x, shape, windows, adaptive_taps), indices);
+    for (Index a = 0; a < rank; ++a) windows.spatial(a, rank) = {.input = x.size(a - rank), .output = sizes[a]};
+    return record_maxima(op, x, {windows, rank, true}, indices);
 }
 
 }  // namespace
 
-const Definition detail::max_pool_ops[] = {pool_op<Indices::dropped, false>("max_pool1d"),
-                                           pool_op<Indices::dropped, false>("max_pool2d"),
-                                           pool_op<Indices::dropped, false>("max_pool3d")};
-const Definition detail::adaptive_max_pool_ops[] = {pool_op<Indices::dropped, true>("adaptive_max_pool1d"),
-                                                    pool_op<Indices::dropped, true>("adaptive_max_pool2d"),
-                                                    pool_op<Indices::dropped, true>("adaptive_max_pool3d")};
+const Definition detail::max_pool_ops[] = {{"max_pool1d"}, {"max_pool2d"}, {"max_pool3d"}};
+const Definition detail::adaptive_max_pool_ops[] = {
+    {"adaptive_max_pool1d"}, {"adaptive_max_pool2d"}, {"adaptive_max_pool3d"}};
 
 Tensor max_pool1d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options) {
     return max_pool(1, x, kernel_size, options, Indices::dropped).values;

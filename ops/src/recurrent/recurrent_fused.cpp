@@ -81,9 +81,8 @@ Activations activate(const RecurrentLayer& layer) {
     return result;
 }
 
-/// What flows back into the first states, then into the gates from the input and from the state, and their sums over
-/// the steps. Only a GRU has two kinds of those.
-using Flows = std::array<Tensor, 6>;
+/// What flows back into the first states, and then into the gates from the input and, for a GRU, from the state.
+using Flows = std::array<Tensor, 4>;
 
 /// From the gradients of the output, which may be undefined, and of the last states.
 Flows sweep_back(const RecurrentLayer& layer, const Activations& noted, const Tensor& output, const Tensor& h,
@@ -91,7 +90,7 @@ Flows sweep_back(const RecurrentLayer& layer, const Activations& noted, const Te
     static constexpr Definition definition = general_op<[](Call call) {
         return sweep_back(layer_in(call), {call[8], call[9], call[10]}, call[11], call[12], call[13]);
     }>("recurrent_backward", [](BatchedCall& b) {
-        return folding(b, {1, 0, 0, unfolded, unfolded, unfolded, unfolded, 0, 1, 1, 1, 1, 0, 0}, {0, 0, 1, 1, 0, 0});
+        return folding(b, {1, 0, 0, unfolded, unfolded, unfolded, unfolded, 0, 1, 1, 1, 1, 0, 0}, {0, 0, 1, 1});
     });
     Op op = scope_of(definition, layer, noted.gates, noted.states, noted.cells, output, h, c);
     const bool gru = layer.kind == CellKind::gru;
@@ -99,19 +98,15 @@ Flows sweep_back(const RecurrentLayer& layer, const Activations& noted, const Te
     Activations saved{noted.gates, packed(noted.states), packed_if_defined(noted.cells)};
     if (saved.gates.strides() != from_input.strides()) copy_into(saved.gates = allocate_gates(layer), noted.gates);
     const Tensor given = packed_if_defined(output);
-    const Tensor sums = zeros({layer.batch(), from_input.size(2)}, layer.dtype());
-    Flows flows{copy_of(h), c.defined() ? copy_of(c) : c,     from_input, gru ? allocate_gates(layer) : Tensor(),
-                sums,       gru ? zeros_like(sums) : Tensor()};
+    Flows flows{copy_of(h), c.defined() ? copy_of(c) : c, from_input, gru ? allocate_gates(layer) : Tensor()};
     visit_float(layer.dtype(), [&]<class T>(T) {
         recurrent_sweeps(T{}).backward(saved.sequence<T>(layer), {.output = raw_or_null<T>(given),
                                                                   .state = raw_mut<T>(flows[0]),
                                                                   .cell = raw_or_null<T>(flows[1]),
                                                                   .from_input = raw_mut<T>(flows[2]),
-                                                                  .from_state = raw_mut<T>(flows[gru ? 3 : 2]),
-                                                                  .from_input_sums = raw_mut<T>(flows[4]),
-                                                                  .from_state_sums = raw_mut<T>(flows[gru ? 5 : 4])});
+                                                                  .from_state = raw_mut<T>(flows[gru ? 3 : 2])});
     });
-    op.end({&flows[0], &flows[1], &flows[2], &flows[3], &flows[4], &flows[5]});
+    op.end({&flows[0], &flows[1], &flows[2], &flows[3]});
     return flows;
 }
 
@@ -148,8 +143,10 @@ LayerGradients swept_gradients(const RecurrentLayer& layer, const Activations& s
     if (context.needs_grad(x)) of[x] = reshape(matmul(from_input, in[weight_ih]), in[x].shape());
     if (context.needs_grad(weight_ih)) of[weight_ih] = matmul(transpose(from_input), flatten(in[x], 0, 1));
     if (context.needs_grad(weight_hh)) of[weight_hh] = matmul(transpose(from_state), flatten(states_before, 0, 1));
-    if (context.needs_grad(bias_ih)) of[bias_ih] = sum(flows[4], 0);
-    if (context.needs_grad(bias_hh)) of[bias_hh] = sum(flows[gru ? 5 : 4], 0);
+    const auto column_sums = [](const Tensor& rows) { return matmul(ones({rows.size(0)}, rows.dtype()), rows); };
+    if (context.needs_grad(bias_ih)) of[bias_ih] = column_sums(from_input);
+    if (context.needs_grad(bias_hh))
+        of[bias_hh] = gru || !of[bias_ih].defined() ? column_sums(from_state) : of[bias_ih];
     return of;
 }
 

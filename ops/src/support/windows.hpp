@@ -89,6 +89,13 @@ Dims per_axis(std::string_view op, std::string_view option, const Dims& values, 
 /// Checks that `x` is [batch, channels, spatial...] or [channels, spatial...], with no empty spatial axis.
 void check_spatial_input(std::string_view op, const Tensor& x, std::int64_t rank);
 
+inline Shape last_sizes(const Shape& shape, std::int64_t rank) { return {shape.end() - rank, shape.end()}; }
+
+inline Shape with_last_sizes(Shape shape, const Shape& sizes) {
+    std::ranges::copy(sizes, shape.end() - sizes.rank());
+    return shape;
+}
+
 /// `shape` with its last `rank` sizes replaced by the windows' outputs.
 Shape with_outputs(Shape shape, const Windows& windows, std::int64_t rank);
 

@@ -45,61 +45,37 @@ public:
     }
     [[nodiscard]] std::int64_t size() const { return at(s_.windows[1].kernel, 0); }
 
-    void from_weight(const T* weight, T* by_taps) const {
-        for_runs([&](const Run& run, T* rows) {
-            window_loops(T{}).copy({weight + run.first_element, 1, s_.terms()}, run.terms, s_.out_channels, rows,
-                                   width_);
-            for_lines(run, [&](std::int64_t row, std::int64_t to, std::int64_t size) {
-                std::copy_n(rows + row, size, by_taps + to);
-            });
-        });
-    }
-
-    void to_weight(const T* by_taps, T* weight) const {
-        for_runs([&](const Run& run, T* rows) {
-            for_lines(run, [&](std::int64_t row, std::int64_t from, std::int64_t size) {
-                std::copy_n(by_taps + from, size, rows + row);
-            });
-            window_loops(T{}).copy({rows, 1, width_}, s_.out_channels, run.terms, weight + run.first_element,
-                                   s_.terms());
+    /// Copies to whichever of the two is not constant. On the way, a run of a few neighbouring kernels of height by
+    /// width is transposed, for all output channels of a group.
+    template <class Weight, class ByTaps>
+    void copy_between(Weight* weight, ByTaps* by_taps) const {
+        constexpr bool inwards = std::is_const_v<Weight>;
+        const auto copy = window_loops(T{}).copy;
+        const std::int64_t height = s_.windows[1].kernel;
+        const std::int64_t columns = s_.windows[2].kernel;
+        const std::int64_t most_terms = std::min(ceil_div(block_rows, height * columns) * height * columns, s_.terms());
+        const std::int64_t runs = ceil_div(s_.terms(), most_terms);
+        parallel_for(s_.groups * runs, grain_for(most_terms * width_), [&](std::int64_t begin, std::int64_t end) {
+            const ZeroedScratch<T> rows(most_terms * width_);
+            for (std::int64_t run = begin; run < end; ++run) {
+                const std::int64_t skipped = run / runs * s_.terms();
+                const std::int64_t first = run % runs * most_terms;
+                const std::int64_t terms = std::min(most_terms, s_.terms() - first);
+                Weight* const kernels = weight + skipped * s_.out_channels + first;
+                if constexpr (inwards) copy({kernels, 1, s_.terms()}, terms, s_.out_channels, rows.data(), width_);
+                for (std::int64_t term = 0, plane = (skipped + first) / height; term < terms; plane += columns) {
+                    for (std::int64_t tap = 0; tap < height; ++tap, term += columns) {
+                        ByTaps* const line = by_taps + at(tap, plane);
+                        if constexpr (inwards) std::copy_n(&rows[term * width_], columns * width_, line);
+                        if constexpr (!inwards) std::copy_n(line, columns * width_, &rows[term * width_]);
+                    }
+                }
+                if constexpr (!inwards) copy({rows.data(), 1, width_}, s_.out_channels, terms, kernels, s_.terms());
+            }
         });
     }
 
 private:
-    /// A few neighbouring kernels of height by width, for all output channels of a group.
-    struct Run {
-        std::int64_t first_element, first_plane, terms;
-    };
-
-    /// Calls `visit(run, rows)`, with room for the run's transpose.
-    template <class Visit>
-    void for_runs(const Visit& visit) const {
-        const std::int64_t area = s_.windows[1].kernel * s_.windows[2].kernel;
-        const std::int64_t terms = std::min(ceil_div(block_rows, area) * area, s_.terms());
-        const std::int64_t runs = ceil_div(s_.terms(), terms);
-        parallel_for(s_.groups * runs, grain_for(terms * width_), [&](std::int64_t begin, std::int64_t end) {
-            const ZeroedScratch<T> rows(terms * width_);
-            for (std::int64_t run = begin; run < end; ++run) {
-                const std::int64_t skipped = run / runs * s_.terms();
-                const std::int64_t term = run % runs * terms;
-                visit(Run{skipped * s_.out_channels + term, (skipped + term) / s_.windows[1].kernel,
-                          std::min(terms, s_.terms() - term)},
-                      rows.data());
-            }
-        });
-    }
-
-    /// Calls `visit(offset in the transpose, offset here, size)` for each line of each kernel.
-    template <class Visit>
-    void for_lines(const Run& run, const Visit& visit) const {
-        const std::int64_t columns = s_.windows[2].kernel;
-        for (std::int64_t term = 0, plane = run.first_plane; term < run.terms; plane += columns) {
-            for (std::int64_t tap = 0; tap < s_.windows[1].kernel; ++tap, term += columns) {
-                visit(term * width_, at(tap, plane), columns * width_);
-            }
-        }
-    }
-
     const ConvSizes& s_;
     std::int64_t width_, planes_;
 };
@@ -245,7 +221,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
     });
 
     const T* const total = slabs.total();
-    layout.to_weight(total, weight);
+    layout.copy_between(weight, total);
     for (std::int64_t group = 0; bias && group < s.groups; ++group) {
         std::copy_n(total + layout.size() + group * layout.width(), s.out_channels, bias + group * s.out_channels);
     }
@@ -253,7 +229,6 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
 
 template <class T>
 void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
-    const WindowLoops<T>& loops = window_loops(T{});
     const Unfolding layout(s.windows, s.in_channels);
     const PoolVector<std::int64_t> offsets = layout.tap_offsets(s.in_channels);
     const std::int64_t positions = s.windows.outputs();
@@ -274,33 +249,12 @@ void compute_output(const ConvSizes& s, const T* input, const T* weight, const T
             const std::int64_t row = item % blocks * block_rows;
             const std::int64_t channel = image % s.groups * s.out_channels + row;
             item += taken;
-            // A whole image that comes next is fetched while this one is multiplied.
-            const std::int64_t size = s.in_channels * s.windows.inputs();
-            const bool fetches = item < end && layout.pieces() == 1 && size <= layout.size(s.in_channels);
-            loops.weigh({unfolded.data(), offsets, unfolding.outputs().size()},
-                        {.rows = std::min(taken * block_rows, s.out_channels - row),
-                         .weights = weight + channel * s.terms(),
-                         .bias = bias ? bias + channel : nullptr,
-                         .out = output + (image * s.out_channels + row) * positions + unfolding.outputs().begin,
-                         .out_stride = positions,
-                         .upcoming = {input + (image + 1) * size, static_cast<std::size_t>(fetches ? size : 0)}});
+            T* const out = output + (image * s.out_channels + row) * positions + unfolding.outputs().begin;
+            window_loops(T{}).weigh({unfolded.data(), offsets, unfolding.outputs().size()},
+                                    std::min(taken * block_rows, s.out_channels - row), weight + channel * s.terms(),
+                                    bias ? bias + channel : nullptr, {out, positions});
         }
     });
-}
-
-/// With strides of 1, the input's gradient is a convolution too.
-template <class T>
-void convolve_reversed(const ConvSizes& s, const T* output, const T* weight, T* input) {
-    const std::int64_t taps = s.windows.taps();
-    const Scratch<T> mirrored(s.groups * s.out_channels * s.terms());
-    parallel_each(s.groups * s.in_channels, grain_for(s.out_channels * taps), [&](std::int64_t channel) {
-        const T* kernel =
-            weight + channel / s.in_channels * s.out_channels * s.terms() + channel % s.in_channels * taps;
-        for (std::int64_t k = 0; k < s.out_channels; ++k, kernel += s.terms()) {
-            std::reverse_copy(kernel, kernel + taps, &mirrored[(channel * s.out_channels + k) * taps]);
-        }
-    });
-    compute_output<T>(s.reversed(), output, mirrored.data(), nullptr, input);
 }
 
 /// Computes the gradient of the unfolded input, and folds that.
@@ -311,7 +265,7 @@ void spread_and_fold(const ConvSizes& s, const T* output, const T* weight, T* in
     const std::int64_t positions = s.windows.outputs();
     const WeightByTaps<T> order(s);
     const Scratch<T> by_taps(order.size());
-    order.from_weight(weight, by_taps.data());
+    order.copy_between(weight, by_taps.data());
 
     const std::int64_t grain =
         grain_for_products(ceil_div(positions, line_size<T>), blocks.size * s.windows.taps() * (s.out_channels + 8));
@@ -344,7 +298,7 @@ void compute_input(const ConvSizes& s, const T* output, const T* weight, T* inpu
     // Reversing unfolds the output's channels, which only pays if enough input channels use each copy. It also
     // multiplies all the padding that a much smaller output needs.
     const bool reverses = dense && s.out_channels <= 8 * s.in_channels && s.windows.inputs() <= 2 * s.windows.outputs();
-    reverses ? convolve_reversed(s, output, weight, input) : spread_and_fold(s, output, weight, input);
+    (reverses ? convolve_reversed<T, compute_output<T>> : spread_and_fold<T>)(s, output, weight, input);
 }
 
 }  // namespace

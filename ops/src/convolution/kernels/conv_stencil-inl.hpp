@@ -135,15 +135,6 @@ void compute_output(const ConvSizes& s, const T* input, const T* weight, const T
 }
 
 template <class T>
-void compute_input(const ConvSizes& s, const T* output, const T* weight, T* input) {
-    const Index taps = s.windows.taps();
-    const Scratch<T> mirrored(s.groups * taps);
-    for (Index at = 0; at < s.groups * taps; at += taps)
-        std::reverse_copy(weight + at, weight + at + taps, &mirrored[at]);
-    compute_output<T>(s.reversed(), output, mirrored.data(), nullptr, input);
-}
-
-template <class T>
 struct GradientWork {
     const T* in;
     const T* gradient;
@@ -232,8 +223,9 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
     });
 }
 
-constexpr ConvMethod by_stencil{{compute_output<float>, compute_input<float>, compute_weight<float>},
-                                {compute_output<double>, compute_input<double>, compute_weight<double>}};
+constexpr ConvMethod by_stencil{
+    {compute_output<float>, convolve_reversed<float, compute_output<float>>, compute_weight<float>},
+    {compute_output<double>, convolve_reversed<double, compute_output<double>>, compute_weight<double>}};
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE

@@ -95,8 +95,6 @@ void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder o
         for (std::int64_t block = begin; block < end; ++block) {
             in.read(input, block, transforms.input);
             for (std::int64_t point = 0; point < winograd_points; ++point) {
-                in.prefetch(input, block + 1, point);
-                out.prefetch(output, block, point);
                 for (std::int64_t panel = 0; panel < kernels.panels(); ++panel) {
                     const std::int64_t k = panel * Kernels<T>::panel_width;
                     gemm<T>(blocks.tiles(block), half_lines<T>(kernels.columns(panel)), stacked_channels(s),
@@ -132,8 +130,8 @@ void transform_weight_gradient(const ConvSizes& s, const PointLayout<T>& layout,
             for (std::int64_t c = 0; c < count; ++c) {
                 T* tile[taps];
                 for (std::int64_t t = 0; t < taps; ++t) tile[t] = &kernels[(c * taps + t) * row];
-                winograd_transforms(T{}).weight_gradient(points + stacked_place(s, first + c, false) * layout.width,
-                                                         tile, {layout.stride, layout.width});
+                winograd_transforms(T{}).weight_gradient(
+                    tile, points + stacked_place(s, first + c, false) * layout.width, {layout.stride, layout.width});
             }
             window_loops(T{}).copy({kernels.data(), 1, row}, s.out_channels, count * taps, weight + first * taps,
                                    s.terms());
@@ -164,8 +162,6 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
                             {slabs.sum(slab) + at, layout.width}, {.accumulate = block > slabs.first_sample(slab)});
                 };
                 for (std::int64_t point = 0; point < winograd_points; ++point) {
-                    in.prefetch(input, block + 1, point);
-                    out.prefetch(output, block + 1, point);
                     add(stacked_channels(s), in.matrix(point).transposed(), point, point * layout.stride);
                 }
                 const T one = 1;

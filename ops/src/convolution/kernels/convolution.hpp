@@ -33,6 +33,21 @@ struct ConvKernels {
     void (*weight)(const ConvSizes&, const T* input, const T* output, T* weight, T* bias);
 };
 
+/// With strides of 1, the input's gradient is a convolution too, which `compute_output` computes.
+template <class T, auto compute_output>
+void convolve_reversed(const ConvSizes& s, const T* output, const T* weight, T* input) {
+    const std::int64_t taps = s.windows.taps();
+    const Scratch<T> mirrored(s.groups * s.out_channels * s.terms());
+    parallel_each(s.groups * s.in_channels, grain_for(s.out_channels * taps), [&](std::int64_t channel) {
+        const T* kernel =
+            weight + channel / s.in_channels * s.out_channels * s.terms() + channel % s.in_channels * taps;
+        for (std::int64_t k = 0; k < s.out_channels; ++k, kernel += s.terms()) {
+            std::reverse_copy(kernel, kernel + taps, &mirrored[(channel * s.out_channels + k) * taps]);
+        }
+    });
+    compute_output(s.reversed(), output, mirrored.data(), nullptr, input);
+}
+
 /// One way to convolve, in each floating type.
 using ConvMethod = std::tuple<ConvKernels<float>, ConvKernels<double>>;
 

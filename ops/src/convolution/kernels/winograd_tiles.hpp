@@ -99,22 +99,8 @@ public:
 
     void write(T* tensor, std::int64_t block, typename WinogradTransforms<T>::Back transform) {
         for_bands(block, [&](const Band& band) {
-            for_tiles(band, [&](T* const* tile, T* points, TileRun run) { transform(points, tile, run); });
+            for_tiles(band, transform);
             copy_({pixels(), 1, width()}, channels_, band.size, tensor + first_of(band, band.slice), volume());
-        });
-    }
-
-    /// Starts to fetch one share of a block for each point, so that memory works while the products run.
-    void prefetch(const T* tensor, std::int64_t block, std::int64_t point) const {
-        if (block >= blocks_.count()) return;
-        for_bands(block, [&](const Band& band) {
-            // The slices of the earlier taps have just been read.
-            const std::int64_t z =
-                std::clamp<std::int64_t>(depth_.source(band.slice, depth_.kernel - 1), 0, depth_.input - 1);
-            for (std::int64_t c = channels_ * point / winograd_points; c < channels_ * (point + 1) / winograd_points;
-                 ++c) {
-                prefetch_lines(tensor + first_of(band, z) + c * volume(), band.size);
-            }
         });
     }
 

@@ -7,111 +7,82 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
+// Each rule is one of the matrices, applied to a row or a column of a tile.
+
 template <class V>
 HWY_INLINE V half_of(V value) {
     return value * hn::Set(hn::DFromV<V>(), 0.5);
 }
 
-// Each rule is one of the matrices, applied to a row or a column of a tile.
-
-struct InputRule {
-    static constexpr int from = 4, to = 4;
-    template <class V>
-    static HWY_INLINE void apply(const V* x, V* p) {
-        p[0] = x[0] - x[2];
-        p[1] = x[1] + x[2];
-        p[2] = x[2] - x[1];
-        p[3] = x[3] - x[1];
-    }
+constexpr auto input_rule = [](const auto* x, auto* p) HWY_ATTR {
+    p[0] = x[0] - x[2];
+    p[1] = x[1] + x[2];
+    p[2] = x[2] - x[1];
+    p[3] = x[3] - x[1];
 };
 
-struct WeightRule {
-    static constexpr int from = 3, to = 4;
-    template <class V>
-    static HWY_INLINE void apply(const V* w, V* p) {
-        const V ends = w[0] + w[2];
-        p[0] = w[0];
-        p[1] = half_of(ends + w[1]);
-        p[2] = half_of(ends - w[1]);
-        p[3] = w[2];
-    }
+constexpr auto weight_rule = [](const auto* w, auto* p) HWY_ATTR {
+    p[0] = w[0];
+    p[1] = half_of(w[0] + w[2] + w[1]);
+    p[2] = half_of(w[0] + w[2] - w[1]);
+    p[3] = w[2];
 };
 
-struct OutputRule {
-    static constexpr int from = 4, to = 2;
-    template <class V>
-    static HWY_INLINE void apply(const V* p, V* y) {
-        y[0] = p[1] + p[2] + p[0];
-        y[1] = p[1] - p[2] + p[3];
-    }
+constexpr auto output_rule = [](const auto* p, auto* y) HWY_ATTR {
+    y[0] = p[1] + p[2] + p[0];
+    y[1] = p[1] - p[2] + p[3];
 };
 
-struct OutputGradientRule {
-    static constexpr int from = 2, to = 4;
-    template <class V>
-    static HWY_INLINE void apply(const V* g, V* p) {
-        p[0] = g[0];
-        p[1] = g[0] + g[1];
-        p[2] = g[0] - g[1];
-        p[3] = g[1];
-    }
+constexpr auto output_gradient_rule = [](const auto* g, auto* p) HWY_ATTR {
+    p[0] = g[0];
+    p[1] = g[0] + g[1];
+    p[2] = g[0] - g[1];
+    p[3] = g[1];
 };
 
-struct WeightGradientRule {
-    static constexpr int from = 4, to = 3;
-    template <class V>
-    static HWY_INLINE void apply(const V* p, V* w) {
-        const V middle = half_of(p[1] + p[2]);
-        w[0] = middle + p[0];
-        w[1] = half_of(p[1] - p[2]);
-        w[2] = middle + p[3];
-    }
+constexpr auto weight_gradient_rule = [](const auto* p, auto* w) HWY_ATTR {
+    w[0] = half_of(p[1] + p[2]) + p[0];
+    w[1] = half_of(p[1] - p[2]);
+    w[2] = half_of(p[1] + p[2]) + p[3];
 };
 
-/// Applies the rule to the rows and then to the columns of a tile, whose element `i` is read at `source(i)`.
-template <class Rule, class T, class Source, class Target>
-HWY_INLINE void transform(std::int64_t channels, const Source& source, const Target& target) {
+/// Applies the rule, which makes `to` numbers of `from`, to the rows and then to the columns of each tile. It writes to
+/// whichever of `tile` and `points` is not constant.
+template <auto rule, int from, int to, class Element, class Point>
+HWY_FLATTEN void transform(Element* const* tile, Point* points, TileRun run) {
+    using T = std::remove_const_t<Element>;
     const Tag<T> d;
-    for (std::int64_t c = 0; c < channels; c += lanes<T>) {
-        Vec<T> rows[Rule::from][Rule::to];
-        Vec<T> in[Rule::from];
-        Vec<T> out[Rule::to];
-#pragma GCC unroll 4
-        for (int y = 0; y < Rule::from; ++y) {
-#pragma GCC unroll 4
-            for (int x = 0; x < Rule::from; ++x) in[x] = hn::LoadU(d, source(y * Rule::from + x) + c);
-            Rule::apply(in, rows[y]);
-        }
-#pragma GCC unroll 4
-        for (int x = 0; x < Rule::to; ++x) {
-#pragma GCC unroll 4
-            for (int y = 0; y < Rule::from; ++y) in[y] = rows[y][x];
-            Rule::apply(in, out);
-#pragma GCC unroll 4
-            for (int y = 0; y < Rule::to; ++y) hn::StoreU(out[y], d, target(y * Rule::to + x) + c);
-        }
-    }
-}
-
-template <class Rule, class T>
-void into(const T* const* tile, T* points, TileRun run) {
     for (std::int64_t at = 0, t = 0; t < run.count; ++t, at += run.step) {
-        transform<Rule, T>(
-            run.channels, [=](int i) { return tile[i] + 2 * at; }, [=](int i) { return points + at + i * run.stride; });
-    }
-}
-
-template <class Rule, class T>
-void back(const T* points, T* const* tile, TileRun run) {
-    for (std::int64_t at = 0, t = 0; t < run.count; ++t, at += run.step) {
-        transform<Rule, T>(
-            run.channels, [=](int i) { return points + at + i * run.stride; }, [=](int i) { return tile[i] + 2 * at; });
+        const auto places =
+            std::pair([=](int i) { return tile[i] + 2 * at; }, [=](int i) { return points + at + i * run.stride; });
+        const auto source = std::get<std::is_const_v<Element> ? 0 : 1>(places);
+        const auto target = std::get<std::is_const_v<Element> ? 1 : 0>(places);
+        for (std::int64_t c = 0; c < run.channels; c += lanes<T>) {
+            Vec<T> rows[from][to];
+            Vec<T> in[from];
+            Vec<T> out[to];
+#pragma GCC unroll 4
+            for (int y = 0; y < from; ++y) {
+#pragma GCC unroll 4
+                for (int x = 0; x < from; ++x) in[x] = hn::LoadU(d, source(y * from + x) + c);
+                rule(in, rows[y]);
+            }
+#pragma GCC unroll 4
+            for (int x = 0; x < to; ++x) {
+#pragma GCC unroll 4
+                for (int y = 0; y < from; ++y) in[y] = rows[y][x];
+                rule(in, out);
+#pragma GCC unroll 4
+                for (int y = 0; y < to; ++y) hn::StoreU(out[y], d, target(y * to + x) + c);
+            }
+        }
     }
 }
 
 template <class T>
-constexpr WinogradTransforms<T> transforms{into<InputRule, T>, into<WeightRule, T>, back<OutputRule, T>,
-                                           into<OutputGradientRule, T>, back<WeightGradientRule, T>};
+constexpr WinogradTransforms<T> transforms{transform<input_rule, 4, 4>, transform<weight_rule, 3, 4>,
+                                           transform<output_rule, 4, 2>, transform<output_gradient_rule, 2, 4>,
+                                           transform<weight_gradient_rule, 4, 3>};
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE

@@ -20,7 +20,7 @@ struct TileRun {
 template <class T>
 struct WinogradTransforms {
     using Into = void (*)(const T* const* tile, T* points, TileRun run);
-    using Back = void (*)(const T* points, T* const* tile, TileRun run);
+    using Back = void (*)(T* const* tile, const T* points, TileRun run);
 
     Into input;            ///< Bᵀ x B
     Into weight;           ///< G w Gᵀ

@@ -24,8 +24,6 @@ struct CellGrads {
     T* c;
     T* from_input;
     T* from_state;
-    T* from_input_sums;
-    T* from_state_sums;
 };
 
 template <class V>
@@ -36,12 +34,6 @@ HWY_INLINE V sigmoid_slope(V y) {
 template <class V>
 HWY_INLINE V tanh_slope(V y) {
     return hn::NegMulAdd(y, y, constant(hn::DFromV<V>(), 1));
-}
-
-template <class Part, class T>
-HWY_INLINE void store_and_add(Part part, Vec<T> value, T* to, T* sums) {
-    part.store(value, to);
-    part.store(part.load(sums) + value, sums);
 }
 
 // A loop for each function keeps the chains of dependent operations short enough for the processor to overlap them.
@@ -81,9 +73,6 @@ HWY_NOINLINE HWY_FLATTEN void lstm_backward(CellRows<T> row, CellGrads<T> grad) 
     const std::int64_t n = row.hidden;
     squash(row.c, grad.from_input, n);  // Room that is written only after it is read.
     for_vectors<T>(n, [&](auto part) HWY_ATTR {
-        const auto set = [&](int gate, Vec<T> value) HWY_ATTR {
-            store_and_add(part, value, grad.from_input + gate * n, grad.from_input_sums + gate * n);
-        };
         const auto input = part.load(row.gates);
         const auto forget = part.load(row.gates + n);
         const auto fresh = part.load(row.gates + 2 * n);
@@ -91,10 +80,10 @@ HWY_NOINLINE HWY_FLATTEN void lstm_backward(CellRows<T> row, CellGrads<T> grad) 
         const auto squashed = part.load(grad.from_input);
         const auto dh = part.load(grad.h) + part.load(grad.output);
         const auto dc = hn::MulAdd(dh * output, tanh_slope(squashed), part.load(grad.c));
-        set(0, dc * (fresh * sigmoid_slope(input)));
-        set(1, dc * (part.load(row.c_before) * sigmoid_slope(forget)));
-        set(2, dc * (input * tanh_slope(fresh)));
-        set(3, dh * (squashed * sigmoid_slope(output)));
+        part.store(dc * (fresh * sigmoid_slope(input)), grad.from_input);
+        part.store(dc * (part.load(row.c_before) * sigmoid_slope(forget)), grad.from_input + n);
+        part.store(dc * (input * tanh_slope(fresh)), grad.from_input + 2 * n);
+        part.store(dh * (squashed * sigmoid_slope(output)), grad.from_input + 3 * n);
         part.store(dc * forget, grad.c);
         part.store(hn::Zero(d), grad.h);
     });
@@ -122,8 +111,8 @@ HWY_NOINLINE HWY_FLATTEN void gru_backward(CellRows<T> row, CellGrads<T> grad) {
     const std::int64_t n = row.hidden;
     for_vectors<T>(n, [&](auto part) HWY_ATTR {
         const auto set = [&](int gate, Vec<T> from_input, Vec<T> from_state) HWY_ATTR {
-            store_and_add(part, from_input, grad.from_input + gate * n, grad.from_input_sums + gate * n);
-            store_and_add(part, from_state, grad.from_state + gate * n, grad.from_state_sums + gate * n);
+            part.store(from_input, grad.from_input + gate * n);
+            part.store(from_state, grad.from_state + gate * n);
         };
         const auto reset = part.load(row.gates);
         const auto update = part.load(row.gates + n);
@@ -156,7 +145,7 @@ HWY_NOINLINE void rnn_backward(CellRows<T> row, CellGrads<T> grad, bool relu) {
         const auto h = part.load(row.h);
         const auto dh = part.load(grad.h) + part.load(grad.output);
         const auto total = relu ? hn::IfThenZeroElse(hn::Le(h, hn::Zero(d)), dh) : dh * tanh_slope(h);
-        store_and_add(part, total, grad.from_input, grad.from_input_sums);
+        part.store(total, grad.from_input);
         part.store(hn::Zero(d), grad.h);
     });
 }

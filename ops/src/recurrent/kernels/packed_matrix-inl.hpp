@@ -26,16 +26,13 @@ public:
     [[nodiscard]] std::int64_t width() const { return width_; }
 
     /// `out = a · this + bias`, or `out += a · this` without a bias. A large product runs on threads, if any are free.
-    void multiply(std::int64_t rows, MatrixView<T> a, const T* bias, Rows<T> out, Lookahead& ahead) const {
+    void multiply(std::int64_t rows, MatrixView<T> a, const T* bias, Rows<T> out) const {
         const std::int64_t work = std::max<std::int64_t>(rows, 4) * depth_ * panel_width<T> / 12;
-        const bool is_alone = available_threads() == 1;
         for_each_panel(work, [&](std::int64_t column, std::int64_t width, const T* panel) HWY_ATTR {
             for (std::int64_t term = 0; term < depth_; term += depth_block) {
                 gemm<T>(rows, width, std::min(depth_block, depth_ - term), a.from(0, term),
                         {panel + term * width, width, 1}, out.from(0, column),
-                        {.bias = bias ? bias + column : nullptr,
-                         .accumulate = !bias || term > 0,
-                         .ahead = is_alone ? &ahead : nullptr});
+                        {.bias = bias ? bias + column : nullptr, .accumulate = !bias || term > 0});
             }
         });
     }
@@ -44,13 +41,10 @@ private:
     /// Calls `body(column, width, panel)`.
     template <class Body>
     void for_each_panel(std::int64_t work, const Body& body) const {
-        parallel_for(ceil_div(width_, panel_width<T>), grain_for(work),
-                     [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
-                         for (std::int64_t column = begin * panel_width<T>; column < end * panel_width<T>;
-                              column += panel_width<T>) {
-                             body(column, std::min(panel_width<T>, width_ - column), panels_.data() + column * depth_);
-                         }
-                     });
+        parallel_each(ceil_div(width_, panel_width<T>), grain_for(work), [&](std::int64_t panel) HWY_ATTR {
+            const std::int64_t column = panel * panel_width<T>;
+            body(column, std::min(panel_width<T>, width_ - column), panels_.data() + column * depth_);
+        });
     }
 
     std::int64_t depth_;

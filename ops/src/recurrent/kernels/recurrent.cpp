@@ -37,21 +37,11 @@ CellRows<T> cell_rows(const Sequence<T>& s, std::int64_t step, std::int64_t samp
             .c = s.cells ? s.cells + after : nullptr};
 }
 
-/// A long sequence lies beyond the near caches, so the product fetches the rows that the cells will work on next.
-template <class T>
-Lookahead lookahead_for(const Sequence<T>& s, const CellRows<T>& rows, std::int64_t count) {
-    Lookahead ahead;
-    ahead.add<T>({rows.c, s.hidden, 1}, count, s.hidden);
-    ahead.add<T>({rows.gates, s.gate_stride, 1}, count, gate_count(s.kind) * s.hidden);
-    return ahead;
-}
-
 template <class T>
 void forward(const Sequence<T>& s, const T* bias_hh) {
     const std::int64_t columns = gate_count(s.kind) * s.hidden;
     const PackedMatrix<T> weights(s.weight_hh.transposed(), s.hidden, columns);
-    const Scratch<T> bias(weights.width());
-    std::fill_n(bias.data(), weights.width(), T{0});
+    PoolVector<T> bias(static_cast<std::size_t>(weights.width()));
     if (bias_hh) std::copy_n(bias_hh, columns, bias.data());
 
     for_sample_groups(s, [&](std::int64_t first, std::int64_t count) HWY_ATTR {
@@ -59,10 +49,7 @@ void forward(const Sequence<T>& s, const T* bias_hh) {
         const Rows<T> from_state{space.data(), weights.width()};
         for (std::int64_t done = 0; done < s.steps; ++done) {
             const std::int64_t step = s.reverse ? s.steps - 1 - done : done;
-            const CellRows<T> rows = cell_rows(s, step, first);
-            Lookahead ahead = lookahead_for(s, rows, count);
-            ahead.add<T>({rows.h, s.hidden, 1}, count, s.hidden);
-            weights.multiply(count, {rows.h_before, s.hidden, 1}, bias.data(), from_state, ahead);
+            weights.multiply(count, {cell_rows(s, step, first).h_before, s.hidden, 1}, bias.data(), from_state);
             for (std::int64_t i = 0; i < count; ++i) {
                 const CellRows<T> row = cell_rows(s, step, first + i);
                 if (s.is_padding(step, first + i)) {
@@ -100,9 +87,7 @@ void backward(const Sequence<T>& s, const SequenceGrads<T>& g) {
                                         .h = state[i],
                                         .c = g.cell ? g.cell + (first + i) * s.hidden : nullptr,
                                         .from_input = g.from_input + (first_row + i) * s.gate_stride,
-                                        .from_state = g.from_state + (first_row + i) * s.gate_stride,
-                                        .from_input_sums = g.from_input_sums + (first + i) * columns,
-                                        .from_state_sums = g.from_state_sums + (first + i) * columns};
+                                        .from_state = g.from_state + (first_row + i) * s.gate_stride};
                 if (s.is_padding(step, first + i)) {
                     std::fill_n(grad.from_input, columns, T{0});
                     std::fill_n(grad.from_state, columns, T{0});
@@ -114,15 +99,7 @@ void backward(const Sequence<T>& s, const SequenceGrads<T>& g) {
                     rnn_backward(row, grad, s.kind == CellKind::relu);
                 }
             }
-            const std::int64_t next = std::clamp<std::int64_t>(s.reverse ? step + 1 : step - 1, 0, s.steps - 1);
-            const std::int64_t next_row = next * s.batch + first;
-            const CellRows<T> rows = cell_rows(s, next, first);
-            Lookahead ahead = lookahead_for(s, rows, count);
-            ahead.add<T>({rows.c_before, s.hidden, 1}, count, s.hidden);
-            ahead.add<T>({g.from_input + next_row * s.gate_stride, s.gate_stride, 1}, count, columns);
-            if (g.output) ahead.add<T>({g.output + next_row * s.hidden, s.hidden, 1}, count, s.hidden);
-            weights.multiply(count, {g.from_state + first_row * s.gate_stride, s.gate_stride, 1}, nullptr, state,
-                             ahead);
+            weights.multiply(count, {g.from_state + first_row * s.gate_stride, s.gate_stride, 1}, nullptr, state);
         }
         copy_matrix<T>({state.data, state.stride, 1}, count, s.hidden, carried, s.hidden);
     });

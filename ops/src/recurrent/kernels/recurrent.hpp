@@ -38,9 +38,6 @@ struct SequenceGrads {
     /// The gradients of the input's product and of the state's, laid out as `gates`. Only a GRU's are two arrays.
     T* from_input;
     T* from_state;
-    /// [batch, gates * hidden]. The rows of those two are added to these, for the biases.
-    T* from_input_sums;
-    T* from_state_sums;
 };
 
 template <class T>

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/pool.hpp>
@@ -29,13 +28,6 @@ constexpr std::int64_t half_lines(std::int64_t count) {
 template <class T>
 constexpr std::int64_t odd_lines(std::int64_t count) {
     return whole_lines<T>(count) | line_size<T>;
-}
-
-/// Starts to fetch an array into the second-level cache.
-template <class T>
-void prefetch_lines(const T* first, std::int64_t count) {
-    for (std::int64_t i = 0; i < count; i += line_size<T>) __builtin_prefetch(first + i, 0, 2);
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // GCC drops calls whose only effect is a prefetch.
 }
 
 /// The grain for items of `vectors * terms` multiply-adds each, on whole vectors.

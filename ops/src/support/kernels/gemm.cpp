@@ -77,13 +77,6 @@ void add_next_strip(Lookahead& ahead, const Gemm<T, B>& p, std::int64_t row, std
     ahead.add(p.a.from(0, p.k), std::min(strip_rows, p.m), next_depth);
 }
 
-/// The width of the panel at `column`. A last panel of one vector would be slow, so it takes one from the one before.
-template <class T, class B>
-HWY_INLINE std::int64_t width_at(const Gemm<T, B>& p, std::int64_t column) {
-    const bool gives = tile_vectors > 2 && ceil_div(p.n - column, lanes<T>) == tile_vectors + 1;
-    return gives ? panel_width<T> - lanes<T> : std::min(panel_width<T>, p.n - column);
-}
-
 /// Whether the tiles can read `b` where it lies.
 template <class T, class B>
 HWY_INLINE bool has_whole_rows(const Gemm<T, B>& p) {
@@ -107,7 +100,7 @@ HWY_NOINLINE void multiply_block(const Gemm<T, B>& p, T* a_space, T* b_space, st
         }
         for (std::int64_t column = 0, width = 0; column < p.n; column += width) {
             const bool wide = p.m == 1 && !b_space && column + row_vectors * lanes<T> <= p.n;
-            width = wide ? row_vectors * lanes<T> : width_at(p, column);
+            width = wide ? row_vectors * lanes<T> : next_width<T>(p.n - column);
             Panel<T> panel = panel_of(p, a, row, rows, column, width);
             if (b_space) {
                 T* const packed = p.m > strip_rows ? b_space + column * p.k : b_space;  // One strip keeps no panel.
@@ -122,7 +115,7 @@ HWY_NOINLINE void multiply_block(const Gemm<T, B>& p, T* a_space, T* b_space, st
                 add_next_panel(next_b, p, row, column + width, next_depth);
                 multiply_far_panel(panel, next_b, next_a);
             } else {
-                multiply_panel(panel);
+                multiply_panel<T>(panel);
             }
         }
     }
@@ -259,14 +252,14 @@ template <class T>
 HWY_NOINLINE void multiply_small(const Gemm<T>& p) {
     alignas(block_alignment) T packed[small_side * panel_width<T>];
     for (std::int64_t column = 0, width = 0; column < p.n; column += width) {
-        width = width_at(p, column);
+        width = next_width<T>(p.n - column);
         Panel<T> panel = panel_of(p, p.a, 0, p.m, column, width);
         if (!has_whole_rows(p)) {
             panel.b = packed;
             panel.b_stride = ceil_div(width, lanes<T>) * lanes<T>;
             pack_panel(p.b.from(0, column), p.k, width, packed, panel.b_stride);
         }
-        multiply_panel(panel);
+        multiply_panel<T>(panel);
     }
 }
 

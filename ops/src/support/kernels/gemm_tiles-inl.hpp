@@ -1,4 +1,5 @@
 // The inner loops of the matrix product.
+#include <spool/detail/parallel.hpp>
 #include <spool/detail/simd-inl.hpp>
 
 #include "support/kernels/lookahead.hpp"
@@ -36,6 +37,13 @@ struct Panel {
     Lookahead* ahead;
 };
 
+/// The rows of `b` lie at listed offsets, as the taps of a sliding window do.
+template <class T>
+struct TapPanel : Panel<T> {
+    const std::int64_t* b_offsets;
+    const T* row_bias;  // One for each row, or null.
+};
+
 /// Finishes rows of `c` from sums in memory, where there are no masks for a part of a vector. A row's last vector
 /// overlaps the one before, and a row that is shorter than a vector takes narrower ones.
 template <class T, class D = Tag<T>>
@@ -60,10 +68,12 @@ HWY_NOINLINE void store_ragged(const Panel<T>& panel, std::int64_t row, int rows
 }
 
 /// Sums of `rows` rows and `vectors` vectors of `c`. Unless it is `whole`, the last vector may be a part of one.
-template <class T, int rows, int vectors, bool whole>
+template <class T, int rows, int vectors, bool whole, class AnyPanel = Panel<T>>
 class Tile {
 public:
-    HWY_INLINE Tile(const Panel<T>& panel, std::int64_t row)
+    static constexpr bool of_taps = std::is_same_v<AnyPanel, TapPanel<T>>;
+
+    HWY_INLINE Tile(const AnyPanel& panel, std::int64_t row)
         : panel_(panel),
           row_(row),
           a_(panel.a.from(row, 0)),
@@ -71,13 +81,14 @@ public:
           b_stride_(panel.b_stride),
           last_{(vectors - 1) * lanes<T>, panel.width - (vectors - 1) * lanes<T>} {
 #pragma GCC unroll 32
-        for (int i = 0; i < rows * vectors; ++i) sums_[i / vectors][i % vectors] = hn::Zero(Tag<T>());
+        for (int i = 0; i < rows * vectors; ++i) sums_[i / vectors][i % vectors] = splat(first_term(i / vectors));
     }
 
     HWY_INLINE void prefetch_c(std::int64_t row) const { prefetch_row(panel_.c + (row_ + row) * panel_.c_stride); }
 
     HWY_INLINE void add_term() {
         const Tag<T> d;
+        if constexpr (of_taps) b_ = panel_.b + panel_.b_offsets[tap_++];
         Vec<T> right[vectors];
 #pragma GCC unroll 8
         for (int v = 0; v < vectors; ++v) {
@@ -119,6 +130,11 @@ public:
     }
 
 private:
+    [[nodiscard]] HWY_INLINE T first_term([[maybe_unused]] int row) const {
+        if constexpr (of_taps) return panel_.row_bias ? panel_.row_bias[row_ + row] : 0;
+        return 0;
+    }
+
     /// Calls `body(sum, part, row)` with the tile's rows of a matrix like `c`.
     template <class Element, class Body>
     HWY_INLINE void for_each_sum(Element* row, std::int64_t stride, const Body& body) {
@@ -140,8 +156,9 @@ private:
         for (int v = 0; v < vectors * lanes<T>; v += widest_lanes<T>) __builtin_prefetch(row + v);
     }
 
-    const Panel<T>& panel_;
+    const AnyPanel& panel_;
     std::int64_t row_;
+    std::int64_t tap_ = 0;
     MatrixView<T> a_;
     const T* b_;
     std::int64_t b_stride_;
@@ -155,18 +172,18 @@ HWY_NOINLINE void fetch_for_tile(const Panel<T>& panel, int sums) {
     panel.ahead->fetch(1 + panel.depth * sums * lanes<T> / widest_lanes<T> / 16);
 }
 
-template <class T, int rows, int vectors>
-HWY_INLINE void multiply_tile(const Panel<T>& panel, std::int64_t row) {
+template <class T, int rows, int vectors, class AnyPanel>
+HWY_INLINE void multiply_tile(const AnyPanel& panel, std::int64_t row) {
     if (panel.ahead) fetch_for_tile(panel, rows * vectors);
-    Tile<T, rows, vectors, false> tile(panel, row);
+    Tile<T, rows, vectors, false, AnyPanel> tile(panel, row);
     for (int r = 0; r < rows && panel.addend == panel.c && panel.depth >= 32; ++r) tile.prefetch_c(r);
     for (std::int64_t left = panel.depth; left > 0; --left) tile.add_term();
     tile.store();
 }
 
 /// Covers the rows with the tallest tiles that fit, except that eight rows are better taken as four and four.
-template <class T, int vectors, int rows = tile_rows>
-HWY_NOINLINE void multiply_rows(const Panel<T>& panel, std::int64_t row) {
+template <class T, int vectors, int rows, class AnyPanel>
+HWY_NOINLINE void multiply_rows(const AnyPanel& panel, std::int64_t row) {
     for (; row + rows <= panel.rows && (rows != tile_rows || row + 8 != panel.rows); row += rows) {
         multiply_tile<T, rows, vectors>(panel, row);
     }
@@ -175,8 +192,15 @@ HWY_NOINLINE void multiply_rows(const Panel<T>& panel, std::int64_t row) {
     }
 }
 
-template <class T, int vectors = tile_vectors>
-HWY_INLINE void multiply_panel(const Panel<T>& panel) {
+/// The width of the next panel. A last panel of one vector would be slow, so it takes one from the one before.
+template <class T>
+HWY_INLINE std::int64_t next_width(std::int64_t columns_left) {
+    const bool gives = tile_vectors > 2 && ceil_div(columns_left, lanes<T>) == tile_vectors + 1;
+    return gives ? panel_width<T> - lanes<T> : std::min(panel_width<T>, columns_left);
+}
+
+template <class T, int vectors = tile_vectors, class AnyPanel>
+HWY_INLINE void multiply_panel(const AnyPanel& panel) {
     if constexpr (vectors > 1) {
         if (panel.width <= (vectors - 1) * lanes<T>) return multiply_panel<T, vectors - 1>(panel);
     }

@@ -3,10 +3,10 @@
 #include <limits>
 #include <spool/detail/parallel.hpp>
 
-#include "support/kernels/lookahead.hpp"
 #include "support/kernels/unfolding.hpp"
 
 #define HWY_TARGET_INCLUDE "support/kernels/window_loops.cpp"
+#include "support/kernels/gemm_tiles-inl.hpp"
 #include "support/kernels/transpose-inl.hpp"
 #include "support/kernels/unfolding-inl.hpp"
 
@@ -14,127 +14,33 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
-// A tile of the output lives in registers: 24 of AVX-512's 32, or 12 of 16 elsewhere.
-constexpr int tile_rows = 6;
-constexpr int tile_vectors = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 4 : 2;
-
 /// Taps that are summed in registers before they join the output. It fixes the rounding on every target.
 constexpr std::int64_t tap_block = 192;
 
-/// A few vectors' worth of positions, one block of taps, and a few rows.
 template <class T>
-struct TapTile {
-    const T* taps;
-    std::span<const std::int64_t> offsets;
-    const T* weights;
-    std::int64_t weight_stride;
-    const T* bias;
-    bool accumulate;
-    T* out;
-    std::int64_t out_stride;
-    T* last;  // The last vector of each row has a place of its own, so that a tile needs no partial stores.
-    std::int64_t last_stride;
-};
-
-template <class T, int rows, int vectors>
-HWY_NOINLINE void weigh_tile(const TapTile<T>& tile) {
-    const Tag<T> d;
-    Vec<T> sums[rows][vectors];
-#pragma GCC unroll 32
-    for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Set(d, tile.bias[i / vectors]);
-
-    const std::int64_t weight_stride = tile.weight_stride;
-    const T* weight = tile.weights;
-    for (const std::int64_t offset : tile.offsets) {
-        Vec<T> values[vectors];
-#pragma GCC unroll 8
-        for (int v = 0; v < vectors; ++v) values[v] = hn::LoadU(d, tile.taps + offset + v * lanes<T>);
-#pragma GCC unroll 8
-        for (int r = 0; r < rows; ++r) {
-            const Vec<T> factor = hn::Set(d, weight[r * weight_stride]);
-#pragma GCC unroll 8
-            for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(factor, values[v], sums[r][v]);
-        }
-        ++weight;
-    }
-
-    const auto place = [out = tile.out, out_stride = tile.out_stride, last = tile.last, last_stride = tile.last_stride](
-                           int r, int v) {
-        return v + 1 < vectors ? out + r * out_stride + v * lanes<T> : last + r * last_stride;
-    };
-    if (tile.accumulate) {
-#pragma GCC unroll 32
-        for (int i = 0; i < rows * vectors; ++i) {
-            Vec<T>& sum = sums[i / vectors][i % vectors];
-            sum = sum + hn::LoadU(d, place(i / vectors, i % vectors));
-        }
-    }
-#pragma GCC unroll 32
-    for (int i = 0; i < rows * vectors; ++i) {
-        hn::StoreU(sums[i / vectors][i % vectors], d, place(i / vectors, i % vectors));
-    }
-}
-
-/// For tiles of 1, 2, 4 or 6 rows.
-template <class T, int vectors = tile_vectors>
-HWY_INLINE auto tile_kernel(std::int64_t rows, std::int64_t needed_vectors) {
-    if constexpr (vectors > 1) {
-        if (needed_vectors < vectors) return tile_kernel<T, vectors - 1>(rows, needed_vectors);
-    }
-    static constexpr void (*kernels[])(const TapTile<T>&) = {weigh_tile<T, 1, vectors>, weigh_tile<T, 2, vectors>,
-                                                             weigh_tile<T, 4, vectors>, weigh_tile<T, 6, vectors>};
-    return kernels[rows / 2];
-}
-
-/// The height of the next tile. Eight rows are better cut in halves than into six and two.
-constexpr std::int64_t rows_to_take(std::int64_t left) {
-    return left >= tile_rows && left != 8 ? tile_rows : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-}
-
-template <class T>
-void weigh(const TapArrays<T>& taps, const WeightedRows<T>& weighted) {
-    static constexpr T no_bias[tile_rows] = {};
-    const auto [rows, weights, bias, out, out_stride, upcoming] = weighted;
+void weigh(const TapArrays<T>& taps, std::int64_t rows, const T* weights, const T* bias, Rows<T> out) {
     const std::int64_t count = std::ssize(taps.offsets);
-    const std::int64_t vectors = ceil_div(taps.length, lanes<T>);
-    const std::int64_t ragged = taps.length % lanes<T>;
-    const Scratch<T> ends(ragged == 0 ? 0 : rows * lanes<T>);
-    const std::int64_t tiles = ceil_div(rows, tile_rows) * ceil_div(count, tap_block) * ceil_div(vectors, tile_vectors);
-    Lookahead ahead;
-    ahead.add<T>({upcoming.data(), 0, 1}, 1, std::ssize(upcoming));
-    const std::int64_t lines_for_tile = ceil_div(std::ssize(upcoming) / tiles, widest_lanes<T>);
     // With few taps the stores set the pace, and they are fastest along few rows at a time.
     const std::int64_t row_block = count <= 32 ? tile_rows : rows;
+    TapPanel<T> panel{};
+    panel.c_stride = panel.addend_stride = out.stride;
+    panel.sign = 1;
     for (std::int64_t top = 0; top < rows; top += row_block) {
-        const std::int64_t bottom = std::min(top + row_block, rows);
+        panel.rows = std::min(row_block, rows - top);
         for (std::int64_t tap = 0; tap < count; tap += tap_block) {
-            const auto offsets = taps.offsets.subspan(tap, std::min(tap_block, count - tap));
-            for (std::int64_t done = 0, width = 0; done < vectors; done += width) {
-                // A last panel of one vector would be slow, so it takes one from the panel before.
-                const std::int64_t left = vectors - done;
-                width = tile_vectors > 2 && left == tile_vectors + 1 ? 3 : std::min<std::int64_t>(left, tile_vectors);
-                const bool spills = ragged > 0 && width == left;
-                for (std::int64_t row = top, height = 0; row < bottom; row += height) {
-                    height = rows_to_take(bottom - row);
-                    T* const first = out + row * out_stride + done * lanes<T>;
-                    ahead.fetch(lines_for_tile);
-                    tile_kernel<T>(height,
-                                   width)({.taps = taps.data + done * lanes<T>,
-                                           .offsets = offsets,
-                                           .weights = weights + row * count + tap,
-                                           .weight_stride = count,
-                                           .bias = tap == 0 && bias ? bias + row : no_bias,
-                                           .accumulate = tap > 0,
-                                           .out = first,
-                                           .out_stride = out_stride,
-                                           .last = spills ? &ends[row * lanes<T>] : first + (width - 1) * lanes<T>,
-                                           .last_stride = spills ? lanes<T> : out_stride});
-                }
+            panel.depth = std::min(tap_block, count - tap);
+            panel.a = {weights + top * count + tap, count, 1};
+            panel.b_offsets = taps.offsets.data() + tap;
+            panel.row_bias = bias && tap == 0 ? bias + top : nullptr;
+            for (std::int64_t column = 0; column < taps.length; column += panel.width) {
+                const bool wide = rows == 1 && column + row_vectors * lanes<T> <= taps.length;
+                panel.width = wide ? row_vectors * lanes<T> : next_width<T>(taps.length - column);
+                panel.b = taps.data + column;
+                panel.c = out[top] + column;
+                panel.addend = tap > 0 ? panel.c : nullptr;
+                wide ? multiply_rows<T, row_vectors, 1>(panel, 0) : multiply_panel<T>(panel);
             }
         }
-    }
-    for (std::int64_t row = 0; ragged > 0 && row < rows; ++row) {
-        store_first(hn::Load(Tag<T>(), &ends[row * lanes<T>]), out + row * out_stride + taps.length - ragged, ragged);
     }
 }
 
@@ -241,10 +147,9 @@ template <int vectors, class D, class T>
 HWY_INLINE void blend_by(D d, const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length) {
     constexpr auto width = static_cast<std::int64_t>(hn::MaxLanes(D()));
     const T one = 1;
-    const T* weights = bands.weights ? bands.weights : &one;
-    const std::int64_t weight_step = bands.weights ? 1 : 0;
-    for (const std::int64_t *bounds = bands.bounds, *end = bounds + 2 * bands.rows; bounds < end; bounds += 2) {
-        const Interval rows{bounds[0], bounds[1]};
+    const T* weights = bands.weights.empty() ? &one : bands.weights.data();
+    const std::int64_t weight_step = bands.weights.empty() ? 0 : 1;
+    for (const Interval rows : bands.runs) {
         for (std::int64_t next = 0; next < length; next += vectors * width) {
             const std::int64_t at = std::min(next, length - vectors * width);
             hn::Vec<D> sums[vectors];

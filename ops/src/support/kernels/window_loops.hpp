@@ -18,17 +18,6 @@ struct TapArrays {
     std::int64_t length;
 };
 
-/// Rows of weights, with one for each tap, and where their results go.
-template <class T>
-struct WeightedRows {
-    std::int64_t rows;
-    const T* weights;
-    const T* bias;  ///< One for each row, or null.
-    T* out;
-    std::int64_t out_stride;
-    std::span<const T> upcoming;  ///< What the caller will read next, to be fetched on the side.
-};
-
 /// The products that each of some results sums, as pairs of offsets into two arrays.
 struct SparseSums {
     struct Pair {
@@ -45,15 +34,14 @@ inline constexpr std::int64_t pair_width = 128 / sizeof(T);
 /// A matrix in which each row has one run of entries.
 template <class T>
 struct BandMatrix {
-    std::int64_t rows;
-    const std::int64_t* bounds;  ///< The first column of each run, and its end.
-    const T* weights;            ///< One run after another, or null if all are 1.
+    std::span<const Interval> runs;  ///< The columns of each.
+    PoolVector<T> weights;           ///< One run after another, or none if all are 1.
 };
 
 template <class T>
 struct WindowLoops {
-    /// Sets each row of the output to its bias plus the taps times its weights.
-    void (*weigh)(const TapArrays<T>& taps, const WeightedRows<T>& rows);
+    /// Sets each row of `out` to its bias, unless that is null, plus the taps times its row of weights.
+    void (*weigh)(const TapArrays<T>& taps, std::int64_t rows, const T* weights, const T* bias, Rows<T> out);
     /// Sets or adds to a row of `pair_width` elements in `out` for each of the sums.
     void (*sum_pairs)(const SparseSums& sums, const T* a, const T* b, T* out, bool accumulate);
     /// Sets `sums` to the dot product of each tap with `values`, and returns the sum of `values`.
