@@ -15,16 +15,6 @@ namespace spool::detail {
 std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path);
 std::vector<LazyTensor> list_npz(const std::filesystem::path& path);
 
-/// Throws the first fault, with `advice` after it, before it reads anything.
-inline NamedTensors read_all(const std::vector<LazyTensor>& listing, const std::string& advice = "") {
-    for (const LazyTensor& tensor : listing) {
-        if (!tensor.fault.empty()) throw FileError(tensor.fault + advice);
-    }
-    NamedTensors tensors;
-    for (const LazyTensor& tensor : listing) tensors.add(tensor.name, tensor.read());
-    return tensors;
-}
-
 struct NpyHeader {
     Stored type;
     Shape shape;

@@ -72,5 +72,12 @@ std::vector<LazyTensor> list_npz(const std::filesystem::path& path) {
 }  // namespace spool::detail
 
 spool::NamedTensors spool::io::load_npz(const std::filesystem::path& path) {
-    return detail::with_memory_errors(path, [&] { return detail::read_all(detail::list_npz(path)); });
+    return detail::with_memory_errors(path, [&] {
+        NamedTensors arrays;
+        for (const detail::LazyTensor& array : detail::list_npz(path)) {
+            if (!array.fault.empty()) throw FileError(array.fault);
+            arrays.add(array.name, array.read());
+        }
+        return arrays;
+    });
 }

@@ -12,20 +12,17 @@ Stored type_for(DType dtype, io::Precision precision) {
     return precision == io::Precision::f32 ? Stored::f32 : precision == io::Precision::f16 ? Stored::f16 : Stored::bf16;
 }
 
-LazyTensor lazy_tensor(const Input& input, std::size_t data_start, const SafetensorsEntry& entry, bool keeps_bf16) {
-    const std::string where = input.name() + ": " + in_quotes(entry.name);
-    if (!entry.foreign_type.empty())
-        return {.name = entry.name, .fault = where + " has the unsupported type " + in_quotes(entry.foreign_type)};
-    const DType dtype = keeps_bf16 && entry.type == Stored::bf16 ? DType::bf16 : widened(entry.type);
-    const auto read = [=] {
-        const Source bytes = input.from(data_start + entry.begin);
-        if (entry.type != stored_as(dtype) || dtype == DType::boolean)
-            return decode(where, bytes, entry.type, entry.shape);
-        Tensor values = allocate(entry.shape, dtype);
-        bytes({raw_mut<std::byte>(values), entry.end - entry.begin});
-        return values;
-    };
-    return {entry.name, entry.shape, dtype, read};
+std::string fault_of(const std::string& source, const SafetensorsEntry& entry) {
+    return source + ": " + in_quotes(entry.name) + " has the unsupported type " + in_quotes(entry.foreign_type);
+}
+
+Tensor read_entry(const Input& input, std::size_t data_start, const SafetensorsEntry& entry, DType dtype) {
+    const Source bytes = input.from(data_start + entry.begin);
+    if (entry.type != stored_as(dtype) || dtype == DType::boolean)
+        return decode(input.name() + ": " + in_quotes(entry.name), bytes, entry.type, entry.shape);
+    Tensor values = allocate(entry.shape, dtype);
+    bytes({raw_mut<std::byte>(values), entry.end - entry.begin});
+    return values;
 }
 
 std::vector<SafetensorsEntry> entries_named(const std::string& source, const std::vector<SafetensorsEntry>& entries,
@@ -46,7 +43,12 @@ std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path) {
     const Input input(path);
     const SafetensorsHeader header = read_safetensors_header(input);
     std::vector<LazyTensor> tensors;
-    for (const auto& entry : header.entries) tensors.push_back(lazy_tensor(input, header.data_start, entry, true));
+    for (const SafetensorsEntry& entry : header.entries) {
+        const DType dtype = entry.type == Stored::bf16 ? DType::bf16 : widened(entry.type);
+        tensors.push_back({entry.name, entry.shape, dtype,
+                           std::bind_front(read_entry, input, header.data_start, entry, dtype),
+                           entry.foreign_type.empty() ? "" : fault_of(input.name(), entry)});
+    }
     return tensors;
 }
 
@@ -56,11 +58,16 @@ io::Metadata read_safetensors_metadata(const Input& input) {
 
 NamedTensors read_safetensors(const Input& input, const std::vector<std::string>* names) {
     return with_memory_errors(input.name(), [&] {
-        const auto [entries, metadata, data_start] = read_safetensors_header(input);
-        std::vector<LazyTensor> chosen;
-        for (const SafetensorsEntry& entry : names ? entries_named(input.name(), entries, *names) : entries)
-            chosen.push_back(lazy_tensor(input, data_start, entry, false));
-        return read_all(chosen, "; load_into, or a list of names, reads the others");
+        auto [entries, metadata, data_start] = read_safetensors_header(input);
+        if (names) entries = entries_named(input.name(), entries, *names);
+        for (const SafetensorsEntry& entry : entries) {
+            if (!entry.foreign_type.empty())
+                fail<FileError>(fault_of(input.name(), entry), "; load_into, or a list of names, reads the others");
+        }
+        NamedTensors tensors;
+        for (const auto& entry : entries)
+            tensors.add(entry.name, read_entry(input, data_start, entry, widened(entry.type)));
+        return tensors;
     });
 }
 

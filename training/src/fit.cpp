@@ -6,8 +6,6 @@
 #include <spool/training/progress.hpp>
 
 #include "early_stopping.hpp"
-#include "repeated_step.hpp"
-#include "run_summary.hpp"
 
 namespace spool::training {
 namespace {
@@ -20,6 +18,12 @@ struct Tally {
     double samples = 0;
     double lr = 0;
     std::int64_t skipped_steps = 0;
+};
+
+struct SeenBatch {
+    Batch batch;
+    double weight;
+    Generator generator;  ///< As it was before the batch's loss.
 };
 
 std::string describe(const Epoch& epoch) {
@@ -68,13 +72,13 @@ public:
           buffers_(model.buffers()),
           accumulator_(optimizer.parameters(), {.steps = options.accumulate}),
           early_stopping_(options),
-          summary_(is_leader() ? options.summary : nullptr, options.histograms),
+          summary_(is_leader() ? options.summary : nullptr),
           must_audit_(options.audit) {}
 
     History run() {
         if (options_.audit) refuse_dropped_parameters(model_, optimizer_);
         start();
-        if (options_.resume) summary_.resume_after(resumed_at_);
+        if (options_.resume && summary_) summary_->purge_from(resumed_at_ + 1);
 
         if (loader_.size() == 0) fail("fit: the loader has no batches");
         progress_.emplace(is_leader() ? options_.progress : nullptr, options_.epochs * loader_.size(), resumed_at_);
@@ -163,7 +167,7 @@ private:
             const bool ends_window = is_last || loader_.position() % options_.accumulate == 0;
             const bool stepped = ends_window && step(label, weight);
             progress_->update(batches_done(), label, tally_.loss_sum / tally_.samples, tally_.lr);
-            if (weight > 0) summary_.add_batch(loss, batches_done());
+            if (weight > 0 && summary_) summary_->add_scalar("batch/loss", loss, batches_done());
             if (options_.on_batch) options_.on_batch({epoch(), loader_.position() - 1, loss, stepped});
 
             is_save_due |= options_.checkpoint_every > 0 && batches_done() % options_.checkpoint_every == 0;
@@ -231,11 +235,12 @@ private:
         const bool had_finite_losses = std::exchange(has_finite_losses_, true);
         const bool finite = std::isfinite(norm) && (had_finite_losses || !optimizer_.needs_closure());
         tally_.lr = optimizer_.lr();
-        summary_.add_step(tally_.lr, norm, batches_done());
+        if (summary_) summary_->add_scalar("batch/lr", tally_.lr, batches_done());
+        if (summary_) summary_->add_scalar("batch/gradient_norm", norm, batches_done());
         if (!finite) {
             put_back(buffers_before, buffers_);
         } else if (optimizer_.needs_closure()) {
-            repeated_step(optimizer_, loss_, window, buffers_, buffers_before, replicas_);
+            step_with_closure(window, buffers_before);
         } else {
             optimizer_.step();
         }
@@ -246,6 +251,34 @@ private:
         }
         optimizer_.zero_grad();
         return finite;
+    }
+
+    /// Minimizes the weighted mean loss of the batches, over all ranks. Each evaluation starts from `buffers_before`
+    /// and draws the same numbers, so all are of one function. The buffers and the generator end as they are now.
+    void step_with_closure(std::span<const SeenBatch> window, const NamedTensors& buffers_before) {
+        double weight = 0;
+        for (const SeenBatch& seen : window) weight += seen.weight;
+        const auto mean_loss = [&] {
+            put_back(buffers_before, buffers_);
+            double total = 0;
+            for (const SeenBatch& seen : window) {
+                const Replace<Generator> same_draws(default_generator(), seen.generator);
+                const Tensor value = loss_(seen.batch);
+                value.backward({.seed = full_like(value, seen.weight / weight)});
+                total += value.item() * seen.weight;
+            }
+            if (replicas_) replicas_->average_gradients(optimizer_.parameters(), weight);
+            const std::vector<double> totals = summed_over_ranks({total, weight});
+            return scalar(totals[0] / totals[1]);
+        };
+        const NamedTensors buffers_now = values_of(buffers_);
+        try {
+            optimizer_.step(mean_loss);
+        } catch (...) {
+            put_back(buffers_now, buffers_);
+            throw;
+        }
+        put_back(buffers_now, buffers_);
     }
 
     void end_epoch(const std::string& label) {
@@ -271,7 +304,16 @@ private:
         if (options_.on_epoch) options_.on_epoch(history_);
         if (!model_.is_training()) modes_.restore();  // The callback has evaluated the model.
         save();
-        summary_.add_epoch(history_, model_);  // Only now can no resumed run repeat this epoch.
+        if (summary_) summarize(history_.epochs.back());  // Only now can no resumed run repeat this epoch.
+    }
+
+    void summarize(const Epoch& record) {
+        summary_->add_scalar("epoch/loss", record.loss, epoch());
+        if (record.validation_loss) summary_->add_scalar("epoch/validation_loss", *record.validation_loss, epoch());
+        for (const auto& [name, value] : record.metrics) summary_->add_scalar("metrics/" + name, value, epoch());
+        if (!options_.histograms) return;
+        for (const auto& [name, parameter] : model_.parameters().trainable())
+            summary_->add_histogram("parameters/" + name, parameter, epoch());
     }
 
     nn::Module& model_;
@@ -285,7 +327,7 @@ private:
     NamedTensors buffers_at_step_;  // As the last step left them, once a batch has come since.
     optim::GradientAccumulator accumulator_;
     EarlyStopping early_stopping_;
-    RunSummary summary_;
+    SummaryWriter* summary_;
     std::vector<SeenBatch> window_;  // For an optimizer that needs a closure.
     std::optional<ProgressBar> progress_;
     History history_;

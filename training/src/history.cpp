@@ -6,32 +6,28 @@
 #include <spool/training/history.hpp>
 
 #include "common.hpp"
-#include "plot.hpp"
 
 namespace spool::training {
 namespace {
 
 using Column = std::vector<std::optional<double>>;
 
-template <class Read>
-Column column_of(const History& history, Read read) {
-    Column column;
-    for (const Epoch& epoch : history.epochs) column.emplace_back(std::invoke(read, epoch));
-    return column;
-}
-
-std::map<std::string, Column> metric_columns(const History& history) {
-    std::map<std::string, Column> columns;
-    for (std::size_t i = 0; i < history.epochs.size(); ++i) {
-        for (const auto& [name, value] : history.epochs[i].metrics) {
-            columns.try_emplace(name, history.epochs.size()).first->second[i] = value;
-        }
+/// The losses, the metrics with `prefix` before their names, the rate and the skipped steps.
+std::vector<std::pair<std::string, Column>> columns_of(const std::vector<Epoch>& epochs, const std::string& prefix) {
+    Column losses, validation_losses, rates, skips;
+    std::map<std::string, Column> metrics;
+    for (const Epoch& epoch : epochs) {
+        for (const auto& [name, value] : epoch.metrics)
+            metrics.try_emplace(prefix + name, epochs.size()).first->second[losses.size()] = value;
+        losses.emplace_back(epoch.loss);
+        validation_losses.push_back(epoch.validation_loss);
+        rates.emplace_back(epoch.lr);
+        skips.emplace_back(epoch.skipped_steps);
     }
+    std::vector<std::pair<std::string, Column>> columns{
+        {"loss", losses}, {"validation_loss", validation_losses}, {"lr", rates}, {"skipped_steps", skips}};
+    columns.insert(columns.begin() + 2, metrics.begin(), metrics.end());
     return columns;
-}
-
-bool has_values(const Column& column) {
-    return std::ranges::any_of(column, [](const auto& value) { return value.has_value(); });
 }
 
 std::string shortest_text(double value) {
@@ -47,26 +43,11 @@ Tensor packed_column(const Column& column) {
     return tensor(values, {column.size(), 2});
 }
 
-Column unpacked_column(const Tensor& packed, std::size_t epochs) {
-    if (packed.shape() != Shape{epochs, 2})
-        detail::fail("History: a column of ", epochs, " epochs is ", packed.shape());
-    Column column(epochs);
-    for (std::size_t i = 0; i < epochs; ++i) {
-        if (packed.at({i, 0}) != 0) column[i] = packed.at({i, 1});
-    }
-    return column;
-}
-
 }  // namespace
 
 std::string History::to_csv() const {
-    std::vector<std::pair<std::string, Column>> columns{{"loss", column_of(*this, &Epoch::loss)}};
-    if (const Column losses = column_of(*this, &Epoch::validation_loss); has_values(losses)) {
-        columns.emplace_back("validation_loss", losses);
-    }
-    for (const auto& metric : metric_columns(*this)) columns.emplace_back(metric);
-    columns.emplace_back("lr", column_of(*this, &Epoch::lr));
-    columns.emplace_back("skipped_steps", column_of(*this, &Epoch::skipped_steps));
+    auto columns = columns_of(epochs, "");
+    if (columns[1].second == Column(epochs.size())) columns.erase(columns.begin() + 1);  // There was no validation.
 
     std::vector<std::string> cells{"epoch"};
     for (const auto& [name, column] : columns) cells.push_back(name);
@@ -79,56 +60,33 @@ std::string History::to_csv() const {
     return csv;
 }
 
-std::string History::to_svg(const std::string& title) const {
-    constexpr const char* blue = "#1f6fb2";
-    constexpr const char* orange = "#d9730d";
-    std::vector<detail::Panel> panels{{"loss", {{"training", blue, column_of(*this, &Epoch::loss)}}}};
-    if (const Column losses = column_of(*this, &Epoch::validation_loss); has_values(losses)) {
-        panels[0].curves.push_back({"validation", orange, losses});
-    }
-    for (const auto& [name, column] : metric_columns(*this)) panels.push_back({name, {{"validation", orange, column}}});
-    return detail::plot_epochs(title, panels);
-}
-
 void History::save_csv(const std::filesystem::path& path) const { io::write_file(path, to_csv()); }
 
-void History::save_svg(const std::filesystem::path& path, const std::string& title) const {
-    io::write_file(path, to_svg(title));
-}
-
 NamedTensors History::state() const {
-    NamedTensors state{{"loss", packed_column(column_of(*this, &Epoch::loss))},
-                       {"validation_loss", packed_column(column_of(*this, &Epoch::validation_loss))},
-                       {"lr", packed_column(column_of(*this, &Epoch::lr))},
-                       {"skipped_steps", packed_column(column_of(*this, &Epoch::skipped_steps))},
-                       {"ending", scalar(static_cast<int>(ending))}};
+    NamedTensors state{{"ending", scalar(static_cast<int>(ending))}};
     if (best_epoch) state.add("best_epoch", scalar(*best_epoch));
-    for (const auto& [name, column] : metric_columns(*this)) state.add("metrics." + name, packed_column(column));
+    for (const auto& [name, column] : columns_of(epochs, "metrics.")) state.add(name, packed_column(column));
     return state;
 }
 
 void History::load_state(const NamedTensors& state) {
     const detail::StateReader reader("History", state);
     const auto count = static_cast<std::size_t>(reader.tensor("loss").numel() / 2);
-    const auto column = [&](const std::string& name) { return unpacked_column(reader.tensor(name), count); };
-    const Column losses = column("loss");
-    const Column validation_losses = column("validation_loss");
-    const Column rates = column("lr");
-    const Column skips = column("skipped_steps");
-
-    History loaded;
-    for (std::size_t i = 0; i < count; ++i) {
-        loaded.epochs.push_back({.loss = losses[i].value_or(0),
-                                 .validation_loss = validation_losses[i],
-                                 .lr = rates[i].value_or(0),
-                                 .skipped_steps = detail::convert<std::int64_t>(skips[i].value_or(0))});
-    }
-    for (const auto& [name, packed] : state.under("metrics")) {
-        const Column values = unpacked_column(packed, count);
+    History loaded{.epochs = std::vector<Epoch>(count)};
+    const auto unpack = [&](const std::string& name, const std::function<void(Epoch&, double)>& store) {
+        const Tensor& packed = reader.tensor(name);
+        if (packed.shape() != Shape{count, 2})
+            detail::fail("History: a column of ", count, " epochs is ", packed.shape());
         for (std::size_t i = 0; i < count; ++i) {
-            if (values[i]) loaded.epochs[i].metrics[name] = *values[i];
+            if (packed.at({i, 0}) != 0) store(loaded.epochs[i], packed.at({i, 1}));
         }
-    }
+    };
+    unpack("loss", [](Epoch& epoch, double value) { epoch.loss = value; });
+    unpack("validation_loss", [](Epoch& epoch, double value) { epoch.validation_loss = value; });
+    unpack("lr", [](Epoch& epoch, double value) { epoch.lr = value; });
+    unpack("skipped_steps", [](Epoch& epoch, double n) { epoch.skipped_steps = detail::convert<std::int64_t>(n); });
+    for (const std::string& name : state.under("metrics").names())
+        unpack("metrics." + name, [&](Epoch& epoch, double value) { epoch.metrics[name] = value; });
     if (state.contains("best_epoch")) loaded.best_epoch = reader.count("best_epoch");
     if (loaded.best_epoch >= count || reader.count("ending") > static_cast<int>(Ending::interrupted)) {
         detail::fail("History: the best epoch or the ending is out of range");

@@ -49,19 +49,15 @@ void gather_rows(Replicas& replicas, const std::vector<Parameter>& tables, doubl
         const auto [ids, values] = tables[i].value().cell().rows();
         own.add(std::to_string(i), {{"ids", ids}, {"values", values * share}});
     }
-    std::vector<std::vector<Tensor>> ids(tables.size());
-    std::vector<std::vector<Tensor>> values(tables.size());
+    std::map<std::string, std::vector<Tensor>> all;
     for (int from = 0; from < replicas.size(); ++from) {
-        const NamedTensors theirs = io::from_safetensors(
-            replicas.broadcast(from == replicas.rank() ? io::to_safetensors(own) : io::Bytes(), from));
-        for (std::size_t i = 0; i < tables.size(); ++i) {
-            const std::string name = std::to_string(i);
-            if (!theirs.contains(name + ".ids")) continue;
-            ids[i].push_back(theirs.at(name + ".ids"));
-            values[i].push_back(theirs.at(name + ".values"));
-        }
+        const io::Bytes sent =
+            replicas.broadcast(from == replicas.rank() ? io::to_safetensors(own) : io::Bytes(), from);
+        for (const auto& [name, part] : io::from_safetensors(sent)) all[name].push_back(part);
     }
-    for (std::size_t i = 0; i < tables.size(); ++i) tables[i].value().cell().set_rows({cat(ids[i]), cat(values[i])});
+    for (std::size_t i = 0; i < tables.size(); ++i)
+        tables[i].value().cell().set_rows(
+            {cat(all[std::to_string(i) + ".ids"]), cat(all[std::to_string(i) + ".values"])});
 }
 
 }  // namespace

@@ -18,11 +18,10 @@ using detail::fail;
 
 constexpr std::int64_t most_bins = 1 << 16;
 
-template <class Bits>
-std::string little_endian(Bits bits) {
-    std::string bytes;
-    for (std::size_t i = 0; i < sizeof(Bits); ++i) bytes += static_cast<char>(bits >> 8 * i);
-    return bytes;
+template <class T>
+std::string little_endian(T value) {
+    static_assert(std::endian::native == std::endian::little);
+    return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
 std::string varint(std::uint64_t value) {
@@ -32,22 +31,15 @@ std::string varint(std::uint64_t value) {
 }
 
 // A field starts with its number and, in the last three bits, its wire type.
-std::string field(unsigned number, std::int64_t value) {
-    return varint(number << 3) + varint(static_cast<std::uint64_t>(value));
-}
-std::string field(unsigned number, double value) {
-    return varint(number << 3 | 1) + little_endian(std::bit_cast<std::uint64_t>(value));
-}
+std::string field(unsigned number, std::int64_t value) { return varint(number << 3) + varint(value); }
+std::string field(unsigned number, double value) { return varint(number << 3 | 1) + little_endian(value); }
+std::string field(unsigned number, float value) { return varint(number << 3 | 5) + little_endian(value); }
 std::string field(unsigned number, std::string_view bytes) {
     return (varint(number << 3 | 2) + varint(bytes.size())).append(bytes);
 }
-std::string field(unsigned number, float value) {
-    return varint(number << 3 | 5) + little_endian(std::bit_cast<std::uint32_t>(value));
-}
 std::string field(unsigned number, const std::vector<double>& values) {
-    std::string bytes;
-    for (const double value : values) bytes += little_endian(std::bit_cast<std::uint64_t>(value));
-    return field(number, bytes);
+    return field(number,
+                 std::string_view(reinterpret_cast<const char*>(values.data()), std::span(values).size_bytes()));
 }
 
 std::string masked_checksum(std::string_view bytes) {

@@ -10,11 +10,6 @@ PerRun<Shape> shapes_of(const Traces& traces, ValueId id) {
     return shapes;
 }
 
-Call::Call(const Traces& traces, std::size_t step, Writer& writer, Sizes& sizes, std::function<Name(ValueId)> name_of)
-    : write(writer), traces_(traces), step_(step), sizes_(sizes), name_of_(std::move(name_of)) {}
-
-void Call::refuse(const std::string& reason) const { onnx_export::refuse(op(), ": ", reason); }
-
 void Call::need_opset(std::int64_t least) const {
     if (opset() < least) refuse(text("it needs opset ", least, " or later, not ", opset()));
 }
@@ -24,26 +19,10 @@ ValueId Call::input_id(std::size_t index) const {
     return step().inputs[index].value;
 }
 
-Name Call::operator[](std::size_t index) {
-    uses_working_type_ = true;
-    return has(index) ? input_as(index, working_type()) : "";
-}
-
-Name Call::input_as(std::size_t index, DType wanted) { return write.cast(input(index), dtype(index), wanted); }
-
-Names Call::finish(Names results) {
-    if (results.size() != output_count())
-        refuse(text("its form gives ", results.size(), " outputs, not ", output_count()));
-    if (uses_working_type_) results[0] = write.cast(results[0], working_type(), result_type());
-    return results;
-}
-
 std::int64_t Call::wrapped(std::int64_t axis, std::size_t index) const {
     if (rank(index) == 0) refuse("ONNX has no axis in a scalar");
     return axis < 0 ? axis + rank(index) : axis;
 }
-
-PerRun<Shape> Call::output_shapes(std::size_t index) const { return shapes_of(traces_, step().outputs[index]); }
 
 std::optional<std::int64_t> Call::fixed_size(std::size_t index, std::int64_t axis) const {
     const PerRun<std::int64_t> sizes = by_entry(input_shapes(index)).value()[wrapped(axis, index)];
@@ -85,35 +64,26 @@ Ints Call::axes(std::string_view name) const {
     return list;
 }
 
-Name Call::found(const std::optional<Name>& formula) const {
-    if (!formula)
-        refuse(
-            "an argument changes with a free axis by no rule that is known, as with a cap or a floor; fix that axis "
-            "with free_axes");
-    return *formula;
+Expr Call::found(const std::optional<Expr>& formula) const {
+    if (formula) return *formula;
+    refuse(
+        "an argument changes with a free axis by no rule that is known, as with a cap or a floor; fix that axis "
+        "with free_axes");
 }
 
-Name Call::list(const PerRun<Shape>& lists) { return found(sizes_.integers(lists)); }
-
-Name Call::list(const PerRun<std::int64_t>& entries) {
-    PerRun<Shape> lists;
-    for (const std::int64_t entry : entries) lists.push_back({entry});
-    return list(lists);
-}
-
-Name Call::number_from(std::string_view name) {
+Expr Call::number_from(std::string_view name) {
     if (std::holds_alternative<double>(attribute_in(traces_[0], name)))
         return found(sizes_.real(in_each_run<double>(name), working_type()));
-    return write.cast(found(sizes_.integer(in_each_run<std::int64_t>(name))), DType::i64, working_type());
+    return index(in_each_run(name)).to(working_type());
 }
 
-Name Call::reshaped_to_result(const Name& x) {
+Expr Call::reshaped_to_result(const Expr& x) {
     io::OnnxAttributes attributes;
     if (output_shapes()[0].numel() == 0) {
         need_opset(14);  // Before that, a size of 0 means "as it was".
         attributes["allowzero"] = 1;
     }
-    return write("Reshape", {x, found(sizes_.new_shape(output_shapes()))}, attributes);
+    return node("Reshape", {x, found(sizes_.new_shape(output_shapes()))}, attributes);
 }
 
 }  // namespace spool::detail::onnx_export

@@ -1,6 +1,5 @@
 // What a graph takes and gives, from the examples, the options and the model's tree.
 #include <spool/detail/inference.hpp>
-#include <spool/detail/promote.hpp>
 #include <spool/detail/replay.hpp>
 #include <spool/detail/utf8.hpp>
 #include <spool/ops.hpp>
@@ -65,30 +64,6 @@ NamedTensors slots_of(nn::Module& model) {
     return values;
 }
 
-/// Axes that have the same size in all runs get the same name.
-class Signature {
-public:
-    Signature(const Traces& traces, const OnnxExportOptions& options) : traces_(traces), options_(options) {}
-
-    OnnxValue describe(const Name& name, ValueId id, const FreeAxes& free) {
-        const DType dtype = traces_[0].values[id].dtype;
-        OnnxValue value{name, onnx_type(options_.f64_as_f32 && dtype == DType::f64 ? DType::f32 : dtype),
-                        std::vector<OnnxDim>()};
-        const auto axes = by_entry(shapes_of(traces_, id));
-        for (const PerRun<std::int64_t>& sizes : axes.value()) {
-            const std::int64_t axis = std::ssize(*value.shape);
-            const std::string own = free.contains(axis) ? free.at(axis) : name + "_axis" + std::to_string(axis);
-            value.shape->push_back(is_fixed(sizes) ? OnnxDim(sizes[0]) : names_.emplace(sizes, own).first->second);
-        }
-        return value;
-    }
-
-private:
-    const Traces& traces_;
-    const OnnxExportOptions& options_;
-    std::map<PerRun<std::int64_t>, std::string> names_;
-};
-
 OnnxExportOptions with_signature_of(const OnnxModel& model, OnnxExportOptions options) {
     const auto names_of = [](const std::vector<OnnxValue>& values) {
         Names names;
@@ -128,25 +103,32 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
     const NamedTensors slots = slots_of(model);
     const Runs runs = trace_at_several_sizes(call, examples, axes, slots, options);
     const Traces& traces = runs.traces;
-    const std::vector<ValueId>& results = traces[0].outputs;
-    if (results.empty() || std::ranges::count(results, 0) > 0) refuse("the model must return defined tensors");
+    const auto& results = traces[0].results;
+    if (results.empty() || std::ranges::count(results, 0, &Use::value) > 0)
+        refuse("the model must return defined tensors");
 
     OnnxGraph graph{.name = options.graph_name,
                     .opset = options.opset,
                     .metadata = options.metadata,
                     .external_data = options.external_data};
-    Signature signature(traces, options);
-    for (const Name& name : input_names) {
-        const std::size_t i = graph.inputs.size();
-        graph.inputs.push_back(signature.describe(name, i + 1, axes[i]));
-    }
+    const Writer types(graph, options);
+    std::map<PerRun<std::int64_t>, std::string>
+        axis_names;  // Axes that have the same size in all runs get the same one.
+    const auto describe = [&](const Name& name, ValueId id, FreeAxes free) {
+        std::vector<OnnxDim> shape;
+        for (const auto by_axis = by_entry(shapes_of(traces, id));
+             const PerRun<std::int64_t>& sizes : by_axis.value()) {
+            const std::string own = free.emplace(shape.size(), text(name, "_axis", shape.size())).first->second;
+            shape.push_back(is_fixed(sizes) ? OnnxDim(sizes[0]) : axis_names.emplace(sizes, own).first->second);
+        }
+        return OnnxValue{name, onnx_type(types.stored(traces[0].values[id].dtype)), shape};
+    };
+    for (std::size_t i = 0; i < inputs.size(); ++i) graph.inputs.push_back(describe(input_names[i], i + 1, axes[i]));
     for (const Name& name : names_for("output", options.output_names, results.size()))
-        graph.outputs.push_back(signature.describe(name, results[graph.outputs.size()], {}));
+        graph.outputs.push_back(describe(name, results[graph.outputs.size()].value, {}));
     const ParameterRegistry buffers = model.buffers();
-    for (const auto& [name, value] : slots) {
-        const Tensor stored = options.f64_as_f32 && value.dtype() == DType::f64 ? value.to(DType::f32) : widen(value);
-        graph.initializers.push_back({name, stored, buffers.contains(name)});
-    }
+    for (const auto& [name, value] : slots)
+        graph.initializers.push_back({name, value.to(types.stored(wider(value.dtype()))), buffers.contains(name)});
     translate(traces, graph, options);
     verify(graph, runs);
     return graph;

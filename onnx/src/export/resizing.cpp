@@ -37,7 +37,7 @@ std::string first_difference(const Trace& a, const Trace& b) {
     const auto [in_a, in_b] = std::ranges::mismatch(a.steps, b.steps, same_step);
     if (in_a != a.steps.end()) return text("it differs at ", in_a->within);
     if (in_b != b.steps.end()) return text("it differs at ", in_b->within);
-    if (a.outputs != b.outputs) return "it returns other tensors";
+    if (!std::ranges::equal(a.results, b.results, {}, &Use::value, &Use::value)) return "it returns other tensors";
     for (std::size_t id = 0; id < a.values.size(); ++id) {
         const TracedValue& p = a.values[id];
         const TracedValue& q = b.values[id];

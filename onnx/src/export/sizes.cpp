@@ -53,15 +53,12 @@ bool same_bits(const PerRun<Tensor>& tensors) {
     });
 }
 
-void Sizes::learn(const Name& value, const PerRun<Shape>& shapes) {
-    std::int64_t axis = 0;
-    const auto entries = by_entry(shapes);
-    for (const PerRun<std::int64_t>& sizes : entries.value()) {
-        if (!is_fixed(sizes) && std::ranges::count(known_, sizes, &Term::values) == 0 &&
-            std::ranges::max(sizes) < size_limit) {
-            known_.push_back({sizes, {{value, axis}}});
-        }
-        ++axis;
+void Sizes::learn(const Expr& value, const PerRun<Shape>& shapes) {
+    const auto entries = by_entry(shapes).value();
+    for (std::int64_t axis = 0; axis < std::ssize(entries); ++axis) {
+        const PerRun<std::int64_t>& sizes = entries[axis];
+        if (!is_fixed(sizes) && !is_known(sizes) && std::ranges::max(sizes) < size_limit)
+            known_.push_back({sizes, [=] { return value.size(axis); }});
     }
 }
 
@@ -69,7 +66,7 @@ std::vector<Sizes::Term> Sizes::terms() const {
     std::vector<Term> terms = known_;
     for (std::size_t i = 0; i < known_.size(); ++i) {
         for (std::size_t j = i; j < known_.size(); ++j) {
-            Term product{known_[i].values, {known_[i].axes[0], known_[j].axes[0]}};
+            Term product{known_[i].values, [=, this] { return known_[i].write() * known_[j].write(); }};
             std::ranges::transform(product.values, known_[j].values, product.values.begin(), std::multiplies());
             if (!is_fixed(product.values) && std::ranges::max(product.values) < size_limit) terms.push_back(product);
         }
@@ -77,35 +74,20 @@ std::vector<Sizes::Term> Sizes::terms() const {
     return terms;
 }
 
-Name Sizes::write_term(const Term& term) {
-    Name product;
-    for (const auto& [value, axis] : term.axes) {
-        const Name size = write_.size_of(value, axis);
-        product = product.empty() ? size : write_("Mul", {product, size});
-    }
-    return product;
-}
-
-Name Sizes::write_line(const Term& term, std::int64_t slope, std::int64_t offset) {
-    Name x = write_term(term);
-    if (slope != 1) x = write_("Mul", {x, write_.number(slope, DType::i64)});
-    return offset == 0 ? x : write_("Add", {x, write_.number(offset, DType::i64)});
-}
-
-std::optional<Name> Sizes::integer(const PerRun<std::int64_t>& values) {
-    if (is_fixed(values)) return write_.number(values[0], DType::i64);
+std::optional<Expr> Sizes::integer(const PerRun<std::int64_t>& values) {
+    if (is_fixed(values)) return write_.index(values[0]);
     if (std::ranges::min(values) <= -size_limit || std::ranges::max(values) >= size_limit) return std::nullopt;
     const std::size_t runs = values.size();
     const std::vector<Term> candidates = terms();
     if (const auto same = std::ranges::find(candidates, values, &Term::values); same != candidates.end())
-        return write_term(*same);
+        return same->write();
 
     // The simplest formulas go first. One with an offset must hold in more runs than it has unknowns.
     for (const bool has_offset : {false, true}) {
         if (has_offset && runs < 3) break;
         for (const Term& term : candidates) {
             const std::optional<Line> line = line_through(term.values, values);
-            if (line && (has_offset || line->offset == 0)) return write_line(term, line->slope, line->offset);
+            if (line && (has_offset || line->offset == 0)) return term.line(line->slope, line->offset);
         }
     }
     for (const Term& term : known_) {
@@ -116,7 +98,7 @@ std::optional<Name> Sizes::integer(const PerRun<std::int64_t>& values) {
     return std::nullopt;
 }
 
-std::optional<Name> Sizes::staircase(const Term& term, std::int64_t tilt, PerRun<std::int64_t> values) {
+std::optional<Expr> Sizes::staircase(const Term& term, std::int64_t tilt, PerRun<std::int64_t> values) {
     std::ranges::transform(values, term.values, values.begin(), [=](auto y, auto x) { return y - tilt * x; });
     struct Stairs {
         std::int64_t shift;
@@ -132,49 +114,43 @@ std::optional<Name> Sizes::staircase(const Term& term, std::int64_t tilt, PerRun
     }
     if (fits.size() != 1) return std::nullopt;  // Where several fit the runs, none can be trusted.
     const auto [shift, divisor, line] = fits[0];
-    const auto number = [this](std::int64_t value) { return write_.number(value, DType::i64); };
-    const Name steps =
-        write_("Mul", {write_("Div", {write_line(term, 1, shift), number(divisor)}), number(line.slope)});
-    return write_("Add", {steps, tilt == 0 ? number(line.offset) : write_line(term, tilt, line.offset)});
+    return term.line(1, shift) / divisor * line.slope + (tilt == 0 ? line.offset : term.line(tilt, line.offset));
 }
 
-std::optional<Name> Sizes::join(const std::vector<PerRun<std::int64_t>>& entries) {
-    Names parts;
+std::optional<Expr> Sizes::join(const std::vector<PerRun<std::int64_t>>& entries) {
+    Exprs parts;
     Ints fixed;
     for (const PerRun<std::int64_t>& entry : entries) {
         if (is_fixed(entry)) {
             fixed.push_back(entry[0]);
             continue;
         }
-        const std::optional<Name> size = integer(entry);
+        const std::optional<Expr> size = integer(entry);
         if (!size) return std::nullopt;
-        if (!fixed.empty()) parts.push_back(write_.ints(std::exchange(fixed, {})));
-        parts.push_back(write_.unsqueeze(*size, {0}));
+        if (!fixed.empty()) parts.push_back(write_.constant(tensor(std::exchange(fixed, {}))));
+        parts.push_back(unsqueeze(*size, {0}));
     }
-    if (!fixed.empty() || parts.empty()) parts.push_back(write_.ints(fixed));
-    return write_.concat(parts, 0);
+    if (!fixed.empty() || parts.empty()) parts.push_back(write_.constant(tensor(fixed)));
+    return concat(parts, 0);
 }
 
-std::optional<Name> Sizes::integers(const PerRun<Shape>& lists) {
+std::optional<Expr> Sizes::integers(const PerRun<Shape>& lists) {
     const auto entries = by_entry(lists);
     return entries ? join(*entries) : std::nullopt;
 }
 
-std::optional<Name> Sizes::new_shape(const PerRun<Shape>& shapes) {
+std::optional<Expr> Sizes::new_shape(const PerRun<Shape>& shapes) {
     auto entries = by_entry(shapes).value();
     const auto varies = [](const PerRun<std::int64_t>& entry) { return !is_fixed(entry); };
-    const auto is_unknown = [&](const PerRun<std::int64_t>& entry) {
-        return varies(entry) && std::ranges::count(known_, entry, &Term::values) == 0;
-    };
-    auto open = std::ranges::find_if(entries, is_unknown);
+    auto open = std::ranges::find_if(entries, [&](const auto& entry) { return varies(entry) && !is_known(entry); });
     if (open == entries.end()) open = std::ranges::find_if(entries, varies);
     if (open != entries.end() && shapes[0].numel() > 0) std::ranges::fill(*open, -1);
     return join(entries);
 }
 
-std::optional<Name> Sizes::real(const PerRun<double>& values, DType dtype) {
+std::optional<Expr> Sizes::real(const PerRun<double>& values, DType dtype) {
     if (is_fixed(values) || std::ranges::all_of(values, [](double value) { return std::isnan(value); }))
-        return write_.number(values[0], dtype);
+        return write_.constant(scalar(values[0], dtype));
     const double tolerance = dtype == DType::f32 ? 1e-6 : 1e-12;
     // A multiple of a power of a size, or of one less or more: a mean, a deviation, an even spacing.
     for (const std::int64_t offset : {0, -1, 1}) {
@@ -186,18 +162,18 @@ std::optional<Name> Sizes::real(const PerRun<double>& values, DType dtype) {
                     return std::abs(factor * x(r) - values[r]) <= tolerance * std::abs(values[r]);
                 };
                 if (!in_all_runs(values.size(), fits)) continue;
-                Name size = write_.cast(write_line(term, 1, offset), DType::i64, dtype);
-                if (std::abs(power) == 0.5) size = write_("Sqrt", {size});
-                return write_(power > 0 ? "Mul" : "Div", {write_.number(factor, dtype), size});
+                Expr size = term.line(1, offset).to(dtype);
+                if (std::abs(power) == 0.5) size = node("Sqrt", {size});
+                return power > 0 ? factor * size : factor / size;
             }
         }
     }
     if (!std::ranges::all_of(values, [](double value) { return value == std::floor(value); })) return std::nullopt;
     const auto whole = integer(each(values, convert<std::int64_t, double>));
-    return whole ? std::optional(write_.cast(*whole, DType::i64, dtype)) : std::nullopt;
+    return whole ? std::optional(whole->to(dtype)) : std::nullopt;
 }
 
-std::optional<Name> Sizes::element(const PerRun<Tensor>& scalars) {
+std::optional<Expr> Sizes::element(const PerRun<Tensor>& scalars) {
     const DType dtype = scalars[0].dtype();
     if (same_bits(scalars)) return write_.constant(scalars[0]);
     if (is_floating(dtype)) return real(each(scalars, [](const Tensor& x) { return x.item(); }), dtype);
@@ -205,7 +181,7 @@ std::optional<Name> Sizes::element(const PerRun<Tensor>& scalars) {
     return integer(each(scalars, [](const Tensor& x) { return x.item<std::int64_t>(); }));
 }
 
-std::optional<Name> Sizes::ramp(const PerRun<Tensor>& vectors) {
+std::optional<Expr> Sizes::ramp(const PerRun<Tensor>& vectors) {
     const DType dtype = vectors[0].dtype();
     const Tensor longest = std::ranges::max(vectors, {}, &Tensor::numel);
     const auto last_of = [](const Tensor& x) { return x.empty() ? scalar(0, x.dtype()) : select(x, 0, -1); };
@@ -227,14 +203,12 @@ std::optional<Name> Sizes::ramp(const PerRun<Tensor>& vectors) {
     const auto step = keeps_step ? write_.constant(step_of(longest)) : element(steps);
     const auto start = element(each(vectors, start_of));
     if (!count || !step || !start) return std::nullopt;
-    const Name places = write_.range(*count);
-    const Name line = write_("Add", {write_("Mul", {write_.cast(places, DType::i64, dtype), *step}), *start});
-    if (keeps_step) return line;
-    // An even spacing of one point has an infinite step.
-    return write_("Where", {write_("Equal", {places, write_.number(0, DType::i64)}), *start, line});
+    const Expr places = range(*count);
+    const Expr line = places.to(dtype) * *step + *start;
+    return keeps_step ? line : where(places == 0, *start, line);  // An even spacing of one point has an infinite step.
 }
 
-std::optional<Name> Sizes::constant(const PerRun<Tensor>& tensors) {
+std::optional<Expr> Sizes::constant(const PerRun<Tensor>& tensors) {
     const Tensor& example = tensors[0];
     if (same_bits(tensors)) return write_.constant(example);
     if (example.dim() == 0) return element(tensors);
@@ -252,12 +226,12 @@ std::optional<Name> Sizes::constant(const PerRun<Tensor>& tensors) {
     if (all_are([&](const Tensor& x) { return broadcast_to(first_of(x), x.shape()); })) {
         const auto filling = element(each(tensors, first_of));
         const auto shape = integers(shapes);
-        return filling && shape ? std::optional(write_("Expand", {*filling, *shape})) : std::nullopt;
+        return filling && shape ? std::optional(node("Expand", {*filling, *shape})) : std::nullopt;
     }
     if (example.dim() == 2 && all_are([](const Tensor& x) { return eye(x.size(0), x.size(1), x.dtype()); })) {
         const auto shape = integers(shapes);
         if (!shape) return std::nullopt;
-        return write_.cast(write_("EyeLike", {write_("ConstantOfShape", {*shape})}), DType::f32, example.dtype());
+        return Expr(write_, node("EyeLike", {node("ConstantOfShape", {*shape})}).name, DType::f32).to(example.dtype());
     }
     return example.dim() == 1 ? ramp(tensors) : std::nullopt;
 }

@@ -28,38 +28,40 @@ public:
     explicit Sizes(Writer& write) : write_(write) {}
 
     /// Lets later formulas use the axes of this value.
-    void learn(const Name& value, const PerRun<Shape>& shapes);
+    void learn(const Expr& value, const PerRun<Shape>& shapes);
 
     /// An `i64` scalar.
-    std::optional<Name> integer(const PerRun<std::int64_t>& values);
+    std::optional<Expr> integer(const PerRun<std::int64_t>& values);
     /// An `i64` vector.
-    std::optional<Name> integers(const PerRun<Shape>& lists);
+    std::optional<Expr> integers(const PerRun<Shape>& lists);
+    std::optional<Expr> join(const std::vector<PerRun<std::int64_t>>& entries);
     /// The same for `Reshape`, which can work one size out by itself.
-    std::optional<Name> new_shape(const PerRun<Shape>& shapes);
+    std::optional<Expr> new_shape(const PerRun<Shape>& shapes);
     /// A scalar.
-    std::optional<Name> real(const PerRun<double>& values, DType dtype);
+    std::optional<Expr> real(const PerRun<double>& values, DType dtype);
     /// A fixed tensor, a filled one, a ramp, an identity matrix or a short list of sizes.
-    std::optional<Name> constant(const PerRun<Tensor>& tensors);
+    std::optional<Expr> constant(const PerRun<Tensor>& tensors);
 
 private:
-    struct Axis {
-        Name value;
-        std::int64_t axis;
-    };
     /// The product of some axes' sizes.
     struct Term {
         PerRun<std::int64_t> values;
-        std::vector<Axis> axes;
+        std::function<Expr()> write;
+
+        [[nodiscard]] Expr line(std::int64_t slope, std::int64_t offset) const {
+            const Expr x = slope == 1 ? write() : write() * slope;
+            return offset == 0 ? x : x + offset;
+        }
     };
 
+    [[nodiscard]] bool is_known(const PerRun<std::int64_t>& sizes) const {
+        return std::ranges::count(known_, sizes, &Term::values) > 0;
+    }
     [[nodiscard]] std::vector<Term> terms() const;
-    Name write_term(const Term& term);
-    Name write_line(const Term& term, std::int64_t slope, std::int64_t offset);
     /// Fits `tilt * x + slope * ((x + shift) / divisor) + offset`.
-    std::optional<Name> staircase(const Term& term, std::int64_t tilt, PerRun<std::int64_t> values);
-    std::optional<Name> join(const std::vector<PerRun<std::int64_t>>& entries);
-    std::optional<Name> element(const PerRun<Tensor>& scalars);
-    std::optional<Name> ramp(const PerRun<Tensor>& vectors);
+    static std::optional<Expr> staircase(const Term& term, std::int64_t tilt, PerRun<std::int64_t> values);
+    std::optional<Expr> element(const PerRun<Tensor>& scalars);
+    std::optional<Expr> ramp(const PerRun<Tensor>& vectors);
 
     Writer& write_;
     std::vector<Term> known_;

@@ -49,19 +49,14 @@ Trace trace(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
     auto [program, results] = detail::trace(function, inputs, std::vector(inputs.size(), true),
                                             {.follows_constants = true, .look = look_at, .slots = slot_values});
     if (!program.obstacle.empty()) refuse("a graph cannot follow the model through ", program.obstacle);
-    Trace run;
-    run.given = inputs;
-    run.results = std::move(results);
-    run.has_excused_reads = excuse_reads(program);
-    if (!program.reads.empty()) {
-        const std::optional<std::size_t> maker = program.values[program.reads[0].value].step;
-        run.branch = maker ? text("the result of ", program.steps[*maker].within) : "an input";
+    Trace run{{inputs, std::move(results)}, std::move(program)};
+    run.has_excused_reads = excuse_reads(run);
+    if (!run.reads.empty()) {
+        const std::optional<std::size_t> maker = run.values[run.reads[0].value].step;
+        run.branch = maker ? text("the result of ", run.steps[*maker].within) : "an input";
     }
-    for (const Use& result : program.results) run.outputs.push_back(result.value);
-    for (TracedValue& value : program.values)
-        value.dtype = wider(value.dtype);  // bf16 is exported as the f32 that ops read.
-    run.values = std::move(program.values);
-    run.steps = std::move(program.steps);
+    for (TracedValue& value : run.values)
+        value.dtype = wider(value.dtype);  // Ops read bf16 as f32, and so must a graph.
     return run;
 }
 

@@ -10,16 +10,13 @@ namespace spool::detail::onnx_export {
 /// What a function was given, and what it gave.
 struct Sample {
     std::vector<Tensor> given;
-    std::vector<Tensor> results;
+    std::vector<Tensor> expected;
 };
 
 /// An op that has a form is one step. The values have the types that the graph gives them.
-struct Trace : Sample {
-    PoolVector<TracedValue> values;
-    PoolVector<TracedStep> steps;
-    std::vector<ValueId> outputs;
+struct Trace : Sample, Program {
     /// Where the function first took a value that follows its inputs out of a tensor. Empty if it never did.
-    std::string branch;
+    std::string branch{};
     /// Whether it read all of a custom op's input before that op, which is taken for the op's own work.
     bool has_excused_reads = false;
 };

@@ -20,14 +20,14 @@ public:
             if (needed[step]) write_step(step);
         }
         for (std::size_t i = 0; i < graph_.outputs.size(); ++i)
-            graph_.add_node({"Identity", {name_of(traces_[0].outputs[i])}, {graph_.outputs[i].name}});
+            graph_.add_node({"Identity", {name_of(traces_[0].results[i].value)}, {graph_.outputs[i].name}});
         drop_unused();
     }
 
 private:
     void give_name(ValueId id, const Name& name) {
         write_.reserve(names_[id] = name);
-        sizes_.learn(name, shapes_of(traces_, id));
+        sizes_.learn({write_, name, traces_[0].values[id].dtype}, shapes_of(traces_, id));
     }
 
     [[nodiscard]] PerRun<Tensor> constants_of(ValueId id) const {
@@ -44,7 +44,7 @@ private:
             const TracedValue& value = run.values[id];
             if (value.step && !(value.constant.defined() && same_bits(constants_of(id)))) needed[*value.step] = true;
         };
-        std::ranges::for_each(run.outputs, need);
+        std::ranges::for_each(run.results, need, &Use::value);
         for (std::size_t step = needed.size(); step-- > 0;) {
             if (needed[step]) std::ranges::for_each(run.steps[step].inputs, need, &Use::value);
         }
@@ -53,13 +53,13 @@ private:
 
     Name name_of(ValueId id) {
         if (id == 0 || !names_[id].empty()) return names_[id];
-        const std::optional<Name> constant = sizes_.constant(constants_of(id));
+        const std::optional<Expr> constant = sizes_.constant(constants_of(id));
         if (!constant) {
             refuse("a tensor of ", traces_[0].values[id].shape, " that ", user_,
                    " takes is made outside Spool's ops, and changes from run to run by no rule that is known");
         }
-        give_name(id, *constant);
-        return *constant;
+        give_name(id, constant->name);
+        return constant->name;
     }
 
     /// A user's form replaces Spool's own, unless it is meant for an op of the user's that has the same name.
@@ -76,11 +76,11 @@ private:
         const TracedStep& step = traces_[0].steps[index];
         user_ = step.within;
         const Form form = form_of(step);
-        if (!form) {
-            refuse("the op ", step.within, " has no ONNX form; register_onnx_form can give it one");
-        }
+        if (!form) refuse("the op ", step.within, " has no ONNX form; register_onnx_form can give it one");
         Call call(traces_, index, write_, sizes_, [this](ValueId id) { return name_of(id); });
-        const Names results = call.finish(form(call));
+        const Names results = form(call);
+        if (results.size() != step.outputs.size())
+            call.refuse(text("its form gives ", results.size(), " outputs, not ", step.outputs.size()));
         for (std::size_t i = 0; i < results.size(); ++i) {
             if (step.outputs[i] != 0) give_name(step.outputs[i], results[i]);
         }

@@ -1,4 +1,3 @@
-
 #include <algorithm>
 #include <spool/detail/utf8.hpp>
 #include <spool/grad_mode.hpp>
@@ -82,7 +81,7 @@ void verify(const io::OnnxGraph& graph, const Runs& runs) {
         for (std::size_t i = 0; i < results.size(); ++i) {
             // A model may squeeze away an axis that has size 1 only in this run.
             const Tensor actual = squeeze(results[i]);
-            const Tensor expected = i < run.results.size() ? squeeze(run.results[i]) : zeros({0});
+            const Tensor expected = i < run.expected.size() ? squeeze(run.expected[i]) : zeros({0});
             const auto nudged = [&](int trial) { return nudged_result(graph, inputs, i, trial); };
             if (actual.shape() == expected.shape() && agree(actual, expected, nudged)) continue;
             refuse("the graph does not give the model's ", in_quotes(graph.outputs[i].name), " for an input of ",

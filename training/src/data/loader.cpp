@@ -51,11 +51,6 @@ struct EpochPlan {
 /// A thread that stays some batches ahead of the loop.
 class Prefetcher {
 public:
-    struct Made {
-        Batch batch;
-        std::exception_ptr error;
-    };
-
     Prefetcher(const EpochPlan& plan, std::int64_t first)
         : next(first), thread_([this, &plan, first, records = grad_enabled()] { work(plan, first, records); }) {}
 
@@ -64,24 +59,30 @@ public:
         thread_.join();
     }
 
-    Made take() {
+    /// Throws what making the batch threw, and has no next one then.
+    Batch take() {
         change([this] { lent_ = &default_generator(); });
         wait_until([this] { return !ready_.empty(); });
         Made made;
         change([&] {
             lent_ = nullptr;
-
             made = std::move(ready_.front());
             ready_.pop_front();
         });
-        ++next;
-        return made;
+        next = made.error ? -1 : next + 1;
+        if (made.error) std::rethrow_exception(made.error);
+        return std::move(made.batch);
     }
 
     const pid_t process = getpid();
     std::int64_t next;
 
 private:
+    struct Made {
+        Batch batch;
+        std::exception_ptr error;
+    };
+
     void work(const EpochPlan& plan, std::int64_t first, bool records) {
         const SingleThreaded alone;  // The kernels' threads are busy with the model.
         const GradMode mode(records);
@@ -126,42 +127,29 @@ private:
     std::deque<Made> ready_;
     Generator* lent_ = nullptr;  // The loop's, while it waits for a batch.
     bool stops_ = false;
-
     std::thread thread_;
 };
 
 class EpochBatches {
 public:
     explicit EpochBatches(EpochPlan given) : plan(std::move(given)) {}
-    EpochBatches(const EpochBatches&) = delete;
-    EpochBatches& operator=(const EpochBatches&) = delete;
-    ~EpochBatches() { stop_prefetching(); }
 
-    /// Throws what making that batch threw.
     Batch take(std::int64_t position) {
         if (plan.options.prefetch == 0) return plan.batch_at(position);
-        if (!prefetcher_ || prefetcher_->next != position || prefetcher_->process != getpid()) {
-            stop_prefetching();
-            prefetcher_ = std::make_unique<Prefetcher>(plan, position);
-        }
-        Prefetcher::Made made = prefetcher_->take();
-        if (made.error) {
-            stop_prefetching();
-            std::rethrow_exception(made.error);
-        }
-        return std::move(made.batch);
+        if (prefetcher_ && (prefetcher_->next != position || prefetcher_->process != getpid())) prefetcher_.reset();
+        if (!prefetcher_) prefetcher_.reset(new Prefetcher(plan, position));
+        return prefetcher_->take();
     }
 
     const EpochPlan plan;
 
 private:
-    void stop_prefetching() {
-        // The child of a fork has no such thread to wait for, and its lock may be held for good.
-        if (prefetcher_ && prefetcher_->process != getpid()) std::ignore = prefetcher_.release();
-        prefetcher_.reset();
+    /// The child of a fork has no such thread to wait for, and its lock may be held for good.
+    static void stop(Prefetcher* prefetcher) {
+        if (prefetcher->process == getpid()) delete prefetcher;
     }
 
-    std::unique_ptr<Prefetcher> prefetcher_;
+    std::unique_ptr<Prefetcher, decltype(&stop)> prefetcher_{nullptr, stop};
 };
 
 }  // namespace detail

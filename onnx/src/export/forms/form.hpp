@@ -15,13 +15,13 @@ namespace spool::detail::onnx_export {
 using Form = std::function<Names(Call&)>;
 
 struct OpAndForm {
-    /// For a function that returns one name, or several.
+    /// For a function that returns one expression, or several. The first is cast to the type of the op's result.
     template <class Function>
     OpAndForm(const Definition& definition, Function function)
-        : op(&definition), form([function](Call& call) { return Names{function(call)}; }) {}
+        : op(&definition), form([function](Call& call) { return Exprs{function(call)}; }) {}
 
     const Definition* op;
-    Form form;
+    std::function<Exprs(Call&)> form;
 };
 using Family = std::vector<OpAndForm>;
 
@@ -35,19 +35,19 @@ Family normalization_forms();
 Family sequence_forms();
 Family loss_forms();
 Family resampling_forms();
-Names fourier_form(Call& c);
 
 /// Spool's own form of an op, and the one that a user gave for a name. Empty if there is none.
 Form own_form(const Definition* op);
 Form users_form(std::string_view op);
 
+inline Expr truth(Call& call, std::size_t input) { return call.given(input).to(DType::boolean); }
 /// Along an axis of a tensor of that rank. Before opset 13, ONNX would take all later axes with it.
-Name softmax_along(Call& call, const std::string& op_type, const Name& x, std::int64_t rank, std::int64_t axis);
+Expr softmax_along(const std::string& op_type, const Expr& x, std::int64_t rank, std::int64_t axis);
 /// Adaptive pooling over the last `axes` of a batch.
-Name adaptive_pool(Call& call, Name x, std::int64_t axes, bool takes_means);
+Expr adaptive_pool(Call& call, Expr x, std::int64_t axes, bool takes_means);
 /// A boolean matrix of `x`'s last two sizes: whether `column - row` is greater than `diagonal`.
-Name above_diagonal(Call& call, const Name& x, std::int64_t rank, const Name& diagonal);
+Expr above_diagonal(const Expr& x, std::int64_t rank, const Expr& diagonal);
 /// The first input with `source`, which broadcasts, at the entries along the op's axis that the vector `list` names.
-Name written_entries(Call& call, const Name& list, const Name& source, const std::string& reduction = "");
+Expr written_entries(Call& call, const Expr& list, const Expr& source, const std::string& reduction = "");
 
 }  // namespace spool::detail::onnx_export

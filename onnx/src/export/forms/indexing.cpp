@@ -4,66 +4,49 @@
 namespace spool::detail::onnx_export {
 namespace {
 
-Name indices(Call& c) { return c.input_as(1, DType::i64); }
+Expr indices(Call& c) { return c.given(1).to(DType::i64); }
 
-Name index_list(Call& c) { return c.rank(1) == 0 ? c.write.unsqueeze(indices(c), {0}) : indices(c); }
+Expr index_list(Call& c) { return c.rank(1) == 0 ? unsqueeze(indices(c), {0}) : indices(c); }
 
-Name entries(Call& c) { return c.write("Gather", {c.input(0), index_list(c)}, {{"axis", c.axis()}}); }
-
-Name one_hot(Call& c) {
-    if (c.in_each_run<std::int64_t>("num_classes")[0] < 0) c.refuse("it needs the number of classes");
-    const Name classes = c.write.range(c.number_from("num_classes"));
-    const Name hits = c.write("Equal", {c.write.unsqueeze(c.input_as(0, DType::i64), {c.rank()}), classes});
-    return c.write.cast(hits, DType::boolean, DType::i64);
+Expr one_hot(Call& c) {
+    if (c.in_each_run("num_classes")[0] < 0) c.refuse("it needs the number of classes");
+    return unsqueeze(c[0], {c.rank()}) == range(c.number_from("num_classes"));
 }
 
 /// ONNX wants as many updates as indices. Spool takes a number, or more of them.
-Name updates(Call& c) {
-    const Name shape = c.write("Shape", {indices(c)});
-    return c.rank(2) == 0 ? c.write("Expand", {c[2], shape})
-                          : c.write("Slice", {c[2], c.write.ints(Ints(c.rank(2), 0)), shape});
+Expr updates(Call& c) {
+    const Expr shape = indices(c).shape();
+    return c.rank(2) == 0 ? node("Expand", {c[2], shape}) : node("Slice", {c[2], Ints(c.rank(2), 0), shape});
 }
 
-Name scattered(Call& c, const Name& x, const Name& places, const Name& values, const std::string& reduction = "") {
-    io::OnnxAttributes attributes{{"axis", c.axis()}};
-    if (!reduction.empty()) {
-        c.need_opset(reduction == "add" || reduction == "mul" ? 16 : 18);
-        attributes["reduction"] = reduction;
-    }
-    return c.write("ScatterElements", {x, places, values}, attributes);
+Expr scattered(Call& c, const Expr& x, const Expr& places, const Expr& values, const std::string& reduction = "") {
+    if (reduction.empty()) return node("ScatterElements", {x, places, values}, {{"axis", c.axis()}});
+    c.need_opset(reduction == "add" || reduction == "mul" ? 16 : 18);
+    return node("ScatterElements", {x, places, values}, {{"axis", c.axis()}, {"reduction", reduction}});
 }
 
-Name scattered_and_reduced(Call& c) {
+Expr scattered_and_reduced(Call& c) {
     const auto reduction = static_cast<ScatterReduction>(c.integer("reduce"));
-    const Name places = indices(c);
-    const Name values = updates(c);
-    const auto like = [&](const Name& x, int number) {
-        return c.write("Expand", {c.number(number), c.write("Shape", {x})});
-    };
+    const Expr places = indices(c), values = updates(c);
+    const auto like = [&](const Expr& x, int number) { return node("Expand", {c.number(number), x.shape()}); };
     // Where the input does not count, a value that changes nothing first takes its place.
-    const auto combined = [&](const Name& x, const Name& terms, const char* word, const Name& neutral) {
+    const auto combined = [&](const Expr& x, const Expr& terms, const char* word, const Expr& neutral) {
         return scattered(c, c.flag("include_self") ? x : scattered(c, x, places, neutral), places, terms, word);
     };
     if (reduction == ScatterReduction::prod) return combined(c[0], values, "mul", like(places, 1));
     if (reduction == ScatterReduction::amax) return combined(c[0], values, "max", values);
     if (reduction == ScatterReduction::amin) return combined(c[0], values, "min", values);
-    const Name sums = combined(c[0], values, "add", like(places, 0));
+    const Expr sums = combined(c[0], values, "add", like(places, 0));
     if (reduction == ScatterReduction::sum) return sums;
-    const Name each = like(places, 1);
-    return c.write("Div", {sums, combined(like(c[0], 1), each, "add", like(places, 0))});
+    return sums / combined(like(c[0], 1), like(places, 1), "add", like(places, 0));
 }
 
-Name added_entries(Call& c) {
-    const Name alpha = c.number_from("alpha");
-    return written_entries(c, index_list(c), c.write("Mul", {c[2], alpha}), "add");
-}
+Expr added_entries(Call& c) { return written_entries(c, index_list(c), c[2] * c.number_from("alpha"), "add"); }
 
 /// Writes single elements, at their row-major positions.
-Name written_elements(Call& c) {
-    const auto flat = [&](const Name& x) { return c.write("Reshape", {x, c.write.ints({-1})}); };
-    const Name values = c.write("Expand", {c[2], c.write("Shape", {indices(c)})});
-    const Name written = c.write("ScatterElements", {flat(c[0]), flat(indices(c)), flat(values)});
-    return c.write("Reshape", {written, c.write("Shape", {c[0]})});
+Expr written_elements(Call& c) {
+    const Expr values = flatten(node("Expand", {c[2], indices(c).shape()}));
+    return node("Reshape", {node("ScatterElements", {flatten(c[0]), flatten(indices(c)), values}), c[0].shape()});
 }
 
 /// The two axes of a diagonal's plane in a tensor of that rank, after all its other axes.
@@ -77,54 +60,45 @@ Ints plane_last(const Call& c, std::int64_t rank) {
     return order;
 }
 
-Name diagonal_of(Call& c) {
+Expr diagonal_of(Call& c) {
     const std::int64_t rank = c.rank();
     const std::int64_t offset = std::clamp(c.integer("offset"), -max_elements, max_elements);
-    const auto number = [&](std::int64_t value) { return c.write.number(value, DType::i64); };
-    const Name x = c.write.permute(c.input(0), plane_last(c, rank));
-    const Name first_row = number(std::max<std::int64_t>(-offset, 0));
-    const Name first_column = number(std::max<std::int64_t>(offset, 0));
-    const Name width = c.write.size_of(x, rank - 1);
-    const Name rows = c.write("Sub", {c.write.size_of(x, rank - 2), first_row});
-    const Name columns = c.write("Sub", {width, first_column});
-    const Name steps = c.write.range(c.write("Where", {c.write("Less", {rows, columns}), rows, columns}));
-    const Name starts = c.write("Mul", {c.write("Add", {steps, first_row}), width});
-    const Name places = c.write("Add", {starts, c.write("Add", {steps, first_column})});
+    const std::int64_t first_column = std::max<std::int64_t>(offset, 0), first_row = first_column - offset;
+    const Expr x = permute(c.given(0), plane_last(c, rank)), width = x.size(rank - 1);
+    const Expr rows = x.size(rank - 2) - first_row, columns = width - first_column;
+    const Expr steps = range(where(rows < columns, rows, columns));
     Ints flat(rank - 1, 0);
     flat.back() = -1;
-    return c.write("Gather", {c.write("Reshape", {x, c.write.ints(flat)}), places}, {{"axis", rank - 2}});
+    return take(node("Reshape", {x, flat}), rank - 2, (steps + first_row) * width + (steps + first_column));
 }
 
-Name on_diagonal(Call& c) {
+Expr on_diagonal(Call& c) {
     const std::int64_t rank = c.rank();
     const std::int64_t offset = c.integer("offset");
     Ints margins(2 * rank, 0);
     margins[offset < 0 ? rank - 1 : 2 * rank - 1] = std::abs(offset);
-    const Name by_row = offset == 0 ? c[0] : c.write("Pad", {c[0], c.write.ints(margins)});
-    const Name steps = c.write.range(c.write.size_of(by_row, rank - 1));
-    const Name is_on =
-        c.write("Equal", {c.write("Sub", {steps, c.write.unsqueeze(steps, {1})}), c.write.ints({offset})});
-    const Name matrices = c.write("Where", {is_on, c.write.unsqueeze(by_row, {rank}), c.number(0)});
+    const Expr by_row = offset == 0 ? c[0] : node("Pad", {c[0], margins});
+    const Expr steps = range(by_row.size(rank - 1));
     Ints back(rank + 1);
     for (std::int64_t from = 0; const std::int64_t to : plane_last(c, rank + 1)) back[to] = from++;
-    return c.write.permute(matrices, back);
+    return permute(where(steps - unsqueeze(steps, {1}) == offset, unsqueeze(by_row, {rank}), 0), back);
 }
 
 }  // namespace
 
-Name written_entries(Call& c, const Name& list, const Name& source, const std::string& reduction) {
-    const Name shape = c.write("Shape", {c.write("Gather", {c[0], list}, {{"axis", c.axis()}})});
-    const Name places = c.write("Expand", {c.write.along(list, c.axis(), c.rank()), shape});
-    return scattered(c, c[0], places, c.write("Expand", {source, shape}), reduction);
+Expr written_entries(Call& c, const Expr& list, const Expr& source, const std::string& reduction) {
+    const Expr shape = take(c[0], c.axis(), list).shape();
+    const Expr places = node("Expand", {along(list, c.axis(), c.rank()), shape});
+    return scattered(c, c[0], places, node("Expand", {source, shape}), reduction);
 }
 
 Family indexing_forms() {
     return {
-        {index_select_op, entries},
-        {embedding_op, [](Call& c) { return c.write("Gather", {c.input(0), indices(c)}); }},
+        {index_select_op, [](Call& c) { return take(c.given(0), c.axis(), index_list(c)); }},
+        {embedding_op, [](Call& c) { return node("Gather", {c.given(0), indices(c)}); }},
         {one_hot_op, one_hot},
         {one_hot_to_fit_op, one_hot},
-        {gather_op, [](Call& c) { return c.write("GatherElements", {c.input(0), indices(c)}, {{"axis", c.axis()}}); }},
+        {gather_op, [](Call& c) { return node("GatherElements", {c.given(0), indices(c)}, {{"axis", c.axis()}}); }},
         {scatter_op, [](Call& c) { return scattered(c, c[0], indices(c), updates(c)); }},
         {scatter_add_op, [](Call& c) { return scattered(c, c[0], indices(c), updates(c), "add"); }},
         {scatter_reduce_op, scattered_and_reduced},

@@ -6,66 +6,54 @@
 namespace spool::detail::onnx_export {
 namespace {
 
-Name reduced(Call& c, const char* op_type, const Name& x) {
-    return c.write.reduce(op_type, x, c.axes(), c.flag("keepdim"));
-}
+Expr reduced(Call& c, const char* op_type, const Expr& x) { return reduce(op_type, x, c.axes(), c.flag("keepdim")); }
 
 OpAndForm reduction(const Definition& op, const char* op_type) {
     return {op, [op_type](Call& c) { return reduced(c, op_type, c[0]); }};
 }
 
-Name comparable(Call& c) { return c.input_as(0, wider(c.dtype(0), DType::i64)); }
+Expr comparable(Call& c) { return c.given(0).to(wider(c.dtype(0), DType::i64)); }
 
-Name position_of(Call& c, const char* op_type) {
+Expr position_of(Call& c, const char* op_type) {
     if (c.is_set("dim"))
-        return c.write(op_type, {comparable(c)}, {{"axis", c.axis()}, {"keepdims", std::int64_t{c.flag("keepdim")}}});
-    const Name flat = c.write("Reshape", {comparable(c), c.write.ints({-1})});
-    return c.reshaped_to_result(c.write(op_type, {flat}, {{"axis", 0}}));
+        return node(op_type, {comparable(c)}, {{"axis", c.axis()}, {"keepdims", std::int64_t{c.flag("keepdim")}}});
+    return c.reshaped_to_result(node(op_type, {flatten(comparable(c))}, {{"axis", 0}}));
 }
 
-OpAndForm first_extreme(const Definition& op, const char* values, const char* indices) {
-    return {op, [=](Call& c) {
-                return Names{c.write.reduce(values, c[0], {c.axis()}, c.flag("keepdim")), position_of(c, indices)};
-            }};
+Exprs first_extreme(Call& c, const char* values, const char* indices) {
+    return {reduce(values, c[0], {c.axis()}, c.flag("keepdim")), position_of(c, indices)};
 }
 
-/// How many elements are true or, with `negated`, false.
-Name count_of(Call& c, bool negated, DType dtype) {
-    const Name flags = c.input_as(0, DType::boolean);
-    return reduced(c, "ReduceSum", c.write.cast(negated ? c.write("Not", {flags}) : flags, DType::boolean, dtype));
+Expr count_of(Call& c, const Expr& flags) { return reduced(c, "ReduceSum", flags.to(c.working_type())); }
+
+Expr variance(Call& c) {
+    const Expr squares = reduced(c, "ReduceSumSquare", c[0] - reduce("ReduceMean", c[0], c.axes(), keepdim));
+    Expr count = c.axes().empty() ? node("Size", {c[0]}) : 1;
+    for (const std::int64_t axis : c.axes()) count = count * c[0].size(axis);
+    return squares / node("Max", {count.to(squares.dtype) - c.real("correction"), 0});
 }
 
-Name variance(Call& c) {
-    const Name centred = c.write("Sub", {c[0], c.write.reduce("ReduceMean", c[0], c.axes(), true)});
-    const Name squares = reduced(c, "ReduceSumSquare", centred);
-    Name count = c.axes().empty() ? c.write("Size", {c[0]}) : c.write.number(1, DType::i64);
-    for (const std::int64_t axis : c.axes()) count = c.write("Mul", {count, c.write.size_of(c[0], axis)});
-    count = c.write("Sub", {c.write.cast(count, DType::i64, c.working_type()), c.number(c.real("correction"))});
-    return c.write("Div", {squares, c.write("Max", {count, c.number(0)})});
-}
-
-Name norm(Call& c) {
+Expr norm(Call& c) {
     const double order = c.real("ord");
-    if (order == 0) return count_of(c, false, c.working_type());
+    if (order == 0) return count_of(c, truth(c, 0));
     if (order == 1 || order == 2) return reduced(c, order == 1 ? "ReduceL1" : "ReduceL2", c[0]);
-    const Name sizes = c.write("Abs", {c[0]});
+    const Expr sizes = node("Abs", {c[0]});
     if (std::isinf(order)) return reduced(c, order > 0 ? "ReduceMax" : "ReduceMin", sizes);
-    return c.write("Pow", {reduced(c, "ReduceSum", c.write("Pow", {sizes, c.number(order)})), c.number(1 / order)});
+    return node("Pow", {reduced(c, "ReduceSum", node("Pow", {sizes, order})), 1 / order});
 }
 
-Names ordered(Call& c, const Name& x, const Name& count, bool largest) {
-    return c.write.add({"TopK", {x, count}, {}, {{"axis", c.axis()}, {"largest", std::int64_t{largest}}}}, 2);
+Exprs ordered(Call& c, const Expr& x, const Expr& count, bool largest) {
+    const Exprs found = node("TopK", {x, count}, {{"axis", c.axis()}, {"largest", std::int64_t{largest}}}, 2);
+    return {found[0], {c.write, found[1].name, DType::i64}};
 }
 
-Names sorted(Call& c, const Name& x) {
-    return ordered(c, x, c.write.unsqueeze(c.write.size_of(x, c.axis()), {0}), c.flag("descending"));
-}
+Exprs sorted(Call& c, const Expr& x) { return ordered(c, x, unsqueeze(x.size(c.axis()), {0}), c.flag("descending")); }
 
-Name linear(Call& c) {
+Expr linear(Call& c) {
     if (c.rank() == 2 && c.rank(1) == 2 && is_floating(c.working_type()))
-        return c.write("Gemm", {c[0], c[1], c[2]}, {{"transB", 1}});
-    const Name product = c.write("MatMul", {c[0], c.write("Transpose", {c[1]})});
-    return c.has(2) ? c.write("Add", {product, c[2]}) : product;
+        return node("Gemm", {c[0], c[1], c[2]}, {{"transB", 1}});
+    const Expr product = node("MatMul", {c[0], node("Transpose", {c[1]})});
+    return c.has(2) ? product + c[2] : product;
 }
 
 /// Runtimes differ on capitals, on the order of an implicit output and on ellipses of several lengths. So each axis
@@ -103,15 +91,15 @@ std::string plain_equation(const Call& c) {
     return equation;
 }
 
-Name einsum(Call& c) {
+Expr einsum(Call& c) {
     c.need_opset(12);
-    Names operands;
+    Exprs operands;
     for (std::size_t i = 0; i < c.input_count(); ++i) operands.push_back(c[i]);
-    return c.write("Einsum", operands, {{"equation", plain_equation(c)}});
+    return node("Einsum", operands, {{"equation", plain_equation(c)}});
 }
 
 /// `CumProd` is newer than the opsets here, and a sum of logarithms would lose signs, zeros and digits.
-Name running_product(Call& c) {
+Expr running_product(Call& c) {
     if (c.rank() == 0) return c[0];
     const io::OnnxType type = io::onnx_type(c.write.stored(c.working_type()));
     const auto value = [&](const char* stem) { return io::OnnxValue{c.write.new_name(stem), type}; };
@@ -119,10 +107,10 @@ Name running_product(Call& c) {
         .name = "cumprod", .inputs = {value("before"), value("factor")}, .outputs = {value("after"), value("product")}};
     body.add_node({"Mul", {body.inputs[0].name, body.inputs[1].name}, {body.outputs[0].name}});
     body.add_node({"Identity", {body.outputs[0].name}, {body.outputs[1].name}});
-    const Name x = c.write.swap_axes(c[0], c.rank(), 0, c.axis());
-    const Name first = c.write("Expand", {c.number(1), c.write("Shape", {c.write.reduce("ReduceSum", x, {0}, false)})});
-    const Name products = c.add({"Scan", {first, x}, {}, {{"body", body}, {"num_scan_inputs", 1}}}, 2)[1];
-    return c.write.swap_axes(products, c.rank(), 0, c.axis());
+    const Expr x = swap_axes(c[0], c.rank(), 0, c.axis());
+    const Expr first = node("Expand", {c.number(1), reduce("ReduceSum", x, {0}).shape()});
+    const Expr products = node("Scan", {first, x}, {{"body", body}, {"num_scan_inputs", 1}}, 2)[1];
+    return swap_axes(products, c.rank(), 0, c.axis());
 }
 
 }  // namespace
@@ -137,26 +125,22 @@ Family reduction_forms() {
         reduction(logsumexp_op, "ReduceLogSumExp"),
         {argmax_op, [](Call& c) { return position_of(c, "ArgMax"); }},
         {argmin_op, [](Call& c) { return position_of(c, "ArgMin"); }},
-        first_extreme(max_op, "ReduceMax", "ArgMax"),
-        first_extreme(min_op, "ReduceMin", "ArgMin"),
-        {any_op, [](Call& c) { return c.write("Greater", {count_of(c, false, DType::i64), c.number(0)}); }},
-        {all_op, [](Call& c) { return c.write("Equal", {count_of(c, true, DType::i64), c.number(0)}); }},
+        {max_op, [](Call& c) { return first_extreme(c, "ReduceMax", "ArgMax"); }},
+        {min_op, [](Call& c) { return first_extreme(c, "ReduceMin", "ArgMin"); }},
+        {any_op, [](Call& c) { return count_of(c, truth(c, 0)) > 0; }},
+        {all_op, [](Call& c) { return count_of(c, !truth(c, 0)) == 0; }},
         {var_op, variance},
-        {std_op, [](Call& c) { return c.write("Sqrt", {variance(c)}); }},
+        {std_op, [](Call& c) { return node("Sqrt", {variance(c)}); }},
         {vector_norm_op, norm},
-        {cumsum_op, [](Call& c) { return c.write("CumSum", {c[0], c.write.number(c.axis(), DType::i64)}); }},
+        {cumsum_op, [](Call& c) { return node("CumSum", {c[0], c.write.index(c.axis())}); }},
         {cumprod_op, running_product},
 
         {sort_op, [](Call& c) { return sorted(c, c[0]); }},
         {argsort_op, [](Call& c) { return sorted(c, comparable(c))[1]; }},
-        {topk_op,
-         [](Call& c) { return ordered(c, c[0], c.list(c.in_each_run<std::int64_t>("k")), c.flag("largest")); }},
+        {topk_op, [](Call& c) { return ordered(c, c[0], c.list(c.in_each_run("k")), c.flag("largest")); }},
 
-        {matmul_op, [](Call& c) { return c.write("MatMul", {c[0], c[1]}); }},
-        {dot_op, [](Call& c) { return c.write("MatMul", {c[0], c[1]}); }},
         {linear_layer_op, linear},
         {einsum_op, einsum},
-        {det_op, [](Call& c) { return c.write("Det", {c[0]}); }},
     };
 }
 

@@ -1,48 +1,43 @@
-// Attention and recurrent layers.
+// Ops on sequences: attention, recurrent layers and the Fourier transform.
 #include "export/forms/form.hpp"
 
 namespace spool::detail::onnx_export {
 namespace {
 
 /// Keys or values, with a head for each of the query's.
-Name with_query_heads(Call& c, std::size_t input) {
+Expr with_query_heads(Call& c, std::size_t input) {
     if (!c.flag("enable_gqa")) return c[input];
     const std::int64_t heads = c.size(0, -3);
     Ints sources;
     for (std::int64_t head = 0; head < heads; ++head) sources.push_back(head / (heads / c.size(input, -3)));
-    return c.write("Gather", {c[input], c.write.ints(sources)}, {{"axis", c.wrapped(-3, input)}});
+    return take(c[input], c.wrapped(-3, input), sources);
 }
 
-Name attention(Call& c) {
+Expr attention(Call& c) {
     if (c.real("dropout_p") > 0) c.refuse("it draws random numbers; pass a dropout_p of 0 in eval mode");
-    const Name hidden = c.number(-std::numeric_limits<double>::infinity());
-    const Name scale = c.is_set("scale") ? c.number_from("scale") : c.number(1 / std::sqrt(c.size(0, -1)));
-    const Name keys = c.write.swap_axes(with_query_heads(c, 1), c.rank(1), c.rank(1) - 2, c.rank(1) - 1);
-    Name scores = c.write("MatMul", {c.write("Mul", {c[0], scale}), keys});
+    constexpr double hidden = -std::numeric_limits<double>::infinity();
+    const Expr scale = c.is_set("scale") ? c.number_from("scale") : 1 / std::sqrt(c.size(0, -1));
+    const Expr keys = swap_axes(with_query_heads(c, 1), c.rank(1), c.rank(1) - 2, c.rank(1) - 1);
+    Expr scores = node("MatMul", {c[0] * scale, keys});
     std::int64_t rank = std::max(c.rank(0), c.rank(1));
     const bool lower_right = c.flag("causal_lower_right");
     if (lower_right || c.flag("is_causal")) {
-        const Name past = lower_right
-                              ? c.write("Sub", {c.write.size_of(scores, rank - 1), c.write.size_of(scores, rank - 2)})
-                              : c.write.ints({0});
-        scores = c.write("Where", {above_diagonal(c, scores, rank, past), hidden, scores});
+        const Expr past = lower_right ? scores.size(rank - 1) - scores.size(rank - 2) : 0;
+        scores = where(above_diagonal(scores, rank, past), hidden, scores);
     }
-    if (!c.has(3) && !lower_right)
-        return c.write("MatMul", {softmax_along(c, "Softmax", scores, rank, rank - 1), with_query_heads(c, 2)});
-
     if (c.has(3)) {
         rank = std::max(rank, c.rank(3));
-        scores = c.dtype(3) != DType::boolean ? c.write("Add", {scores, c[3]})
-                                              : c.write("Where", {c.input(3), scores, hidden});
+        scores = c.dtype(3) == DType::boolean ? where(c.given(3), scores, hidden) : scores + c[3];
     }
+    Expr weights = softmax_along("Softmax", scores, rank, rank - 1);
     // A query that sees no key gives zeros.
-    const Name is_blind = c.write("Equal", {c.write.reduce("ReduceMax", scores, {rank - 1}, true), hidden});
-    const Name weights = c.write("Where", {is_blind, c.number(0), softmax_along(c, "Softmax", scores, rank, rank - 1)});
-    return c.write("MatMul", {weights, with_query_heads(c, 2)});
+    if (c.has(3) || lower_right)
+        weights = where(reduce("ReduceMax", scores, {rank - 1}, keepdim) == hidden, 0, weights);
+    return node("MatMul", {weights, with_query_heads(c, 2)});
 }
 
 /// `gates` has, for each of ONNX's gates, its place among PyTorch's. The initializers keep PyTorch's order.
-Names recurrent(Call& c, const char* op_type, const Ints& gates, io::OnnxAttributes attributes) {
+Exprs recurrent(Call& c, const char* op_type, const Ints& gates, io::OnnxAttributes attributes) {
     const std::size_t states = c.output_count() - 1;
     const std::size_t weights = 1 + states;
     const std::int64_t hidden = c.size(weights + 1, 1);
@@ -50,23 +45,41 @@ Names recurrent(Call& c, const char* op_type, const Ints& gates, io::OnnxAttribu
     for (const std::int64_t gate : gates) {
         for (std::int64_t row = 0; row < hidden; ++row) rows.push_back(gate * hidden + row);
     }
-    const Name order = c.constant(tensor(rows, {1, rows.size()}));
+    const Expr order = c.write.constant(tensor(rows, {1, rows.size()}));
     const auto reordered = [&](std::size_t input) {
-        return c.has(input) ? c.write("Gather", {c[input], order})
-                            : c.constant(zeros({1, rows.size()}, c.working_type()));
+        return c.has(input) ? node("Gather", {c[input], order})
+                            : c.write.constant(zeros({1, rows.size()}, c.working_type()));
     };
-    constexpr std::int64_t int32 = 6;
-    const Name lengths = c.has(weights + 4) ? c.write("Cast", {c.input(weights + 4)}, {{"to", int32}}) : "";
-    Names inputs{c[0], reordered(weights), reordered(weights + 1),
-                 c.write.concat({reordered(weights + 2), reordered(weights + 3)}, 1), lengths};
+    const Expr lengths = c.has(weights + 4) ? c.given(weights + 4).to(io::OnnxType::i32) : Expr();
+    Exprs inputs{c[0], reordered(weights), reordered(weights + 1),
+                 concat({reordered(weights + 2), reordered(weights + 3)}, 1), lengths};
     for (std::size_t state = 1; state <= states; ++state)
-        inputs.push_back(c.has(state) ? c.write.unsqueeze(c[state], {0}) : "");
+        inputs.push_back(c.has(state) ? unsqueeze(c[state], {0}) : Expr());
     attributes["hidden_size"] = hidden;
-    attributes["direction"] = std::string(c.flag("reverse") ? "reverse" : "forward");
+    attributes["direction"] = c.flag("reverse") ? "reverse" : "forward";
 
-    Names outputs = c.add({op_type, inputs, {}, attributes}, c.output_count());
-    for (Name& output : outputs) output = c.write.squeeze(output, {&output == outputs.data() ? 1 : 0});
+    Exprs outputs = node(op_type, inputs, attributes, c.output_count());
+    for (Expr& output : outputs) output = squeeze(output, {&output == outputs.data() ? 1 : 0});
     return outputs;
+}
+
+/// It lies under all of <spool/fft.hpp>. Its length may follow a free axis.
+Exprs fourier_transform(Call& c) {
+    c.need_opset(17);
+    const std::int64_t axis = c.axis() + 1, last = c.rank() + 1;  // Before opset 20, the first axis must be a batch.
+    const Expr n = c.index(c.in_each_run("n"));
+    const auto part = [&](std::size_t i) { return unsqueeze(c[i], {0, last}); };
+    Expr x = c.has(1) ? concat({part(0), part(1)}, last) : part(0);
+    const std::int64_t inverse = c.flag("inverse");
+    x = c.opset() < 20 ? node("DFT", {x, n}, {{"axis", axis}, {"inverse", inverse}})
+                       : node("DFT", {x, n, c.write.index(axis)}, {{"inverse", inverse}});
+    x = node("Slice", {x, Ints{0}, c.list(c.in_each_run("count")), Ints{axis}});
+    const double power = static_cast<double>(inverse) - c.real("power");  // ONNX's inverse divides by n.
+    if (power != 0) x = x * node("Pow", {n.to(x.dtype), power});
+    Exprs parts;
+    while (parts.size() < c.output_count())
+        parts.push_back(squeeze(take(x, last, c.write.index(std::ssize(parts))), {0}));
+    return parts;
 }
 
 }  // namespace
@@ -74,6 +87,7 @@ Names recurrent(Call& c, const char* op_type, const Ints& gates, io::OnnxAttribu
 Family sequence_forms() {
     return {
         {scaled_dot_product_attention_op, attention},
+        {dft_op, fourier_transform},
         {lstm_op, [](Call& c) { return recurrent(c, "LSTM", {0, 3, 1, 2}, {}); }},
         {gru_op, [](Call& c) { return recurrent(c, "GRU", {1, 0, 2}, {{"linear_before_reset", 1}}); }},
         {rnn_tanh_op, [](Call& c) { return recurrent(c, "RNN", {0}, {}); }},

@@ -6,7 +6,7 @@
 namespace spool::detail::onnx_export {
 namespace {
 
-using WindowForm = Name (*)(Call& c, const Name& x, std::int64_t axes);
+using WindowForm = Expr (*)(Call& c, const Expr& x, std::int64_t axes);
 
 /// Adds the op for one to three spatial axes. ONNX always wants a batch.
 void add_each_rank(Family& family, std::span<const Definition, 3> ops, WindowForm form) {
@@ -14,7 +14,7 @@ void add_each_rank(Family& family, std::span<const Definition, 3> ops, WindowFor
         family.emplace_back(ops[axes - 1], [=](Call& c) {
             if (!is_floating(c.result_type())) c.refuse("ONNX has it only for floats");
             if (c.rank() == axes + 2) return form(c, c[0], axes);
-            return c.write.squeeze(form(c, c.write.unsqueeze(c[0], {0}), axes), {0});
+            return squeeze(form(c, unsqueeze(c[0], {0}), axes), {0});
         });
     }
 }
@@ -41,29 +41,29 @@ io::OnnxAttributes convolution_attributes(Call& c, std::int64_t axes) {
             {"pads", both_sides(before, after)}};
 }
 
-Name convolution(Call& c, const Name& x, std::int64_t axes) {
-    return c.write("Conv", {x, c[1], c[2]}, convolution_attributes(c, axes));
+Expr convolution(Call& c, const Expr& x, std::int64_t axes) {
+    return node("Conv", {x, c[1], c[2]}, convolution_attributes(c, axes));
 }
 
 /// `Pad` over the spatial axes of a batch. It adds no node if all amounts are 0.
-Name with_margins(Call& c, const Name& x, const Ints& before, const Ints& after, double value = 0) {
+Expr with_margins(const Expr& x, const Ints& before, const Ints& after, double value = 0) {
     const Ints amounts = both_sides(both_sides({0, 0}, before), both_sides({0, 0}, after));
-    return amounts == Ints(amounts.size()) ? x : c.write("Pad", {x, c.write.ints(amounts), c.number(value)});
+    return amounts == Ints(amounts.size()) ? x : node("Pad", {x, amounts, value});
 }
 
-Name transposed_convolution(Call& c, const Name& x, std::int64_t axes) {
+Expr transposed_convolution(Call& c, const Expr& x, std::int64_t axes) {
     io::OnnxAttributes attributes = convolution_attributes(c, axes);
     Ints extra = c.ints("output_padding");
     if (std::ranges::equal(extra, c.ints("stride"), std::less())) {
         attributes["output_padding"] = extra;
-        return c.write("ConvTranspose", {x, c[1], c[2]}, attributes);
+        return node("ConvTranspose", {x, c[1], c[2]}, attributes);
     }
     // ONNX Runtime takes no `output_padding` as long as the stride. So the whole result is cut and padded afterwards.
     attributes.erase("pads");
     Ints cuts = c.ints("padding");
     for (std::int64_t a = 0; a < axes; ++a) extra[a] += cuts[a] = -cuts[a];
-    const Name y = with_margins(c, c.write("ConvTranspose", {x, c[1]}, attributes), cuts, extra);
-    return c.has(2) ? c.write("Add", {y, c.write.along(c[2], 1, axes + 2)}) : y;
+    const Expr y = with_margins(node("ConvTranspose", {x, c[1]}, attributes), cuts, extra);
+    return c.has(2) ? y + along(c[2], 1, axes + 2) : y;
 }
 
 /// Runtimes disagree on the last window of `ceil_mode`. This much padding at the end says the same at every size: it
@@ -75,7 +75,7 @@ Ints end_padding(Call& c, const Ints& dilation) {
     return after;
 }
 
-Name max_pool(Call& c, const Name& x, std::int64_t /*axes*/) {
+Expr max_pool(Call& c, const Expr& x, std::int64_t /*axes*/) {
     const Ints kernel = c.ints("kernel_size");
     io::OnnxAttributes attributes{
         {"kernel_shape", kernel}, {"strides", c.ints("stride")}, {"dilations", c.ints("dilation")}};
@@ -83,13 +83,12 @@ Name max_pool(Call& c, const Name& x, std::int64_t /*axes*/) {
     const Ints after = end_padding(c, c.ints("dilation"));
     // ONNX Runtime takes no padding as long as the kernel, however dilated that is.
     if (!std::ranges::equal(both_sides(before, after), both_sides(kernel, kernel), std::less()))
-        return c.write("MaxPool", {with_margins(c, x, before, after, -std::numeric_limits<double>::infinity())},
-                       attributes);
+        return node("MaxPool", {with_margins(x, before, after, -std::numeric_limits<double>::infinity())}, attributes);
     attributes["pads"] = both_sides(before, after);
-    return c.write("MaxPool", {x}, attributes);
+    return node("MaxPool", {x}, attributes);
 }
 
-Name avg_pool(Call& c, const Name& x, std::int64_t axes) {
+Expr avg_pool(Call& c, const Expr& x, std::int64_t axes) {
     const Ints kernel = c.ints("kernel_size");
     io::OnnxAttributes attributes{{"kernel_shape", kernel}, {"strides", c.ints("stride")}};
     Ints before = c.ints("padding");
@@ -97,26 +96,26 @@ Name avg_pool(Call& c, const Name& x, std::int64_t axes) {
     const bool has_divisor = c.is_set("divisor_override");
     const bool counts_padding = c.flag("count_include_pad") && before != Ints(axes);
 
-    Name padded = x;
+    Expr padded = x;
     if ((has_divisor || counts_padding) && before == after) {
         attributes["count_include_pad"] = 1;
     } else if (has_divisor || counts_padding) {
         // ONNX Runtime miscounts uneven padding. What hangs over the op's own padding counts only with a divisor.
         const Ints counted = has_divisor ? after : before;
-        padded = with_margins(c, x, std::exchange(before, Ints(axes)), counted);
+        padded = with_margins(x, std::exchange(before, Ints(axes)), counted);
         for (std::int64_t a = 0; a < axes; ++a) after[a] -= counted[a];
     }
     attributes["pads"] = both_sides(before, after);
-    const Name means = c.write("AveragePool", {padded}, attributes);
+    const Expr means = node("AveragePool", {padded}, attributes);
     if (!has_divisor) return means;
-    const double count = std::reduce(kernel.begin(), kernel.end(), 1.0, std::multiplies());
-    return c.write("Mul", {means, c.number(count / c.real("divisor_override"))});
+    const double count = std::accumulate(kernel.begin(), kernel.end(), 1.0, std::multiplies());
+    return means * (count / c.real("divisor_override"));
 }
 
 }  // namespace
 
 /// Pools one axis after another, each window by itself unless they are all alike.
-Name adaptive_pool(Call& c, Name x, std::int64_t axes, bool takes_means) {
+Expr adaptive_pool(Call& c, Expr x, std::int64_t axes, bool takes_means) {
     const char* const reduction = takes_means ? "ReduceMean" : "ReduceMax";
     const auto inputs = by_entry(c.input_shapes(0)).value();
     const auto outputs = by_entry(c.output_shapes()).value();
@@ -126,24 +125,19 @@ Name adaptive_pool(Call& c, Name x, std::int64_t axes, bool takes_means) {
         if (!is_fixed(wanted)) c.refuse("its output size cannot follow a free axis");
         const std::int64_t count = wanted[0];
         if (count == 1) {
-            x = c.write.reduce(reduction, x, {a + 2}, true);
+            x = reduce(reduction, x, {a + 2}, true);
         } else if (const auto size = c.fixed_size(0, a - axes); size && *size % count == 0) {
             Ints kernel(axes, 1);
             kernel[a] = *size / count;
-            x = c.write(takes_means ? "AveragePool" : "MaxPool", {x}, {{"kernel_shape", kernel}, {"strides", kernel}});
+            x = node(takes_means ? "AveragePool" : "MaxPool", {x}, {{"kernel_shape", kernel}, {"strides", kernel}});
         } else {
-            const Name length = c.write.unsqueeze(c.write.size_of(x, a + 2), {0});
-            const auto edge = [&](std::int64_t window, std::int64_t rounding) {
-                const Name scaled =
-                    c.write("Add", {c.write("Mul", {length, c.write.ints({window})}), c.write.ints({rounding})});
-                return c.write("Div", {scaled, c.write.ints({count})});
-            };
-            Names windows;
+            const Expr length = unsqueeze(x.size(a + 2), {0});
+            Exprs windows;
             for (std::int64_t i = 0; i < count; ++i) {
-                const Name window = c.write("Slice", {x, edge(i, 0), edge(i + 1, count - 1), c.write.ints({a + 2})});
-                windows.push_back(c.write.reduce(reduction, window, {a + 2}, true));
+                const Expr start = length * i / count, end = (length * (i + 1) + (count - 1)) / count;
+                windows.push_back(reduce(reduction, node("Slice", {x, start, end, Ints{a + 2}}), {a + 2}, keepdim));
             }
-            x = c.write.concat(windows, a + 2);
+            x = concat(windows, a + 2);
         }
     }
     return x;
@@ -156,9 +150,9 @@ Family window_forms() {
     add_each_rank(family, max_pool_ops, max_pool);
     add_each_rank(family, avg_pool_ops, avg_pool);
     add_each_rank(family, adaptive_avg_pool_ops,
-                  [](Call& c, const Name& x, std::int64_t axes) { return adaptive_pool(c, x, axes, true); });
+                  [](Call& c, const Expr& x, std::int64_t axes) { return adaptive_pool(c, x, axes, true); });
     add_each_rank(family, adaptive_max_pool_ops,
-                  [](Call& c, const Name& x, std::int64_t axes) { return adaptive_pool(c, x, axes, false); });
+                  [](Call& c, const Expr& x, std::int64_t axes) { return adaptive_pool(c, x, axes, false); });
     return family;
 }
 

@@ -80,9 +80,7 @@ Tensors attend(const Call& call) {
              .enable_gqa = key.size(1) != heads});
         return {in_layout_of(call[0], y), key, value};
     }
-    const auto for_each_head = [&](const Tensor& shared) {
-        return index_select(shared, 1, quotient(arange(heads), scalar(std::max<std::int64_t>(heads / key.size(1), 1))));
-    };
+    const auto for_each_head = [&](const Tensor& shared) { return repeat_interleave(shared, heads / key.size(1), 1); };
     const Tensor scores = matmul(query * scale, transpose(for_each_head(key)));
     const Tensor capped = cap > 0 ? tanh(scores / cap) * cap : scores;
     const Tensor bias = score_bias(call, shape, query.dtype(), is_causal);

@@ -17,7 +17,9 @@ Tensor map_bits(const Tensor& a, const Tensor& b, BitFunction function) {
         .result(map_as<std::int64_t, std::int64_t, std::int64_t>(function, {a, b}));
 }
 
-Tensor combine_bits(const Call& call, OpName name, BitFunction function) {
+template <class Function>
+Tensor combine_bits(const Call& call, OpName name, Function /*stateless*/) {
+    const BitFunction function = [](std::uint64_t a, std::uint64_t b) -> std::uint64_t { return Function()(a, b); };
     Op op(name, call[0], call[1]);
     if (is_floating(call[0].dtype()) || is_floating(call[1].dtype())) op.fail<Error>("needs integers");
     broadcast_shapes(op.name(), call[0].shape(), call[1].shape());
@@ -40,15 +42,9 @@ Tensor invert_bits(const Call& call) {
 
 Family bit_family() {
     return {
-        {"BitwiseAnd",
-         {no_grad, no_grad},
-         [](const Call& c) { return combine_bits(c, "and_bits", [](auto a, auto b) { return a & b; }); }},
-        {"BitwiseOr",
-         {no_grad, no_grad},
-         [](const Call& c) { return combine_bits(c, "or_bits", [](auto a, auto b) { return a | b; }); }},
-        {"BitwiseXor",
-         {no_grad, no_grad},
-         [](const Call& c) { return combine_bits(c, "xor_bits", [](auto a, auto b) { return a ^ b; }); }},
+        {"BitwiseAnd", {no_grad, no_grad}, [](const Call& c) { return combine_bits(c, "and_bits", std::bit_and()); }},
+        {"BitwiseOr", {no_grad, no_grad}, [](const Call& c) { return combine_bits(c, "or_bits", std::bit_or()); }},
+        {"BitwiseXor", {no_grad, no_grad}, [](const Call& c) { return combine_bits(c, "xor_bits", std::bit_xor()); }},
         {"BitwiseNot", {no_grad}, invert_bits},
         {"BitShift", {no_grad, no_grad}, shift_bits},
     };

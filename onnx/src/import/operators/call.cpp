@@ -87,18 +87,12 @@ std::vector<double> Call::reals_in(std::size_t input) const {
     return has(input) ? list_input(*this, input).to_vector<double>() : std::vector<double>();
 }
 
-std::int64_t Call::integer(std::string_view name) const { return node.attribute<std::int64_t>(name); }
-std::int64_t Call::integer(std::string_view name, std::int64_t otherwise) const {
-    return has(name) ? integer(name) : otherwise;
-}
-bool Call::flag(std::string_view name, bool otherwise) const { return has(name) ? integer(name) != 0 : otherwise; }
-double Call::real(std::string_view name, double otherwise) const { return node.attribute<double>(name, otherwise); }
 io::OnnxType Call::type(std::string_view name, io::OnnxType otherwise) const {
     return integer(name, 0) != 0 ? numbered_type(integer(name)) : otherwise;
 }
-Dims Call::integers(std::string_view name) const { return node.attribute<std::vector<std::int64_t>>(name); }
-Dims Call::integers(std::string_view name, const Dims& otherwise) const {
-    return has(name) ? integers(name) : otherwise;
+
+std::int64_t Call::axis(std::int64_t otherwise) const {
+    return wrap_axis(integer("axis", otherwise), (*this)[0].dim());
 }
 
 Dims Call::list(std::string_view name, std::size_t input) const {

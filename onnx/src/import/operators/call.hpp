@@ -1,6 +1,7 @@
 // One node's turn in a run, and checked reading of what the file gives it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <spool/detail/dims.hpp>
@@ -56,14 +57,24 @@ struct Call {
 
     // Attributes. Without `otherwise`, one is required.
     [[nodiscard]] bool has(std::string_view name) const { return node.attributes.contains(name); }
-    [[nodiscard]] std::int64_t integer(std::string_view name) const;
-    [[nodiscard]] std::int64_t integer(std::string_view name, std::int64_t otherwise) const;
-    [[nodiscard]] bool flag(std::string_view name, bool otherwise = false) const;
-    [[nodiscard]] double real(std::string_view name, double otherwise) const;
+    [[nodiscard]] std::int64_t integer(std::string_view name) const { return node.attribute<std::int64_t>(name); }
+    [[nodiscard]] std::int64_t integer(std::string_view name, std::int64_t otherwise) const {
+        return node.attribute<std::int64_t>(name, otherwise);
+    }
+    [[nodiscard]] bool flag(std::string_view name, bool otherwise = false) const {
+        return integer(name, otherwise) != 0;
+    }
+    [[nodiscard]] double real(std::string_view name, double otherwise) const {
+        return node.attribute<double>(name, otherwise);
+    }
     /// The attribute that names an element type.
     [[nodiscard]] io::OnnxType type(std::string_view name, io::OnnxType otherwise) const;
-    [[nodiscard]] Dims integers(std::string_view name) const;
-    [[nodiscard]] Dims integers(std::string_view name, const Dims& otherwise) const;
+    [[nodiscard]] Dims integers(std::string_view name) const { return node.attribute<std::vector<std::int64_t>>(name); }
+    [[nodiscard]] Dims integers(std::string_view name, const Dims& otherwise) const {
+        return has(name) ? integers(name) : otherwise;
+    }
+    /// The attribute `axis`, from the front of the first input.
+    [[nodiscard]] std::int64_t axis(std::int64_t otherwise) const;
     /// A string attribute, as its place among `words`. The first is the default.
     template <class Enum>
     [[nodiscard]] Enum choice(std::string_view name, std::initializer_list<std::string_view> words) const {
@@ -85,6 +96,11 @@ Dims wrap_axes(Dims axes, std::int64_t rank);
 /// The sizes of the axes from `first` up to but not including `end`.
 Shape sizes_of(const Tensor& x, std::int64_t first, std::int64_t end);
 
+inline Dims reversed(Dims list) {
+    std::ranges::reverse(list);
+    return list;
+}
+
 /// `x` with `count` more axes of size 1 at the end.
 Tensor with_trailing_axes(Tensor x, std::int64_t count);
 /// The vector `x`, shaped to lie along one axis of a tensor of that rank.
@@ -99,6 +115,8 @@ void require_least_rank(const Tensor& x, std::int64_t rank);
 /// `x` itself if it is floating, and otherwise in `f64`.
 inline Tensor as_real(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::f64); }
 
+/// The entries along `axis`, which gives way to the axes of `indices`.
+Tensor take(const Tensor& x, std::int64_t axis, const Tensor& indices);
 /// What `Conv` gives.
 Tensor convolution(const Call& call);
 /// True division for floats. Integers divide exactly, rounding towards zero.

@@ -6,15 +6,6 @@
 namespace spool::detail::onnx_operators {
 namespace {
 
-std::int64_t axis_of(const Call& call) { return wrap_axis(call.integer("axis", 0), call[0].dim()); }
-
-/// The entries along `axis`, which gives way to the axes of `indices`.
-Tensor take(const Tensor& x, std::int64_t axis, const Tensor& indices) {
-    if (indices.dim() == 1) return index_select(x, axis, indices);
-    const Tensor entries = index_select(x, axis, flatten(indices));
-    return indices.dim() == 0 ? squeeze(entries, axis) : unflatten(entries, axis, indices.shape());
-}
-
 /// Tuples of indices into the first axes of a tensor, as single indices into those axes flattened.
 struct FlatIndices {
     FlatIndices(const Tensor& x, const Tensor& tuples, std::int64_t batch_axes) {
@@ -43,6 +34,8 @@ struct FlatIndices {
     Tensor indices;
 };
 
+Tensor gather_elements(const Call& call) { return gather(call[0], call.axis(0), call[1]); }
+
 Tensor gather_tuples(const Call& call) {
     const FlatIndices flat(call[0], call[1], call.integer("batch_dims", 0));
     return take(flat.flattened(call[0]), 0, flat.indices);
@@ -59,7 +52,7 @@ Tensor scatter_along(const Call& call, const Tensor& x, std::int64_t axis, const
 
 Tensor scatter_elements(const Call& call) {
     require_shape("the updates", call[2], call[1].shape());
-    return scatter_along(call, call[0], axis_of(call), call[1], call[2]);
+    return scatter_along(call, call[0], call.axis(0), call[1], call[2]);
 }
 
 Tensor scatter_tuples(const Call& call) {
@@ -75,7 +68,7 @@ Tensor scatter_tuples(const Call& call) {
 /// Writes each sample's updates into its cache, from that sample's index on.
 Tensor update_cache(const Call& call) {
     const Tensor& cache = call[0];
-    const std::int64_t axis = wrap_axis(call.integer("axis", -2), cache.dim());
+    const std::int64_t axis = call.axis(-2);
     if (axis == 0) fail<ShapeError>("axis 0 is the batch, and cannot be written along");
     Shape shape = cache.shape();
     shape[axis] = std::min(call[1].size(axis), shape[axis]);
@@ -93,7 +86,7 @@ Tensor update_cache(const Call& call) {
 Tensor compress(const Call& call) {
     if (call[1].dim() != 1) fail<ShapeError>("the condition must be a vector, not ", call[1].shape());
     const Tensor kept = flatten(nonzero(call[1]));
-    return call.has("axis") ? index_select(call[0], axis_of(call), kept) : index_select(flatten(call[0]), 0, kept);
+    return call.has("axis") ? index_select(call[0], call.axis(0), kept) : index_select(flatten(call[0]), 0, kept);
 }
 
 Tensor reverse_sequences(const Call& call) {
@@ -160,14 +153,14 @@ Tensor one_hot_values(const Call& call) {
 
 Tensors top_k(const Call& call) {
     const std::int64_t count = call.opset < 10 ? call.integer("k") : call.integer_in(1);
-    const std::int64_t axis = wrap_axis(call.integer("axis", -1), call[0].dim());
+    const std::int64_t axis = call.axis(-1);
     const auto [values, indices] = topk(call[0], count, axis, call.flag("largest", true));
     return {values, indices};
 }
 
 template <Tensor (*Locate)(const Tensor&, std::optional<std::int64_t>, bool)>
 Tensor located(const Call& call) {
-    const std::int64_t axis = axis_of(call);
+    const std::int64_t axis = call.axis(0);
     const bool keep = call.flag("keepdims", true);
     if (!call.flag("select_last_index")) return Locate(call[0], axis, keep);
     return call[0].size(axis) - 1 - Locate(flip(call[0], axis), axis, keep);
@@ -175,13 +168,16 @@ Tensor located(const Call& call) {
 
 }  // namespace
 
+Tensor take(const Tensor& x, std::int64_t axis, const Tensor& indices) {
+    if (indices.dim() == 1) return index_select(x, axis, indices);
+    const Tensor entries = index_select(x, axis, flatten(indices));
+    return indices.dim() == 0 ? squeeze(entries, axis) : unflatten(entries, axis, indices.shape());
+}
+
 Family indexing_family() {
     return {
-        {"Gather", {with_grad, no_grad}, [](const Call& c) { return take(c[0], axis_of(c), c[1]); }, {moved_from(0)}},
-        {"GatherElements",
-         {with_grad, no_grad},
-         [](const Call& c) { return gather(c[0], axis_of(c), c[1]); },
-         {moved_from(0)}},
+        {"Gather", {with_grad, no_grad}, [](const Call& c) { return take(c[0], c.axis(0), c[1]); }, {moved_from(0)}},
+        {"GatherElements", {with_grad, no_grad}, gather_elements, {moved_from(0)}},
         {"GatherND", {with_grad, no_grad}, gather_tuples, {moved_from(0)}},
         {"Compress", {with_grad, no_grad}, compress, {moved_from(0)}},
         {"ReverseSequence", {with_grad, no_grad}, reverse_sequences, {moved_from(0)}},

@@ -10,7 +10,7 @@ double epsilon(const Call& call) { return call.real("epsilon", 1e-5F); }
 template <Tensor (*Function)(Tensor, std::int64_t)>
 Tensor along_classes(const Call& call) {
     const Tensor& x = call[0];
-    const std::int64_t axis = wrap_axis(call.integer("axis", call.opset < 13 ? 1 : -1), x.dim());
+    const std::int64_t axis = call.axis(call.opset < 13 ? 1 : -1);
     if (call.opset >= 13 || axis == x.dim() - 1) return Function(x, axis);
     return unflatten(Function(flatten(x, axis), axis), axis, sizes_of(x, axis, x.dim()));
 }
@@ -75,11 +75,9 @@ Tensor group_normalization(const Call& call) {
     return group_norm(x, groups, by_channel(call[1]), by_channel(call[2]), epsilon(call));
 }
 
-std::int64_t first_normalized_axis(const Call& call) { return wrap_axis(call.integer("axis", -1), call[0].dim()); }
-
 Tensors layer_normalization(const Call& call) {
     const Tensor& x = call[0];
-    const std::int64_t axis = first_normalized_axis(call);
+    const std::int64_t axis = call.axis(-1);
     const Shape sizes = sizes_of(x, axis, x.dim());
     Tensor y;
     if (call[1].shape() == sizes && (!call.has(2) || call[2].shape() == sizes)) {
@@ -96,7 +94,7 @@ Tensors layer_normalization(const Call& call) {
 
 Tensor rms_normalization(const Call& call) {
     const Tensor& x = call[0];
-    const Shape sizes = sizes_of(x, first_normalized_axis(call), x.dim());
+    const Shape sizes = sizes_of(x, call.axis(-1), x.dim());
     if (call[1].shape() == sizes) return rms_norm(x, sizes, call[1], epsilon(call));
     return rms_norm(x, sizes, {}, epsilon(call)) * fitting("the scale", call[1], x.shape());
 }
@@ -104,7 +102,7 @@ Tensor rms_normalization(const Call& call) {
 Tensor lp_normalization(const Call& call) {
     const std::int64_t order = call.integer("p", 2);
     if (order != 1 && order != 2) fail<FileError>("p must be 1 or 2, not ", order);
-    const Tensor norms = vector_norm(call[0], static_cast<double>(order), first_normalized_axis(call), keepdim);
+    const Tensor norms = vector_norm(call[0], static_cast<double>(order), call.axis(-1), keepdim);
     return call[0] / where(norms == 0, 1, norms);
 }
 

@@ -13,42 +13,30 @@ enum class Direction : std::uint8_t { forward, reverse, both };
 using Names = std::vector<std::string>;
 using Activation = std::function<Tensor(const Tensor&)>;
 
-/// The activations in turn. Each takes the next alpha and beta only if it has a use for them.
-class ActivationReader {
-public:
-    explicit ActivationReader(const Call& call)
-        : alphas_{call.node.attribute<std::vector<double>>("activation_alpha", {})},
-          betas_{call.node.attribute<std::vector<double>>("activation_beta", {})} {}
+/// The alphas or the betas of the activations. Each takes the next only if it has a use for it.
+struct Coefficients {
+    double next(double otherwise) { return used < values.size() ? values[used++] : otherwise; }
 
-    Activation read(const std::string& name) {
-        if (name == "Sigmoid") return sigmoid;
-        if (name == "Tanh") return tanh;
-        if (name == "Relu") return relu;
-        if (name == "Softsign") return softsign;
-        if (name == "Softplus") return [](const Tensor& x) { return softplus(x); };
-        if (name == "LeakyRelu") return [a = alphas_.next(0.01F)](const Tensor& x) { return leaky_relu(x, a); };
-        if (name == "ThresholdedRelu") return [a = alphas_.next(1)](const Tensor& x) { return threshold(x, a, 0); };
-        if (name == "Elu") return [a = alphas_.next(1)](const Tensor& x) { return elu(x, a); };
-        if (name == "Affine") return [a = alphas_.next(1), b = betas_.next(0)](const Tensor& x) { return x * a + b; };
-        if (name == "ScaledTanh") {
-            return [a = alphas_.next(1), b = betas_.next(1)](const Tensor& x) { return tanh(x * b) * a; };
-        }
-        if (name == "HardSigmoid") {
-            return [a = alphas_.next(0.2F), b = betas_.next(0.5)](const Tensor& x) { return clamp(x * a + b, 0, 1); };
-        }
-        fail<FileError>("there is no activation ", in_quotes(name));
-    }
-
-private:
-    struct Queue {
-        double next(double otherwise) { return used < values.size() ? values[used++] : otherwise; }
-
-        std::vector<double> values;
-        std::size_t used = 0;
-    };
-    Queue alphas_;
-    Queue betas_;
+    std::vector<double> values;
+    std::size_t used = 0;
 };
+
+Activation activation_named(const std::string& name, Coefficients& alphas, Coefficients& betas) {
+    if (name == "Sigmoid") return sigmoid;
+    if (name == "Tanh") return tanh;
+    if (name == "Relu") return relu;
+    if (name == "Softsign") return softsign;
+    if (name == "Softplus") return [](const Tensor& x) { return softplus(x); };
+    if (name == "LeakyRelu") return [a = alphas.next(0.01F)](const Tensor& x) { return leaky_relu(x, a); };
+    if (name == "ThresholdedRelu") return [a = alphas.next(1)](const Tensor& x) { return threshold(x, a, 0); };
+    if (name == "Elu") return [a = alphas.next(1)](const Tensor& x) { return elu(x, a); };
+    if (name == "Affine") return [a = alphas.next(1), b = betas.next(0)](const Tensor& x) { return x * a + b; };
+    if (name == "ScaledTanh")
+        return [a = alphas.next(1), b = betas.next(1)](const Tensor& x) { return tanh(x * b) * a; };
+    if (name == "HardSigmoid")
+        return [a = alphas.next(0.2F), b = betas.next(0.5)](const Tensor& x) { return clamp(x * a + b, 0, 1); };
+    fail<FileError>("there is no activation ", in_quotes(name));
+}
 
 /// One direction of a node. Its gates are in ONNX's order, and its sequence is [steps, batch, inputs].
 struct Pass {
@@ -164,19 +152,16 @@ struct Cell {
 
 void check_inputs(const Call& call, const Cell& cell, std::int64_t directions, bool batch_first) {
     const Tensor& x = call[sequence];
-    if (x.dim() != 3 || call[state_weights].dim() != 3 || call[state_weights].empty()) {
-        fail<ShapeError>("needs an X and a non-empty R of rank 3, not ", x.shape(), " and ",
-                         call[state_weights].shape());
-    }
+    const Tensor& r = call[state_weights];
+    if (x.dim() != 3 || r.dim() != 3 || r.empty())
+        fail<ShapeError>("needs an X and a non-empty R of rank 3, not ", x.shape(), " and ", r.shape());
     const std::int64_t batch = x.size(batch_first ? 0 : 1);
-    const std::int64_t hidden = call[state_weights].size(2);
-    if (call.integer("hidden_size", hidden) != hidden) {
-        fail<ShapeError>("the hidden_size ", call.integer("hidden_size"), " is not that of R, ",
-                         call[state_weights].shape());
-    }
+    const std::int64_t hidden = r.size(2);
+    if (call.integer("hidden_size", hidden) != hidden)
+        fail<ShapeError>("the hidden_size ", call.integer("hidden_size"), " is not that of R, ", r.shape());
     const Shape state = batch_first ? Shape{batch, directions, hidden} : Shape{directions, batch, hidden};
     require_shape("W", call[input_weights], {directions, cell.gates * hidden, x.size(2)});
-    require_shape("R", call[state_weights], {directions, cell.gates * hidden, hidden});
+    require_shape("R", r, {directions, cell.gates * hidden, hidden});
     if (call.has(biases)) require_shape("B", call[biases], {directions, 2 * cell.gates * hidden});
     if (call.has(lengths)) require_shape("sequence_lens", call[lengths], {batch});
     if (call.has(first_h)) require_shape("initial_h", call[first_h], state);
@@ -212,22 +197,20 @@ Tensors recurrent(const Call& call, const Cell& cell) {
     const Tensor x = batch_first ? transpose(call[sequence], 0, 1) : call[sequence];
     const std::int64_t state_axis = batch_first ? 1 : 0;
 
-    ActivationReader reader(call);
+    Coefficients alphas{call.node.attribute<std::vector<double>>("activation_alpha", {})};
+    Coefficients betas{call.node.attribute<std::vector<double>>("activation_beta", {})};
     std::vector<Tensors> results(1 + cell.states);
     for (std::int64_t d = 0; d < directions; ++d) {
         const auto own = [&](std::size_t input, std::int64_t axis = 0) {
             return call.has(input) ? select(call[input], axis, d) : Tensor();
         };
         const Tensors bias = call.has(biases) ? chunk(own(biases), 2) : Tensors(2);
-        Pass pass{call,
-                  x,
-                  d == 1 || direction == Direction::reverse,
-                  {own(input_weights), own(state_weights), bias[0], bias[1]},
-                  own(peepholes)};
+        const RecurrentWeights weights{own(input_weights), own(state_weights), bias[0], bias[1]};
+        Pass pass{call, x, d == 1 || direction == Direction::reverse, weights, own(peepholes)};
         for (std::size_t s = 0; s < cell.states; ++s) pass.first_states.push_back(own(first_h + s, state_axis));
         for (std::size_t a = 0; a < cell.activations.size(); ++a) {
             pass.names.push_back(names[d * cell.activations.size() + a]);
-            pass.activations.push_back(reader.read(pass.names.back()));
+            pass.activations.push_back(activation_named(pass.names.back(), alphas, betas));
         }
         const Tensors found = x.size(0) == 0 || x.size(1) == 0 ? run_empty(pass) : cell.run(pass);
         for (std::size_t i = 0; i < results.size(); ++i) results[i].push_back(found[i]);
@@ -241,13 +224,10 @@ Tensors recurrent(const Call& call, const Cell& cell) {
 }  // namespace
 
 Family recurrent_family() {
+    const std::vector<InputUse> uses{with_grad, with_grad, with_grad, with_grad, no_grad, no_grad};
     return {
-        {"RNN",
-         {with_grad, with_grad, with_grad, with_grad, no_grad, no_grad},
-         [](const Call& c) { return recurrent(c, {1, 1, {"Tanh"}, run_rnn}); }},
-        {"GRU",
-         {with_grad, with_grad, with_grad, with_grad, no_grad, no_grad},
-         [](const Call& c) { return recurrent(c, {3, 1, {"Sigmoid", "Tanh"}, run_gru}); }},
+        {"RNN", uses, [](const Call& c) { return recurrent(c, {1, 1, {"Tanh"}, run_rnn}); }},
+        {"GRU", uses, [](const Call& c) { return recurrent(c, {3, 1, {"Sigmoid", "Tanh"}, run_gru}); }},
         {"LSTM",
          {with_grad, with_grad, with_grad, with_grad, no_grad, no_grad, no_grad, with_grad},
          [](const Call& c) { return recurrent(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, run_lstm}); }},

@@ -70,23 +70,14 @@ struct Axis {
         const auto at = static_cast<double>(place);
         const auto size = static_cast<double>(input);
         const double centre = (at + 0.5) * size / length;
-        switch (transform) {
-            case Transform::half_pixel:
-                return centre - 0.5;
-            case Transform::symmetric:
-                return centre - 0.5 + size / 2 * (1 - static_cast<double>(output) / length);
-            case Transform::pytorch:
-                return output > 1 ? centre - 0.5 : 0;
-            case Transform::align_corners:
-                return output > 1 ? at * (size - 1) / (length - 1) : 0;
-            case Transform::asymmetric:
-                return at * size / length;
-            case Transform::shifted:
-                return centre;
-            default:
-                return output > 1 ? crop_start * (size - 1) + at * (crop_end - crop_start) * (size - 1) / (length - 1)
-                                  : (crop_start + crop_end) / 2 * (size - 1);
-        }
+        if (transform == Transform::asymmetric) return at * size / length;
+        if (transform == Transform::shifted) return centre;
+        if (transform == Transform::half_pixel || (transform == Transform::pytorch && output > 1)) return centre - 0.5;
+        if (transform == Transform::symmetric)
+            return centre - 0.5 + size / 2 * (1 - static_cast<double>(output) / length);
+        if (output == 1) return transform == Transform::crop ? (crop_start + crop_end) / 2 * (size - 1) : 0;
+        // Aligning the corners is a crop of the whole.
+        return crop_start * (size - 1) + at * (crop_end - crop_start) * (size - 1) / (length - 1);
     }
 
     [[nodiscard]] bool holds(double position) const {
@@ -230,15 +221,15 @@ Tensor take_weighted(const Tensor& x, const Axis& axis, const Settings& settings
         }
         for (double& weight : row) weight /= total == 0 ? 1 : total;
     }
-    const Tensor taken = unflatten(index_select(x, axis.number, flatten(indices)), axis.number, indices.shape());
-    return sum(taken * with_trailing_axes(weights.to(x.dtype()), x.dim() - 1 - axis.number), axis.number + 1);
+    return sum(take(x, axis.number, indices) * along_axis(weights.to(x.dtype()), axis.number, x.dim()),
+               axis.number + 1);
 }
 
 Tensor fill_outside(const Tensor& y, const Axis& axis, const Settings& settings) {
     Tensor inside = zeros({axis.output}, DType::boolean);
     std::int64_t place = 0;
     for (bool& holds : inside.mutable_data<bool>()) holds = axis.holds(axis.source(place++, Transform::crop));
-    return where(with_trailing_axes(inside, y.dim() - 1 - axis.number), y, scalar(settings.extrapolation, y.dtype()));
+    return where(along_axis(inside, axis.number, y.dim()), y, scalar(settings.extrapolation, y.dtype()));
 }
 
 /// Spool's own op, for the usual enlarging of images by whole factors.

@@ -28,7 +28,7 @@ Values without_entry(const Call& call) {
 
 Values split_to_sequence(const Call& call) {
     const Tensor& x = call[0];
-    const std::int64_t axis = wrap_axis(call.integer("axis", 0), x.dim());
+    const std::int64_t axis = call.axis(0);
     Tensors parts;
     if (call.has(1) && call[1].dim() > 0) {
         parts = split(x, call.integers_in(1), axis);

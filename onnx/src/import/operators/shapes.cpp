@@ -44,9 +44,7 @@ Tensor unsqueezed(const Call& call) {
 }
 
 Tensor transposed(const Call& call) {
-    Dims reversed = axis_range(0, call[0].dim());
-    std::ranges::reverse(reversed);
-    return permute(call[0], call.integers("perm", reversed));
+    return permute(call[0], call.integers("perm", reversed(axis_range(0, call[0].dim()))));
 }
 
 // These two copy. As a view, a few bytes of a file could stand for more elements than any reduction gets through.
@@ -66,7 +64,7 @@ Tensor tiled(const Call& call) {
 
 Tensors split_up(const Call& call) {
     const Tensor& x = call[0];
-    const std::int64_t axis = wrap_axis(call.integer("axis", 0), x.dim());
+    const std::int64_t axis = call.axis(0);
     const std::int64_t parts = std::ssize(call.node.outputs);
     const std::int64_t size = x.size(axis);
     Dims sizes = call.optional_list("split", 1).value_or(Dims());

@@ -1,4 +1,3 @@
-
 #include "import/operators/operator.hpp"
 
 namespace spool::detail::onnx_operators {

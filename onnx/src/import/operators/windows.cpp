@@ -29,9 +29,9 @@ Dims setting(const Call& call, std::string_view name, std::int64_t count, std::i
     return checked(name, call.integers(name, Shape::filled(count, least)), count, least);
 }
 
-std::int64_t spatial_rank(const Tensor& x) {
+Dims spatial_sizes(const Tensor& x) {
     if (x.dim() < 3 || x.dim() > 5) fail<ShapeError>("supports one to three spatial axes, not an input of ", x.shape());
-    return x.dim() - 2;
+    return sizes_of(x, 2, x.dim());
 }
 
 /// Amounts before and after each spatial axis. A negative one crops.
@@ -54,9 +54,10 @@ enum class AutoPad : std::uint8_t { not_set, same_upper, same_lower, valid };
 
 /// The attributes that all these operators share.
 struct Window {
-    Window(const Call& call, const Dims& kernel_shape)
-        : rank(spatial_rank(call[0])),
-          input(checked("the spatial sizes", sizes_of(call[0], 2, rank + 2), rank, 1)),
+    Window(const Call& call, const Dims& kernel_shape) : Window(call, spatial_sizes(call[0]), kernel_shape) {}
+    Window(const Call& call, const Dims& sizes, const Dims& kernel_shape)
+        : rank(sizes.rank()),
+          input(checked("the spatial sizes", sizes, rank, 1)),
           kernel(checked("the kernel's shape", kernel_shape, rank, 1)),
           stride(setting(call, "strides", rank, 1)),
           dilation(setting(call, "dilations", rank, 1)),
@@ -159,11 +160,7 @@ Tensor transposed_convolution(const Call& call) {
 /// The number of each place in one channel, as [spatial...].
 Tensor numbered_places(const Dims& sizes, bool column_major) {
     if (!column_major) return reshape(arange(sizes.numel()), sizes);
-    Dims reversed = sizes;
-    Dims order = axis_range(0, sizes.rank());
-    std::ranges::reverse(reversed);
-    std::ranges::reverse(order);
-    return permute(numbered_places(reversed, false), order);
+    return permute(numbered_places(reversed(sizes), false), reversed(axis_range(0, sizes.rank())));
 }
 
 Tensors max_pooling(const Call& call) {
@@ -184,8 +181,7 @@ Tensors max_pooling(const Call& call) {
     Tensor places = numbered_places(window.input, call.flag("storage_order"));
     if (!is_direct) places = window.extend(places, {.mode = PadMode::replicate}, {.mode = PadMode::replicate});
     const Tensor channels = with_trailing_axes(numbered_places(sizes_of(x, 0, 2), false), window.rank);
-    const Tensor found = reshape(index_select(flatten(places), 0, flatten(indices)), indices.shape());
-    return {values.to(dtype), channels * window.input.numel() + found};
+    return {values.to(dtype), channels * window.input.numel() + take(flatten(places), 0, indices)};
 }
 
 Tensor window_sums(const Window& window, const Tensor& extended) {
@@ -252,18 +248,14 @@ Tensor blocks_to_image(const Call& call) {
     const std::int64_t rank = call[1].numel();
     const Dims image = checked("image_shape", call.integers_in(1), rank, 1);
     const Dims block = checked("block_shape", call.integers_in(2), rank, 1);
-    const Dims stride = setting(call, "strides", rank, 1);
-    const Dims dilation = setting(call, "dilations", rank, 1);
-    const Dims pads = setting(call, "pads", 2 * rank, 0);
+    const Window window(call, image, block);
     Margins crop;
-    Shape padded;
-    Shape counts;
+    Shape padded, counts;
     for (std::int64_t a = 0; a < rank; ++a) {
-        crop.before.push_back(-pads[a]);
-        crop.after.push_back(-pads[rank + a]);
-        padded.push_back(pads[a] + image[a] + pads[rank + a]);
-        const std::int64_t room = padded[a] - (block[a] - 1) * dilation[a] - 1;
-        counts.push_back(room < 0 ? 0 : room / stride[a] + 1);
+        crop.before.push_back(-window.pads.before[a]);
+        crop.after.push_back(-window.pads.after[a]);
+        padded.push_back(image[a] - crop.before[a] - crop.after[a]);
+        counts.push_back(padded[a] < window.span(a) ? 0 : (padded[a] - window.span(a)) / window.stride[a] + 1);
     }
     if (x.dim() != 3 || counts.numel() == 0 || x.size(1) % block.numel() != 0 || x.size(2) != counts.numel())
         fail<ShapeError>(x.shape(), " does not hold ", counts, " blocks of ", block, " for each channel");
@@ -271,8 +263,8 @@ Tensor blocks_to_image(const Call& call) {
     const Tensor blank = zeros({x.size(0), columns.size(1), padded.numel()}, x.dtype());
     Tensor places = scalar(0);
     for (std::int64_t a = 0; a < rank; ++a) {
-        places = places * padded[a] + along_axis(arange(block[a]) * dilation[a], a, 2 * rank) +
-                 along_axis(arange(counts[a]) * stride[a], rank + a, 2 * rank);
+        places = places * padded[a] + along_axis(arange(block[a]) * window.dilation[a], a, 2 * rank) +
+                 along_axis(arange(counts[a]) * window.stride[a], rank + a, 2 * rank);
     }
     return crop.around(unflatten(index_add(blank, 2, flatten(places), columns), 2, padded));
 }
