@@ -42,8 +42,6 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, co
     built_from<Embedding>(num_embeddings, embedding_dim, options);
 }
 
-void Embedding::members(Members& add) { add("weight", weight); }
-
 Tensor Embedding::forward(const Tensor& indices) {
     return embedding(weight, indices, options_.padding_idx, options_.sparse);
 }

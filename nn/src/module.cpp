@@ -43,10 +43,8 @@ void Module::walk(const std::function<void(const LayerPath&, const Module&)>& vi
 
 std::vector<LayerPath> Module::layer_paths() const {
     std::vector<LayerPath> paths;
-    walk([&](const LayerPath& path, const Module& /*module*/) {
-        if (!path.empty()) paths.push_back(path);
-    });
-    return paths;
+    walk([&](const LayerPath& path, const Module& /*module*/) { paths.push_back(path); });
+    return {paths.begin() + 1, paths.end()};  // The first is its own.
 }
 
 Module* Module::find(const LayerPath& path) {

@@ -105,8 +105,6 @@ RMSNorm::RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options)
     built_from<RMSNorm>(normalized_shape, options);
 }
 
-void RMSNorm::members(Members& add) { add("weight", weight); }
-
 Tensor RMSNorm::forward(const Tensor& x) { return rms_norm(x, shape_, weight, eps_); }
 
 Standardize::Standardize(const Dims& features)

@@ -145,7 +145,8 @@ public:
 
 private:
     friend Tensor kl_divergence(const Bernoulli& p, const Bernoulli& q);
-    Bernoulli() = default;
+    Bernoulli(Tensor one, Tensor zero, Tensor log_one, Tensor log_zero)
+        : one_(std::move(one)), zero_(std::move(zero)), log_one_(std::move(log_one)), log_zero_(std::move(log_zero)) {}
 
     // Each outcome's probability and its logarithm. Derived from each other, the small ones would lose their digits.
     Tensor one_, zero_, log_one_, log_zero_;
@@ -175,7 +176,7 @@ public:
     [[nodiscard]] Tensor entropy() const;
 
 private:
-    Categorical() = default;
+    explicit Categorical(Tensor logits) : logits_(std::move(logits)) {}
 
     Tensor logits_;
 };

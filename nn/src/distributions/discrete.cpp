@@ -39,23 +39,14 @@ Tensor with_classes(const Tensor& parameter) {
 
 Bernoulli Bernoulli::from_probs(const Tensor& probs) {
     require_all("Bernoulli", (probs >= 0) & (probs <= 1), "a probability must be from 0 to 1");
-    Bernoulli result;
-    result.one_ = as_floating(probs);
-    result.zero_ = 1 - result.one_;
-    result.log_one_ = log_of_chance(result.one_);
-    result.log_zero_ = where(probs < 1, log1p(-where(probs < 1, result.one_, 0)), -unbounded);
-    return result;
+    const Tensor one = as_floating(probs);
+    return {one, 1 - one, log_of_chance(one), where(probs < 1, log1p(-where(probs < 1, one, 0)), -unbounded)};
 }
 
 Bernoulli Bernoulli::from_logits(const Tensor& logits) {
     require_all("Bernoulli", ~isnan(logits), "a logit cannot be NaN");
     const Tensor opposite = -as_floating(logits);
-    Bernoulli result;
-    result.one_ = sigmoid(logits);
-    result.zero_ = sigmoid(opposite);
-    result.log_one_ = log_sigmoid(logits);
-    result.log_zero_ = log_sigmoid(opposite);
-    return result;
+    return {sigmoid(logits), sigmoid(opposite), log_sigmoid(logits), log_sigmoid(opposite)};
 }
 
 Tensor Bernoulli::logits() const { return log_one_ - log_zero_; }
@@ -82,18 +73,14 @@ Categorical Categorical::from_probs(const Tensor& probs) {
     const Tensor total = sum(weights, -1, keepdim);
     require_all("Categorical", (weights >= 0) & (total > 0) & isfinite(total),
                 "probabilities cannot be negative, and each row needs a positive, finite sum");
-    Categorical result;
-    result.logits_ = log_of_chance(weights) - log(total);
-    return result;
+    return Categorical(log_of_chance(weights) - log(total));
 }
 
 Categorical Categorical::from_logits(const Tensor& logits) {
     const Tensor scores = with_classes(logits);
     require_all("Categorical", isfinite(amax(scores.detach(), -1)),
                 "a logit cannot be NaN or +inf, and each row needs one that is not -inf");
-    Categorical result;
-    result.logits_ = log_softmax(scores, -1);
-    return result;
+    return Categorical(log_softmax(scores, -1));
 }
 
 Shape Categorical::batch_shape() const { return leading_sizes(logits_.shape(), 1); }

@@ -26,11 +26,10 @@ struct MaxWindows {
 
     [[nodiscard]] PoolVector<Taps> taps_along(std::size_t a) const {
         const WindowAxis& axis = windows[a];
-        PoolVector<Taps> taps;
+        PoolVector<Taps> taps(axis.output);
         for (Index o = 0; o < axis.output; ++o) {
             const auto [first, end] = adaptive ? adaptive_window(o, axis.output, axis.input) : axis.taps_inside(o);
-            taps.push_back(adaptive ? Taps{first, end, 1}
-                                    : Taps{axis.source(o, first), axis.source(o, end), axis.dilation});
+            taps[o] = adaptive ? Taps{first, end, 1} : Taps{axis.source(o, first), axis.source(o, end), axis.dilation};
         }
         return taps;
     }

@@ -46,12 +46,6 @@ void prepare(const Op& op, RecurrentLayer& layer) {
     if (!in[c0].defined() && layer.kind == CellKind::lstm) in[c0] = zeros(state, dtype);
 }
 
-/// Clears the padding of the input, since a NaN there would reach the weights' gradient.
-void mark_padding(const Op& op, RecurrentLayer& layer) {
-    layer.lengths = checked_lengths(op, "lengths", layer.lengths, layer.batch(), layer.steps());
-    layer.inputs[x] = where(layer.is_real(), layer.inputs[x], 0);
-}
-
 /// Without steps the states pass through. The output is empty, but still linked to the input and the weights.
 std::vector<Tensor> run_empty(const RecurrentLayer& layer) {
     const std::vector<Tensor>& in = layer.inputs;
@@ -63,7 +57,10 @@ std::vector<Tensor> run_empty(const RecurrentLayer& layer) {
 
 std::vector<Tensor> run(Op& op, RecurrentLayer layer) {
     prepare(op, layer);
-    if (layer.lengths.defined()) mark_padding(op, layer);
+    if (layer.lengths.defined()) {  // A NaN in the padding of the input would reach the weights' gradient.
+        layer.lengths = checked_lengths(op, "lengths", layer.lengths, layer.batch(), layer.steps());
+        layer.inputs[x] = where(layer.is_real(), layer.inputs[x], 0);
+    }
     return op.results(layer.steps() == 0 || layer.inputs[h0].empty() ? run_empty(layer) : run_fused(layer, op.name()));
 }
 

@@ -36,7 +36,7 @@ struct EmbeddingOptions {
 class Embedding : public Layer {
 public:
     Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options = {});
-    void members(Members& add) override;
+    void members(Members& add) override { add("weight", weight); }
     Tensor forward(const Tensor& indices) override;
 
     Parameter weight;  ///< [num_embeddings, embedding_dim]

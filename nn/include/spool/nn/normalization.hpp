@@ -115,7 +115,7 @@ public:
     explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
     template <detail::Integer Size>
     explicit RMSNorm(const Size (&shape)[1]) : RMSNorm(Dims(shape[0])) {}
-    void members(Members& add) override;
+    void members(Members& add) override { add("weight", weight); }
     Tensor forward(const Tensor& x) override;
 
     Parameter weight;  ///< Has the normalized shape, and starts as ones.

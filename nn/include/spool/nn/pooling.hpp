@@ -1,6 +1,7 @@
 // Pooling and resizing layers over one to three spatial axes.
 #pragma once
 
+#include <array>
 #include <spool/nn/containers.hpp>
 #include <spool/ops/interpolate.hpp>
 #include <spool/ops/pooling.hpp>
@@ -10,7 +11,8 @@ namespace spool::nn {
 /// The largest element of each window, as `max_pool2d` and its kin give it.
 template <int axes>
 struct MaxPool : Lambda {
-    explicit MaxPool(const Dims& kernel_size, const MaxPoolOptions& options = {});
+    explicit MaxPool(const Dims& kernel_size, const MaxPoolOptions& options = {})
+        : Lambda(this, std::array{max_pool1d, max_pool2d, max_pool3d}[axes - 1], kernel_size, options) {}
     /// For `MaxPool1d({2})`, which could otherwise be a move as well.
     template <detail::Integer Size>
     explicit MaxPool(const Size (&kernel_size)[1]) : MaxPool(Dims(kernel_size[0])) {}
@@ -20,7 +22,8 @@ struct MaxPool : Lambda {
 /// The mean of each window, as `avg_pool2d` and its kin give it.
 template <int axes>
 struct AvgPool : Lambda {
-    explicit AvgPool(const Dims& kernel_size, const AvgPoolOptions& options = {});
+    explicit AvgPool(const Dims& kernel_size, const AvgPoolOptions& options = {})
+        : Lambda(this, std::array{avg_pool1d, avg_pool2d, avg_pool3d}[axes - 1], kernel_size, options) {}
     template <detail::Integer Size>
     explicit AvgPool(const Size (&kernel_size)[1]) : AvgPool(Dims(kernel_size[0])) {}
     [[nodiscard]] std::string kind() const override { return "AvgPool" + std::to_string(axes) + "d"; }
@@ -29,7 +32,9 @@ struct AvgPool : Lambda {
 /// The means of `output_size` windows, whatever the input's size.
 template <int axes>
 struct AdaptiveAvgPool : Lambda {
-    explicit AdaptiveAvgPool(const Dims& output_size);
+    explicit AdaptiveAvgPool(const Dims& output_size)
+        : Lambda(this, std::array{adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d}[axes - 1],
+                 output_size) {}
     template <detail::Integer Size>
     explicit AdaptiveAvgPool(const Size (&output_size)[1]) : AdaptiveAvgPool(Dims(output_size[0])) {}
     [[nodiscard]] std::string kind() const override { return "AdaptiveAvgPool" + std::to_string(axes) + "d"; }

@@ -29,25 +29,14 @@ struct Strip {
     Index keys;
 };
 
-/// A matrix in rows that lie side by side. The rows of one head among many are far apart, and would evict each other
-/// from the cache in every product.
+/// A matrix in rows that lie side by side, in `room` if need be. The rows of one head among many are far apart, and
+/// would evict each other from the cache in every product.
 template <class T>
-class Packed {
-public:
-    Packed(Index rows, Index columns) : values_(rows * columns), columns_(columns) {}
-
-    MatrixView<T> fill(MatrixView<T> from, Index rows) const {
-        if (from.column_stride == 1 && from.row_stride == columns_) return from;
-        copy_matrix(from, rows, columns_, values_.data(), columns_);
-        return view();
-    }
-    [[nodiscard]] MatrixView<T> view() const { return {values_.data(), columns_, 1}; }
-    [[nodiscard]] T* data() const { return values_.data(); }
-
-private:
-    Scratch<T> values_;
-    Index columns_;
-};
+MatrixView<T> close_rows(MatrixView<T> from, Index rows, Index columns, const Scratch<T>& room) {
+    if (from.column_stride == 1 && from.row_stride == columns) return from;
+    copy_matrix(from, rows, columns, room.data(), columns);
+    return {room.data(), columns, 1};
+}
 
 /// Turns the scores of each query into weights, in place.
 template <class T>
@@ -168,17 +157,17 @@ void attend(const AttentionShape& shape, const AttentionHead<T>& head, const Att
             Index end) {
     Lookahead ahead = lookahead_for(shape, next);
     const Index seen = Strip(shape, end - 1).keys;
-    const Packed<T> key_room(seen, shape.width);
-    const Packed<T> value_room(seen, shape.value_width);
-    const Packed<T> query_room(shape.strip(), shape.width);
+    const Scratch<T> key_room(seen * shape.width);
+    const Scratch<T> value_room(seen * shape.value_width);
+    const Scratch<T> query_room(shape.strip() * shape.width);
     const Scratch<T> turned(shape.width * shape.strip());
     const Scratch<T> room(shape.weights_in_strip());
-    const MatrixView<T> keys = key_room.fill(head.key, seen);
-    const MatrixView<T> values = value_room.fill(head.value, seen);
+    const MatrixView<T> keys = close_rows(head.key, seen, shape.width, key_room);
+    const MatrixView<T> values = close_rows(head.value, seen, shape.value_width, value_room);
     for (Index number = begin; number < end; ++number) {
         const Strip strip(shape, number);
         T* const weights = head.weights ? head.weights + number * shape.weights_in_strip() : room.data();
-        const MatrixView<T> queries = query_room.fill(head.query.from(strip.first, 0), strip.queries);
+        const auto queries = close_rows(head.query.from(strip.first, 0), strip.queries, shape.width, query_room);
         weigh(shape, strip, queries, keys, head.mask, turned.data(), weights, ahead);
         mix_for_queries(strip, drop(strip, head.dropout, weights, room.data()), values, shape.value_width, head.output,
                         ahead);
@@ -187,9 +176,9 @@ void attend(const AttentionShape& shape, const AttentionHead<T>& head, const Att
 
 /// Copies the sums for the keys that were seen. The others have no gradient.
 template <class T>
-void unpack_sums(const Packed<T>& sums, Index seen, Index keys, Index width, Rows<T> to) {
+void unpack_sums(const Scratch<T>& sums, Index seen, Index keys, Index width, Rows<T> to) {
     if (!to.data) return;
-    copy_matrix(sums.view(), seen, width, to.data, to.stride);
+    copy_matrix<T>({sums.data(), width, 1}, seen, width, to.data, to.stride);
     for (Index key = seen; key < keys; ++key) std::fill_n(to.data + key * to.stride, width, T{0});
 }
 
@@ -198,23 +187,23 @@ void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, 
     Lookahead ahead = lookahead_for(shape, next);
     const Index last = shape.strips() - 1;
     const Index seen = Strip(shape, last).keys;
-    const Packed<T> key_room(seen, shape.width);
-    const Packed<T> key_sums(seen, shape.width);
-    const Packed<T> value_room(seen, shape.value_width);
-    const Packed<T> value_sums(seen, shape.value_width);
-    const Packed<T> query_room(shape.strip(), shape.width);
-    const Packed<T> output_room(shape.strip(), shape.value_width);
+    const Scratch<T> key_room(seen * shape.width);
+    const Scratch<T> key_sums(seen * shape.width);
+    const Scratch<T> value_room(seen * shape.value_width);
+    const Scratch<T> value_sums(seen * shape.value_width);
+    const Scratch<T> query_room(shape.strip() * shape.width);
+    const Scratch<T> output_room(shape.strip() * shape.value_width);
     const Scratch<T> turned(std::max(shape.width, shape.value_width) * shape.strip());
     const Scratch<T> weight_room(shape.weights_in_strip());
     const Scratch<T> slopes(shape.weights_in_strip());
-    const MatrixView<T> keys = key_room.fill(head.key, seen);
-    const MatrixView<T> values = value_room.fill(head.value, seen);
+    const MatrixView<T> keys = close_rows(head.key, seen, shape.width, key_room);
+    const MatrixView<T> values = close_rows(head.value, seen, shape.value_width, value_room);
 
     // The last strip sees the most keys, so it starts the sums.
     for (Index number = last; number >= 0; --number) {
         const Strip strip(shape, number);
-        const MatrixView<T> queries = query_room.fill(head.query.from(strip.first, 0), strip.queries);
-        const MatrixView<T> g = output_room.fill(head.output_grad.from(strip.first, 0), strip.queries);
+        const auto queries = close_rows(head.query.from(strip.first, 0), strip.queries, shape.width, query_room);
+        const auto g = close_rows(head.output_grad.from(strip.first, 0), strip.queries, shape.value_width, output_room);
         T* const weights = head.weights ? head.weights + number * shape.weights_in_strip() : weight_room.data();
         if (!head.weights) weigh(shape, strip, queries, keys, head.mask, turned.data(), weights, ahead);
         if (head.value_grad.data) {

@@ -15,13 +15,6 @@ constexpr std::int64_t kernels_in_group = 16;
 /// The point that enters all four outputs of a tile with the factor 1, as a bias does.
 constexpr std::int64_t bias_point = 5;
 
-/// Where the kernels from input channel `c` to output channel `k` start in a weight. There is one for each tap along
-/// the depth.
-struct KernelOrder {
-    std::int64_t c_stride, k_stride;
-    bool mirrored;
-};
-
 /// The place among the `stacked_channels` of a kernel that is counted as in a weight, with the depth innermost.
 std::int64_t stacked_place(const ConvSizes& s, std::int64_t kernel, bool mirrored) {
     const std::int64_t depth = s.windows[0].kernel;
@@ -34,18 +27,19 @@ class Kernels {
 public:
     static constexpr std::int64_t panel_width = 4 * line_size<T>;
 
-    Kernels(const ConvSizes& s, const T* weight, KernelOrder order)
+    /// A `mirrored` weight is that of the convolution which `s` reverses, so it has the input channels first.
+    Kernels(const ConvSizes& s, const T* weight, bool mirrored)
         : s_(s),
           layout_(stacked_channels(s), std::min(s.out_channels, panel_width)),
           points_(panels() * layout_.size()) {
-        const std::int64_t group = order.mirrored ? s.windows[0].kernel : kernels_in_group;
+        const std::int64_t group = mirrored ? s.windows[0].kernel : kernels_in_group;
         const std::int64_t groups = ceil_div(stacked_channels(s), group);
         const std::int64_t grain = grain_for(group * winograd_points * layout_.width);
         parallel_for(panels() * groups, grain, [&](std::int64_t begin, std::int64_t end) {
             const ZeroedScratch<T> transposed(group * taps * layout_.width);
             for (std::int64_t item = begin; item < end; ++item) {
                 const std::int64_t first = item % groups * group;
-                transform(weight, order, item / groups, {first, std::min(first + group, stacked_channels(s))},
+                transform(weight, mirrored, item / groups, {first, std::min(first + group, stacked_channels(s))},
                           transposed.data());
             }
         });
@@ -60,17 +54,16 @@ public:
     }
 
 private:
-    void transform(const T* weight, KernelOrder order, std::int64_t panel, Interval kernels, T* transposed) const {
-        const std::int64_t depth = s_.windows[0].kernel;
-        const MatrixView<T> from{weight + kernels.begin / depth * order.c_stride + kernels.begin % depth * taps, 1,
-                                 order.k_stride};
+    void transform(const T* weight, bool mirrored, std::int64_t panel, Interval kernels, T* transposed) const {
+        const MatrixView<T> from{weight + kernels.begin * taps * (mirrored ? s_.out_channels : 1), 1,
+                                 mirrored ? s_.windows.taps() : s_.terms()};
         window_loops(T{}).copy(from.from(0, panel * panel_width), kernels.size() * taps, columns(panel), transposed,
                                layout_.width);
         for (std::int64_t kernel = kernels.begin; kernel < kernels.end; ++kernel) {
-            const std::int64_t c = stacked_place(s_, kernel, order.mirrored);
+            const std::int64_t c = stacked_place(s_, kernel, mirrored);
             const T* tile[taps];
             for (std::int64_t t = 0; t < taps; ++t, transposed += layout_.width)
-                tile[order.mirrored ? taps - 1 - t : t] = transposed;
+                tile[mirrored ? taps - 1 - t : t] = transposed;
             winograd_transforms(T{}).weight(tile, &points_[panel * layout_.size() + c * layout_.width],
                                             {layout_.stride, layout_.width});
         }
@@ -81,10 +74,10 @@ private:
     Scratch<T> points_;
 };
 
-template <class T>
-void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder order, const T* bias, T* output) {
+template <class T, bool mirrored = false>
+void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
     const WinogradTransforms<T>& transforms = winograd_transforms(T{});
-    const Kernels<T> kernels(s, weight, order);
+    const Kernels<T> kernels(s, weight, mirrored);
     const ZeroedScratch<T> padded_bias(whole_lines<T>(s.out_channels));
     if (bias) std::copy_n(bias, s.out_channels, padded_bias.data());
 
@@ -108,14 +101,8 @@ void convolve(const ConvSizes& s, const T* input, const T* weight, KernelOrder o
 }
 
 template <class T>
-void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
-    convolve(s, input, weight, {.c_stride = s.windows.taps(), .k_stride = s.terms(), .mirrored = false}, bias, output);
-}
-
-template <class T>
 void compute_input(const ConvSizes& s, const T* output, const T* weight, T* input) {
-    convolve<T>(s.reversed(), output, weight, {.c_stride = s.terms(), .k_stride = s.windows.taps(), .mirrored = true},
-                nullptr, input);
+    compute_output<T, true>(s.reversed(), output, weight, nullptr, input);
 }
 
 template <class T>
