@@ -39,7 +39,9 @@ get_target_property(sources spool_engine SOURCES)
 list(FILTER sources EXCLUDE REGEX kernels)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP engine)
 # The engine moves handles about. GCC would load two pointers as one vector, which waits for the stores that wrote them.
-target_compile_options(spool_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+set(single_pointers $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+target_compile_options(spool_engine PRIVATE ${single_pointers})
+set_source_files_properties(ops/src/support/pointwise.cpp PROPERTIES COMPILE_OPTIONS "${single_pointers}")
 spool_add_folder(codegen)
 target_include_directories(spool_codegen SYSTEM PRIVATE ${SPOOL_XBYAK_INCLUDE_DIR})
 # A user's Eigen may be built with other flags, so the library's copy has a namespace of its own.

@@ -48,8 +48,9 @@ struct Node : Counted {
 
     bool is_cell = false;
     Order order;
-    bool sums_any_axes : 1;
-    bool overwrites : 1;  ///< The derivative of a write in place clears that part of its gradient in place.
+    // The two fill their byte, so that it is written without being read.
+    std::uint8_t sums_any_axes : 4;
+    std::uint8_t overwrites : 4;  ///< The derivative of a write in place clears that part of its gradient in place.
     /// The highest rank among the inputs that need no gradient, whose shapes are not kept.
     std::uint8_t constant_rank = 0;
     std::uint32_t input_count = 0;

@@ -10,11 +10,14 @@ Shape::Shape(std::initializer_list<detail::AnyInteger> sizes) {
 }
 
 Shape::Shape(const std::int64_t* first, const std::int64_t* last) : values_(first, last) {}
-Shape::Shape(const Shape& other) { *this = other; }
 Shape::Shape(Shape&& other) noexcept { *this = std::move(other); }
 Shape::~Shape() = default;
 
 // For a few sizes, a plain loop takes a third of the time of the container's own copy.
+Shape::Shape(const Shape& other) {
+    for (const std::int64_t size : other) values_.push_back(size);
+}
+
 Shape& Shape::operator=(const Shape& other) {
     if (this == &other) return *this;
     values_.clear();
