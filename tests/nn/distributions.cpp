@@ -1,5 +1,6 @@
 #include <numbers>
 #include <spool/spool.hpp>
+#include <spool/vmap.hpp>
 
 #include "support/checks.hpp"
 
@@ -170,4 +171,15 @@ TEST_CASE("a distribution refuses what it cannot be made from") {
     CHECK(fails_with([] { return MultivariateNormal(zeros({2}), tril(ones({2, 2}))); }, {"symmetric"}));
     CHECK(fails_with([] { return MultivariateNormal(zeros({2}), -eye(2)); }, {"positive definite"}));
     CHECK(fails_with([] { return MultivariateNormal(zeros({3}), eye(2)); }, {"[3]", "[2, 2]"}));
+}
+
+TEST_CASE("vmap checks the parameters of every sample") {
+    const auto entropy = [](const Tensor& scale) { return Normal(0, scale).entropy(); };
+    CHECK(fails_with([&] { return vmap(entropy, tensor({1.0, 2.0, -1.0})); }, {"Normal", "positive"}));
+    const auto of_matrix = [](const Tensor& covariance) {
+        return MultivariateNormal(zeros({2}), covariance).entropy();
+    };
+    CHECK(fails_with([&] { return vmap(of_matrix, stack({eye(2), -eye(2)})); }, {"positive definite"}));
+    const auto of_logits = [](const Tensor& logits) { return Categorical::from_logits(logits).entropy(); };
+    CHECK(fails_with([&] { return vmap(of_logits, tensor({{0.0, 1.0}, {-infinity, -infinity}})); }, {"Categorical"}));
 }

@@ -230,3 +230,27 @@ TEST_CASE("Dropout2d drops whole channels") {
     CHECK(equal(layer(x), x));
     CHECK(fails_with([&] { layer(x[0]); }, {"Dropout2d", "[50, 2, 3]"}));
 }
+
+TEST_CASE("each initializer has the variance of its formula") {
+    manual_seed(5);
+    const Parameter weight(zeros({100, 30, 10}, DType::f64));
+    constexpr double fan_in = 300, fan_out = 1000;
+    const auto variance = [&] { return mean(square(weight)).item(); };
+    init::xavier_normal(weight, 2);
+    CHECK(variance() * (fan_in + fan_out) == Approx(8).epsilon(0.03));
+    init::kaiming_uniform(weight, {.a = 1});
+    CHECK(variance() * fan_in == Approx(1).epsilon(0.03));
+    CHECK(amax(abs(weight)).item() <= std::sqrt(3 / fan_in));
+    init::kaiming_uniform(weight, {.mode = "fan_out", .nonlinearity = "relu"});
+    CHECK(variance() * fan_out == Approx(2).epsilon(0.03));
+}
+
+TEST_CASE("a stacked recurrent layer drops between its layers, in training alone") {
+    manual_seed(5);
+    GRU stacked(3, 4, {.num_layers = 2, .dropout = 1});
+    const Tensor x = randn({5, 2, 3}), other = randn({5, 2, 3});
+    CHECK(equal(stacked(x), stacked(other)));
+    CHECK(any(stacked(x) != 0).item<bool>());
+    stacked.eval();
+    CHECK_FALSE(allclose(stacked(x), stacked(other)));
+}

@@ -258,3 +258,34 @@ TEST_CASE("a huge but finite gradient leaves the state finite, and the step of t
     check([](const ParameterRegistry& parameters) { return RMSprop(parameters); });
     check([](const ParameterRegistry& parameters) { return Adagrad(parameters); });
 }
+
+TEST_CASE("a group's settings change between steps, and are saved") {
+    const Parameter head(scalar(1.0)), body(scalar(1.0));
+    const auto build = [&] {
+        SGD made({head, body}, {.lr = 0.1});
+        made.add_group({.name = "head", .parameters = {head}});
+        return made;
+    };
+    const auto loss = [&] { return head + body; };
+    SGD optimizer = build();
+    optimizer.set_lr_multiplier("head", 2);
+    optimizer.set_weight_decay("head", 0.5);
+    optimizer.step(loss);
+    CHECK(head.item() == Approx(1 - 0.2 * 1.5));
+    CHECK(body.item() == Approx(0.9));
+
+    SGD resumed = build();
+    resumed.load_state(optimizer.state());
+    resumed.step(loss);
+    const double twice = 0.7 - 0.2 * (1 + 0.5 * 0.7);
+    CHECK(head.item() == Approx(twice));
+
+    resumed.set_requires_grad("head", false);
+    resumed.step(loss);
+    CHECK(head.item() == Approx(twice));
+    CHECK(body.item() == Approx(0.7));
+    resumed.set_requires_grad("head", true);
+    CHECK(head.trainable());
+    CHECK(fails_with([&] { resumed.set_lr_multiplier("tail", 1); }, {"no group", "tail"}));
+    CHECK(fails_with([&] { resumed.set_weight_decay("head", -1); }, {"weight_decay"}));
+}

@@ -343,3 +343,40 @@ TEST_CASE("where the system forbids generated code, the tape gives the results")
         CHECK(fast.report().obstacle.find("no code") != std::string::npos);
     });
 }
+
+TEST_CASE("gradients pass through a compiled function between tensors") {
+    int replayed = 0;
+    for (unsigned seed = 0; seed < 10; ++seed) {
+        INFO("seed ", seed);
+        const RandomFunction plain{seed, 3, 40};
+        const auto fast = scalars::compile(plain);
+        const Tensor x = sample({5});
+        const auto applied = [&](const Tensor& v) { return scalars::apply(fast, v); };
+        const Tensor want = scalars::jacobian(plain, x.to_vector<double>());
+        CHECK(agrees(jacobian(applied, x), want));
+        CHECK(agrees(jvp(applied, x, ones_like(x)), sum(want, 1)));
+        INFO(fast.report().obstacle);
+        // A derivative that is NaN sends the call to the tape.
+        CHECK((fast.report().replays > 0 || !generates_code() ||
+               fast.report().obstacle.find("NaN") != std::string::npos));
+        replayed += fast.report().replays > 0 ? 1 : 0;
+    }
+    CHECK((replayed > 5) == generates_code());
+}
+
+TEST_CASE("tests of a number's kind are branches, and rare functions compile") {
+    const auto plain = [](const auto& x) {
+        if (isnan(x[0])) return 2 * x[1];
+        if (isinf(x[0])) return 3 * x[1];
+        if ((x[0] <=> x[1]) < 0) return hypot(x[0], x[1], x[2]);
+        return remainder(x[0], x[1]) * nextafter(x[2], x[0]);
+    };
+    const auto fast = scalars::compile(plain);
+    for (const double first : {0.5, 7.25, not_a_number, -infinity, 0.25, 9.5, infinity}) {
+        const auto got = scalars::value_and_grad(fast, {first, 2.0, 3.0});
+        const auto want = scalars::value_and_grad(plain, {first, 2.0, 3.0});
+        CHECK(got.value == want.value);
+        CHECK(close(tensor(got.grad), tensor(want.grad)));
+    }
+    CHECK((fast.report().plain_calls == 0) == generates_code());
+}

@@ -292,3 +292,14 @@ TEST_CASE("a replay holds no more memory than the plain call, and serves a forke
     waitpid(child, &status, 0);
     CHECK(status == 0);
 }
+
+TEST_CASE("a function whose backward pass fails runs plainly, and fails only if it is differentiated") {
+    const auto unfinished = define_op(
+        {.name = "unfinished"}, [](const Tensor& x) { return x * 2; },
+        [](const Tensor& /*g*/, const Tensor& /*x*/, const Tensor& /*out*/) -> Tensor { throw Error("not written"); });
+    const auto fast = compile([&](const Tensor& x) { return sum(unfinished(x)); });
+    const Tensor x = variable(tensor({1.0, 2.0}));
+    for (int call = 0; call < 3; ++call) CHECK(fast(x).item() == 6);
+    CHECK(says(fast.report(), "not written"));
+    CHECK(fails_with([&] { fast(x).backward(); }, {"not written"}));
+}

@@ -194,3 +194,22 @@ TEST_CASE("a Jacobian is the same from either side, in any chunks, whatever the 
     CHECK(loops_in([&] { jacobian(cubes[1], x); }) == "");
     CHECK(fails_with([&] { jacobian(cubes[0], x, {.chunk_size = 0}); }, {"jacobian:", "chunk_size"}));
 }
+
+TEST_CASE("the gradients of large products, which take one sweep, run on a batch") {
+    const Tensor row = sample({256}), batch = sample({3, 160, 256});
+    const auto slopes = [&](const Tensor& x) {
+        const auto both = [](In in) { return sum(square(in[0] * in[1])); };
+        return joined(value_and_grad(both, {x, row}).grads);
+    };
+    const auto closed_form = [&](const Tensor& x) {
+        return joined({2 * x * square(row), 2 * sum(square(x), 0) * row});
+    };
+    const NoGrad no_grad;
+    CHECK(close(vmap(slopes, batch), looped(closed_form, batch)));
+}
+
+TEST_CASE("a roll of all elements stays within its sample") {
+    const auto rolled = [](const Tensor& x) { return roll(x, 2); };
+    const Tensor batch = counting({3, 2, 4});
+    CHECK(equal(vmap(rolled, batch), looped(rolled, batch)));
+}
