@@ -78,6 +78,8 @@ Cases list() {
     CASE("cumprod", IN(leaf(data(flat, 0.05) + 1)), cumprod(t[0], 1));
     CASE("sort", IN(x(flat)), EITHER(sort(t[0], 1).values, std::get<0>(sort(t[0], 1))));
     CASE("topk", IN(x(flat)), EITHER(topk(t[0], 2, 1).values, std::get<0>(topk(t[0], 2, 1))));
+    CASE("bincount", IN(ids({r * c}, 1000)), bincount(t[0]));
+    CASE("cdist_manhattan", IN(x({m * 2, 16}), x({m * 2, 16})), cdist(t[0], t[1], 1));
     CASE("softmax", IN(x(flat)), softmax(t[0], 1));
     CASE("softmax_channels", IN(x(image)), softmax(t[0], 1));
     CASE("log_softmax_10", IN(x({r * 32, 10})), log_softmax(t[0], 1));

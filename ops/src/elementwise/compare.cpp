@@ -78,10 +78,10 @@ Tensor isfinite(const Tensor& x) {
 }
 
 Tensor logical_and(Operand a, Operand b) {
-    return combine(logical_and_op, std::move(a), std::move(b), std::logical_and());
+    return combine(logical_and_op, std::move(a), std::move(b), std::bit_and<bool>());
 }
 Tensor logical_or(Operand a, Operand b) {
-    return combine(logical_or_op, std::move(a), std::move(b), std::logical_or());
+    return combine(logical_or_op, std::move(a), std::move(b), std::bit_or<bool>());
 }
 Tensor logical_xor(Operand a, Operand b) {
     return combine(logical_xor_op, std::move(a), std::move(b), std::not_equal_to());

@@ -1,4 +1,3 @@
-
 #include "support/common.hpp"
 #include "support/selection.hpp"
 
@@ -24,6 +23,66 @@ Tensor bag_bounds(const Op& op, const Tensor& indices, const Tensor& offsets, bo
     return bounds;
 }
 
+// Below, `bag` has the number of the bag for each of `ids`. What belongs to no bag goes to a last one, which is
+// dropped.
+
+Tensor maxima_of(const Tensor& rows, const Tensor& bag, Index bags) {
+    return scatter_reduce(zeros({bags, rows.size(1)}, rows.dtype()), 0, broadcast_to(unsqueeze(bag, 1), rows.shape()),
+                          rows, {.reduce = ScatterReduction::amax, .include_self = false});
+}
+
+Tensor plain_maxima(const Tensor& table, const Tensor& ids, const Tensor& bag, Index bags,
+                    std::optional<Index> padding) {
+    return maxima_of(embedding(table, ids, padding), bag, bags);
+}
+
+/// The rows that equal a bag's `best` share its gradient evenly.
+Tensor plain_shares(const Tensor& g, const Tensor& table, const Tensor& ids, const Tensor& bag, const Tensor& best) {
+    const Tensor wins = (embedding(table.detach(), ids) == embedding(best, bag)).to(g.dtype());
+    const Tensor shares = g / maximum(index_add(zeros_like(g), 0, bag, wins), ~isnan(best));
+    return index_add(zeros_like(table), 0, ids, embedding(slice_scatter(shares, 0, 0, -1), bag) * wins);
+}
+
+/// The same from a list of the few elements that win, with no gradient for each row that was looked up.
+Tensor fused_shares(const Tensor& g, const Tensor& table, const Tensor& ids, const Tensor& bag, const Tensor& best) {
+    static constexpr Definition definition = fused_op<fused_shares, plain_shares>("bag_maxima_backward");
+    Op op(definition, g, table, ids, bag, best);
+    if (op.stands_in()) return op.result(zeros_like(table));  // Such indices have passed no check.
+    const Tensor given = packed(g), entries = packed(table), rows = packed(ids), bags = packed(bag),
+                 tops = packed(best);
+    Tensor counts = zeros_like(best), gradient = zeros_like(table);
+    visit_float(g.dtype(), [&]<class T>(T) {
+        const T *const entry = raw<T>(entries), *const top = raw<T>(tops), *const seed = raw<T>(given);
+        T *const count = raw_mut<T>(counts), *const out = raw_mut<T>(gradient);
+        // Each place in the table and in `best` is written, and kept by moving on: a branch would be mispredicted.
+        const Index width = table.size(1), dropped = best.numel() - width;
+        const Scratch<std::array<Index, 2>> places(ids.numel() * width);
+        auto* found = places.data();
+        for (Index i = 0; i < ids.numel(); ++i) {
+            Index from = raw<Index>(rows)[i] * width, to = raw<Index>(bags)[i] * width;
+            for (const Index end = std::min(to + width, dropped); to < end; ++from, ++to) {
+                *found = {from, to};
+                found += !(entry[from] < top[to]);
+            }
+        }
+        const std::span winners(places.data(), found);
+        for (const auto [from, to] : winners) count[to] += entry[from] == top[to] ? 1 : NAN;
+        for (const auto [from, to] : winners) out[from] += seed[to] / count[to];
+    });
+    return op.result(std::move(gradient));
+}
+
+Tensor fused_maxima(const Tensor& table, const Tensor& ids, const Tensor& bag, Index bags,
+                    std::optional<Index> padding) {
+    static constexpr Definition definition =
+        fused_op<fused_maxima, plain_maxima>("bag_maxima", nullptr, {.checks = true});
+    Op op(definition, table, ids, bag, attribute("bags", bags), attribute("padding_idx", padding));
+    return record(op, plain_maxima(table.detach(), ids, bag, bags, padding),
+                  wrt(table, [=](const Tensor& g, const Tensor& best) {
+                      return (grad_enabled() ? plain_shares : fused_shares)(g, table, ids, bag, best.detach());
+                  }));
+}
+
 }  // namespace
 
 Tensor embedding_bag(const Tensor& table, const Tensor& indices, const Tensor& offsets, const BagOptions& options) {
@@ -36,21 +95,17 @@ Tensor embedding_bag(const Tensor& table, const Tensor& indices, const Tensor& o
     const Tensor bounds = bag_bounds(op, indices, offsets, includes_last);
     const std::int64_t bags = bounds.numel() - (includes_last && offsets.defined() ? 1 : 0);
     const Tensor ids = flatten(integer_indices(op, indices));
-    Tensor rows = embedding(table, ids, padding_idx, sparse);
-    require_floating(op.name(), rows);
-    if (weights.defined()) rows = std::move(rows) * reshape(weights, {ids.numel(), 1});
-
-    // What belongs to no bag goes to one more, which is dropped.
     const Tensor starts = index_add(zeros({ids.numel() + 1}, DType::i64), 0, bounds, 1);
     Tensor bag = narrow(cumsum(starts, 0), 0, 0, ids.numel()) - 1;
     if (padding_idx) bag = where(ids == wrap_index(op.name(), *padding_idx, 0, table.shape()), bags, std::move(bag));
-    Tensor totals = zeros({bags + 1, rows.size(1)}, rows.dtype());
-    if (mode == BagMode::max) {
-        totals = scatter_reduce(std::move(totals), 0, broadcast_to(unsqueeze(bag, 1), rows.shape()), rows,
-                                {.reduce = ScatterReduction::amax, .include_self = false});
-    } else {
-        totals = index_add(std::move(totals), 0, bag, rows);
-    }
+    if (mode == BagMode::max && !sparse && needs_grad(table))
+        return op.result(narrow(fused_maxima(table, ids, bag, bags + 1, padding_idx), 0, 0, bags));
+
+    Tensor rows = embedding(table, ids, padding_idx, sparse);
+    require_floating(op.name(), rows);
+    if (weights.defined()) rows = std::move(rows) * reshape(weights, {ids.numel(), 1});
+    Tensor totals = mode == BagMode::max ? maxima_of(rows, bag, bags + 1)
+                                         : index_add(zeros({bags + 1, rows.size(1)}, rows.dtype()), 0, bag, rows);
     if (mode == BagMode::mean)
         totals = std::move(totals) / clamp(index_add(zeros({bags + 1, 1}, DType::i64), 0, bag, 1), 1);
     return op.result(narrow(std::move(totals), 0, 0, bags));

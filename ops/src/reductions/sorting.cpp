@@ -6,6 +6,7 @@
 
 #include "reductions/reduction.hpp"
 #include "support/common.hpp"
+#include "support/selection.hpp"
 
 namespace spool {
 
@@ -279,11 +280,11 @@ Tensor bincount(const Tensor& x, const Tensor& weights, std::int64_t minlength) 
     if (weights.defined() && weights.shape() != x.shape())
         op.fail("needs weights of ", x.shape(), ", not ", weights.shape());
     if (minlength < 0) op.fail("minlength cannot be ", minlength);
-    const Tensor bins = as_type(x, DType::i64);
-    require_all(op.name(), bins >= 0, "a bin cannot be negative", bins);
+    const Tensor bins = contiguous(as_type(x, DType::i64)), least = bins.empty() ? bins : amin(bins);
+    require_all(op.name(), least >= 0, "a bin cannot be negative", least);
     const std::int64_t last = bins.empty() ? -1 : std::min(amax(bins).item<std::int64_t>(), max_elements);
     const Tensor amounts = weights.defined() ? as_type(weights, wider(weights.dtype(), DType::i64)) : scalar(1);
-    return op.result(index_add(zeros({std::max(last + 1, minlength)}, amounts.dtype()), 0, bins, amounts));
+    return op.result(add_at({}, Selection::elements({std::max(last + 1, minlength)}, bins), amounts));
 }
 
 Tensor quantile(const Tensor& x, Operand q, const QuantileOptions& options) {

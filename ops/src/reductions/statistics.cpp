@@ -4,6 +4,7 @@
 #include "reductions/reduction.hpp"
 #include "support/common.hpp"
 #include "support/kernels/softmax.hpp"
+#include "support/matrix_batch.hpp"
 
 namespace spool {
 
@@ -145,8 +146,36 @@ Tensor distances_by_product(Tensor a, Tensor b) {
     return sqrt(clamp(std::move(squares), least * least)) - least;
 }
 
+/// The kernel `manhattan` on matrices of `f64` that have one batch.
+Tensor manhattan_product(const Tensor& left, const Tensor& right, const Tensor& own = {}) {
+    const Tensor x = packed(left), y = packed(right), z = packed_if_defined(own);
+    const Index rows = x.size(-2), terms = x.size(-1), count = y.size(-1);
+    Tensor product = allocate(matrices(batch_of(x), rows, count), DType::f64);
+    parallel_each(batch_of(x).numel() * rows, grain_for(terms * count), [&](Index i) {
+        statistics_kernels().manhattan(raw<double>(x) + i * terms, raw<double>(y) + i / rows * terms * count,
+                                       z.defined() ? raw<double>(z) + i * count : nullptr, terms, count,
+                                       raw_mut<double>(product) + i * count);
+    });
+    return product;
+}
+
+Tensor manhattan_backward(const Tensor& g, const Tensor& a, const Tensor& b) {
+    if (grad_enabled()) return sum(unsqueeze(g, -1) * sign(unsqueeze(a, -2) - unsqueeze(b, -3)), -2);
+    static constexpr Definition definition = general_op<manhattan_backward>("manhattan_backward", spreading);
+    return Op(definition, g, a, b).result(manhattan_product(g, b, a));
+}
+
+/// The distances of order 1, without a tensor of all differences.
+Tensor manhattan(const Tensor& a, const Tensor& b) {
+    Op op(manhattan_op, a, b);
+    return record(op, manhattan_product(a, transpose(b.detach())),
+                  wrt(a, [a, b](const Tensor& g) { return manhattan_backward(g, a, b); }),
+                  wrt(b, [a, b](const Tensor& g) { return manhattan_backward(transpose(g), b, a); }));
+}
+
 }  // namespace
 
+const Definition detail::manhattan_op = general_op<manhattan>("manhattan", spreading);
 const Definition detail::var_op{"var"};
 const Definition detail::std_op{"std"};
 const Definition detail::logsumexp_op = general_op<noted_logsumexp>("logsumexp", reducing);
@@ -190,6 +219,11 @@ Tensor cdist(const Tensor& a, const Tensor& b, double p, bool exact) {
     const DType dtype = wider(a.dtype(), b.dtype(), DType::f32);
     if (p == 2 && !exact && std::max(a.size(-2), b.size(-2)) > 25 && !b.empty())
         return op.result(as_type(distances_by_product(as_type(a, DType::f64), as_type(b, DType::f64)), dtype));
+    if (p == 1 && b.size(-2) >= 8) {  // Fewer would not fill a vector.
+        const Shape sets = matrices(broadcast_shapes(op.name(), batch_of(a), batch_of(b)), -1, -1);
+        const auto wide = [&](const Tensor& x) { return broadcast_to(as_type(x, DType::f64), sets); };
+        return op.result(as_type(manhattan(wide(a), wide(b)), dtype));
+    }
     Tensors parts;  // A few rows at a time, so that their differences stay in the cache.
     for (const Tensor& rows : split(as_type(a, dtype), (1 << 17) / (b.numel() + 1) + 1, -2))
         parts.push_back(vector_norm(unsqueeze(rows, -2) - unsqueeze(b, -3), p, -1));

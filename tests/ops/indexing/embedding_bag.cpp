@@ -13,10 +13,24 @@ TEST_CASE("derivatives of sparse embeddings and of bags") {
         {"embedding, sparse", {table, ids}, [](In in) { return embedding(in[0], in[1], std::nullopt, true); }},
         {"embedding_bag", {table, ids}, bags({})},
         {"embedding_bag, max", {table, ids}, bags({.mode = BagMode::max, .sparse = true})},
+        {"embedding_bag, dense max", {table, ids}, bags({.mode = BagMode::max, .padding_idx = 1})},
         {"embedding_bag, weighted",
          {table, tensor({{1, 1}, {0, 2}}), sample({2, 2})},
          [](In in) { return embedding_bag(in[0], in[1], {}, {.mode = BagMode::sum, .per_sample_weights = in[2]}); }},
     });
+}
+
+TEST_CASE("equal maxima of a bag share its gradient, as those of amax do") {
+    manual_seed(1);
+    const Tensor ids = randint(1, 9, {6, 5}), seed = sample({6, 7}), values = round(2 * sample({8, 7}));
+    const Tensor table = variable(cat({full({1, 7}, not_a_number, DType::f64), values}));
+    const Tensor expected = grad(amax(embedding(table, ids), 1), table, {.seeds = {seed}});
+    for (const bool create_graph : {false, true}) {
+        const Tensor best = embedding_bag(table, pad(ids, {1, 1}), {}, {.mode = BagMode::max, .padding_idx = 0});
+        CHECK(close(grad(best, table, {.seeds = {seed}, .create_graph = create_graph}), expected));
+        const Tensor spoiled = embedding_bag(table, tensor({{0, 1}}), {}, {.mode = BagMode::max});
+        CHECK(sum(isnan(grad(sum(spoiled), table, {.create_graph = create_graph}))).item() == 14);
+    }
 }
 
 TEST_CASE("a bag combines its rows, without the padding") {

@@ -15,6 +15,7 @@ TEST_CASE("derivatives of ranks and distances") {
          [](In in) { return in[1] * searchsorted(sort(in[0]).values, in[1], true); }},
         {"bincount", {sample({4})}, [](In in) { return bincount(tensor({2, 0, 2, 3}), in[0]); }},
         {"cdist", {x, sample({2, 2, 4})}, [](In in) { return cdist(in[0], in[1], 3); }},
+        {"cdist of order 1", {sample({2, 2}), sample({2, 8, 2})}, [](In in) { return cdist(in[0], in[1], 1); }},
         {"cdist by a product", {sample({26, 2}, 3, 4), sample({2, 2})}, [](In in) { return cdist(in[0], in[1]); }},
         {"nan_to_num", {x}, [=](In in) { return nan_to_num(in[0] + gaps.to(in[0].dtype()), 1, 2, 3); }},
     });
@@ -49,6 +50,20 @@ TEST_CASE("cdist keeps its digits far from the origin, and equal points have no 
     CHECK(sum(isnan(cdist(ones({3, 2}), holed))).item() == 3);
     CHECK(cdist(ones({0, 2}), ones({3, 2})).shape() == Shape{0, 3});
     CHECK(cdist(ones({30, 2}), ones({0, 2})).shape() == Shape{30, 0});
+}
+
+TEST_CASE("cdist of order 1 agrees with the sum of all differences") {
+    manual_seed(3);
+    const Tensor a = variable(round(4 * sample({2, 1, 21, 11}))), b = variable(round(4 * sample({3, 19, 11})));
+    const auto with_gradients = [&](const Tensor& y) {
+        const Tensors g = grad(sum(sin(y)), {a, b});
+        return joined({y, g[0], g[1]});
+    };
+    const Tensor expected = with_gradients(sum(abs(unsqueeze(a, -2) - unsqueeze(b, -3)), -1));
+    on_each_instruction_set([&] { CHECK(close(with_gradients(cdist(a, b, 1)), expected, 1e-13)); });
+    check_reproducible([] { return cdist(sample({300, 20}), sample({70, 20}), 1); });
+    CHECK(equal(cdist(ones({2, 0}), ones({9, 0}), 1), zeros({2, 9})));
+    CHECK(cdist(ones({0, 2}), ones({9, 2}), 1).shape() == Shape{0, 9});
 }
 
 TEST_CASE("ranks of values that are not finite") {

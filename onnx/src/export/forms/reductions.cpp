@@ -42,6 +42,10 @@ Expr norm(Call& c) {
     return node("Pow", {reduced(c, "ReduceSum", node("Pow", {sizes, order})), 1 / order});
 }
 
+Expr manhattan(Call& c) {
+    return reduce("ReduceL1", unsqueeze(c[0], {c.rank() - 1}) - unsqueeze(c[1], {c.rank() - 2}), {c.rank()}, false);
+}
+
 Exprs ordered(Call& c, const Expr& x, const Expr& count, bool largest) {
     const Exprs found = node("TopK", {x, count}, {{"axis", c.axis()}, {"largest", std::int64_t{largest}}}, 2);
     return {found[0], {c.write, found[1].name, DType::i64}};
@@ -132,6 +136,7 @@ Family reduction_forms() {
         {var_op, variance},
         {std_op, [](Call& c) { return node("Sqrt", {variance(c)}); }},
         {vector_norm_op, norm},
+        {manhattan_op, manhattan},
         {cumsum_op, [](Call& c) { return node("CumSum", {c[0], c.write.index(c.axis())}); }},
         {cumprod_op, running_product},
 

@@ -44,7 +44,7 @@ extern const Definition dropout_op;
 extern const Definition lstm_op, gru_op, rnn_tanh_op, rnn_relu_op;
 // ops/src/reductions
 extern const Definition amax_op, amin_op, argmax_op, argmin_op, any_op, all_op, max_op, min_op, cumsum_op, cumprod_op,
-    prod_op, sort_op, argsort_op, topk_op, var_op, std_op, logsumexp_op, vector_norm_op, sum_op, mean_op;
+    prod_op, sort_op, argsort_op, topk_op, var_op, std_op, logsumexp_op, vector_norm_op, manhattan_op, sum_op, mean_op;
 // ops/src/shape
 extern const Definition tril_op, triu_op, diagonal_op, diag_embed_op, flip_op, roll_op, repeat_op, pad_op,
     pad_with_value_op, slice_op, narrow_op, select_op, slice_scatter_op, select_scatter_op, split_op, unbind_op, cat_op,

@@ -28,6 +28,10 @@ struct StatisticsKernels {
     LineKernel ties_backward;    ///< `x`, its extreme and `g` to `dx`, in which the ties share `g`.
     LineKernel cosine;           ///< `a` and `b` to their cosine and the notes. The context is the least length.
     LineKernel cosine_backward;  ///< `a`, `b`, the notes and `g` to `da` and `db`, which are both optional.
+    /// A row of a product with `right` of [terms, count], in which a term is `|left - right|` or, if the row has
+    /// numbers of its `own`, `left * sign(own - right)`.
+    void (*manhattan)(const double* left, const double* right, const double* own, std::int64_t terms,
+                      std::int64_t count, double* row);
 };
 
 const StatisticsKernels& statistics_kernels();

@@ -2,6 +2,7 @@
 
 #define HWY_TARGET_INCLUDE "reductions/kernels/statistics.cpp"
 #include "support/kernels/lines-inl.hpp"
+#include "support/kernels/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
@@ -125,11 +126,24 @@ constexpr auto cosine_gradients = []<class T>(Line<T> line) HWY_ATTR {
     }
 };
 
+void manhattan(const double* left, const double* right, const double* own, std::int64_t terms, std::int64_t count,
+               double* row) {
+    for_vectors<double>(count, [=](auto part) HWY_ATTR {
+        Pack<double> total = 0;
+        for (std::int64_t i = 0; i < terms; ++i) {
+            const Pack<double> other = part.load(right + i * count);
+            total = total + (own ? left[i] * sign(part.load(own) - other) : abs(left[i] - other));
+        }
+        part.store(total.raw, row);
+    });
+}
+
 constexpr StatisticsKernels kernels{.spread = line_kernel<spread>,
                                     .spread_backward = line_kernel<spread_backward>,
                                     .ties_backward = line_kernel<ties_backward>,
                                     .cosine = line_kernel<cosines>,
-                                    .cosine_backward = line_kernel<cosine_gradients>};
+                                    .cosine_backward = line_kernel<cosine_gradients>,
+                                    .manhattan = manhattan};
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE
