@@ -87,20 +87,36 @@ private:
         return value;
     }
 
-    [[nodiscard]] T* state(int i) const {
-        return arrays_.state[i] ? static_cast<T*>(arrays_.state[i]) + begin_ : nullptr;
-    }
+    [[nodiscard]] T* state(int i) const { return static_cast<T*>(arrays_.state[i]); }
 
     /// Stores `rule(part, weight, gradient)` as each new weight.
     template <class Rule>
     HWY_INLINE void each(bool maximize, double decay, const Rule& rule) const {
-        T* const value = static_cast<T*>(arrays_.value) + begin_;
-        const T* const grad = static_cast<const T*>(arrays_.grad) + begin_;
+        T* const value = static_cast<T*>(arrays_.value);
         const V sign = all(maximize ? -0.0 : 0.0), pull = all(decay);
-        for_vectors<T>(end_ - begin_, [&](auto part) HWY_ATTR {
-            const V w = part.load(value), g = hn::Xor(part.load(grad), sign);
-            part.store(rule(part, w, decay != 0 ? hn::MulAdd(pull, w, g) : g), value);
-        });
+        const auto update = [&](std::int64_t first, const T* grad, std::int64_t count) HWY_ATTR {
+            for_vectors<T>(count, [&](auto part) HWY_ATTR {
+                const V g = hn::Xor(part.load(grad), sign);
+                part.at += first;
+                const V w = part.load(value);
+                part.store(rule(part, w, decay != 0 ? hn::MulAdd(pull, w, g) : g), value);
+            });
+        };
+        const T* const grad = static_cast<const T*>(arrays_.grad);
+        if (!arrays_.ids) return update(begin_, grad + begin_, end_ - begin_);
+        for (std::int64_t row = begin_, width = arrays_.width; row < end_; ++row) {
+            prefetch(arrays_.ids[std::min(row + 16, end_ - 1)] * width, std::clamp<std::int64_t>(width, lanes<T>, 256));
+            update(arrays_.ids[row] * width, grad + row * width, width);
+        }
+    }
+
+    /// The rows of a large table lie beyond every cache.
+    HWY_INLINE void prefetch(std::int64_t first, std::int64_t count) const {
+        for (const T* array : {static_cast<T*>(arrays_.value), state(0), state(1)}) {
+            if (!array) return;
+            for (std::int64_t at = 0; at < count; at += widest_lanes<T>) __builtin_prefetch(array + first + at);
+            __builtin_prefetch(array + first + count - 1);
+        }
     }
 
     void adam(const optim::AdamOptions& options, double decay, double shrink_factor) const {
@@ -125,7 +141,8 @@ private:
     std::int64_t end_;
 };
 
-void update_range(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end) {
+HWY_FLATTEN void update_range(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin,
+                              std::int64_t end) {
     const auto run = [&](const auto& options) HWY_ATTR {
         if (arrays.dtype == DType::f32) return Pass<float>(arrays, begin, end).run(options);
         Pass<double>(arrays, begin, end).run(options);
