@@ -1,10 +1,13 @@
-// Losses over several classes: cross-entropy and the negative log-likelihood.
+// Losses over several classes: cross-entropy and the negative log-likelihood. A label is a checked class index, or
+// `nowhere` for a sample that is ignored.
+#include <spool/detail/map.hpp>
 #include <spool/ops/softmax.hpp>
 
 #include "losses/kernels/formulas.hpp"
 #include "losses/loss_reduction.hpp"
 #include "support/common.hpp"
 #include "support/kernels/softmax.hpp"
+#include "support/selection.hpp"
 
 namespace spool {
 
@@ -14,140 +17,87 @@ namespace {
 
 std::int64_t class_dim(const Shape& scores) { return scores.rank() == 1 ? 0 : 1; }
 
-/// `target`, checked to hold only `ignored` and indices of `classes`.
-Tensor checked_targets(const Tensor& target, OpName loss, std::int64_t classes, std::int64_t ignored) {
-    static constexpr Definition definition = elementwise_op<[](Call c) {
-        return checked_targets(c[0], c.state<OpName>(), c["classes"], c["ignore_index"]);
-    }>("check_targets", {.checks = true});
+Tensor checked_labels(const Tensor& target, OpName loss, std::int64_t classes, std::int64_t ignored) {
+    static constexpr Definition definition =
+        elementwise_op<[](Call c) { return checked_labels(c[0], c.state<OpName>(), c["classes"], c["ignore_index"]); }>(
+            "check_targets", {.checks = true});
     Op op(definition, target, with_state(loss), attribute("classes", classes), attribute("ignore_index", ignored));
-    const Tensor indices = packed(target);
-    for (const std::int64_t index : indices.data<std::int64_t>()) {
-        if (index == ignored || (index >= 0 && index < classes)) continue;
-        if (op.stands_in()) return op.result(full_like(target, ignored));
+    const auto label_of = [&op, loss, classes, ignored](std::int64_t index) {
+        if (index >= 0 && index < classes) return index == ignored ? nowhere : index;
+        if (index == ignored || op.stands_in()) return nowhere;
         fail<ShapeError>(loss, ": target ", index, " is out of range for ", classes, " classes");
-    }
-    return op.result(indices);
+    };
+    return op.result(map_same<std::int64_t>(label_of, target));
 }
 
-/// Checked class indices for scores of [classes] or [batch, classes, ...].
-struct TargetClasses {
-    static TargetClasses checked(const Op& op, const Shape& scores, const Tensor& target, std::int64_t ignored) {
-        if (target.dtype() != DType::i64 && target.dtype() != DType::u8) {
-            op.fail<Error>("class indices must be integers, not ", target.dtype());
+/// For scores of [classes] or [batch, classes, ...].
+Tensor labels_for(const Op& op, const Shape& scores, const Tensor& target, std::int64_t ignored) {
+    if (target.dtype() != DType::i64 && target.dtype() != DType::u8) {
+        op.fail<Error>("class indices must be integers, not ", target.dtype());
+    }
+    Shape samples = scores;
+    samples.erase(class_dim(scores));
+    Tensor indices = as_type(target, DType::i64);
+    if (samples.empty() && target.shape() == Shape{1}) indices = reshape(indices, {});
+    if (indices.shape() != samples)
+        op.fail("scores of ", scores, " need targets of ", samples, ", not ", target.shape());
+    return checked_labels(indices, op.name(), scores[class_dim(scores)], ignored);
+}
+
+/// Each sample's score for its own class.
+Selection own_scores(const Tensor& x, const Tensor& labels) {
+    return {x.shape(), labels.shape(), Around(x.shape(), class_dim(x.shape())), contiguous(labels), true};
+}
+
+/// Calls `visit(sample, offset)` for each sample that counts, with the place of its class among contiguous scores.
+template <class Visit>
+void for_each_label(const Tensor& x, const Tensor& labels, const Visit& visit) {
+    const Around layout(x.shape(), class_dim(x.shape()));
+    const std::int64_t* const label = raw<std::int64_t>(labels);
+    for (std::int64_t outer = 0, sample = 0; outer < layout.outer; ++outer) {
+        for (std::int64_t i = 0; i < layout.inner; ++i, ++sample) {
+            if (label[sample] != nowhere) visit(sample, (outer * layout.size + label[sample]) * layout.inner + i);
         }
-        Shape samples = scores;
-        samples.erase(class_dim(scores));
-        Tensor indices = as_type(target, DType::i64);
-        if (samples.empty() && target.shape() == Shape{1}) indices = reshape(indices, {});
-        if (indices.shape() != samples)
-            op.fail("scores of ", scores, " need targets of ", samples, ", not ", target.shape());
-        return {scores, checked_targets(indices, op.name(), scores[class_dim(scores)], ignored), ignored};
     }
-
-    /// Those of a call whose second input is the indices.
-    static TargetClasses in(Call c, const Shape& scores) { return {scores, contiguous(c[1]), c["ignore_index"]}; }
-
-    /// Calls `visit(sample, offset)` for each sample that counts, with the place of its class among contiguous scores.
-    template <class Visit>
-    void for_each(const Visit& visit) const {
-        const Around layout(scores, class_dim(scores));
-        const std::int64_t* const index = raw<std::int64_t>(indices);
-        for (std::int64_t outer = 0, sample = 0; sample < indices.numel(); ++outer) {
-            for (std::int64_t i = 0; i < layout.inner; ++i, ++sample) {
-                if (index[sample] != ignored) visit(sample, (outer * layout.size + index[sample]) * layout.inner + i);
-            }
-        }
-    }
-
-    /// What the sum of the losses is divided by. With every sample ignored, that of a mean is 1, so that the loss is 0.
-    [[nodiscard]] double divisor(Reduction reduction) const {
-        const std::int64_t* const index = raw<std::int64_t>(indices);
-        const std::int64_t counted = indices.numel() - std::count(index, index + indices.numel(), ignored);
-        return loss_divisor(reduction, indices.shape(), std::max<std::int64_t>(counted, 1));
-    }
-    /// `losses` over that, in ops.
-    [[nodiscard]] Tensor shares_of(Tensor losses, Reduction reduction) const {
-        if (reduction == Reduction::mean) return std::move(losses) / clamp(sum(indices != ignored), 1);
-        return std::move(losses) / loss_divisor(reduction, indices.shape(), 1);
-    }
-
-    Shape scores;
-    Tensor indices;
-    std::int64_t ignored;
-};
-
-void describe(OpEvent& event, const TargetClasses& labels) {
-    detail::describe(event, labels.indices);
-    add_attribute(event, "ignore_index", labels.ignored);
 }
 
-/// Scores of [batch, classes, ...] and their labels take the samples into their batch. Lone scores make one.
-Tensors with_labels(BatchedCall& b) { return b.shape_of(1).empty() ? spreading(b) : folding(b, {0, 0}, {0, 0, 0}); }
-
-Tensor place(const Tensor& values, const TargetClasses& labels);
-
-/// Each sample's score for its own class, or 0 if it is ignored. This and `place` are each other's derivative.
-Tensor pick(const Tensor& scores, const TargetClasses& labels) {
-    static constexpr Definition definition =
-        linear_op<[](Call c) { return pick(c[0], TargetClasses::in(c, c[0].shape())); }>("pick_labels", with_labels);
-    Op op(definition, scores, labels);
-    const Tensor from = packed(scores);
-    Tensor picked = zeros(labels.indices.shape(), scores.dtype());
-    visit_float(scores.dtype(), [&]<class T>(T) {
-        labels.for_each([&](std::int64_t sample, std::int64_t at) { raw_mut<T>(picked)[sample] = raw<T>(from)[at]; });
-    });
-    return record(op, std::move(picked), wrt(scores, [labels](const Tensor& g) { return place(g, labels); }));
+/// What the sum of the losses is divided by. With every sample ignored, that of a mean is 1, so that the loss is 0.
+double divisor_for(const Tensor& labels, Reduction reduction) {
+    const std::int64_t counted = labels.numel() - std::ranges::count(labels.data<std::int64_t>(), nowhere);
+    return loss_divisor(reduction, labels.shape(), std::max<std::int64_t>(counted, 1));
 }
 
-/// Scores that are 0, except for each sample's value at its own class.
-Tensor place(const Tensor& values, const TargetClasses& labels) {
-    static constexpr Definition definition =
-        linear_op<[](Call c) { return place(c[0], TargetClasses::in(c, c["shape"].as<Shape>())); }>(
-            "place_labels", [](BatchedCall& b) {
-                Shape& scores = b.attribute<Shape>("shape");
-                scores.rank() > 1 ? void(scores[0] *= b.size) : void(scores.insert(0, b.size));
-                return with_labels(b);
-            });
-    Op op(definition, values, labels, attribute("shape", labels.scores));
-    const Tensor from = packed(values);
-    Tensor scores = zeros(labels.scores, values.dtype());
-    visit_float(values.dtype(), [&]<class T>(T) {
-        labels.for_each([&](std::int64_t sample, std::int64_t at) { raw_mut<T>(scores)[at] = raw<T>(from)[sample]; });
-    });
-    return record(op, std::move(scores), wrt(values, [labels](const Tensor& g) { return pick(g, labels); }));
+/// `losses` over that, in ops.
+Tensor shares_of(Tensor losses, const Tensor& labels, Reduction reduction) {
+    const DType dtype = losses.dtype();
+    if (reduction == Reduction::mean) return std::move(losses) / clamp(sum(labels != nowhere).to(dtype), 1);
+    return std::move(losses) / loss_divisor(reduction, labels.shape(), 1);
 }
 
 /// The derivative of cross-entropy: `g * (softmax(x) - one_hot(labels)) / divisor`.
-Tensor plain_gradient(const Tensor& x, const TargetClasses& labels, const Tensor& g, Reduction reduction) {
+Tensor plain_gradient(const Tensor& x, const Tensor& labels, const Tensor& g, Reduction reduction) {
     const std::int64_t dim = class_dim(x.shape());
-    const Tensor shares = where(labels.indices != labels.ignored, labels.shares_of(g, reduction), 0);
+    const Tensor shares = where(labels != nowhere, shares_of(g, labels, reduction), 0);
     const Tensor factors = unsqueeze(shares, dim);
     // A sample that nothing uses gets no gradient, even if its scores have no softmax.
     const Tensor unused = logical_and(factors == 0, logical_not(isfinite(amax(x.detach(), dim, keepdim))));
-    return softmax(where(unused, 0, x), dim) * where(unused, 0, factors) - place(shares, labels);
+    return add_at(softmax(where(unused, 0, x), dim) * where(unused, 0, factors), own_scores(x, labels), -shares);
 }
 
 /// The same from the two parts of each sample's `logsumexp`.
-Tensor fused_gradient(const Tensor& x, const TargetClasses& labels, const Tensor& g, Reduction reduction,
-                      const Tensor& shift, const Tensor& rest) {
-    static constexpr Definition definition =
-        fused_op<[](Call c) {
-            return fused_gradient(c[0], TargetClasses::in(c, c[0].shape()), c[2], c["reduction"], c[3], c[4]);
-        },
-                 [](Call c) { return plain_gradient(c[0], TargetClasses::in(c, c[0].shape()), c[2], c["reduction"]); }>(
-            "cross_entropy_backward");
+Tensor fused_gradient(const Tensor& x, const Tensor& labels, const Tensor& g, const Tensor& shift, const Tensor& rest,
+                      Reduction reduction) {
+    static constexpr Definition definition = fused_op<fused_gradient, plain_gradient>("cross_entropy_backward");
     Op op(definition, x, labels, g, shift, rest, attribute("reduction", reduction));
-    const Tensor given = packed(g);
-    const Tensor shares = zeros(labels.indices.shape(), x.dtype());
-    const double divisor = labels.divisor(reduction);
+    const Tensor given = packed(g), classes = packed(labels), shares = zeros(labels.shape(), x.dtype());
+    const double divisor = divisor_for(classes, reduction);
     return op.result(visit_float(x.dtype(), [&]<class T>(T) {
         T* const share = raw_mut<T>(shares);
-        labels.for_each([&, from = raw<T>(given)](std::int64_t sample, std::int64_t /*at*/) {
+        for_each_label(x, classes, [&, from = raw<T>(given)](std::int64_t sample, std::int64_t /*at*/) {
             share[sample] = static_cast<T>(from[g.dim() == 0 ? 0 : sample] / divisor);
         });
         Tensor dx = LogSumExp(Lines(x.shape(), class_dim(x.shape())), shift, rest).scaled_softmax(x, shares);
-        labels.for_each(
-            [share, to = raw_mut<T>(dx)](std::int64_t sample, std::int64_t at) { to[at] -= share[sample]; });
+        for_each_label(x, classes, [share, to = raw_mut<T>(dx)](auto sample, auto at) { to[at] -= share[sample]; });
         return dx;
     }));
 }
@@ -156,31 +106,31 @@ Tensor fused_gradient(const Tensor& x, const TargetClasses& labels, const Tensor
 Tensors cross_entropies(BatchedCall& b) {
     const Reduction reduction = b["reduction"];
     const Shape rows{b.size, b.shape_of(1).numel()};
+    const Tensor labels = b.is_mapped(1) ? shaped(b[1], rows) : shaped(b[1], {1, rows[1]});
     b.attribute("reduction") = static_cast<std::int64_t>(Reduction::none);
-    Tensors outputs = with_labels(b);
+    // Scores of [batch, classes, ...] and their labels take the samples into their batch. Lone scores make one.
+    Tensors outputs = b.shape_of(1).empty() ? spreading(b) : folding(b, {0, 0}, {0, 0, 0});
     if (reduction == Reduction::none) return outputs;
     const Tensor losses = shaped(std::move(outputs[0]), rows);
     const Tensor divisor = reduction == Reduction::mean
-                               ? clamp(sum(shaped(b[1], rows) != b["ignore_index"].as<std::int64_t>(), 1, keepdim), 1)
+                               ? clamp(sum(labels != nowhere, 1, keepdim), 1)
                                : scalar(loss_divisor(reduction, b.shape_of(1), 1), losses.dtype());
     outputs[0] = sum(losses / divisor, 1);
     return outputs;
 }
 
 /// The common case in one node, and without a tensor of probabilities. The notes are the parts of `logsumexp`.
-std::array<Tensor, 3> fused_cross_entropy(const Tensor& x, TargetClasses labels, Reduction reduction) {
-    static constexpr Definition definition = general_op<[](Call c) {
-        return fused_cross_entropy(c[0], TargetClasses::in(c, c[0].shape()), c["reduction"]);
-    }>("softmax_loss", cross_entropies);
+std::array<Tensor, 3> fused_cross_entropy(const Tensor& x, const Tensor& labels, Reduction reduction) {
+    static constexpr Definition definition = general_op<fused_cross_entropy>("softmax_loss", cross_entropies);
     Op op(definition, x, labels, attribute("reduction", reduction));
-    const Tensor logits = packed(x);
+    const Tensor logits = packed(x), classes = packed(labels);
     LogSumExp totals(logits, Lines(x.shape(), class_dim(x.shape())));
-    const double divisor = labels.divisor(reduction);
-    Tensor losses = reduction == Reduction::none ? zeros(labels.indices.shape(), x.dtype()) : Tensor();
+    const double divisor = divisor_for(classes, reduction);
+    Tensor losses = reduction == Reduction::none ? zeros(labels.shape(), x.dtype()) : Tensor();
     double total = 0;
     visit_float(x.dtype(), [&]<class T>(T) {
         const T *const scores = raw<T>(logits), *const shift = raw<T>(totals.shift), *const rest = raw<T>(totals.rest);
-        labels.for_each([&, each = raw_or_null<T>(losses)](std::int64_t sample, std::int64_t at) {
+        for_each_label(x, classes, [&, each = raw_or_null<T>(losses)](std::int64_t sample, std::int64_t at) {
             const double loss = (double{shift[sample]} - scores[at]) + rest[sample];
             total += loss / divisor;
             if (each) each[sample] = static_cast<T>(loss);
@@ -188,10 +138,9 @@ std::array<Tensor, 3> fused_cross_entropy(const Tensor& x, TargetClasses labels,
     });
     if (!losses.defined()) losses = scalar(total, x.dtype());
     op.note(totals.shift), op.note(totals.rest);
-    auto derivative = [x, labels = std::move(labels), reduction, shift = totals.shift,
-                       rest = totals.rest](const Tensor& g) {
+    auto derivative = [x, labels, reduction, shift = totals.shift, rest = totals.rest](const Tensor& g) {
         return grad_enabled() ? plain_gradient(x, labels, g, reduction)
-                              : fused_gradient(x, labels, g, reduction, shift, rest);
+                              : fused_gradient(x, labels, g, shift, rest, reduction);
     };
     return {record(op.as("cross_entropy"), std::move(losses), wrt(x, std::move(derivative))), totals.shift,
             totals.rest};
@@ -216,19 +165,16 @@ Tensor soft_losses(const Tensor& x, const Tensor& shares) {
 }
 
 /// Weighs each sample's loss by its class, and reduces them with the losses of a smoothed target, if there are any.
-Tensor reduce_weighted(Tensor losses, const Tensor& smoothed, const TargetClasses& labels, const Tensor& weight,
+Tensor reduce_weighted(Tensor losses, const Tensor& smoothed, const Tensor& labels, const Tensor& weight,
                        Reduction reduction) {
     Tensor sample_weights;
     if (weight.defined() && !weight.empty()) {
-        const Tensor ignored = labels.indices == labels.ignored;
-        const Tensor chosen =
-            index_select(as_type(weight, losses.dtype()), 0, flatten(where(ignored, 0, labels.indices)));
-        sample_weights = where(ignored, 0, reshape(chosen, ignored.shape()));
+        sample_weights = take_at(as_type(weight, losses.dtype()), Selection::elements(weight.shape(), labels));
         losses = weigh(sample_weights, std::move(losses));
     }
     if (smoothed.defined()) losses += smoothed;
     if (reduction != Reduction::mean || losses.empty()) return reduce_losses(std::move(losses), reduction);
-    if (!sample_weights.defined()) return sum(labels.shares_of(std::move(losses), reduction));
+    if (!sample_weights.defined()) return sum(shares_of(std::move(losses), labels, reduction));
     // If no sample has any weight, the loss is 0, as it is if all are ignored.
     const Tensor loss = mean(losses);
     const Tensor total = mean(sample_weights);
@@ -257,15 +203,14 @@ Tensor cross_entropy(const Tensor& x, const Tensor& target, const CrossEntropyOp
         if (weights.defined()) shares = weigh(weights, std::move(shares));
         return op.result(reduce_losses(soft_losses(x, shares), options.reduction));
     }
-    TargetClasses labels = TargetClasses::checked(op, x.shape(), target, options.ignore_index);
-    if (x.empty()) return op.result(reduce_weighted(pick(x, labels), {}, labels, options.weight, options.reduction));
-    if (!weights.defined() && smoothing == 0)
-        return op.result(fused_cross_entropy(x, std::move(labels), options.reduction)[0]);
+    const Tensor labels = labels_for(op, x.shape(), target, options.ignore_index);
+    if (x.empty()) return op.result(reduce_weighted(sum(x, dim), {}, labels, options.weight, options.reduction));
+    if (!weights.defined() && smoothing == 0) return op.result(fused_cross_entropy(x, labels, options.reduction)[0]);
     Tensor losses = fused_cross_entropy(x, labels, Reduction::none)[0];
     Tensor smoothed;
     if (smoothing > 0) {
         losses = weigh(scalar(1 - smoothing, x.dtype()), std::move(losses));
-        const Tensor shares = unsqueeze(labels.indices != labels.ignored, dim).to(x.dtype()) * even_share;
+        const Tensor shares = unsqueeze(labels != nowhere, dim).to(x.dtype()) * even_share;
         smoothed = soft_losses(x, weights.defined() ? weigh(shares, weights) : shares);
     }
     return op.result(reduce_weighted(std::move(losses), smoothed, labels, options.weight, options.reduction));
@@ -278,8 +223,9 @@ Tensor nll_loss(const Tensor& x, const Tensor& target, const NllLossOptions& opt
     Op op(nll_loss_op, x, target, options.weight, attribute("ignore_index", options.ignore_index),
           attribute("reduction", options.reduction));
     class_weights(op, x, options.weight);
-    const TargetClasses labels = TargetClasses::checked(op, x.shape(), target, options.ignore_index);
-    return op.result(reduce_weighted(-pick(x, labels), {}, labels, options.weight, options.reduction));
+    const Tensor labels = labels_for(op, x.shape(), target, options.ignore_index);
+    return op.result(
+        reduce_weighted(-take_at(x, own_scores(x, labels)), {}, labels, options.weight, options.reduction));
 }
 
 }  // namespace spool

@@ -133,16 +133,13 @@ std::array<Tensor, 2> sample_losses(const CtcBatch& batch, bool with_slopes) {
     const std::int64_t width = batch.states.size(1);
     Tensor losses = allocate({samples}, scores.dtype());
     Tensor slopes = with_slopes ? zeros_like(scores) : Tensor();
-    parallel_for(samples, grain_for(64 * (scores.size(0) + 1) * width), [&](std::int64_t begin, std::int64_t end) {
+    parallel_each(samples, grain_for(64 * (scores.size(0) + 1) * width), [&](std::int64_t i) {
+        const std::int64_t first = scores.empty() ? 0 : i * classes;
+        const std::span states(raw<std::int64_t>(batch.states) + i * width, 2 * raw<std::int64_t>(batch.labels)[i] + 1);
         visit_float(scores.dtype(), [&]<class T>(T) {
-            for (std::int64_t i = begin; i < end; ++i) {
-                const std::int64_t first = scores.empty() ? 0 : i * classes;
-                const std::span states(raw<std::int64_t>(batch.states) + i * width,
-                                       2 * raw<std::int64_t>(batch.labels)[i] + 1);
-                raw_mut<T>(losses)[i] = static_cast<T>(
-                    sum_over_paths(raw<T>(scores) + first, with_slopes ? raw_mut<T>(slopes) + first : nullptr,
-                                   raw<std::int64_t>(batch.frames)[i], samples * classes, states));
-            }
+            raw_mut<T>(losses)[i] = static_cast<T>(
+                sum_over_paths(raw<T>(scores) + first, with_slopes ? raw_mut<T>(slopes) + first : nullptr,
+                               raw<std::int64_t>(batch.frames)[i], samples * classes, states));
         });
     });
     op.note(slopes);

@@ -95,16 +95,23 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
     std::atomic<bool> complete = true;
     const auto move_range = [&, size = size, inner = inner](std::int64_t begin, std::int64_t end) {
         const auto move_as = [&]<class T>(T) {
+            T *const wholes = raw_mut<T>(whole), *const parts = raw_mut<T>(part);
+            const auto* const lists = raw<std::int64_t>(selection.indices);
+            if (selection.per_element && slab_size == 1) {  // As for one class of each sample.
+                for (std::int64_t i = begin; i < end; ++i)
+                    lists[i] >= 0 && lists[i] < size ? move(wholes[i * size + lists[i]], parts[i])
+                                                     : void(complete = false);
+                return;
+            }
             for (std::int64_t slab = begin / cuts; slab * cuts < end; ++slab) {
                 const std::int64_t first = std::max<std::int64_t>(begin - slab * cuts, 0);
                 const std::int64_t last = std::min(end - slab * cuts, cuts);
                 const Patch patch = motion == Motion::read
                                         ? Patch{first, last, 0, inner}
                                         : Patch{0, count, first * strip, std::min(last * strip, inner)};
-                const auto* indices = raw<std::int64_t>(selection.indices) +
-                                      (selection.per_element ? slab * slab_size : slab / slabs_in_list * count);
-                if (!move_patch(raw_mut<T>(whole) + slab * size * inner, raw_mut<T>(part) + slab * slab_size, indices,
-                                selection, patch, move)) {
+                const auto* indices = lists + (selection.per_element ? slab * slab_size : slab / slabs_in_list * count);
+                if (!move_patch(wholes + slab * size * inner, parts + slab * slab_size, indices, selection, patch,
+                                move)) {
                     complete.store(false, std::memory_order_relaxed);
                 }
             }
