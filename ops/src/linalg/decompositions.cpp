@@ -1,4 +1,6 @@
 // QR, singular value and symmetric eigenvalue decompositions.
+#include <spool/detail/dims.hpp>
+
 #include "linalg/each_matrix.hpp"
 #include "linalg/kernels/orthogonal.hpp"
 #include "linalg/spectral_grad.hpp"
@@ -66,12 +68,6 @@ Tensors record_factors(const Op& op, const Tensor& a, Tensors factors, auto deri
     return record(op.saving_outputs(), std::move(factors), {a}, backward_of(std::move(derivative)));
 }
 
-Tensor allocate_vectors(const Tensor& a, Index size) {
-    Shape shape = batch_of(a);
-    shape.push_back(size);
-    return allocate(shape, DType::f64);
-}
-
 /// `u`, `s` and `vh` in `f64`. The first and the last are undefined without `options`.
 Tensors decompose_singular(const Op& op, const Tensor& a, const SvdOptions* options) {
     const Tensor wide = values_as(a, DType::f64);
@@ -79,7 +75,7 @@ Tensors decompose_singular(const Op& op, const Tensor& a, const SvdOptions* opti
     const Index n = a.size(-1);
     const Index count = std::min(m, n);
     const bool full = options && options->full_matrices;
-    const Tensor s = allocate_vectors(a, count);
+    const Tensor s = allocate(followed_by(batch_of(a), {count}), DType::f64);
     const Tensor u = options ? allocate(matrices(batch_of(a), m, full ? m : count), DType::f64) : Tensor();
     const Tensor vh = options ? allocate(matrices(batch_of(a), full ? n : count, n), DType::f64) : Tensor();
     if (s.empty() && (!options || (u.empty() && vh.empty()))) return {u, s, vh};
@@ -96,7 +92,7 @@ Tensors decompose_singular(const Op& op, const Tensor& a, const SvdOptions* opti
 Tensors decompose_symmetric(const Op& op, const Tensor& a, bool upper, bool with_vectors) {
     const Tensor wide = values_as(a, DType::f64);
     const Index size = a.size(-1);
-    const Tensor values = allocate_vectors(a, size);
+    const Tensor values = allocate(followed_by(batch_of(a), {size}), DType::f64);
     const Tensor vectors = with_vectors ? allocate(a.shape(), DType::f64) : Tensor();
     if (a.empty()) return {values, vectors};
     for_each_matrix(a, [&](Index i) {

@@ -27,11 +27,11 @@ Tensor unchecked_inverse(const Tensor& a, const Elimination* known = nullptr) {
 }
 
 /// One number for each matrix of `a`.
-Tensor numbers_of(const Tensor& a, const PoolVector<WideProduct>& determinants, double (WideProduct::*part)() const) {
+Tensor numbers_of(const Tensor& a, const PoolVector<Unbounded>& determinants, double (Unbounded::*part)() const) {
     Tensor numbers = allocate(batch_of(a), a.dtype());
     visit_float(a.dtype(), [&]<class T>(T) {
         std::ranges::transform(determinants, raw_mut<T>(numbers),
-                               [&](const WideProduct& x) { return static_cast<T>((x.*part)()); });
+                               [&](const Unbounded& x) { return static_cast<T>((x.*part)()); });
     });
     return numbers;
 }
@@ -44,10 +44,9 @@ void adjugate_of_singular(MatrixView<double> a, Index size, double weight, Rows<
     const Rows<double> vh = rows_of<double>(bases, 1);
     const Scratch<double> s(size);
     if (!singular_values(a, size, size, {u, s.data(), vh, false, 0})) return;
-    const PoolVector<WideProduct> turns = Elimination(bases).determinants();
+    const PoolVector<Unbounded> turns = Elimination(bases).determinants();
     for (Index i = 0; i < size; ++i) {
-        WideProduct others;
-        others *= turns[0].sign() * turns[1].sign() * weight;
+        Unbounded others(turns[0].sign() * turns[1].sign() * weight);
         for (Index j = 0; j < size; ++j) others *= j == i ? 1 : s[j];
         for (Index j = 0; j < size; ++j) vh[i][j] *= others.value();
     }
@@ -62,7 +61,7 @@ Tensor weighted_cofactors(const Tensor& matrices, const Tensor& weights) {
     const Index size = a.size(-1);
     const Tensor factors = weights.defined() ? packed(values_as(weights, DType::f64)) : Tensor();
     const Elimination elimination(a);
-    const PoolVector<WideProduct> determinants = elimination.determinants();
+    const PoolVector<Unbounded> determinants = elimination.determinants();
     const Tensor adjugates = elimination.inverse();
     for_each_matrix(a, [&](Index i) {
         const double weight = factors.defined() ? raw<double>(factors)[i] : 1;
@@ -70,9 +69,9 @@ Tensor weighted_cofactors(const Tensor& matrices, const Tensor& weights) {
         if (!std::ranges::all_of(entries, [](double x) { return std::isfinite(x); })) {
             return adjugate_of_singular(matrix_of<double>(a, i), size, weight, {entries.data(), size});
         }
-        WideProduct scale = determinants[static_cast<std::size_t>(i)];
-        scale *= weight;
-        for (double& entry : entries) entry = (WideProduct(scale) *= entry).value();
+        const Unbounded scale = determinants[static_cast<std::size_t>(i)] * Unbounded(weight);
+        const double plain = scale.value();
+        for (double& entry : entries) entry = std::isnormal(plain) ? plain * entry : (scale * Unbounded(entry)).value();
     });
     return transpose(adjugates);
 }
@@ -115,10 +114,10 @@ std::array<Tensor, 2> log_and_sign(const Tensor& a) {
     static constexpr Definition definition = general_op<log_and_sign>("logabsdet", leading);
     const Op op(definition, a);
     Elimination elimination(a);
-    const PoolVector<WideProduct> determinants = elimination.determinants();
-    Tensor sign = numbers_of(a, determinants, &WideProduct::sign);
+    const PoolVector<Unbounded> determinants = elimination.determinants();
+    Tensor sign = numbers_of(a, determinants, &Unbounded::sign);
     op.note(sign);
-    const Tensor logabsdet = record(op, numbers_of(a, determinants, &WideProduct::log_magnitude),
+    const Tensor logabsdet = record(op, numbers_of(a, determinants, &Unbounded::log_magnitude),
                                     wrt(a, [a, elimination = std::move(elimination)](const Tensor& g) {
                                         Tensor weighted = per_matrix(g) * unchecked_inverse(a, &elimination);
                                         return transpose(weighted);
@@ -144,7 +143,7 @@ Tensor det(const Tensor& a) {
     if (is_bf16(a)) return det(widen(a));
     Op op(det_op, a);
     require_square(op, a);
-    return record(op, numbers_of(a, Elimination(a).determinants(), &WideProduct::value), wrt(a, [a](const Tensor& g) {
+    return record(op, numbers_of(a, Elimination(a).determinants(), &Unbounded::value), wrt(a, [a](const Tensor& g) {
                       return grad_enabled() ? per_matrix(g) * cofactors(as_type(a, DType::f64)) : det_grad(a, g);
                   }));
 }

@@ -6,8 +6,6 @@ namespace {
 /// The condition past which half the digits of entries with this epsilon are at risk.
 double doubtful_condition(double epsilon) { return 0.25 / std::sqrt(epsilon); }
 
-bool suits_lanes(const Tensor& a, Index columns) { return std::max(a.size(-1), columns) <= small_size; }
-
 /// The number of the matrix of `a` that is broadcast to this one of `b`.
 Index number_within(const Tensor& a, const Tensor& b, Index number) {
     Index own = 0;
@@ -19,9 +17,12 @@ Index number_within(const Tensor& a, const Tensor& b, Index number) {
 
 }  // namespace
 
-Elimination::Elimination(const Tensor& a, DType dtype, Index columns)
-    : a_(values_as(a, dtype)), epsilon_(epsilon_of(a.dtype())) {
-    if (a.empty() || suits_lanes(a, columns)) return;
+Elimination::Elimination(const Tensor& a, DType dtype, Index columns, std::optional<Triangle> triangle)
+    : a_(values_as(a, dtype)),
+      epsilon_(epsilon_of(a.dtype())),
+      triangle_(triangle),
+      is_small_(std::max(a.size(-1), columns) <= small_size) {
+    if (a.empty() || is_small_ || triangle) return;
     if (dtype == DType::f64 || a.size(-1) <= small_size || !factorize(dtype)) factorize(DType::f64);
 }
 
@@ -49,34 +50,28 @@ Lu<T> Elimination::factors_of(Index number) const {
             raw_mut<Index>(order_) + number * size};
 }
 
-bool Elimination::is_singular_at(Index number) const {
-    if (raw<double>(conditions_)[number] < doubtful_condition(epsilon_)) return false;
-    const Index size = a_.size(-1);
-    const Workspace<double> inverse(size, size);
-    factors_of<double>(number).invert(inverse);
-    double sum = 0;
-    double squares = 0;
-    for (Index i = 0; i < size; ++i) {
-        const bool is_finite = visit_float(a_.dtype(), [&]<class T>(T) {
-            const MatrixView<T> row = matrix_of<T>(a_, number).from(i, 0);
-            bool finite = true;
+void Elimination::require_regular(const Op* refusing) const {
+    const auto is_doubtful = [&](double condition) { return !(condition < doubtful_condition(epsilon_)); };
+    if (!refusing || std::ranges::none_of(conditions_.data<double>(), is_doubtful)) return;
+    const Tensor a = as_type(a_, DType::f64);
+    const Index size = a.size(-1);
+    for_each_matrix(a, [&](Index number) {
+        if (!is_doubtful(raw<double>(conditions_)[number])) return;
+        const MatrixView<double> matrix = matrix_of<double>(a, number);
+        const Workspace<double> inverse(size, size);
+        factors_of<double>(number).invert(inverse);
+        double sum = 0;
+        double squares = 0;
+        for (Index i = 0; i < size; ++i) {
             for (Index j = 0; j < size; ++j) {
-                const double term = *row.from(0, j).data * inverse[j][i];
+                const double entry = *matrix.from(i, j).data, term = entry * inverse[j][i];
+                if (!std::isfinite(entry)) return;
                 sum += term;
                 squares += term * term;
-                finite &= std::isfinite(*row.from(0, j).data);
             }
-            return finite;
-        });
-        if (!is_finite) return false;
-    }
-    return is_singular(sum, squares, size, epsilon_);
-}
-
-void Elimination::require_regular(const Op* refusing) const {
-    if (!refusing) return;
-    for_each_matrix(a_, [&](Index i) {
-        if (is_singular_at(i)) reject_matrix(*refusing, a_.shape(), i, "is singular up to rounding");
+        }
+        if (is_singular(sum, squares, size, epsilon_))
+            reject_matrix(*refusing, a.shape(), number, "is singular up to rounding");
     });
 }
 
@@ -92,70 +87,52 @@ void Elimination::eliminate_small(Tensor a, SmallSystems<T> systems, const Op* r
 }
 
 Tensor Elimination::solve(const Tensor& b, bool transposed, const Op* refusing) const {
-    const DType dtype = (factors_.defined() ? factors_ : a_).dtype();
-    Tensor x = allocate(b.shape(), dtype);
-    Tensor sides = values_as(b, dtype);
+    Tensor x = allocate(b.shape(), working_type());
+    Tensor sides = values_as(b, x.dtype());
     if (x.empty()) return as_type(std::move(x), a_.dtype());
-    visit_float(dtype, [&]<class T>(T) {
-        if (!factors_.defined()) {
-            const Tensor a = for_batch(transposed ? transpose(a_) : a_, batch_of(b));
-            return eliminate_small<T>(
-                a, {.size = a.size(-1), .columns = b.size(-1), .b = stack_of<T>(sides), .x = raw_mut<T>(x)}, refusing);
+    const Index size = b.size(-2), columns = b.size(-1);
+    visit_float(x.dtype(), [&]<class T>(T) {
+        if (factors_.defined()) {
+            require_regular(refusing);
+            return for_each_matrix(b, [&](Index i) {
+                factors_of<T>(number_within(a_, b, i))
+                    .solve(matrix_of<T>(sides, i), columns, transposed, rows_of<T>(x, i));
+            });
         }
-        require_regular(refusing);
-        for_each_matrix(b, [&](Index i) {
-            factors_of<T>(number_within(a_, b, i))
-                .solve(matrix_of<T>(sides, i), b.size(-1), transposed, rows_of<T>(x, i));
+        const Tensor a = for_batch(transposed ? transpose(a_) : a_, batch_of(b));
+        std::optional<Triangle> part = triangle_;
+        if (part) part->upper ^= transposed;
+        if (is_small_)
+            return eliminate_small<T>(a, {size, {}, part, columns, stack_of<T>(sides), raw_mut<T>(x)},
+                                      part ? nullptr : refusing);
+        for_each_matrix(a, [&](Index i) {
+            const Workspace<T> work(matrix_of<T>(sides, i), size, columns);
+            Triangular<T>::solve(matrix_of<T>(a, i), size, *part, work, columns);
+            row_kernels(T{}).copy(work.view(), size, columns, rows_of<T>(x, i));
         });
     });
     return as_type(std::move(x), a_.dtype());
 }
 
 Tensor Elimination::inverse(const Op* refusing) const {
-    Tensor x = allocate(a_.shape(), (factors_.defined() ? factors_ : a_).dtype());
+    Tensor x = allocate(a_.shape(), working_type());
     if (x.empty()) return x;
     visit_float(x.dtype(), [&]<class T>(T) {
-        if (!factors_.defined())
-            return eliminate_small<T>(a_, {.size = a_.size(-1), .inverse = raw_mut<T>(x)}, refusing);
+        if (is_small_) return eliminate_small<T>(a_, {.size = a_.size(-1), .inverse = raw_mut<T>(x)}, refusing);
         require_regular(refusing);
         for_each_matrix(a_, [&](Index i) { factors_of<T>(i).invert(rows_of<T>(x, i)); });
     });
     return as_type(std::move(x), a_.dtype());
 }
 
-PoolVector<WideProduct> Elimination::determinants() const {
-    PoolVector<WideProduct> products(static_cast<std::size_t>(batch_of(a_).numel()));
+PoolVector<Unbounded> Elimination::determinants() const {
+    PoolVector<Unbounded> products(static_cast<std::size_t>(batch_of(a_).numel()), Unbounded(1));
     if (a_.empty()) return products;
-    visit_float((factors_.defined() ? factors_ : a_).dtype(), [&]<class T>(T) {
-        if (!factors_.defined())
-            return eliminate_small<T>(a_, {.size = a_.size(-1), .determinants = products.data()}, nullptr);
-        for (Index i = 0; WideProduct & product : products) product = factors_of<T>(i++).determinant();
+    visit_float(working_type(), [&]<class T>(T) {
+        if (is_small_) return eliminate_small<T>(a_, {.size = a_.size(-1), .determinants = products.data()}, nullptr);
+        for (Index i = 0; Unbounded & product : products) product = factors_of<T>(i++).determinant();
     });
     return products;
-}
-
-Tensor substitute(const Tensor& a, Triangle triangle, const Tensor& b) {
-    const DType dtype = wider(a.dtype(), b.dtype());
-    Tensor x = allocate(b.shape(), dtype);
-    if (x.empty()) return x;
-    Tensor triangles = for_batch(values_as(a, dtype), batch_of(b));
-    Tensor sides = values_as(b, dtype);
-    const Index size = b.size(-2);
-    const Index columns = b.size(-1);
-    visit_float(dtype, [&]<class T>(T) {
-        if (suits_lanes(a, columns)) {
-            const SmallSystems<T> systems{size,    stack_of<T>(triangles), triangle,
-                                          columns, stack_of<T>(sides),     raw_mut<T>(x)};
-            return parallel_for(batch_of(b).numel(), grain_for_matrices(a),
-                                [&](Index begin, Index end) { small_kernels(T{}).solve(systems, begin, end); });
-        }
-        for_each_matrix(triangles, [&](Index i) {
-            const Workspace<T> work(matrix_of<T>(sides, i), size, columns);
-            Triangular<T>::solve(matrix_of<T>(triangles, i), size, triangle, work, columns);
-            row_kernels(T{}).copy(work.view(), size, columns, rows_of<T>(x, i));
-        });
-    });
-    return x;
 }
 
 }  // namespace spool::detail

@@ -9,8 +9,9 @@ namespace spool::detail {
 /// Small ones are eliminated anew for each result, which takes less time than keeping factors would.
 class Elimination {
 public:
-    /// Results have the type `dtype`. A right-hand side will have `columns` columns.
-    Elimination(const Tensor& a, DType dtype, Index columns = 0);
+    /// Results have the type `dtype`. A right-hand side will have `columns` columns. A `triangle` needs no factors,
+    /// and serves only to `solve`.
+    Elimination(const Tensor& a, DType dtype, Index columns = 0, std::optional<Triangle> triangle = {});
     explicit Elimination(const Tensor& a) : Elimination(a, a.dtype()) {}
 
     // Given an op, these two throw in its name if a matrix is singular up to rounding.
@@ -19,23 +20,22 @@ public:
     [[nodiscard]] Tensor solve(const Tensor& b, bool transposed, const Op* refusing = nullptr) const;
     [[nodiscard]] Tensor inverse(const Op* refusing = nullptr) const;
 
-    [[nodiscard]] PoolVector<WideProduct> determinants() const;
+    [[nodiscard]] PoolVector<Unbounded> determinants() const;
 
 private:
     bool factorize(DType dtype);
     template <class T>
     [[nodiscard]] Lu<T> factors_of(Index number) const;
-    [[nodiscard]] bool is_singular_at(Index number) const;
+    [[nodiscard]] DType working_type() const { return (factors_.defined() ? factors_ : a_).dtype(); }
     void require_regular(const Op* refusing) const;
     template <class T>
     void eliminate_small(Tensor a, SmallSystems<T> systems, const Op* refusing) const;
 
     Tensor a_;
     double epsilon_;
+    std::optional<Triangle> triangle_;
+    bool is_small_;
     Tensor factors_, scales_, order_, conditions_;  // Undefined for small matrices.
 };
-
-/// `a⁻¹ · b` from one triangle, for a `b` as above.
-Tensor substitute(const Tensor& a, Triangle triangle, const Tensor& b);
 
 }  // namespace spool::detail

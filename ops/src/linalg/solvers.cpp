@@ -58,19 +58,17 @@ constexpr auto solve_again = [](Call c) { return solve_system(c[0], c[1], c.stat
 class SolveBackward final : public BackwardOp {
 public:
     /// `b` is in columns.
-    SolveBackward(const SystemForm& form, const Tensor& a, const Tensor& b) : form_(form), a_(a) {
-        const Index columns = a.dim() == 2 && !b.empty() ? b.numel() / b.size(-2) : b.size(-1);
-        if (!form.triangle) elimination_.emplace(a, wider(a.dtype(), b.dtype()), columns);
-    }
+    SolveBackward(const SystemForm& form, const Tensor& a, const Tensor& b)
+        : form_(form),
+          a_(a),
+          elimination_(a, wider(a.dtype(), b.dtype()), a.dim() == 2 && !b.empty() ? b.numel() / b.size(-2) : b.size(-1),
+                       form.triangle) {}
 
     /// `a⁻¹ · b` or `a⁻ᵀ · b`, without history.
     [[nodiscard]] Tensor solution(const Tensor& b, bool transposed, const Op* refusing = nullptr) const {
-        if (a_.dim() == 2 && b.dim() > 2) {
-            const Tensor x = solution(side_by_side(b.detach()), transposed, refusing);
-            return transpose(reshape(transpose(x), matrices(batch_of(b), b.size(-1), b.size(-2))));
-        }
-        if (elimination_) return elimination_->solve(b, transposed, refusing);
-        return substitute(transposed ? transpose(a_.detach()) : a_, form_.triangle_of(transposed), b);
+        if (a_.dim() > 2 || b.dim() == 2) return elimination_.solve(b, transposed, refusing);
+        const Tensor x = elimination_.solve(side_by_side(b.detach()), transposed, refusing);
+        return transpose(reshape(transpose(x), matrices(batch_of(b), b.size(-1), b.size(-2))));
     }
 
     void backward(BackwardContext& context) override {
@@ -103,7 +101,7 @@ private:
 
     SystemForm form_;
     Tensor a_;
-    std::optional<Elimination> elimination_;
+    Elimination elimination_;
 };
 
 /// For operands whose matrices' sizes agree. Errors and the node have the name of the op that the `user` called.

@@ -1,6 +1,6 @@
 // Golub and Kahan's method: reflections from both sides leave two lines, and the QR iteration clears one of them.
+#include "linalg/kernels/orthogonal.hpp"
 #include "linalg/kernels/reflectors.hpp"
-#include "linalg/kernels/tridiagonal.hpp"
 
 namespace spool::detail {
 namespace {

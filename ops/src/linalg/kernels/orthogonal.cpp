@@ -1,7 +1,6 @@
 #include "linalg/kernels/orthogonal.hpp"
 
 #include "linalg/kernels/reflectors.hpp"
-#include "linalg/kernels/tridiagonal.hpp"
 
 namespace spool::detail {
 namespace {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #define HWY_TARGET_INCLUDE "linalg/kernels/row_kernels.cpp"
+#include "support/kernels/pack-inl.hpp"
 #include "support/kernels/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -11,6 +12,11 @@ namespace {
 
 template <class T>
 constexpr int line_vectors = line_elements<T> / lanes<T>;
+
+template <class T>
+HWY_INLINE Pack<T> load(const T* from) {
+    return Pack<T>::load(from);
+}
 
 /// Calls `body(vectors, at)` on strips of columns: wide ones, which have enough independent work, and then the rest.
 template <class T, class Body>
@@ -27,27 +33,23 @@ void copy(MatrixView<T> from, Index rows, Index columns, Rows<T> to) {
 
 template <class T>
 T largest(const T* x, Index count) {
-    const Tag<T> d;
-    Vec<T> most = hn::Zero(d);
-    auto finite = hn::Eq(most, most);
+    Pack<T> most = 0;
+    Flags<T> finite = most == 0;
     for (Index at = 0; at < count; at += lanes<T>) {
-        const Vec<T> magnitude = hn::Abs(hn::Load(d, x + at));
-        most = hn::Max(most, magnitude);
-        finite = hn::And(finite, hn::Le(magnitude, hn::Set(d, std::numeric_limits<T>::max())));
+        most = greater(most, abs(load(x + at)));
+        finite = logical_and(finite, abs(load(x + at)) <= Pack<T>::Limits::max());
     }
-    return hn::AllTrue(d, finite) ? hn::GetLane(hn::MaxOfLanes(d, most)) : std::numeric_limits<T>::quiet_NaN();
+    return all(finite) ? hn::GetLane(hn::MaxOfLanes(Tag<T>(), most.raw)) : Pack<T>::Limits::quiet_NaN();
 }
 
 template <class T>
 HWY_NOINLINE T dot(const T* x, const T* y, Index count) {
-    const Tag<T> d;
     // Even and odd lines have sums of their own, so that fewer additions wait for each other.
     constexpr int parts = 2 * line_vectors<T>;
-    Vec<T> sums[parts];
-    for (Vec<T>& sum : sums) sum = hn::Zero(d);
+    Pack<T> sums[parts];
+    for (Pack<T>& sum : sums) sum = 0;
     const auto add = [&](Index at, int vectors) HWY_ATTR {
-        for (int i = 0; i < vectors; ++i, at += lanes<T>)
-            sums[i] = hn::MulAdd(hn::Load(d, x + at), hn::Load(d, y + at), sums[i]);
+        for (int i = 0; i < vectors; ++i, at += lanes<T>) sums[i] = fma(load(x + at), load(y + at), sums[i]);
     };
     Index at = 0;
     for (; at + line_elements<T> < count; at += 2 * line_elements<T>) add(at, parts);
@@ -56,59 +58,51 @@ HWY_NOINLINE T dot(const T* x, const T* y, Index count) {
     for (int half = parts / 2; half > 0; half /= 2) {
         for (int i = 0; i < half; ++i) sums[i] = sums[i] + sums[i + half];
     }
-    return fold_lanes(d, sums[0]);
+    return fold_lanes(Tag<T>(), sums[0].raw);
 }
 
 template <class T>
 void scale(T* x, T factor, Index count) {
-    const Tag<T> d;
-    for (Index at = 0; at < count; at += lanes<T>) hn::Store(hn::Load(d, x + at) * hn::Set(d, factor), d, x + at);
+    for (Index at = 0; at < count; at += lanes<T>) (load(x + at) * factor).store(x + at);
 }
 
 template <class T>
-void add_multiple(T* y, T factor, const T* x, Index count) {
-    const Tag<T> d;
-    for (Index at = 0; at < count; at += lanes<T>)
-        hn::Store(hn::MulAdd(hn::Set(d, factor), hn::Load(d, x + at), hn::Load(d, y + at)), d, y + at);
+HWY_INLINE void add_multiple(T* y, T factor, const T* x, Index count) {
+    for (Index at = 0; at < count; at += lanes<T>) fma(factor, load(x + at), load(y + at)).store(y + at);
 }
 
 template <class T>
 void substitute(MatrixView<T> lower, Index size, bool unit_diagonal, Rows<T> x, Index columns) {
-    const Tag<T> d;
     for_strips<T>(columns, [=](auto vectors, Index at) HWY_ATTR {
         for (Index i = 0; i < size; ++i) {
-            Vec<T> sums[vectors()];
-            for (int v = 0; v < vectors; ++v) sums[v] = hn::Load(d, x[i] + at + v * lanes<T>);
+            Pack<T> sums[vectors()];
+            for (int v = 0; v < vectors; ++v) sums[v] = load(x[i] + at + v * lanes<T>);
             for (Index j = 0; j < i; ++j) {
-                const Vec<T> factor = hn::Set(d, *lower.from(i, j).data);
-                for (int v = 0; v < vectors; ++v)
-                    sums[v] = hn::NegMulAdd(factor, hn::Load(d, x[j] + at + v * lanes<T>), sums[v]);
+                const Pack<T> factor = *lower.from(i, j).data;
+                for (int v = 0; v < vectors; ++v) sums[v] = fnma(factor, load(x[j] + at + v * lanes<T>), sums[v]);
             }
-            for (int v = 0; v < vectors && !unit_diagonal; ++v) sums[v] = sums[v] / hn::Set(d, *lower.from(i, i).data);
-            for (int v = 0; v < vectors; ++v) hn::Store(sums[v], d, x[i] + at + v * lanes<T>);
+            for (int v = 0; v < vectors && !unit_diagonal; ++v) sums[v] = sums[v] / *lower.from(i, i).data;
+            for (int v = 0; v < vectors; ++v) sums[v].store(x[i] + at + v * lanes<T>);
         }
     });
 }
 
 template <class T>
 Index eliminate(Rows<T> lines, Index rows, Index column) {
-    const Tag<T> d;
     const T pivot = lines[0][column] == 0 ? 1 : lines[0][column];  // Below a zero there are only zeros.
     const Index next = std::min(column + 1, line_elements<T> - 1);
-    Vec<T> top[line_vectors<T>];
+    Pack<T> top[line_vectors<T>];
     for (int v = 0; v < line_vectors<T>; ++v) {
-        const auto done = hn::FirstN(d, static_cast<std::size_t>(std::max<Index>(column + 1 - v * lanes<T>, 0)));
-        top[v] = hn::IfThenZeroElse(done, hn::Load(d, lines[0] + v * lanes<T>));
+        const Flags<T> done{first_lanes<T>(std::max<Index>(column + 1 - v * lanes<T>, 0))};
+        top[v] = where(done, 0, load(lines[0] + v * lanes<T>));
     }
     Index best = 1;
     T most = 0;
     for (Index i = 1; i < rows; ++i) {
         T* const line = lines[i];
         const T multiplier = line[column] / pivot;
-        for (int v = 0; v < line_vectors<T>; ++v) {
-            hn::Store(hn::NegMulAdd(hn::Set(d, multiplier), top[v], hn::Load(d, line + v * lanes<T>)), d,
-                      line + v * lanes<T>);
-        }
+        for (int v = 0; v < line_vectors<T>; ++v)
+            fnma(multiplier, top[v], load(line + v * lanes<T>)).store(line + v * lanes<T>);
         if (HWY_UNLIKELY(std::abs(line[next]) > most)) {
             most = std::abs(line[next]);
             best = i;
@@ -120,56 +114,49 @@ Index eliminate(Rows<T> lines, Index rows, Index column) {
 
 template <class T>
 void reflect(const T* v, T tau, Rows<T> x, Index rows, Index columns) {
-    const Tag<T> d;
     // Each row's dot product is taken a row early, so that its latency hides behind the update of the row before.
     T next = rows > 0 ? dot(v, x[0], columns) : 0;
     for (Index i = 0; i < rows; ++i) {
-        const Vec<T> share = hn::Set(d, tau * next);
+        const T share = tau * next;
         if (i + 1 < rows) next = dot(v, x[i + 1], columns);
-        T* const row = x[i];
-        for (Index at = 0; at < columns; at += lanes<T>)
-            hn::Store(hn::NegMulAdd(share, hn::Load(d, v + at), hn::Load(d, row + at)), d, row + at);
+        add_multiple(x[i], -share, v, columns);
     }
 }
 
 void rotate(const Rotation* rotations, Index count, Rows<double> x, Index columns) {
-    const Tag<double> d;
     for_strips<double>(columns, [=](auto vectors, Index at) HWY_ATTR {
-        Vec<double> upper[vectors()];
-        for (int v = 0; v < vectors; ++v) upper[v] = hn::Load(d, x[0] + at + v * lanes<double>);
+        Pack<double> upper[vectors()];
+        for (int v = 0; v < vectors; ++v) upper[v] = load(x[0] + at + v * lanes<double>);
         for (Index i = 0; i < count; ++i) {
-            const Vec<double> cosine = hn::Set(d, rotations[i].cosine);
-            const Vec<double> sine = hn::Set(d, rotations[i].sine);
+            const auto [cosine, sine] = rotations[i];
             for (int v = 0; v < vectors; ++v) {
-                const Vec<double> lower = hn::Load(d, x[i + 1] + at + v * lanes<double>);
-                hn::Store(hn::MulAdd(cosine, upper[v], sine * lower), d, x[i] + at + v * lanes<double>);
-                upper[v] = hn::NegMulAdd(sine, upper[v], cosine * lower);
+                const Pack<double> lower = load(x[i + 1] + at + v * lanes<double>);
+                fma(cosine, upper[v], sine * lower).store(x[i] + at + v * lanes<double>);
+                upper[v] = fnma(sine, upper[v], cosine * lower);
             }
         }
-        for (int v = 0; v < vectors; ++v) hn::Store(upper[v], d, x[count] + at + v * lanes<double>);
+        for (int v = 0; v < vectors; ++v) upper[v].store(x[count] + at + v * lanes<double>);
     });
 }
 
 template <int rows>
 HWY_INLINE void update_rows(const SymmetricStep step, Index row) {
-    const Tag<double> d;
-    Vec<double> v[rows], w[rows], next[rows];
+    Pack<double> v[rows], w[rows], next[rows];
     for (int r = 0; r < rows; ++r) {
-        v[r] = hn::Set(d, step.v[row + r]);
-        w[r] = hn::Set(d, step.w[row + r]);
-        next[r] = hn::Set(d, step.next[row + r]);
+        v[r] = step.v[row + r];
+        w[r] = step.w[row + r];
+        next[r] = step.next[row + r];
     }
     for (Index at = step.first / line_elements<double> * line_elements<double>; at < step.end; at += lanes<double>) {
-        const Vec<double> across_v = hn::Load(d, step.v + at);
-        const Vec<double> across_w = hn::Load(d, step.w + at);
-        Vec<double> sum = hn::Load(d, step.product + at);
+        const Pack<double> across_v = load(step.v + at), across_w = load(step.w + at);
+        Pack<double> sum = load(step.product + at);
         for (int r = 0; r < rows; ++r) {
             double* const a = step.a[row + r] + at;
-            const Vec<double> updated = hn::NegMulAdd(w[r], across_v, hn::NegMulAdd(v[r], across_w, hn::Load(d, a)));
-            hn::Store(updated, d, a);
-            sum = hn::MulAdd(next[r], updated, sum);
+            const Pack<double> updated = fnma(w[r], across_v, fnma(v[r], across_w, load(a)));
+            updated.store(a);
+            sum = fma(next[r], updated, sum);
         }
-        hn::Store(sum, d, step.product + at);
+        sum.store(step.product + at);
     }
 }
 
@@ -180,21 +167,19 @@ void update(const SymmetricStep& step) {
 }
 
 PoleSums pole_sums(const double* poles, const double* weights, Index count, double origin, double offset) {
-    const Tag<double> d;
     // Sums of the total, the magnitude and both slopes, with a partial one for each place in a line.
     HWY_ALIGN double partial[4][line_elements<double>];
     for (Index part = 0; part < line_elements<double>; part += lanes<double>) {
-        Vec<double> sums[] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+        Pack<double> sums[] = {0, 0, 0, 0};
         for (Index at = part; at < count; at += line_elements<double>) {
-            const Vec<double> distance = hn::Load(d, poles + at) - hn::Set(d, origin) - hn::Set(d, offset);
-            const Vec<double> inverse = hn::Set(d, 1) / distance;
-            const Vec<double> term = hn::Load(d, weights + at) * inverse;
+            const Pack<double> inverse = 1 / (load(poles + at) - origin - offset);
+            const Pack<double> term = load(weights + at) * inverse;
             sums[0] = sums[0] + term;
-            sums[1] = sums[1] + hn::Abs(term);
-            sums[2] = hn::MulAdd(hn::Min(term, hn::Zero(d)), inverse, sums[2]);
-            sums[3] = hn::MulAdd(hn::Max(term, hn::Zero(d)), inverse, sums[3]);
+            sums[1] = sums[1] + abs(term);
+            sums[2] = fma(lesser(term, 0), inverse, sums[2]);
+            sums[3] = fma(greater(term, 0), inverse, sums[3]);
         }
-        for (int i = 0; i < 4; ++i) hn::Store(sums[i], d, partial[i] + part);
+        for (int i = 0; i < 4; ++i) sums[i].store(partial[i] + part);
     }
     return {fold_sums(partial[0]), fold_sums(partial[1]), fold_sums(partial[2]), fold_sums(partial[3])};
 }

@@ -28,7 +28,7 @@ struct SmallSystems {
     MatrixStack<T> b{};
     T* x = nullptr;
     T* inverse = nullptr;
-    WideProduct* determinants = nullptr;
+    Unbounded* determinants = nullptr;
     double epsilon = 0;  ///< Of the entries of `a`, to look for a singular matrix.
 };
 

@@ -233,8 +233,8 @@ void Lu<T>::invert(Rows<T> inverse) const {
 }
 
 template <class T>
-WideProduct Lu<T>::determinant() const {
-    WideProduct product;
+Unbounded Lu<T>::determinant() const {
+    Unbounded product(1);
     PoolVector<Index> places(order, order + size);
     for (Index i = 0; i < size; ++i) {
         product *= factors[i][i];

@@ -4,7 +4,8 @@
 // the sizes alone, which keeps the bits the same on any thread count.
 #pragma once
 
-#include "linalg/kernels/scaling.hpp"
+#include "linalg/kernels/workspace.hpp"
+#include "support/unbounded.hpp"
 
 namespace spool::detail {
 
@@ -27,6 +28,24 @@ struct Triangular {
     static void cholesky_backward(MatrixView<T> l, MatrixView<T> l_grad, Index size, Rows<T> a_grad);
 };
 
+/// Whether rows whose largest magnitudes lie between these two can compete for pivots as they are.
+template <class T>
+bool are_level(T least, T most) {
+    return most <= 256 * least && most < safe_level<T> && least > 1 / safe_level<T>;
+}
+
+/// Writes a power of two for each row of a square matrix, so that no row wins a pivot by its scale alone.
+template <class T>
+void find_row_scales(MatrixView<T> a, Index size, T* scales);
+
+/// From the terms `a[i][j] · inverse[j][i]`, which no scaling of rows or columns changes. Each is the determinant's
+/// relative change for one in that entry, so their squares say whether rounding the entries could make it zero. Their
+/// sum is `size`, unless the rounding of the elimination itself made the inverse up.
+inline bool is_singular(double sum, double squares, Index size, double epsilon) {
+    const double tolerance = epsilon * (6 + std::sqrt(size));
+    return !(squares * tolerance * tolerance < 1 && std::abs(sum - static_cast<double>(size)) < 0.5);
+}
+
 /// `l · u` is the matrix with its rows scaled and reordered. This points at the caller's memory.
 template <class T>
 struct Lu {
@@ -41,7 +60,7 @@ struct Lu {
     /// Writes `a⁻¹ · b` or `a⁻ᵀ · b`.
     void solve(MatrixView<T> b, Index columns, bool transposed, Rows<T> x) const;
     void invert(Rows<T> inverse) const;
-    [[nodiscard]] WideProduct determinant() const;
+    [[nodiscard]] Unbounded determinant() const;
 };
 
 }  // namespace spool::detail

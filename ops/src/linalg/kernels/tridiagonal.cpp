@@ -1,8 +1,8 @@
 // Small matrices take the QR iteration. A larger one is cut in two, which leaves a term of rank one, and the halves'
 // eigenvectors are mixed by one matrix product: Cuppen's method, with Gu and Eisenstat's way to keep them orthogonal.
-#include "linalg/kernels/tridiagonal.hpp"
-
 #include <numeric>
+
+#include "linalg/kernels/orthogonal.hpp"
 
 namespace spool::detail {
 namespace {

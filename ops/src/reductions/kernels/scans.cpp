@@ -1,51 +1,15 @@
 #include <algorithm>
 #include <cfenv>
-#include <cmath>
 #include <spool/detail/pool.hpp>
 #include <spool/detail/storage.hpp>
 
 #include "reductions/kernels/reductions.hpp"
+#include "support/unbounded.hpp"
 
 namespace spool::detail {
 namespace {
 
 using Index = std::int64_t;
-
-/// A double with an exponent of its own. Where a double stays in range, the two round alike.
-class Unbounded {
-public:
-    Unbounded() = default;
-    explicit Unbounded(double value, Index exponent = 0) : value_(value), exponent_(exponent) {
-        const double size = std::abs(value);
-        if ((size < 0x1p-400 && size > 0) || (size > 0x1p400 && size < HUGE_VAL)) normalize();
-    }
-    explicit operator double() const { return in_units_of(0); }
-    explicit operator float() const { return static_cast<float>(in_units_of(0)); }
-
-    friend Unbounded operator*(Unbounded a, Unbounded b) {
-        return Unbounded(a.value_ * b.value_, a.exponent_ + b.exponent_);
-    }
-    friend Unbounded operator+(Unbounded a, Unbounded b) {
-        const Index unit = a.value_ == 0   ? b.exponent_
-                           : b.value_ == 0 ? a.exponent_
-                                           : std::max(a.exponent_, b.exponent_);
-        return Unbounded(a.in_units_of(unit) + b.in_units_of(unit), unit);
-    }
-
-private:
-    [[gnu::noinline]] void normalize() {
-        int more = 0;
-        value_ = std::frexp(value_, &more);
-        exponent_ += more;
-    }
-    [[nodiscard]] double in_units_of(Index exponent) const {
-        if (exponent == exponent_) return value_;
-        return std::ldexp(value_, static_cast<int>(std::clamp<Index>(exponent_ - exponent, -4096, 4096)));
-    }
-
-    double value_;
-    Index exponent_;
-};
 
 /// Calls `state = step(state, row, line)` for each element, with a state for each line, which `finish` gets at the end.
 /// A row's state stays in a register, and a panel's lines make a loop that vectorizes.
