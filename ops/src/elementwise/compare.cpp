@@ -1,15 +1,7 @@
-#include <algorithm>
-#include <cmath>
 #include <functional>
-#include <limits>
-#include <spool/basic_ops.hpp>
-#include <spool/detail/definitions.hpp>
-#include <spool/detail/fail.hpp>
-#include <spool/detail/layout.hpp>
 #include <spool/detail/map.hpp>
-#include <spool/detail/op.hpp>
-#include <spool/detail/promote.hpp>
-#include <spool/ops/compare.hpp>
+
+#include "support/common.hpp"
 
 namespace spool {
 
@@ -115,8 +107,7 @@ Tensor masked_fill(Tensor x, const Tensor& mask, Operand value) {
 Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf, std::optional<double> neginf) {
     Op op("nan_to_num", x);
     if (!is_floating(x.dtype())) return op.result(x);
-    const double most =
-        x.dtype() == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+    const double most = largest_finite(x.dtype());
     Tensor y = where(x == HUGE_VAL, posinf.value_or(most), where(x == -HUGE_VAL, neginf.value_or(-most), x));
     return op.result(where(isnan(x), nan, std::move(y)));
 }

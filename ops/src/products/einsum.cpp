@@ -21,12 +21,6 @@ inline constexpr std::int64_t label_count = letter_count + max_rank;
 
 using PerLabel = std::array<std::int64_t, label_count>;
 
-struct Equation {
-    PoolVector<Labels> operands;
-    Labels output;
-    PerLabel sizes;  ///< After broadcasting.
-};
-
 constexpr std::string_view letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
 /// What stands between two commas, or after the arrow.
@@ -46,25 +40,26 @@ std::string name_of(std::int64_t label) {
     return label < letter_count ? text('\'', letters[static_cast<std::size_t>(label)], '\'') : "'...'";
 }
 
-/// Reads an equation, and checks it against the operands' shapes.
-class Parser {
+/// An equation that was read, and checked against the operands' shapes.
+class Equation {
 public:
-    Parser(const Op& op, std::string_view equation) : op_(op), text_(equation) { result_.sizes.fill(1); }
-
-    Equation parse(const std::vector<Tensor>& operands) && {
+    Equation(const Op& op, std::string_view equation, const Tensors& tensors) : op_(op), text_(equation) {
+        sizes.fill(1);
         const std::size_t arrow = text_.find("->");
         std::string_view left = text_.substr(0, arrow);
         const auto listed = static_cast<std::size_t>(std::ranges::count(left, ',')) + 1;
-        if (listed != operands.size())
-            fail("has subscripts for ", listed, " operands, but there are ", operands.size());
-        for (const Tensor& operand : operands) {
+        if (listed != tensors.size()) fail("has subscripts for ", listed, " operands, but there are ", tensors.size());
+        for (const Tensor& operand : tensors) {
             const std::size_t end = std::min(left.find(','), left.size());
             add_operand(read(left.substr(0, end)), operand.shape());
             left.remove_prefix(std::min(end + 1, left.size()));
         }
         set_output(arrow == std::string_view::npos ? implicit_output() : read(text_.substr(arrow + 2)));
-        return std::move(result_);
     }
+
+    PoolVector<Labels> operands;
+    Labels output;
+    PerLabel sizes;  ///< After broadcasting.
 
 private:
     template <class... Pieces>
@@ -89,19 +84,19 @@ private:
     }
 
     void add_operand(const Subscripts& subscripts, const Shape& shape) {
-        const std::size_t number = result_.operands.size();
+        const std::size_t number = operands.size();
         const std::int64_t unnamed = shape.rank() - subscripts.named.rank();
         if (unnamed < 0 || (unnamed > 0 && !subscripts.ellipsis_at)) {
             fail("has ", subscripts.named.rank(), " labels for operand ", number, " of ", shape);
         }
         ellipsis_rank_ = std::max(ellipsis_rank_, unnamed);
-        const Labels& labels = result_.operands.emplace_back(subscripts.expanded(unnamed));
+        const Labels& labels = operands.emplace_back(subscripts.expanded(unnamed));
         for (std::int64_t dim = 0; dim < shape.rank(); ++dim) {
             const std::int64_t label = labels[dim];
             if (shape[dim] != shape[std::ranges::find(labels, label) - labels.begin()]) {
                 fail("repeats ", name_of(label), " over different sizes in operand ", number, " of ", shape);
             }
-            std::int64_t& size = result_.sizes[label];
+            std::int64_t& size = sizes[label];
             if (size == 1) size = shape[dim];
             if (shape[dim] != 1 && shape[dim] != size) {
                 fail("gives ", name_of(label), " a size of ", size, ", which does not fit operand ", number, " of ",
@@ -112,25 +107,24 @@ private:
     }
 
     [[nodiscard]] Subscripts implicit_output() const {
-        Subscripts output{.named = {}, .ellipsis_at = 0};
+        Subscripts result{.named = {}, .ellipsis_at = 0};
         for (std::int64_t label = 0; label < letter_count; ++label) {
-            if (uses_[label] == 1) output.named.push_back(label);
+            if (uses_[label] == 1) result.named.push_back(label);
         }
-        return output;
+        return result;
     }
 
-    void set_output(const Subscripts& output) {
-        for (const std::int64_t label : output.named) {
+    void set_output(const Subscripts& result) {
+        for (const std::int64_t label : result.named) {
             if (uses_[label] == 0) fail("has ", name_of(label), " in the output but in no operand");
-            if (std::ranges::count(output.named, label) > 1) fail("repeats ", name_of(label), " in the output");
+            if (std::ranges::count(result.named, label) > 1) fail("repeats ", name_of(label), " in the output");
         }
-        result_.output = output.expanded(ellipsis_rank_);
-        if (result_.output.rank() > max_rank) fail("has an output of more than ", max_rank, " dimensions");
+        output = result.expanded(ellipsis_rank_);
+        if (output.rank() > max_rank) fail("has an output of more than ", max_rank, " dimensions");
     }
 
     const Op& op_;
     std::string_view text_;
-    Equation result_;
     PerLabel uses_{};
     std::int64_t ellipsis_rank_ = 0;
 };
@@ -180,9 +174,10 @@ Term term_of(const Tensor& operand, const Labels& labels) {
 /// Multiplies terms two at a time, and sums each label as soon as nothing else has it.
 class Contraction {
 public:
-    Contraction(const Equation& equation, PoolVector<Term> terms) : equation_(equation), terms_(std::move(terms)) {
+    Contraction(const Equation& equation, const Tensors& operands, DType dtype) : equation_(equation) {
         for (const std::int64_t label : equation.output) ++holders_[label];
-        for (const Term& term : terms_) hold(term, 1);
+        for (std::size_t i = 0; i < operands.size(); ++i)
+            hold(terms_.emplace_back(term_of(operands[i].to(dtype), equation.operands[i])), 1);
     }
 
     Tensor run() && {
@@ -277,13 +272,10 @@ const Definition detail::einsum_op{"einsum"};
 
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
     Op op(einsum_op, operands, attribute("equation", equation));
-    const Equation parsed = Parser(op, equation).parse(operands);
+    const Equation parsed(op, equation, operands);
     DType dtype = DType::boolean;
     for (const Tensor& operand : operands) dtype = detail::wider(dtype, operand.dtype());
-    PoolVector<Term> terms;
-    for (std::size_t i = 0; i < operands.size(); ++i)
-        terms.push_back(term_of(operands[i].to(dtype), parsed.operands[i]));
-    return op.result(Contraction(parsed, std::move(terms)).run().to(dtype));
+    return op.result(Contraction(parsed, operands, dtype).run().to(dtype));
 }
 
 }  // namespace spool

@@ -66,7 +66,9 @@ void for_boxes_on_threads(const Continuations& axes, const Tensor& result, const
     });
 }
 
-Tensor continued(const Tensor& x, const Continuations& axes, const Shape& shape, Scalar constant = 0) {
+Tensor continued(const Tensor& x, const Continuations& axes, Scalar constant = 0) {
+    Shape shape = x.shape();
+    for (const Continuation& axis : axes) shape[axis.dim] = axis.places;
     Tensor result = allocate(shape, x.dtype());
     const Tensor filler = scalar(constant, x.dtype());
     const auto copy = [&](const Tensor& box, const Tensor& entries) {
@@ -76,51 +78,26 @@ Tensor continued(const Tensor& x, const Continuations& axes, const Shape& shape,
     return result;
 }
 
-/// The padding of one dimension.
-struct Margins {
-    Margins(const Shape& shape, const Dims& padding, std::int64_t pair)
-        : dim(shape.rank() - 1 - pair), size(shape[dim]), before(padding[2 * pair]), after(padding[2 * pair + 1]) {}
-
-    [[nodiscard]] std::int64_t padded_size() const { return before + size + after; }
-    [[nodiscard]] std::int64_t first_kept() const { return std::max<std::int64_t>(-before, 0); }
-    [[nodiscard]] std::int64_t kept() const { return size - first_kept() + std::min<std::int64_t>(after, 0); }
-
-    /// As in PyTorch, only a circle closes over the cropped entries.
-    [[nodiscard]] Continuation continuation(PadMode mode) const {
-        if (mode == PadMode::circular) return {dim, padded_size(), first_kept(), kept(), before + first_kept(), mode};
-        return {dim, padded_size(), 0, size, before, mode};
-    }
-
-    std::int64_t dim;
-    std::int64_t size;
-    std::int64_t before;
-    std::int64_t after;
-};
-
-Shape padded_shape(const Op& op, const Shape& shape, const Dims& padding, PadMode mode) {
+/// One for each dimension that `padding` names.
+Continuations margins_of(const Op& op, const Shape& shape, const Dims& padding, PadMode mode) {
     if (padding.rank() % 2 != 0 || padding.rank() > 2 * shape.rank()) {
         op.fail("needs a pair of amounts for each of the last dimensions of ", shape, ", not ", padding);
     }
     if (std::ranges::any_of(padding, [](auto amount) { return amount < -max_elements || amount > max_elements; })) {
         op.fail("an amount is too large: ", padding);
     }
-    Shape padded = shape;
-    for (std::int64_t pair = 0; pair < padding.rank() / 2; ++pair) {
-        const Margins margins(shape, padding, pair);
-        padded[margins.dim] = margins.padded_size();
-        if (margins.padded_size() < 0) op.fail(padding, " crops more than there is of ", shape);
-        const std::int64_t available = mode == PadMode::circular ? margins.kept() : margins.size;
-        if (mode != PadMode::constant && available <= 0 && margins.padded_size() > 0) {
-            op.fail("dimension ", margins.dim, " of ", shape, " has no entry to fill ", padding, " with");
-        }
-    }
-    return padded;
-}
-
-Continuations margins_of(const Shape& shape, const Dims& padding, PadMode mode) {
     Continuations axes;
-    for (std::int64_t pair = padding.rank() / 2 - 1; pair >= 0; --pair) {
-        axes.push_back(Margins(shape, padding, pair).continuation(mode));
+    for (std::int64_t pair = padding.rank() / 2; pair-- > 0;) {
+        const std::int64_t dim = shape.rank() - 1 - pair, before = padding[2 * pair], after = padding[2 * pair + 1];
+        const std::int64_t places = before + shape[dim] + after;
+        // As in PyTorch, only a circle closes over the cropped entries.
+        const std::int64_t first = mode == PadMode::circular && before < 0 ? -before : 0;
+        const std::int64_t end = mode == PadMode::circular && after < 0 ? shape[dim] + after : shape[dim];
+        if (places < 0) op.fail(padding, " crops more than there is of ", shape);
+        if (mode != PadMode::constant && end <= first && places > 0) {
+            op.fail("dimension ", dim, " of ", shape, " has no entry to fill ", padding, " with");
+        }
+        axes.push_back({dim, places, first, end - first, before + first, mode});
     }
     return axes;
 }
@@ -128,13 +105,10 @@ Continuations margins_of(const Shape& shape, const Dims& padding, PadMode mode) 
 /// Padding without a margin.
 struct Crop {
     void narrow(Layout& layout) const {
-        for (std::int64_t pair = 0; pair < padding.rank() / 2; ++pair) {
-            const Margins margins(layout.shape, padding, pair);
-            Region{margins.dim, margins.first_kept(), margins.kept()}.narrow(layout);
-        }
+        for (const Continuation& axis : axes) Region{axis.dim, -axis.before, axis.places}.narrow(layout);
     }
 
-    Dims padding;
+    Continuations axes;
 };
 
 /// The derivative of padding a tensor of `shape`.
@@ -148,7 +122,7 @@ Tensor unpad(const Tensor& g, const Shape& shape, const Dims& padding, PadMode m
         "pad_backward", [](BatchedCall& b) { return b.attribute<Shape>("shape").insert(0, b.size), b.run(); });
     Op op(definition, g, attribute("shape", shape), attribute("pad", padding), attribute("mode", mode));
     Tensor sums = zeros(shape, g.dtype());
-    for_boxes_on_threads(margins_of(shape, padding, mode), g, sums,
+    for_boxes_on_threads(margins_of(op, shape, padding, mode), g, sums,
                          [](const Tensor& box, const Tensor& to) { add_into(to, box); });
     return record(op, std::move(sums), wrt(g, [=](const Tensor& x) { return pad(x, padding, {.mode = mode}); }));
 }
@@ -203,7 +177,7 @@ Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
         const std::int64_t size = source.shape()[dim];
         if (moved[dim] != 0) axes.push_back({dim, size, 0, size, moved[dim], PadMode::circular});
     }
-    Tensor value = continued(source, axes, source.shape());
+    Tensor value = continued(source, axes);
     if (dims.empty()) value = view(value, Layout::dense(x.shape()));
     return record(op, std::move(value), wrt(x, [back, dims](const Tensor& g) { return roll(g, back, dims); }));
 }
@@ -241,11 +215,11 @@ Tensor pad(const Tensor& x, const Dims& padding, const PadOptions& options) {
     const bool adds_constant = options.value.as<double>() != 0;
     Op op(adds_constant ? pad_with_value_op : pad_op, x, attribute("pad", padding), attribute("mode", mode),
           attribute("value", options.value));
-    const Shape shape = padded_shape(op, x.shape(), padding, mode);
+    const Continuations axes = margins_of(op, x.shape(), padding, mode);
     if (adds_constant && mode != PadMode::constant) op.fail<Error>("only the constant mode takes a value");
     if (std::ranges::all_of(padding, [](auto amount) { return amount <= 0; }))
-        return record_part(op, Tensor(x), Crop{padding});
-    return record(op, continued(x, margins_of(x.shape(), padding, mode), shape, options.value),
+        return record_part(op, Tensor(x), Crop{axes});
+    return record(op, continued(x, axes, options.value),
                   wrt(x, [from = x.shape(), padding, mode](const Tensor& g) { return unpad(g, from, padding, mode); }));
 }
 

@@ -1,7 +1,4 @@
 // The formulas of activation functions.
-HWY_BEFORE_NAMESPACE();
-namespace spool::detail::HWY_NAMESPACE {
-namespace {
 
 struct Gelu : Constants {
     static auto bell(Floats auto x) { return exp_nonpositive(x * -0.5 * x); }
@@ -146,7 +143,3 @@ struct Gate : Constants {
         return std::array{g * open, g * (x * (open * shut))};
     }
 };
-
-}  // namespace
-}  // namespace spool::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();

@@ -1,7 +1,4 @@
 // The formulas of quotients, roots and powers. Factors go in an order in which no step leaves the range needlessly.
-HWY_BEFORE_NAMESPACE();
-namespace spool::detail::HWY_NAMESPACE {
-namespace {
 
 using detail::mul_div;
 
@@ -194,7 +191,3 @@ struct Hypot : Constants {
     }
     auto by_y(Floats auto g, Unread, Floats auto y, Floats auto out) const { return by_x(g, y, {}, out); }
 };
-
-}  // namespace
-}  // namespace spool::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();

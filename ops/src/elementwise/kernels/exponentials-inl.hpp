@@ -1,7 +1,4 @@
 // The formulas of exponentials, logarithms and hyperbolic functions.
-HWY_BEFORE_NAMESPACE();
-namespace spool::detail::HWY_NAMESPACE {
-namespace {
 
 using detail::logistic;
 using detail::tanh_backward;
@@ -172,7 +169,3 @@ struct Atanh : Constants {
     }
     auto by_x(Floats auto g, Floats auto x) const { return g / one_minus_square(x); }
 };
-
-}  // namespace
-}  // namespace spool::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();

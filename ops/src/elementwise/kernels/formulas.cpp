@@ -10,9 +10,13 @@
 #include <spool/ops/special.hpp>
 
 #define HWY_TARGET_INCLUDE "elementwise/kernels/formulas.cpp"
+#include "support/kernels/formula-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::HWY_NAMESPACE {
+namespace {
 // Each part may use those above it.
 // clang-format off
-#include "support/kernels/formula-inl.hpp"
 #include "elementwise/kernels/arithmetic-inl.hpp"
 #include "elementwise/kernels/piecewise-inl.hpp"
 #include "elementwise/kernels/exponentials-inl.hpp"
@@ -20,6 +24,9 @@
 #include "elementwise/kernels/special-inl.hpp"
 #include "elementwise/kernels/activations-inl.hpp"
 // clang-format on
+}  // namespace
+}  // namespace spool::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
 
 namespace spool::detail {
 

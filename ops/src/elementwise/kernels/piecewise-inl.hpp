@@ -1,7 +1,4 @@
 // The formulas of functions with corners or steps.
-HWY_BEFORE_NAMESPACE();
-namespace spool::detail::HWY_NAMESPACE {
-namespace {
 
 using detail::relu_backward;
 
@@ -63,7 +60,3 @@ struct ReluBackward : Constants {
     auto by_x(Floats auto g, Unread, Floats auto y) const { return relu_backward(g, y); }
     auto by_y(Floats auto g, Unread, Unread) const { return zeros_like(g); }
 };
-
-}  // namespace
-}  // namespace spool::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();

@@ -1,7 +1,4 @@
 // The formulas of the error function, the gamma function and their kin.
-HWY_BEFORE_NAMESPACE();
-namespace spool::detail::HWY_NAMESPACE {
-namespace {
 
 using std::numbers::sqrt2;
 
@@ -181,7 +178,3 @@ struct Polygamma : Constants {
     auto value(Floats auto x) const { return polygamma(static_cast<std::int64_t>(a), x); }
     auto by_x(Floats auto g, Floats auto x) const { return g * polygamma(static_cast<std::int64_t>(a) + 1, x); }
 };
-
-}  // namespace
-}  // namespace spool::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();

@@ -1,7 +1,4 @@
 // The formulas of the circular functions and their inverses.
-HWY_BEFORE_NAMESPACE();
-namespace spool::detail::HWY_NAMESPACE {
-namespace {
 
 using std::numbers::pi;
 
@@ -156,7 +153,3 @@ struct Atan2 : Constants {
     auto by_x(Floats auto g, Floats auto rise, Floats auto run) const { return over_squares(g, run, rise); }
     auto by_y(Floats auto g, Floats auto rise, Floats auto run) const { return -over_squares(g, rise, run); }
 };
-
-}  // namespace
-}  // namespace spool::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();

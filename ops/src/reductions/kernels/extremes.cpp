@@ -18,17 +18,6 @@ HWY_INLINE bool beats(T offer, T best) {
     return !(wanted == Extreme::greatest ? offer <= best : offer >= best) && best == best;
 }
 
-template <Extreme wanted, class V>
-HWY_INLINE V better_lanes(V best, V offer) {
-    return wanted == Extreme::greatest ? hn::Max(best, offer) : hn::Min(best, offer);
-}
-
-template <Extreme wanted, class T>
-HWY_INLINE T best_lane(Vec<T> candidates) {
-    const Tag<T> d;
-    return hn::GetLane(wanted == Extreme::greatest ? hn::MaxOfLanes(d, candidates) : hn::MinOfLanes(d, candidates));
-}
-
 /// The extreme of a row, the same whichever vector width finds it: zero has no sign, and NaN no payload.
 template <Extreme wanted, std::floating_point T>
 HWY_INLINE T row_extreme(const T* row, std::int64_t size) {
@@ -38,7 +27,7 @@ HWY_INLINE T row_extreme(const T* row, std::int64_t size) {
     auto unordered = hn::IsNaN(first);
     const auto offer = [&unordered](Vec<T>& best, Vec<T> values) HWY_ATTR {
         unordered = hn::Or(unordered, hn::IsNaN(values));
-        best = better_lanes<wanted>(best, values);
+        best = wanted == Extreme::greatest ? hn::Max(best, values) : hn::Min(best, values);
     };
     std::int64_t at = 0;
     for (; at + 2 * lanes<T> <= size; at += 2 * lanes<T>) {
@@ -47,11 +36,11 @@ HWY_INLINE T row_extreme(const T* row, std::int64_t size) {
     }
     for (; at < size; at += lanes<T>) {
         const std::int64_t count = std::min(size - at, lanes<T>);
-        offer(first,
-              hn::IfThenElse(hn::FirstN(d, static_cast<std::size_t>(count)), load_first(row + at, count), first));
+        offer(first, hn::IfThenElse(first_lanes<T>(count), load_first(row + at, count), first));
     }
     if (!hn::AllFalse(d, unordered)) return std::numeric_limits<T>::quiet_NaN();
-    return best_lane<wanted, T>(better_lanes<wanted>(first, second)) + 0;
+    offer(first, second);
+    return hn::GetLane(wanted == Extreme::greatest ? hn::MaxOfLanes(d, first) : hn::MinOfLanes(d, first)) + 0;
 }
 
 template <Extreme wanted, std::integral T>
@@ -117,23 +106,17 @@ void search_lines(const T* in, const Around& around, std::int64_t begin, std::in
     }
 }
 
-template <class T>
-void search_as(const Tensor& x, const Around& around, Extreme extreme, const Tensor& values, std::int64_t* indices) {
-    const auto lines =
-        extreme == Extreme::greatest ? search_lines<Extreme::greatest, T> : search_lines<Extreme::least, T>;
-    parallel_for(values.numel(), grain_for(around.size), [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
-        lines(raw<T>(x), around, begin, end, raw_mut<T>(values), indices);
-    });
-}
-
-/// Booleans are searched as the bytes that they are.
 Tensor search(const Tensor& x, const Around& around, Extreme extreme, const Shape& shape, std::int64_t* indices) {
-    const auto kernel = x.dtype() == DType::f32   ? search_as<float>
-                        : x.dtype() == DType::f64 ? search_as<double>
-                        : x.dtype() == DType::i64 ? search_as<std::int64_t>
-                                                  : search_as<std::uint8_t>;
-    Tensor values = allocate(shape, x.dtype());
-    kernel(packed(x), around, extreme, values, indices);
+    const Tensor in = packed(x), values = allocate(shape, x.dtype());
+    visit(x.dtype(), [&]<class Stored>(Stored) {
+        // Booleans are searched as the bytes that they are.
+        using T = std::conditional_t<sizeof(Stored) == 1, std::uint8_t, Stored>;
+        const auto lines =
+            extreme == Extreme::greatest ? search_lines<Extreme::greatest, T> : search_lines<Extreme::least, T>;
+        parallel_for(values.numel(), grain_for(around.size), [&](std::int64_t begin, std::int64_t end) {
+            lines(raw<T>(in), around, begin, end, raw_mut<T>(values), indices);
+        });
+    });
     return values;
 }
 

@@ -26,22 +26,13 @@ struct Unread {
     HWY_INLINE Unread(const Floats auto& /*operand*/) {}
 };
 
-/// Calls the derivative by an input. It exists only for operands that the formula accepts.
-template <std::size_t input, class F, class... V>
-    requires(input == 0)
-auto by_input(const F& f, const V&... v) -> decltype(f.by_x(v...)) {
-    return f.by_x(v...);
-}
-template <std::size_t input, class F, class... V>
-    requires(input == 1)
-auto by_input(const F& f, const V&... v) -> decltype(f.by_y(v...)) {
-    return f.by_y(v...);
-}
-template <std::size_t input, class F, class... V>
-    requires(input == 2)
-auto by_input(const F& f, const V&... v) -> decltype(f.by_z(v...)) {
-    return f.by_z(v...);
-}
+template <std::size_t number>
+using Input = std::integral_constant<std::size_t, number>;
+
+// Each calls the derivative by one input. It exists only for operands that the formula accepts.
+auto by_input(Input<0> /*x*/, const auto& f, const auto&... v) -> decltype(f.by_x(v...)) { return f.by_x(v...); }
+auto by_input(Input<1> /*y*/, const auto& f, const auto&... v) -> decltype(f.by_y(v...)) { return f.by_y(v...); }
+auto by_input(Input<2> /*z*/, const auto& f, const auto&... v) -> decltype(f.by_z(v...)) { return f.by_z(v...); }
 
 /// Runs `loop`, which takes whole vectors only, over any count. So no formula is compiled again for a ragged end.
 template <class T, std::size_t inputs, std::size_t outputs>
@@ -83,7 +74,7 @@ struct FormulaCompiler<F, std::index_sequence<k...>> {
     /// Whether a derivative can be called with `Unread` for one operand, and with `Output...` after the inputs.
     template <std::size_t input, std::size_t unread, class... Output>
     static constexpr bool accepts = requires(F f, Probe g, std::conditional_t<k == unread, Unread, Probe>... in,
-                                             Output... out) { by_input<input>(f, g, in..., out...); };
+                                             Output... out) { by_input(Input<input>(), f, g, in..., out...); };
     template <std::size_t input>
     static constexpr bool reads_output = !accepts<input, count>;
     template <std::size_t input>
@@ -99,9 +90,9 @@ struct FormulaCompiler<F, std::index_sequence<k...>> {
     template <std::size_t input, class V>
     static V gradient(const F& f, const V& g, const V* operands) {
         if constexpr (reads_output<input>) {
-            return by_input<input>(f, g, operands[k]..., operands[count]);
+            return by_input(Input<input>(), f, g, operands[k]..., operands[count]);
         } else {
-            return by_input<input>(f, g, operands[k]...);
+            return by_input(Input<input>(), f, g, operands[k]...);
         }
     }
 
