@@ -40,6 +40,9 @@ OptimizerOptions described_adam(const std::string& kind, const Options& options)
 
 OptimizerOptions described(const AdamOptions& options) { return described_adam("Adam", options); }
 OptimizerOptions described(const AdamWOptions& options) { return described_adam("AdamW", options); }
+OptimizerOptions described(const SparseAdamOptions& options) {
+    return described_adam("SparseAdam", AdamOptions{options.lr, options.betas, options.eps});
+}
 
 OptimizerOptions described(const RMSpropOptions& options) {
     require_fraction("RMSprop", "alpha", options.alpha);
@@ -67,32 +70,13 @@ OptimizerOptions described_rule(const UpdateRule& rule) {
     return result;
 }
 
-AdamOptions as_adam(const SparseAdamOptions& options) {
-    return {.lr = options.lr, .betas = options.betas, .eps = options.eps, .maximize = options.maximize};
-}
-
-OptimizerOptions described(const SparseAdamOptions& options) {
-    OptimizerOptions result = described_adam("SparseAdam", as_adam(options));
-    result.others["maximize"] = options.maximize;
-    return result;
-}
-
-/// PyTorch's `SparseAdam` adds `eps` before it corrects the bias, and its `Adam` after.
-AdamOptions with_early_eps(AdamOptions options, std::int64_t step) {
-    options.eps /= std::sqrt(1 - std::pow(options.betas.second, static_cast<double>(step)));
-    return options;
-}
-
 }  // namespace
 
 FusedOptimizer::FusedOptimizer(const ParameterRegistry& parameters, const UpdateRule& rule)
     : Optimizer(parameters, described_rule(rule)), rule_(rule) {}
 
-FusedOptimizer::FusedOptimizer(const ParameterRegistry& parameters, const SparseAdamOptions& options)
-    : Optimizer(parameters, described(options)), rule_(as_adam(options)), is_sparse_adam_(true) {}
-
 bool FusedOptimizer::skips_unused_rows(const Turn& turn) const {
-    if (is_sparse_adam_) return true;
+    if (std::holds_alternative<SparseAdamOptions>(rule_)) return true;
     if (turn.weight_decay != 0) return false;
     if (const auto* const sgd = std::get_if<SGDOptions>(&rule_)) return sgd->momentum == 0;
     // The first step gives every sum its initial value.
@@ -120,19 +104,13 @@ void FusedOptimizer::apply(std::span<Turn> turns) {
         UpdateArrays arrays{value.dtype(), raw_mut<void>(value), raw<void>(turn.grad), {}, ++entry.steps,
                             turn.lr,       turn.weight_decay};
         std::ranges::transform(entry.state, arrays.state, raw_mut<void>);
-        if (turn.ids.defined()) {
-            if (turn.grad.empty()) continue;
-            arrays.ids = raw<std::int64_t>(turn.ids);
-            arrays.width = turn.grad.numel() / turn.ids.numel();
-            const UpdateRule rule = is_sparse_adam_ ? with_early_eps(std::get<AdamOptions>(rule_), arrays.step) : rule_;
-            parallel_for(turn.ids.numel(), grain_for(4 * arrays.width + 32),
-                         [&](std::int64_t begin, std::int64_t end) { update_kernel()(rule, arrays, begin, end); });
-            continue;
-        }
-        constexpr std::int64_t block = 64;  // Threads then meet at the edge of a cache line.
-        parallel_for(ceil_div(value.numel(), block), grain_for(4 * block), [&](std::int64_t begin, std::int64_t end) {
-            update_kernel()(rule_, arrays, begin * block, std::min(end * block, value.numel()));
-        });
+        // Threads share out the rows, or blocks that end at the edge of a cache line.
+        arrays.ids = turn.ids.defined() ? raw<std::int64_t>(turn.ids) : nullptr;
+        arrays.count = turn.grad.numel();
+        if (arrays.count == 0) continue;
+        arrays.width = arrays.ids ? arrays.count / turn.ids.numel() : 64;
+        parallel_for(ceil_div(arrays.count, arrays.width), grain_for(4 * arrays.width),
+                     [&](std::int64_t begin, std::int64_t end) { update_kernel()(rule_, arrays, begin, end); });
     }
 }
 

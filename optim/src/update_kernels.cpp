@@ -39,6 +39,13 @@ public:
              1 - arrays_.lr * arrays_.weight_decay);
     }
 
+    /// PyTorch's `SparseAdam` adds `eps` before it corrects the bias, and its `Adam` after.
+    void run(const optim::SparseAdamOptions& o) const {
+        const double early =
+            arrays_.ids ? std::sqrt(1 - std::pow(o.betas.second, static_cast<double>(arrays_.step))) : 1;
+        adam({.betas = o.betas, .eps = o.eps / early, .maximize = o.maximize}, arrays_.weight_decay, 1);
+    }
+
     void run(const optim::RMSpropOptions& options) const {
         const V lr = all(arrays_.lr), alpha = all(options.alpha), intake = all(1 - options.alpha);
         const V eps = all(options.eps), momentum = all(options.momentum);
@@ -103,8 +110,9 @@ private:
             });
         };
         const T* const grad = static_cast<const T*>(arrays_.grad);
-        if (!arrays_.ids) return update(begin_, grad + begin_, end_ - begin_);
-        for (std::int64_t row = begin_, width = arrays_.width; row < end_; ++row) {
+        const std::int64_t width = arrays_.width, start = begin_ * width;
+        if (!arrays_.ids) return update(start, grad + start, std::min(end_ * width, arrays_.count) - start);
+        for (std::int64_t row = begin_; row < end_; ++row) {
             prefetch(arrays_.ids[std::min(row + 16, end_ - 1)] * width, std::clamp<std::int64_t>(width, lanes<T>, 256));
             update(arrays_.ids[row] * width, grad + row * width, width);
         }
@@ -119,7 +127,7 @@ private:
         }
     }
 
-    void adam(const optim::AdamOptions& options, double decay, double shrink_factor) const {
+    HWY_NOINLINE HWY_FLATTEN void adam(const optim::AdamOptions& options, double decay, double shrink_factor) const {
         const auto [beta1, beta2] = options.betas;
         const auto step = static_cast<double>(arrays_.step);
         const V lr = all(arrays_.lr / (1 - std::pow(beta1, step))),

@@ -15,12 +15,13 @@ struct UpdateArrays {
     std::int64_t step;  ///< From 1.
     double lr;
     double weight_decay;
+    std::int64_t count = 0;             ///< Of the gradient's elements.
+    std::int64_t width = 0;             ///< Of a row. The last one of a dense gradient may be shorter.
     const std::int64_t* ids = nullptr;  ///< If given, the gradient has only these rows, which are distinct.
-    std::int64_t width = 0;             ///< Of such a row.
 };
 
-/// Updates the elements from `begin` to `end`, or those of the gradient's rows. No denormal is left in the state, where
-/// it would slow each later step.
+/// Updates the gradient's rows from `begin` to `end`. No denormal is left in the state, where it would slow later
+/// steps.
 using UpdateKernel = void(const UpdateRule& rule, const UpdateArrays& arrays, std::int64_t begin, std::int64_t end);
 UpdateKernel& update_kernel();
 

@@ -75,14 +75,13 @@ struct AdagradOptions {
 
 namespace spool::detail {
 
-using UpdateRule = std::variant<optim::SGDOptions, optim::AdamOptions, optim::AdamWOptions, optim::RMSpropOptions,
-                                optim::AdagradOptions>;
+using UpdateRule = std::variant<optim::SGDOptions, optim::AdamOptions, optim::AdamWOptions, optim::SparseAdamOptions,
+                                optim::RMSpropOptions, optim::AdagradOptions>;
 
 /// An optimizer whose update is a kernel that works in place.
 class FusedOptimizer : public optim::Optimizer {
 protected:
     FusedOptimizer(const ParameterRegistry& parameters, const UpdateRule& rule);
-    FusedOptimizer(const ParameterRegistry& parameters, const optim::SparseAdamOptions& options);
 
 private:
     void apply(std::span<Turn> turns) final;
@@ -90,7 +89,6 @@ private:
     [[nodiscard]] bool skips_unused_rows(const Turn& turn) const;
 
     UpdateRule rule_;
-    bool is_sparse_adam_ = false;
 };
 
 }  // namespace spool::detail
