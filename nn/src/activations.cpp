@@ -6,33 +6,15 @@
 
 namespace spool::nn {
 
-ReLU::ReLU() : Lambda(this, relu) {}
-
-ReLU6::ReLU6() : Lambda(this, relu6) {}
-
 LeakyReLU::LeakyReLU(double negative_slope) : Lambda(this, leaky_relu, negative_slope) {}
 
 ELU::ELU(double alpha) : Lambda(this, elu, alpha) {}
 
-SELU::SELU() : Lambda(this, selu) {}
-
 GELU::GELU(GeluApproximation approximate) : Lambda(this, gelu, approximate) {}
-
-SiLU::SiLU() : Lambda(this, silu) {}
-
-Mish::Mish() : Lambda(this, mish) {}
-
-Sigmoid::Sigmoid() : Lambda(this, sigmoid) {}
-
-Tanh::Tanh() : Lambda(this, tanh) {}
 
 Softplus::Softplus(double beta, double threshold) : Lambda(this, softplus, beta, threshold) {}
 
 Hardtanh::Hardtanh(double min_val, double max_val) : Lambda(this, hardtanh, min_val, max_val) {}
-
-Hardsigmoid::Hardsigmoid() : Lambda(this, hardsigmoid) {}
-
-Hardswish::Hardswish() : Lambda(this, hardswish) {}
 
 Softmax::Softmax(std::int64_t dim) : Lambda(this, softmax, dim) {}
 

@@ -76,18 +76,14 @@ void MultiheadAttention::members(Members& add) {
     add("out_proj", out_proj);
 }
 
-Tensor MultiheadAttention::operator()(const Tensor& x, const AttentionMaskOptions& masks) {
-    return run_hooks(x, attend(x, nullptr, nullptr, masks));
-}
-
 Tensor MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                       const AttentionMaskOptions& masks) {
-    return run_hooks(query, attend(query, &key, &value, masks));
+    return run_hooks(query, attend(query, masks, &key, &value));
 }
 
 /// Without a key and a value, the query is all three, and one product projects them.
-Tensor MultiheadAttention::attend(const Tensor& query, const Tensor* key, const Tensor* value,
-                                  const AttentionMaskOptions& masks) {
+Tensor MultiheadAttention::attend(const Tensor& query, const AttentionMaskOptions& masks, const Tensor* key,
+                                  const Tensor* value) {
     std::vector<Tensor> parts{query, key ? *key : query, value ? *value : query};
     const bool batched = query.dim() == 3;
     const std::int64_t batch_dim = batched && !options_.batch_first ? 1 : 0;

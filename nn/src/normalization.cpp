@@ -6,11 +6,12 @@ namespace spool::nn {
 
 using namespace detail;
 
-ChannelNorm::ChannelNorm(const std::string& name, std::int64_t num_features, const BatchNormOptions& options)
-    : options_(options) {
-    const Shape shape{require_positive(name, "num_features", num_features)};
-    require_not_negative(name, "eps", options.eps);
-    require_fraction(name, "momentum", options.momentum.value_or(0));
+ChannelNorm::ChannelNorm(const char* name, int axes, std::int64_t num_features, const BatchNormOptions& options)
+    : options_(options), name_(name), axes_(axes) {
+    const std::string layer = ChannelNorm::kind();
+    const Shape shape{require_positive(layer, "num_features", num_features)};
+    require_not_negative(layer, "eps", options.eps);
+    require_fraction(layer, "momentum", options.momentum.value_or(0));
     if (options.affine) {
         weight = Parameter(ones(shape));
         bias = Parameter(zeros(shape));
@@ -29,16 +30,9 @@ void ChannelNorm::members(Members& add) {
     add("num_batches_tracked", num_batches_tracked);
 }
 
-template <int axes>
-BatchNorm<axes>::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
-    : ChannelNorm(detail::text("BatchNorm", axes, "d"), num_features, options) {
-    built_from<BatchNorm>(num_features, options);
-}
-
-template <int axes>
-Tensor BatchNorm<axes>::forward(const Tensor& x) {
-    if (x.dim() != axes + 2 && !(axes == 1 && x.dim() == 2)) {
-        fail<ShapeError>(kind(), ": needs ", axes == 1 ? "2 or " : "", axes + 2, " dimensions, not ", x.shape());
+Tensor ChannelNorm::over_batch(const Tensor& x) {
+    if (x.dim() != axes_ + 2 && !(axes_ == 1 && x.dim() == 2)) {
+        fail<ShapeError>(kind(), ": needs ", axes_ == 1 ? "2 or " : "", axes_ + 2, " dimensions, not ", x.shape());
     }
     const bool moves = is_training() && options_.track_running_stats;
     // Only a plain average reads the count, which would keep a compiled function from being replayed.
@@ -51,28 +45,12 @@ Tensor BatchNorm<axes>::forward(const Tensor& x) {
     return y;
 }
 
-template class BatchNorm<1>;
-template class BatchNorm<2>;
-template class BatchNorm<3>;
-
-template <int axes>
-InstanceNorm<axes>::InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options)
-    : ChannelNorm(detail::text("InstanceNorm", axes, "d"), num_features,
-                  {options.eps, options.momentum, options.affine, options.track_running_stats}) {
-    built_from<InstanceNorm>(num_features, options);
-}
-
-template <int axes>
-Tensor InstanceNorm<axes>::forward(const Tensor& x) {
-    if (x.dim() != axes + 2) fail<ShapeError>(kind(), ": needs ", axes + 2, " dimensions, not ", x.shape());
+Tensor ChannelNorm::by_instance(const Tensor& x) {
+    if (x.dim() != axes_ + 2) fail<ShapeError>(kind(), ": needs ", axes_ + 2, " dimensions, not ", x.shape());
     const bool uses_input = !options_.track_running_stats || is_training();
     return instance_norm(x, running_mean, running_var, weight, bias,
                          {uses_input, options_.momentum.value_or(0), options_.eps});
 }
-
-template class InstanceNorm<1>;
-template class InstanceNorm<2>;
-template class InstanceNorm<3>;
 
 LayerNorm::LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options)
     : shape_(normalized_shape), eps_(require_not_negative("LayerNorm", "eps", options.eps)) {

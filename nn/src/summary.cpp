@@ -12,7 +12,7 @@ std::string own_shapes(const Module& module) {
     std::string shapes;
     for (const auto& member : detail::ModuleAccess::members(module)) {
         if (!member.parameter || member.parameter->is_buffer()) continue;
-        shapes += detail::text(shapes.empty() ? "" : ", ", member.name, " ", member.parameter->shape());
+        shapes += detail::text(shapes.empty() ? "" : ", ", member.path, " ", member.parameter->shape());
     }
     return shapes;
 }

@@ -5,20 +5,17 @@ namespace {
 
 constexpr int max_depth = 256;
 
-void flatten_into(std::vector<detail::TreeEntry>& entries, const std::string& path, nn::Module& module, int depth) {
+void flatten_into(std::vector<detail::TreeEntry>& entries, const detail::TreeEntry& entry, int depth) {
+    entries.push_back(entry);
+    if (!entry.module) return;
     if (depth > max_depth) {
-        detail::fail(module.kind(), ": the tree is deeper than ", max_depth,
+        detail::fail(entry.module->kind(), ": the tree is deeper than ", max_depth,
                      "; does a module list itself or its owner?");
     }
-    entries.push_back({path, nullptr, &module});
-    for (const auto& member : detail::ModuleAccess::members(module)) {
-        const std::string below = detail::joined_path(path, member.name);
-        if (member.child) {
-            flatten_into(entries, below, *member.child, depth + 1);
-        } else {
-            entries.push_back({below, member.parameter, nullptr,
-                               member.alias.empty() ? "" : detail::joined_path(path, member.alias)});
-        }
+    for (detail::TreeEntry& member : detail::ModuleAccess::members(*entry.module)) {
+        member.path = detail::joined_path(entry.path, member.path);
+        if (!member.alias.empty()) member.alias = detail::joined_path(entry.path, member.alias);
+        flatten_into(entries, member, depth + 1);
     }
 }
 
@@ -44,14 +41,14 @@ auto detail::ModuleAccess::members(const nn::Module& module) -> std::vector<Memb
     const_cast<nn::Module&>(module).members(add);
     std::set<std::string_view> names;
     for (const Member& member : add.listed_) {
-        if (!names.insert(member.name).second) fail(module.kind(), ": two members are named \"", member.name, "\"");
+        if (!names.insert(member.path).second) fail(module.kind(), ": two members are named \"", member.path, "\"");
     }
     return std::move(add.listed_);
 }
 
 std::vector<detail::TreeEntry> detail::flatten_tree(const nn::Module& root) {
     std::vector<TreeEntry> entries;
-    flatten_into(entries, "", const_cast<nn::Module&>(root), 0);
+    flatten_into(entries, {"", nullptr, &const_cast<nn::Module&>(root)}, 0);
     return entries;
 }
 

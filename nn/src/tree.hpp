@@ -39,12 +39,7 @@ struct ModuleAccess {
 void rely_on(const nn::Module& module, std::int64_t (*read)(Switches&));
 
 /// A module or a slot, under its whole path.
-struct TreeEntry {
-    std::string path;
-    Parameter* parameter;
-    nn::Module* module;
-    std::string alias{};  ///< A slot's second path, if it has one.
-};
+using TreeEntry = ModuleAccess::Member;
 
 /// The root and all below it, in pre-order.
 std::vector<TreeEntry> flatten_tree(const nn::Module& root);

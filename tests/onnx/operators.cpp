@@ -133,6 +133,67 @@ TEST_CASE("each ONNX operator gives its rows' values, and the gradients of centr
     }
 }
 
+TEST_CASE("ONNX Resize reads a ramp at the positions that its coordinate mode gives") {
+    // Between its entries a ramp is its own position, and past its ends it stays level.
+    const Tensor ramp = arange(7, DType::f64);
+    for (const double scale : {0.25, 0.5, 1.5, 2.25}) {
+        const double length = 7 * scale, count = std::floor(length);
+        const Tensor centres = (arange(count, DType::f64) + 0.5) / scale - 0.5;
+        const std::pair<const char*, Tensor> modes[]{{"half_pixel", centres},
+                                                     {"pytorch_half_pixel", count > 1 ? centres : zeros_like(centres)},
+                                                     {"half_pixel_symmetric", centres + 3.5 * (1 - count / length)},
+                                                     {"asymmetric", arange(count, DType::f64) / scale}};
+        for (const auto& mode : modes) {
+            INFO(std::string(mode.first), " by ", scale);
+            const auto resized = [&](const char* filter) {
+                const Row row{"Resize", {}, {}, {{"mode", filter}, {"coordinate_transformation_mode", mode.first}}};
+                return run(row, {ramp, absent, settings({scale})})[0];
+            };
+            const Tensor positions = clamp(mode.second, 0, 6);
+            CHECK(close(resized("linear"), positions, 1e-12));
+            CHECK(close(resized("nearest"), ceil(positions - 0.5 - 1e-9)));
+        }
+    }
+}
+
+TEST_CASE("ONNX Resize rounds an integer image, and holds bytes within their range") {
+    const auto resized = [](const Tensor& x, const char* filter) {
+        const Row row{"Resize", {}, {}, {{"mode", filter}, {"coordinate_transformation_mode", "asymmetric"}}};
+        const Tensor y = run(row, {x, absent, settings({2})})[0];
+        CHECK(y.dtype() == x.dtype());
+        return y.to_vector<std::int64_t>();
+    };
+    CHECK((resized(integers({-4, 2, 12}), "linear") == Ints{-4, -1, 2, 7, 12, 12}));
+    // Halfway, the cubic filter weighs its four entries by -3, 19, 19 and -3 over 32.
+    CHECK((resized(integers({0, 0, 250, 250}), "cubic") == Ints{0, -23, 0, 125, 250, 273, 250, 250}));
+    CHECK((resized(bytes({0, 0, 250, 250}), "cubic") == Ints{0, 0, 0, 125, 250, 255, 250, 250}));
+}
+
+TEST_CASE("ONNX's recurrent operators give their first states back for no step or no sample") {
+    for (const auto& [op, gates] : {std::pair{"RNN", 1}, {"GRU", 3}, {"LSTM", 4}}) {
+        for (const Shape& sequence : {Shape{0, 3, 1}, Shape{5, 0, 1}}) {
+            const Tensor h = mixed({1, sequence[1], 2});
+            const Row row{op, {}, Tensors(gates == 4 ? 3 : 2), {{"hidden_size", 2}}};
+            const Tensors outputs =
+                run(row, {mixed(sequence), mixed({1, 2 * gates, 1}), mixed({1, 2 * gates, 2}), absent, absent, h});
+            CHECK((outputs[0].shape() == Shape{sequence[0], 1, sequence[1], 2}));
+            CHECK(equal(outputs[1], h));
+            if (gates == 4) CHECK(equal(outputs[2], zeros_like(h)));
+        }
+    }
+}
+
+TEST_CASE("ONNX RNN gives its alphas and betas to ScaledTanh and HardSigmoid") {
+    const Tensor x = mixed({1, 6, 1}), weights = ones({2, 1, 1}, DType::f64);
+    const auto outputs = [&](const Floats& alphas, const Floats& betas) {
+        Row row{"RNN", {}, {}, {{"direction", "bidirectional"}, {"activations", Words{"ScaledTanh", "HardSigmoid"}}}};
+        if (!alphas.empty()) row.attributes.insert({{"activation_alpha", alphas}, {"activation_beta", betas}});
+        return run(row, {x, weights, weights})[0];
+    };
+    CHECK(close(outputs({}, {}), stack({tanh(x), clamp(0.2 * x + 0.5, 0, 1)}, 1), 1e-6));
+    CHECK(close(outputs({2, 0.5}, {0.75, 0.25}), stack({2 * tanh(0.75 * x), clamp(0.5 * x + 0.25, 0, 1)}, 1)));
+}
+
 TEST_CASE("ONNX Softmax has the default axis of the model's opset") {
     const Tensors x{zeros({1, 2, 2})};
     CHECK(close(run({.op = "Softmax", .inputs = x, .outputs = {}, .opset = 11}, x)[0], full({1, 2, 2}, 0.25)));

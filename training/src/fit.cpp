@@ -5,7 +5,7 @@
 #include <spool/training/fit.hpp>
 #include <spool/training/progress.hpp>
 
-#include "early_stopping.hpp"
+#include "common.hpp"
 
 namespace spool::training {
 namespace {
@@ -59,21 +59,27 @@ void refuse_dropped_parameters(const nn::Module& model, const optim::Optimizer& 
     }
 }
 
+/// A metric or, without a name, the validation loss or else the training loss.
+double watched(const Epoch& epoch, const std::string& metric) {
+    return metric.empty() ? epoch.validation_loss.value_or(epoch.loss) : epoch.metrics.at(metric);
+}
+
+/// Whether the latest epoch is the best so far.
+bool has_improved(const History& history, const EarlyStoppingOptions& options) {
+    constexpr double worst = std::numeric_limits<double>::infinity();
+    const auto cost = [&](const Epoch& epoch) {
+        if (!options.metric.empty() && !epoch.metrics.contains(options.metric)) return worst;
+        return (options.maximize.value_or(false) ? -1 : 1) * watched(epoch, options.metric);
+    };
+    const double best = history.best_epoch ? cost(history.epochs[*history.best_epoch]) : worst;
+    return cost(history.epochs.back()) < best - options.min_delta;
+}
+
 class Run {
 public:
     Run(nn::Module& model, optim::Optimizer& optimizer, DataLoader& loader, const BatchFunction& loss,
         const FitOptions& options)
-        : model_(model),
-          optimizer_(optimizer),
-          loader_(loader),
-          loss_(loss),
-          options_(options),
-          replicas_(options.replicas),
-          buffers_(model.buffers()),
-          accumulator_(optimizer.parameters(), {.steps = options.accumulate}),
-          early_stopping_(options),
-          summary_(is_leader() ? options.summary : nullptr),
-          must_audit_(options.audit) {}
+        : model_(model), optimizer_(optimizer), loader_(loader), loss_(loss), options_(options) {}
 
     History run() {
         if (options_.audit) refuse_dropped_parameters(model_, optimizer_);
@@ -84,10 +90,9 @@ public:
         progress_.emplace(is_leader() ? options_.progress : nullptr, options_.epochs * loader_.size(), resumed_at_);
         if (resumed_at_ > 0)
             progress_->print(text("resumed ", options_.checkpoint.string(), " after ", resumed_at_, " batches"));
-        for (const std::string& change : changed_options_) progress_->print("  " + change);
-        history_.changed_options = changed_options_;
+        for (const std::string& change : history_.changed_options) progress_->print("  " + change);
         history_.ending = Ending::finished;
-        while (epoch() < options_.epochs && !early_stopping_.is_due(history_)) {
+        while (epoch() < options_.epochs && !has_stalled()) {
             if (train_epoch()) continue;
             history_.ending = Ending::interrupted;
             save();
@@ -100,7 +105,8 @@ public:
             progress_->print(text("stopped early",
                                   history_.best_epoch ? text("; epoch ", *history_.best_epoch + 1, " was best") : ""));
         }
-        early_stopping_.restore_best(model_);
+        if (options_.early_stopping && options_.early_stopping->restore_best && !best_state_.empty())
+            model_.load_state(best_state_);
         return history_;
     }
 
@@ -109,6 +115,11 @@ private:
     [[nodiscard]] std::int64_t batches_done() const { return epoch() * loader_.size() + loader_.position(); }
     [[nodiscard]] bool is_leader() const { return !replicas_ || replicas_->rank() == 0; }
 
+    [[nodiscard]] bool has_stalled() const {
+        const std::size_t stalled = history_.epochs.size() - (history_.best_epoch ? *history_.best_epoch + 1 : 0);
+        return options_.early_stopping && std::cmp_greater_equal(stalled, options_.early_stopping->patience);
+    }
+
     std::vector<double> summed_over_ranks(const std::vector<double>& values) {
         return replicas_ ? replicas_->sum(tensor(values)).to_vector<double>() : values;
     }
@@ -116,8 +127,9 @@ private:
     bool is_stop_requested() { return options_.stop && summed_over_ranks({*options_.stop ? 1.0 : 0.0})[0] > 0; }
 
     RunState parts(NamedTensors* extra) {
-        return {&model_,   &optimizer_, options_.clipper,  &accumulator_,          &loader_, &default_generator(),
-                &history_, extra,       &changed_options_, options_.moving_average};
+        return {
+            &model_,   &optimizer_, options_.clipper,          &accumulator_,          &loader_, &default_generator(),
+            &history_, extra,       &history_.changed_options, options_.moving_average};
     }
 
     void start() {
@@ -133,7 +145,7 @@ private:
                   : load_checkpoint(options_.checkpoint, parts(&extra));
         const StateReader reader("fit", extra);
         tally_ = {reader.real("loss_sum"), reader.real("samples"), reader.real("lr"), reader.count("skipped_steps")};
-        early_stopping_.best_state = extra.under("best");
+        best_state_ = extra.under("best");
         buffers_at_step_ = extra.under("buffers");
         resumed_at_ = batches_done();
         if (!options_.extra) return;
@@ -148,7 +160,7 @@ private:
                            {"samples", scalar(tally_.samples)},
                            {"lr", scalar(tally_.lr)},
                            {"skipped_steps", scalar(tally_.skipped_steps)}};
-        extra.add("best", early_stopping_.best_state);
+        extra.add("best", best_state_);
         extra.add("buffers", buffers_at_step_);
         if (options_.extra) extra.add("user", *options_.extra);
 
@@ -291,14 +303,16 @@ private:
             record.metrics = std::move(result.metrics);
         }
         history_.epochs.push_back(record);
-        if (replicas_)
-            history_.load_state(io::from_safetensors(replicas_->broadcast(io::to_safetensors(history_.state()), 0)));
-        history_.changed_options = changed_options_;
-
-        const Epoch& shared = history_.epochs.back();
-        optimizer_.report(options_.plateau_metric.empty() ? shared.validation_loss.value_or(shared.loss)
-                                                          : shared.metrics.at(options_.plateau_metric));
-        early_stopping_.judge(history_, model_);
+        if (replicas_) {
+            History leaders;
+            leaders.load_state(io::from_safetensors(replicas_->broadcast(io::to_safetensors(history_.state()), 0)));
+            history_.epochs = leaders.epochs;
+        }
+        optimizer_.report(watched(history_.epochs.back(), options_.plateau_metric));
+        if (options_.early_stopping && has_improved(history_, *options_.early_stopping)) {
+            history_.best_epoch = history_.epochs.size() - 1;
+            if (options_.early_stopping->restore_best) best_state_ = model_.state();
+        }
         progress_->print(label + describe(record));
 
         if (options_.on_epoch) options_.on_epoch(history_);
@@ -321,20 +335,19 @@ private:
     DataLoader& loader_;
     const BatchFunction& loss_;
     const FitOptions& options_;
-    Replicas* replicas_;
+    Replicas* replicas_ = options_.replicas;
     nn::ScopedMode modes_{model_};
-    ParameterRegistry buffers_;
+    ParameterRegistry buffers_ = model_.buffers();
     NamedTensors buffers_at_step_;  // As the last step left them, once a batch has come since.
-    optim::GradientAccumulator accumulator_;
-    EarlyStopping early_stopping_;
-    SummaryWriter* summary_;
+    optim::GradientAccumulator accumulator_{optimizer_.parameters(), {.steps = options_.accumulate}};
+    NamedTensors best_state_;  // For early stopping.
+    SummaryWriter* summary_ = is_leader() ? options_.summary : nullptr;
     std::vector<SeenBatch> window_;  // For an optimizer that needs a closure.
     std::optional<ProgressBar> progress_;
     History history_;
-    std::vector<std::string> changed_options_;
     Tally tally_;
     std::int64_t resumed_at_ = 0;
-    bool must_audit_;
+    bool must_audit_ = options_.audit;
     bool is_first_step_ = true;
     bool has_finite_losses_ = true;  // Since the last step. A line search cannot start from any other.
 };
@@ -348,9 +361,19 @@ void check_options(const FitOptions& options, const optim::Optimizer& optimizer)
         fail("fit: ", optimizer.options().kind, " needs the true gradient of its loss, so it takes no clipper");
     if (options.plateau_metric.empty() && optimizer.schedule().maximizes())
         fail("fit: the plateau schedule maximizes, so it needs a plateau_metric in place of the loss");
-    if (!options.plateau_metric.empty() &&
-        std::ranges::count(options.metrics, options.plateau_metric, &Metric::name) == 0)
+    const auto is_unknown = [&](const std::string& metric) {
+        return !metric.empty() && std::ranges::count(options.metrics, metric, &Metric::name) == 0;
+    };
+    if (is_unknown(options.plateau_metric))
         fail("fit: the plateau_metric \"", options.plateau_metric, "\" is not among the metrics");
+    if (const auto& stopping = options.early_stopping) {
+        require_positive("fit", "patience", stopping->patience);
+        require_not_negative("fit", "min_delta", stopping->min_delta);
+        const std::string watches = "fit: early stopping watches \"" + stopping->metric + '"';
+        if (is_unknown(stopping->metric)) fail(watches, ", which is not among the metrics");
+        if (!stopping->metric.empty() && !stopping->maximize.has_value())
+            fail(watches, "; set maximize to say whether higher is better");
+    }
     if (options.checkpoint.empty()) {
         if (options.resume || options.checkpoint_every > 0)
             fail("fit: resume and checkpoint_every need a checkpoint's path");

@@ -10,19 +10,35 @@
 // step.
 #pragma once
 
+#include <spool/grad_mode.hpp>
 #include <spool/operand.hpp>
 #include <spool/random.hpp>
 
 namespace spool::distributions {
 
+/// The base of the distributions that have an `rsample`.
+template <class Self>
+class Reparameterized {
+public:
+    /// The shape of the batch.
+    [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
+    /// Draws, without history.
+    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const {
+        const NoGrad no_grad;
+        return static_cast<const Self&>(*this).rsample(shape, generator);
+    }
+
+private:
+    friend Self;
+    Shape batch_shape_;
+};
+
 /// The Gaussian with mean `loc`.
-class Normal {
+class Normal : public Reparameterized<Normal> {
 public:
     /// `scale` is the standard deviation, and is positive.
     Normal(Operand loc, Operand scale);
 
-    /// The shape of the batch.
-    [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
     /// The expected value of a draw.
     [[nodiscard]] Tensor mean() const;
     /// The standard deviation, in the batch's shape.
@@ -30,8 +46,6 @@ public:
     /// The variance of each element of a draw.
     [[nodiscard]] Tensor variance() const;
 
-    /// Draws, without history.
-    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
     /// Draws, differentiably in the parameters.
     [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
     /// The logarithm of the density, or of the probability, at `value`.
@@ -42,11 +56,10 @@ public:
 private:
     Tensor loc_;
     Tensor scale_;
-    Shape batch_shape_;
 };
 
 /// A Gaussian with a full covariance. An event is a vector, along the last dimension of `loc`.
-class MultivariateNormal {
+class MultivariateNormal : public Reparameterized<MultivariateNormal> {
 public:
     /// The matrices are symmetric and positive definite.
     MultivariateNormal(const Tensor& loc, const Tensor& covariance_matrix);
@@ -55,8 +68,6 @@ public:
     /// From the covariance's Cholesky factor, of which only the lower triangle is read. Its diagonal is positive.
     static MultivariateNormal from_scale_tril(const Tensor& loc, const Tensor& scale_tril);
 
-    /// The shape of the batch.
-    [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
     /// The shape of one draw from one distribution.
     [[nodiscard]] Shape event_shape() const { return {loc_.size(-1)}; }
     /// The expected value of a draw.
@@ -68,8 +79,6 @@ public:
     /// The covariance, with the same batch dimensions.
     [[nodiscard]] Tensor covariance_matrix() const;
 
-    /// Draws, without history.
-    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
     /// Draws, differentiably in the parameters.
     [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
     /// The logarithm of the density, or of the probability, at `value`.
@@ -83,16 +92,13 @@ private:
 
     Tensor loc_;
     Tensor factor_;
-    Shape batch_shape_;
 };
 
 /// The even distribution on [low, high).
-class Uniform {
+class Uniform : public Reparameterized<Uniform> {
 public:
     Uniform(Operand low, Operand high);
 
-    /// The shape of the batch.
-    [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
     /// The least value that can be drawn.
     [[nodiscard]] const Tensor& low() const { return low_; }
     /// The bound that no draw reaches.
@@ -102,8 +108,6 @@ public:
     /// The variance of each element of a draw.
     [[nodiscard]] Tensor variance() const;
 
-    /// Draws, without history.
-    [[nodiscard]] Tensor sample(const Shape& shape = {}, Generator& generator = default_generator()) const;
     /// Draws, differentiably in the parameters.
     [[nodiscard]] Tensor rsample(const Shape& shape = {}, Generator& generator = default_generator()) const;
     /// The logarithm of the density, which is `-inf` outside the range.
@@ -114,7 +118,6 @@ public:
 private:
     Tensor low_;
     Tensor high_;
-    Shape batch_shape_;
 };
 
 /// Draws are 1 or 0, in the type of the parameter. Probabilities of 0 and 1, and infinite logits, are exact.

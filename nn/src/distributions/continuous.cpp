@@ -18,11 +18,6 @@ Tensor Normal::mean() const { return broadcast_to(loc_, batch_shape_); }
 Tensor Normal::stddev() const { return broadcast_to(scale_, batch_shape_); }
 Tensor Normal::variance() const { return square(stddev()); }
 
-Tensor Normal::sample(const Shape& shape, Generator& generator) const {
-    const NoGrad no_grad;
-    return rsample(shape, generator);
-}
-
 Tensor Normal::rsample(const Shape& shape, Generator& generator) const {
     return randn(followed_by(shape, batch_shape_), loc_.dtype(), generator) * scale_ + loc_;
 }
@@ -43,11 +38,6 @@ Uniform::Uniform(Operand low, Operand high) {
 
 Tensor Uniform::mean() const { return low_ + (high_ - low_) / 2; }
 Tensor Uniform::variance() const { return square(high_ - low_) / 12; }
-
-Tensor Uniform::sample(const Shape& shape, Generator& generator) const {
-    const NoGrad no_grad;
-    return rsample(shape, generator);
-}
 
 Tensor Uniform::rsample(const Shape& shape, Generator& generator) const {
     const Tensor draws = rand(followed_by(shape, batch_shape_), low_.dtype(), generator) * (high_ - low_) + low_;

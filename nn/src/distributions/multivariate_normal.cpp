@@ -83,11 +83,6 @@ Tensor MultivariateNormal::variance() const {
 
 Tensor MultivariateNormal::covariance_matrix() const { return matmul(factor_, transpose(factor_)); }
 
-Tensor MultivariateNormal::sample(const Shape& shape, Generator& generator) const {
-    const NoGrad no_grad;
-    return rsample(shape, generator);
-}
-
 Tensor MultivariateNormal::rsample(const Shape& shape, Generator& generator) const {
     const Tensor noise = randn(followed_by(followed_by(shape, batch_shape_), event_shape()), loc_.dtype(), generator);
     return on_vectors(factor_, noise, matmul) + loc_;

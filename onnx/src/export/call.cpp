@@ -4,12 +4,6 @@
 
 namespace spool::detail::onnx_export {
 
-PerRun<Shape> shapes_of(const Traces& traces, ValueId id) {
-    PerRun<Shape> shapes;
-    for (const Trace& run : traces) shapes.push_back(run.values[id].shape);
-    return shapes;
-}
-
 void Call::need_opset(std::int64_t least) const {
     if (opset() < least) refuse(text("it needs opset ", least, " or later, not ", opset()));
 }
@@ -25,7 +19,7 @@ std::int64_t Call::wrapped(std::int64_t axis, std::size_t index) const {
 }
 
 std::optional<std::int64_t> Call::fixed_size(std::size_t index, std::int64_t axis) const {
-    const PerRun<std::int64_t> sizes = by_entry(input_shapes(index)).value()[wrapped(axis, index)];
+    const PerRun<std::int64_t> sizes = by_entry(input_shapes(index))[wrapped(axis, index)];
     return is_fixed(sizes) ? std::optional(sizes[0]) : std::nullopt;
 }
 
@@ -64,16 +58,9 @@ Ints Call::axes(std::string_view name) const {
     return list;
 }
 
-Expr Call::found(const std::optional<Expr>& formula) const {
-    if (formula) return *formula;
-    refuse(
-        "an argument changes with a free axis by no rule that is known, as with a cap or a floor; fix that axis "
-        "with free_axes");
-}
-
 Expr Call::number_from(std::string_view name) {
     if (std::holds_alternative<double>(attribute_in(traces_[0], name)))
-        return found(sizes_.real(in_each_run<double>(name), working_type()));
+        return sizes_.real(in_each_run<double>(name), working_type());
     return index(in_each_run(name)).to(working_type());
 }
 
@@ -83,7 +70,7 @@ Expr Call::reshaped_to_result(const Expr& x) {
         need_opset(14);  // Before that, a size of 0 means "as it was".
         attributes["allowzero"] = 1;
     }
-    return node("Reshape", {x, found(sizes_.new_shape(output_shapes()))}, attributes);
+    return node("Reshape", {x, sizes_.new_shape(output_shapes())}, attributes);
 }
 
 }  // namespace spool::detail::onnx_export

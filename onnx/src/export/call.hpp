@@ -7,7 +7,9 @@
 namespace spool::detail::onnx_export {
 
 /// The shapes that a value had.
-PerRun<Shape> shapes_of(const Traces& traces, ValueId id);
+inline PerRun<Shape> shapes_of(const Traces& traces, ValueId id) {
+    return each(traces, [id](const Trace& run) { return run.values[id].shape; });
+}
 
 class Call final : public io::OnnxCall {
 public:
@@ -71,15 +73,13 @@ public:
     // Attributes that may follow the free axes.
     template <class T = std::int64_t>
     [[nodiscard]] PerRun<T> in_each_run(std::string_view name) const {
-        PerRun<T> values;
-        for (const Trace& run : traces_) values.push_back(typed<T>(attribute_in(run, name), name));
-        return values;
+        return each(traces_, [&](const Trace& run) { return typed<T>(attribute_in(run, name), name); });
     }
     /// An `i64` vector with these entries.
-    Expr list(const PerRun<Shape>& lists) { return found(sizes_.integers(lists)); }
-    Expr list(const PerRun<std::int64_t>& entry) { return found(sizes_.join({entry})); }
+    Expr list(const PerRun<Shape>& lists) { return sizes_.integers(lists); }
+    Expr list(const PerRun<std::int64_t>& entry) { return sizes_.join({entry}); }
     /// An `i64` scalar.
-    Expr index(const PerRun<std::int64_t>& values) { return found(sizes_.integer(values)); }
+    Expr index(const PerRun<std::int64_t>& values) { return sizes_.integer(values); }
     /// A scalar of the working type.
     Expr number_from(std::string_view name);
     /// `x` in the shape of the op's result.
@@ -97,7 +97,6 @@ private:
     [[nodiscard]] const TracedValue& value(ValueId id) const { return traces_[0].values[id]; }
     [[nodiscard]] ValueId input_id(std::size_t index) const;
     [[nodiscard]] const AttributeValue& attribute_in(const Trace& run, std::string_view name) const;
-    [[nodiscard]] Expr found(const std::optional<Expr>& formula) const;
 
     const Traces& traces_;
     std::size_t step_;

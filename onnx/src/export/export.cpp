@@ -65,13 +65,8 @@ NamedTensors slots_of(nn::Module& model) {
 }
 
 OnnxExportOptions with_signature_of(const OnnxModel& model, OnnxExportOptions options) {
-    const auto names_of = [](const std::vector<OnnxValue>& values) {
-        Names names;
-        for (const OnnxValue& value : values) names.push_back(value.name);
-        return names;
-    };
-    if (options.input_names.empty()) options.input_names = names_of(model.inputs());
-    if (options.output_names.empty()) options.output_names = names_of(model.outputs());
+    if (options.input_names.empty()) options.input_names = each(model.inputs(), &OnnxValue::name);
+    if (options.output_names.empty()) options.output_names = each(model.outputs(), &OnnxValue::name);
     if (options.metadata.empty()) options.metadata = model.metadata();
     for (std::size_t i = 0; i < std::min(model.inputs().size(), options.input_names.size()); ++i) {
         const auto& shape = model.inputs()[i].shape;
@@ -96,8 +91,7 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
     const Inference inference(model);
     const Replay without_a_trace;
 
-    std::vector<Tensor> examples;
-    for (const OnnxExample& input : inputs) examples.push_back(input.value);
+    const std::vector<Tensor> examples = each(inputs, &OnnxExample::value);
     const Names input_names = names_for("input", options.input_names, examples.size());
     const std::vector<FreeAxes> axes = free_axes_of(examples, input_names, options);
     const NamedTensors slots = slots_of(model);
@@ -112,12 +106,11 @@ OnnxGraph trace_onnx(nn::Module& model, const OnnxFunction& call, const std::vec
                     .metadata = options.metadata,
                     .external_data = options.external_data};
     const Writer types(graph, options);
-    std::map<PerRun<std::int64_t>, std::string>
-        axis_names;  // Axes that have the same size in all runs get the same one.
+    // Axes that have the same size in all runs get the same name.
+    std::map<PerRun<std::int64_t>, std::string> axis_names;
     const auto describe = [&](const Name& name, ValueId id, FreeAxes free) {
         std::vector<OnnxDim> shape;
-        for (const auto by_axis = by_entry(shapes_of(traces, id));
-             const PerRun<std::int64_t>& sizes : by_axis.value()) {
+        for (const PerRun<std::int64_t>& sizes : by_entry(shapes_of(traces, id))) {
             const std::string own = free.emplace(shape.size(), text(name, "_axis", shape.size())).first->second;
             shape.push_back(is_fixed(sizes) ? OnnxDim(sizes[0]) : axis_names.emplace(sizes, own).first->second);
         }

@@ -80,8 +80,8 @@ double elements_after(double steps, const Trace& start, const Trace& next) {
         for (std::int64_t dim = 0; dim < value.shape.rank(); ++dim) elements *= size(id, dim);
         total += elements;
         if (!value.step || start.steps[*value.step].definition != &scaled_dot_product_attention_op) continue;
-        const ValueId keys =
-            start.steps[*value.step].inputs[1].value;  // Its graph makes a few tensors of all the scores.
+        // Its graph makes a few tensors of all the scores.
+        const ValueId keys = start.steps[*value.step].inputs[1].value;
         total += 4 * elements / size(id, value.shape.rank() - 1) * size(keys, start.values[keys].shape.rank() - 2);
     }
     return total;
@@ -97,43 +97,12 @@ std::string failure_of(const std::function<void()>& run) try {
     return *error.what() ? error.what() : "it throws";
 }
 
-class Resizer {
-public:
-    Resizer(const io::OnnxFunction& function, const std::vector<Tensor>& inputs, const std::vector<io::FreeAxes>& axes,
-            const NamedTensors& slots)
-        : function_(function), inputs_(inputs), axes_(axes), slots_(slots) {
-        keep(trace(function, inputs, slots), "");
-    }
-
-    Runs run(const io::OnnxExportOptions& options) && {
-        AxisSizes all_at_once;
-        for (std::size_t i = 0; i < inputs_.size(); ++i) {
-            for (const auto& [axis, name] : axes_[i]) {
-                if (!all_at_once.contains(name)) all_at_once[name] = vary(name, inputs_[i].size(axis));
-            }
-        }
-        // With no free axis, this run still shows what follows the values unseen.
-        if (all_at_once.size() != 1) try_at(all_at_once);
-        for (const auto& [name, sizes] : options.check_sizes) {
-            if (!all_at_once.contains(name)) refuse("check_sizes has ", in_quotes(name), ", which is no free axis");
-            for (const std::int64_t size : sizes) {
-                const std::string error = size < 1 ? "it is not positive" : try_at({{name, size}});
-                if (!error.empty()) refuse("the model does not run at ", name, " = ", size, ": ", error);
-            }
-        }
-        if (traces_[0].has_excused_reads) try_other_values();
-        std::vector<Tensor> negated = inputs_;
-        for (Tensor& x : negated) x = is_floating(x.dtype()) ? -x : x;
-        add_trial(negated);
-        return {std::move(traces_), std::move(trials_)};
-    }
-
-private:
+struct Resizer {
     /// Returns one size that works.
     std::int64_t vary(const std::string& name, std::int64_t size) {
         std::vector<std::int64_t> working;
         std::string first_error;
-        const std::size_t first_run = traces_.size();
+        const std::size_t first_run = traces.size();
         for (const std::int64_t other : sizes_to_try(size)) {
             const std::string error = try_at({{name, other}});
             if (error.empty()) working.push_back(other);
@@ -154,7 +123,7 @@ private:
         add_trial(resized({{name, (size + 1) / 2}}));
         const auto is_affordable = [&](std::int64_t other) {
             const double steps = static_cast<double>(other - size) / static_cast<double>(working.back() - size);
-            return elements_after(steps, traces_[0], traces_[first_run + working.size() - 1]) <= most_elements;
+            return elements_after(steps, traces[0], traces[first_run + working.size() - 1]) <= most_elements;
         };
         std::int64_t large = large_size;
         while (large > size && !is_affordable(large)) large -= large / 4 + 1;
@@ -170,7 +139,7 @@ private:
         std::int64_t works = 4;
         for (std::int64_t fails = large / size + 1; fails - works > 1;) {
             const std::int64_t middle = (works + fails) / 2;
-            (failure_of([&] { function_(resized({{name, middle * size}})); }).empty() ? works : fails) = middle;
+            (failure_of([&] { function(resized({{name, middle * size}})); }).empty() ? works : fails) = middle;
         }
         if (works > 4) try_at({{name, works * size}});
     }
@@ -181,7 +150,7 @@ private:
             std::vector<Tensor> given = resized({});
             for (Tensor& x : given) x = (x * factor + (std::abs(factor) > 1e6 ? factor : 0)).to(x.dtype());
             Trace run;
-            if (!failure_of([&] { run = trace(function_, given, slots_); }).empty()) continue;
+            if (!failure_of([&] { run = trace(function, given, slots); }).empty()) continue;
             const auto same_attributes = [](const TracedStep& p, const TracedStep& q) {
                 return std::ranges::equal(p.attributes, q.attributes, {}, &OpAttribute::value, &OpAttribute::value);
             };
@@ -189,9 +158,9 @@ private:
                 return p.shape == q.shape &&
                        (!p.constant.defined() || (q.constant.defined() && same_bits({p.constant, q.constant})));
             };
-            if (run.branch.empty() && first_difference(traces_[0], run).empty() &&
-                std::ranges::equal(traces_[0].steps, run.steps, same_attributes) &&
-                std::ranges::equal(traces_[0].values, run.values, same_value))
+            if (run.branch.empty() && first_difference(traces[0], run).empty() &&
+                std::ranges::equal(traces[0].steps, run.steps, same_attributes) &&
+                std::ranges::equal(traces[0].values, run.values, same_value))
                 continue;
             refuse(
                 "the model reads values before a custom op, and runs otherwise on other values, as in a branch, which "
@@ -202,10 +171,10 @@ private:
     /// Whether each size and each scalar lies on a line through the example's run and those at `others`.
     [[nodiscard]] bool are_straight(std::int64_t size, const std::vector<std::int64_t>& others,
                                     std::size_t first_run) const {
-        const std::vector<double> base = numbers_in(traces_[0]);
-        const std::vector<double> next = numbers_in(traces_[first_run]);
+        const std::vector<double> base = numbers_in(traces[0]);
+        const std::vector<double> next = numbers_in(traces[first_run]);
         for (std::size_t run = 1; run < others.size(); ++run) {
-            const std::vector<double> numbers = numbers_in(traces_[first_run + run]);
+            const std::vector<double> numbers = numbers_in(traces[first_run + run]);
             if (numbers.size() != base.size() || next.size() != base.size()) return false;
             const double share = static_cast<double>(others[run] - size) / static_cast<double>(others[0] - size);
             for (std::size_t i = 0; i < base.size(); ++i) {
@@ -219,16 +188,16 @@ private:
     bool add_trial(const std::vector<Tensor>& given) {
         std::vector<Tensor> results;
         const auto is_sound = [](const Tensor& x) { return x.defined() && all(isfinite(x)).item<bool>(); };
-        if (!failure_of([&] { results = function_(given); }).empty() || !std::ranges::all_of(results, is_sound))
+        if (!failure_of([&] { results = function(given); }).empty() || !std::ranges::all_of(results, is_sound))
             return false;
-        trials_.push_back({given, results});
+        trials.push_back({given, results});
         return true;
     }
 
     /// The function's error, if it has one.
     std::string try_at(const AxisSizes& sizes) {
         Trace run;
-        std::string error = failure_of([&] { run = trace(function_, resized(sizes), slots_); });
+        std::string error = failure_of([&] { run = trace(function, resized(sizes), slots); });
         std::string where;
         for (const auto& [name, size] : sizes) where += text(where.empty() ? " at " : " and ", name, " = ", size);
         if (error.empty()) keep(std::move(run), where);
@@ -238,13 +207,13 @@ private:
     /// The examples' own entries, which the model accepts. Floats are scaled a little, each by a factor of its own, so
     /// that no two runs see the same, and a wrong slice of equal entries shows.
     [[nodiscard]] std::vector<Tensor> resized(const AxisSizes& sizes) {
-        std::vector<Tensor> tensors = inputs_;
+        std::vector<Tensor> tensors = inputs;
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             Tensor& x = tensors[i];
-            for (const auto& [axis, name] : axes_[i]) {
+            for (const auto& [axis, name] : axes[i]) {
                 if (sizes.contains(name)) x = index_select(x, axis, remainder(arange(sizes.at(name)), x.size(axis)));
             }
-            if (is_floating(x.dtype())) x = x * (1 - uniform(x.shape(), 0, 0.3, x.dtype(), scales_));
+            if (is_floating(x.dtype())) x = x * (1 - uniform(x.shape(), 0, 0.3, x.dtype(), scales));
         }
         return tensors;
     }
@@ -255,22 +224,22 @@ private:
                    ", as in a branch on a value, which a graph cannot follow; use where(), or a custom op that opens "
                    "an OpScope before it reads");
         }
-        const std::string difference = traces_.empty() ? "" : first_difference(traces_[0], run);
+        const std::string difference = traces.empty() ? "" : first_difference(traces[0], run);
         if (!difference.empty()) {
             refuse("the model does not run the same ops", where, ", for an input of ",
                    run.given.empty() ? Shape() : run.given[0].shape(), ", as on the example: ", difference,
                    "; a loop or a branch on a size needs that axis fixed with free_axes");
         }
-        traces_.push_back(std::move(run));
+        traces.push_back(std::move(run));
     }
 
-    const io::OnnxFunction& function_;
-    const std::vector<Tensor>& inputs_;
-    const std::vector<io::FreeAxes>& axes_;
-    const NamedTensors& slots_;
-    Generator scales_{0};
-    Traces traces_;
-    std::vector<Sample> trials_;
+    const io::OnnxFunction& function;
+    const std::vector<Tensor>& inputs;
+    const std::vector<io::FreeAxes>& axes;
+    const NamedTensors& slots;
+    Generator scales{0};
+    Traces traces{};
+    std::vector<Sample> trials{};
 };
 
 }  // namespace
@@ -278,7 +247,26 @@ private:
 Runs trace_at_several_sizes(const io::OnnxFunction& function, const std::vector<Tensor>& inputs,
                             const std::vector<io::FreeAxes>& axes, const NamedTensors& slots,
                             const io::OnnxExportOptions& options) {
-    return Resizer(function, inputs, axes, slots).run(options);
+    Resizer resizer{function, inputs, axes, slots};
+    resizer.keep(trace(function, inputs, slots), "");
+    AxisSizes all_at_once;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        for (const auto& [axis, name] : axes[i]) {
+            if (!all_at_once.contains(name)) all_at_once[name] = resizer.vary(name, inputs[i].size(axis));
+        }
+    }
+    // With no free axis, this run still shows what follows the values unseen.
+    if (all_at_once.size() != 1) resizer.try_at(all_at_once);
+    for (const auto& [name, sizes] : options.check_sizes) {
+        if (!all_at_once.contains(name)) refuse("check_sizes has ", in_quotes(name), ", which is no free axis");
+        for (const std::int64_t size : sizes) {
+            const std::string error = size < 1 ? "it is not positive" : resizer.try_at({{name, size}});
+            if (!error.empty()) refuse("the model does not run at ", name, " = ", size, ": ", error);
+        }
+    }
+    if (resizer.traces[0].has_excused_reads) resizer.try_other_values();
+    resizer.add_trial(each(inputs, [](const Tensor& x) { return is_floating(x.dtype()) ? -x : x; }));
+    return {std::move(resizer.traces), std::move(resizer.trials)};
 }
 
 }  // namespace spool::detail::onnx_export

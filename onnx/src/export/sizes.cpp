@@ -9,13 +9,6 @@ namespace {
 /// No size is this large. Below it, the products in a fit cannot overflow.
 constexpr std::int64_t size_limit = std::int64_t{1} << 30;
 
-template <class T, class Function>
-auto each(const PerRun<T>& values, Function function) {
-    PerRun<decltype(function(values[0]))> results;
-    for (const T& value : values) results.push_back(function(value));
-    return results;
-}
-
 template <class Predicate>
 bool in_all_runs(std::size_t runs, Predicate holds) {
     return std::ranges::all_of(std::views::iota(std::size_t{0}, runs), holds);
@@ -36,8 +29,8 @@ std::optional<Line> line_through(const PerRun<std::int64_t>& x, const PerRun<std
 
 }  // namespace
 
-std::optional<std::vector<PerRun<std::int64_t>>> by_entry(const PerRun<Shape>& lists) {
-    if (!is_fixed(each(lists, [](const Shape& list) { return list.rank(); }))) return std::nullopt;
+std::vector<PerRun<std::int64_t>> by_entry(const PerRun<Shape>& lists) {
+    if (!is_fixed(each(lists, &Shape::rank))) throw NoFormula();
     std::vector<PerRun<std::int64_t>> entries;
     for (std::int64_t i = 0; i < lists[0].rank(); ++i)
         entries.push_back(each(lists, [i](const Shape& list) { return list[i]; }));
@@ -54,7 +47,7 @@ bool same_bits(const PerRun<Tensor>& tensors) {
 }
 
 void Sizes::learn(const Expr& value, const PerRun<Shape>& shapes) {
-    const auto entries = by_entry(shapes).value();
+    const auto entries = by_entry(shapes);
     for (std::int64_t axis = 0; axis < std::ssize(entries); ++axis) {
         const PerRun<std::int64_t>& sizes = entries[axis];
         if (!is_fixed(sizes) && !is_known(sizes) && std::ranges::max(sizes) < size_limit)
@@ -74,9 +67,9 @@ std::vector<Sizes::Term> Sizes::terms() const {
     return terms;
 }
 
-std::optional<Expr> Sizes::integer(const PerRun<std::int64_t>& values) {
+Expr Sizes::integer(const PerRun<std::int64_t>& values) {
     if (is_fixed(values)) return write_.index(values[0]);
-    if (std::ranges::min(values) <= -size_limit || std::ranges::max(values) >= size_limit) return std::nullopt;
+    if (std::ranges::min(values) <= -size_limit || std::ranges::max(values) >= size_limit) throw NoFormula();
     const std::size_t runs = values.size();
     const std::vector<Term> candidates = terms();
     if (const auto same = std::ranges::find(candidates, values, &Term::values); same != candidates.end())
@@ -92,10 +85,10 @@ std::optional<Expr> Sizes::integer(const PerRun<std::int64_t>& values) {
     }
     for (const Term& term : known_) {
         for (const std::int64_t tilt : {0, -1, 1}) {
-            if (const auto name = staircase(term, tilt, values)) return name;
+            if (const auto stairs = staircase(term, tilt, values)) return *stairs;
         }
     }
-    return std::nullopt;
+    throw NoFormula();
 }
 
 std::optional<Expr> Sizes::staircase(const Term& term, std::int64_t tilt, PerRun<std::int64_t> values) {
@@ -117,7 +110,7 @@ std::optional<Expr> Sizes::staircase(const Term& term, std::int64_t tilt, PerRun
     return term.line(1, shift) / divisor * line.slope + (tilt == 0 ? line.offset : term.line(tilt, line.offset));
 }
 
-std::optional<Expr> Sizes::join(const std::vector<PerRun<std::int64_t>>& entries) {
+Expr Sizes::join(const std::vector<PerRun<std::int64_t>>& entries) {
     Exprs parts;
     Ints fixed;
     for (const PerRun<std::int64_t>& entry : entries) {
@@ -125,22 +118,15 @@ std::optional<Expr> Sizes::join(const std::vector<PerRun<std::int64_t>>& entries
             fixed.push_back(entry[0]);
             continue;
         }
-        const std::optional<Expr> size = integer(entry);
-        if (!size) return std::nullopt;
         if (!fixed.empty()) parts.push_back(write_.constant(tensor(std::exchange(fixed, {}))));
-        parts.push_back(unsqueeze(*size, {0}));
+        parts.push_back(unsqueeze(integer(entry), {0}));
     }
     if (!fixed.empty() || parts.empty()) parts.push_back(write_.constant(tensor(fixed)));
     return concat(parts, 0);
 }
 
-std::optional<Expr> Sizes::integers(const PerRun<Shape>& lists) {
-    const auto entries = by_entry(lists);
-    return entries ? join(*entries) : std::nullopt;
-}
-
-std::optional<Expr> Sizes::new_shape(const PerRun<Shape>& shapes) {
-    auto entries = by_entry(shapes).value();
+Expr Sizes::new_shape(const PerRun<Shape>& shapes) {
+    auto entries = by_entry(shapes);
     const auto varies = [](const PerRun<std::int64_t>& entry) { return !is_fixed(entry); };
     auto open = std::ranges::find_if(entries, [&](const auto& entry) { return varies(entry) && !is_known(entry); });
     if (open == entries.end()) open = std::ranges::find_if(entries, varies);
@@ -148,7 +134,7 @@ std::optional<Expr> Sizes::new_shape(const PerRun<Shape>& shapes) {
     return join(entries);
 }
 
-std::optional<Expr> Sizes::real(const PerRun<double>& values, DType dtype) {
+Expr Sizes::real(const PerRun<double>& values, DType dtype) {
     if (is_fixed(values) || std::ranges::all_of(values, [](double value) { return std::isnan(value); }))
         return write_.constant(scalar(values[0], dtype));
     const double tolerance = dtype == DType::f32 ? 1e-6 : 1e-12;
@@ -168,20 +154,19 @@ std::optional<Expr> Sizes::real(const PerRun<double>& values, DType dtype) {
             }
         }
     }
-    if (!std::ranges::all_of(values, [](double value) { return value == std::floor(value); })) return std::nullopt;
-    const auto whole = integer(each(values, convert<std::int64_t, double>));
-    return whole ? std::optional(whole->to(dtype)) : std::nullopt;
+    if (!std::ranges::all_of(values, [](double value) { return value == std::floor(value); })) throw NoFormula();
+    return integer(each(values, convert<std::int64_t, double>)).to(dtype);
 }
 
-std::optional<Expr> Sizes::element(const PerRun<Tensor>& scalars) {
+Expr Sizes::element(const PerRun<Tensor>& scalars) {
     const DType dtype = scalars[0].dtype();
     if (same_bits(scalars)) return write_.constant(scalars[0]);
     if (is_floating(dtype)) return real(each(scalars, [](const Tensor& x) { return x.item(); }), dtype);
-    if (dtype != DType::i64) return std::nullopt;
+    if (dtype != DType::i64) throw NoFormula();
     return integer(each(scalars, [](const Tensor& x) { return x.item<std::int64_t>(); }));
 }
 
-std::optional<Expr> Sizes::ramp(const PerRun<Tensor>& vectors) {
+Expr Sizes::ramp(const PerRun<Tensor>& vectors) {
     const DType dtype = vectors[0].dtype();
     const Tensor longest = std::ranges::max(vectors, {}, &Tensor::numel);
     const auto last_of = [](const Tensor& x) { return x.empty() ? scalar(0, x.dtype()) : select(x, 0, -1); };
@@ -190,25 +175,21 @@ std::optional<Expr> Sizes::ramp(const PerRun<Tensor>& vectors) {
         const Tensor& source = x.numel() > 1 ? x : longest;
         return ((last_of(source).to(DType::f64) - start_of(source)) / (source.numel() - 1)).to(dtype);
     };
-    if (longest.numel() < 2 || size_of(dtype) == 1) return std::nullopt;
+    if (longest.dim() != 1 || longest.numel() < 2 || size_of(dtype) == 1) throw NoFormula();
     for (const Tensor& x : vectors) {
         const Tensor straight = arange(x.numel(), dtype) * step_of(x) + start_of(x);
         const double slack = is_floating(dtype) ? amax(abs(longest)).item() * (dtype == DType::f32 ? 1e-6 : 1e-12) : 0;
-        if (!allclose(x, straight, {.rtol = 0, .atol = slack})) return std::nullopt;
+        if (!allclose(x, straight, {.rtol = 0, .atol = slack})) throw NoFormula();
     }
     const PerRun<Tensor> steps = each(vectors, step_of);
     const bool keeps_step = std::ranges::all_of(
         steps, [&](const Tensor& step) { return allclose(step, step_of(longest), {.rtol = 1e-6, .atol = 0}); });
-    const auto count = integer(each(vectors, [](const Tensor& x) { return x.numel(); }));
-    const auto step = keeps_step ? write_.constant(step_of(longest)) : element(steps);
-    const auto start = element(each(vectors, start_of));
-    if (!count || !step || !start) return std::nullopt;
-    const Expr places = range(*count);
-    const Expr line = places.to(dtype) * *step + *start;
-    return keeps_step ? line : where(places == 0, *start, line);  // An even spacing of one point has an infinite step.
+    const Expr places = range(integer(each(vectors, &Tensor::numel))), start = element(each(vectors, start_of));
+    const Expr line = places.to(dtype) * (keeps_step ? write_.constant(step_of(longest)) : element(steps)) + start;
+    return keeps_step ? line : where(places == 0, start, line);  // An even spacing of one point has an infinite step.
 }
 
-std::optional<Expr> Sizes::constant(const PerRun<Tensor>& tensors) {
+Expr Sizes::constant(const PerRun<Tensor>& tensors) {
     const Tensor& example = tensors[0];
     if (same_bits(tensors)) return write_.constant(example);
     if (example.dim() == 0) return element(tensors);
@@ -224,16 +205,13 @@ std::optional<Expr> Sizes::constant(const PerRun<Tensor>& tensors) {
         return largest.empty() ? scalar(0, x.dtype()) : select(flatten(x.empty() ? largest : x), 0, 0);
     };
     if (all_are([&](const Tensor& x) { return broadcast_to(first_of(x), x.shape()); })) {
-        const auto filling = element(each(tensors, first_of));
-        const auto shape = integers(shapes);
-        return filling && shape ? std::optional(node("Expand", {*filling, *shape})) : std::nullopt;
+        return node("Expand", {element(each(tensors, first_of)), integers(shapes)});
     }
     if (example.dim() == 2 && all_are([](const Tensor& x) { return eye(x.size(0), x.size(1), x.dtype()); })) {
-        const auto shape = integers(shapes);
-        if (!shape) return std::nullopt;
-        return Expr(write_, node("EyeLike", {node("ConstantOfShape", {*shape})}).name, DType::f32).to(example.dtype());
+        const Expr identity = node("EyeLike", {node("ConstantOfShape", {integers(shapes)})});
+        return Expr(write_, identity.name, DType::f32).to(example.dtype());
     }
-    return example.dim() == 1 ? ramp(tensors) : std::nullopt;
+    return ramp(tensors);
 }
 
 }  // namespace spool::detail::onnx_export

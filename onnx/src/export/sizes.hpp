@@ -12,17 +12,26 @@ namespace spool::detail::onnx_export {
 template <class T>
 using PerRun = std::vector<T>;
 
+template <class T, class Function>
+auto each(const std::vector<T>& values, Function function) {
+    std::vector<std::decay_t<std::invoke_result_t<Function, const T&>>> results;
+    for (const T& value : values) results.push_back(std::invoke(function, value));
+    return results;
+}
+
 template <class T>
 bool is_fixed(const PerRun<T>& values) {
     return std::ranges::count(values, values[0]) == std::ssize(values);
 }
 
-/// From a list for each run to the runs of each entry. Nothing if the lists differ in length.
-std::optional<std::vector<PerRun<std::int64_t>>> by_entry(const PerRun<Shape>& lists);
+/// Thrown where no formula fits the runs. The translator turns it into an error that names the op.
+struct NoFormula : std::exception {};
+
+/// From a list for each run to the runs of each entry. The lists must have one length.
+std::vector<PerRun<std::int64_t>> by_entry(const PerRun<Shape>& lists);
 
 bool same_bits(const PerRun<Tensor>& tensors);
 
-/// Each function gives nothing if it finds no formula.
 class Sizes {
 public:
     explicit Sizes(Writer& write) : write_(write) {}
@@ -31,16 +40,16 @@ public:
     void learn(const Expr& value, const PerRun<Shape>& shapes);
 
     /// An `i64` scalar.
-    std::optional<Expr> integer(const PerRun<std::int64_t>& values);
+    Expr integer(const PerRun<std::int64_t>& values);
     /// An `i64` vector.
-    std::optional<Expr> integers(const PerRun<Shape>& lists);
-    std::optional<Expr> join(const std::vector<PerRun<std::int64_t>>& entries);
+    Expr integers(const PerRun<Shape>& lists) { return join(by_entry(lists)); }
+    Expr join(const std::vector<PerRun<std::int64_t>>& entries);
     /// The same for `Reshape`, which can work one size out by itself.
-    std::optional<Expr> new_shape(const PerRun<Shape>& shapes);
+    Expr new_shape(const PerRun<Shape>& shapes);
     /// A scalar.
-    std::optional<Expr> real(const PerRun<double>& values, DType dtype);
+    Expr real(const PerRun<double>& values, DType dtype);
     /// A fixed tensor, a filled one, a ramp, an identity matrix or a short list of sizes.
-    std::optional<Expr> constant(const PerRun<Tensor>& tensors);
+    Expr constant(const PerRun<Tensor>& tensors);
 
 private:
     /// The product of some axes' sizes.
@@ -60,8 +69,8 @@ private:
     [[nodiscard]] std::vector<Term> terms() const;
     /// Fits `tilt * x + slope * ((x + shift) / divisor) + offset`.
     static std::optional<Expr> staircase(const Term& term, std::int64_t tilt, PerRun<std::int64_t> values);
-    std::optional<Expr> element(const PerRun<Tensor>& scalars);
-    std::optional<Expr> ramp(const PerRun<Tensor>& vectors);
+    Expr element(const PerRun<Tensor>& scalars);
+    Expr ramp(const PerRun<Tensor>& vectors);
 
     Writer& write_;
     std::vector<Term> known_;

@@ -31,9 +31,7 @@ private:
     }
 
     [[nodiscard]] PerRun<Tensor> constants_of(ValueId id) const {
-        PerRun<Tensor> tensors;
-        for (const Trace& run : traces_) tensors.push_back(run.values[id].constant);
-        return tensors;
+        return each(traces_, [id](const Trace& run) { return run.values[id].constant; });
     }
 
     /// A result that is the same in all runs, and follows no input and no slot, is stored in place of its step.
@@ -51,15 +49,12 @@ private:
         return needed;
     }
 
-    Name name_of(ValueId id) {
-        if (id == 0 || !names_[id].empty()) return names_[id];
-        const std::optional<Expr> constant = sizes_.constant(constants_of(id));
-        if (!constant) {
-            refuse("a tensor of ", traces_[0].values[id].shape, " that ", user_,
-                   " takes is made outside Spool's ops, and changes from run to run by no rule that is known");
-        }
-        give_name(id, constant->name);
-        return constant->name;
+    Name name_of(ValueId id) try {
+        if (id != 0 && names_[id].empty()) give_name(id, sizes_.constant(constants_of(id)).name);
+        return names_[id];
+    } catch (const NoFormula&) {
+        refuse("a tensor of ", traces_[0].values[id].shape, " that ", user_,
+               " takes is made outside Spool's ops, and changes from run to run by no rule that is known");
     }
 
     /// A user's form replaces Spool's own, unless it is meant for an op of the user's that has the same name.
@@ -72,7 +67,7 @@ private:
         return given && !(own && std::ranges::any_of(traces_[0].steps, is_namesake)) ? given : own;
     }
 
-    void write_step(std::size_t index) {
+    void write_step(std::size_t index) try {
         const TracedStep& step = traces_[0].steps[index];
         user_ = step.within;
         const Form form = form_of(step);
@@ -85,6 +80,10 @@ private:
             if (step.outputs[i] != 0) give_name(step.outputs[i], results[i]);
         }
         user_ = "the output";
+    } catch (const NoFormula&) {
+        refuse(traces_[0].steps[index].name,
+               ": an argument changes with a free axis by no rule that is known, as with a cap or a floor; fix that "
+               "axis with free_axes");
     }
 
     void drop_unused() {

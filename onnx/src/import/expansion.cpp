@@ -21,24 +21,11 @@ struct NameScope {
     }
 };
 
-class Expander {
-public:
-    Expander(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options)
-        : source_(source), options_(options), result_{.opset = model.opset, .metadata = model.metadata} {
-        check_wiring(source, model);
-        for (const io::OnnxLocalFunction& function : model.functions)
-            functions_[{function.domain, function.name, function.overload}] = &function;
-        NameScope scope;
-        write_graph(model, scope, result_);
-    }
-
-    io::OnnxGraph result() && { return std::move(result_); }
-
-private:
+struct Expander {
     std::string define(const std::string& name, NameScope& scope) {
         if (scope.names.contains(name)) return scope.names[name];
         std::string free = name;
-        while (!uses_.try_emplace(free, 1).second) free = name + "_" + std::to_string(++uses_[name]);
+        while (!uses.try_emplace(free, 1).second) free = name + "_" + std::to_string(++uses[name]);
         return scope.names[name] = free;
     }
 
@@ -51,19 +38,19 @@ private:
     }
 
     void write_nodes(const io::OnnxGraph& graph, NameScope& scope, std::vector<io::OnnxNode>& nodes) {
-        check_nesting(source_, scope.depth);
+        check_nesting(source, scope.depth);
         for (const auto& [name, tensor, is_buffer] : graph.initializers)
-            result_.initializers.push_back({define(name, scope), tensor, is_buffer});
+            result.initializers.push_back({define(name, scope), tensor, is_buffer});
         // Before any inner graph can take these names.
         for (const io::OnnxNode& node : graph.nodes) {
             for (const std::string& output : node.outputs) define(output, scope);
         }
-        for (const std::size_t index : running_order(source_, graph)) {
-            if (scope.arguments && ++inlined_ > most_inlined_nodes)
-                fail<FileError>(source_, ": its functions expand to more than ", most_inlined_nodes, " nodes");
+        for (const std::size_t index : running_order(source, graph)) {
+            if (scope.arguments && ++inlined > most_inlined_nodes)
+                fail<FileError>(source, ": its functions expand to more than ", most_inlined_nodes, " nodes");
             io::OnnxNode node = renamed(graph.nodes[index], scope);
-            const auto function = functions_.find({node.domain, node.op_type, node.overload});
-            if (function == functions_.end() || options_.handlers.contains(node.qualified_type())) {
+            const auto function = functions.find({node.domain, node.op_type, node.overload});
+            if (function == functions.end() || options.handlers.contains(node.qualified_type())) {
                 nodes.push_back(std::move(node));
             } else {
                 write_call(std::move(node), *function->second, scope.depth + 1, nodes);
@@ -80,7 +67,7 @@ private:
                 const auto given = scope.arguments->find(reference->attribute);
                 if (given == scope.arguments->end() || std::holds_alternative<std::monostate>(given->second)) continue;
                 if (std::holds_alternative<io::OnnxSubgraph>(given->second))
-                    fail<FileError>(source_, ": a function cannot take the graph ", in_quotes(given->first));
+                    fail<FileError>(source, ": a function cannot take the graph ", in_quotes(given->first));
                 node.attributes[key] = given->second;
             } else if (const auto* const subgraph = std::get_if<io::OnnxSubgraph>(&attribute)) {
                 NameScope inner{&scope, scope.arguments, scope.depth + 1};
@@ -98,10 +85,10 @@ private:
                     std::vector<io::OnnxNode>& nodes) {
         const io::OnnxGraph& body = *function.body;
         if (call.inputs.size() > body.inputs.size() || call.outputs.size() > body.outputs.size()) {
-            fail<FileError>(source_, ": the node ", in_quotes(label_of(call)), " has more inputs or outputs than ",
+            fail<FileError>(source, ": the node ", in_quotes(label_of(call)), " has more inputs or outputs than ",
                             in_quotes(function.name));
         }
-        if (result_.opset < 1) result_.opset = body.opset;
+        if (result.opset < 1) result.opset = body.opset;
         call.attributes.insert(function.attributes.begin(), function.attributes.end());
         call.inputs.resize(body.inputs.size());
         NameScope scope{nullptr, &call.attributes, depth};
@@ -118,18 +105,25 @@ private:
         }
     }
 
-    const std::string& source_;
-    const io::OnnxImportOptions& options_;
-    io::OnnxGraph result_;
-    std::map<std::array<std::string, 3>, const io::OnnxLocalFunction*> functions_;
-    std::unordered_map<std::string, std::size_t> uses_;
-    std::size_t inlined_ = 0;
+    const std::string& source;
+    const io::OnnxImportOptions& options;
+    io::OnnxGraph& result;
+    std::map<std::array<std::string, 3>, const io::OnnxLocalFunction*> functions{};
+    std::unordered_map<std::string, std::size_t> uses{};
+    std::size_t inlined = 0;
 };
 
 }  // namespace
 
 io::OnnxGraph expanded(const std::string& source, const io::OnnxGraph& graph, const io::OnnxImportOptions& options) {
-    return Expander(source, graph, options).result();
+    check_wiring(source, graph);
+    io::OnnxGraph result{.opset = graph.opset, .metadata = graph.metadata};
+    Expander expander{source, options, result};
+    for (const io::OnnxLocalFunction& function : graph.functions)
+        expander.functions[{function.domain, function.name, function.overload}] = &function;
+    NameScope scope;
+    expander.write_graph(graph, scope, result);
+    return result;
 }
 
 }  // namespace spool::detail

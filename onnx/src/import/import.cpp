@@ -22,48 +22,40 @@ void check_input(const OnnxValue& declared, const Tensor& given) {
 
 }  // namespace
 
-OnnxModel::OnnxModel(OnnxGraph graph, const OnnxImportOptions& options) : OnnxModel("OnnxModel", graph, options) {}
+OnnxModel::OnnxModel(OnnxGraph graph, const OnnxImportOptions& options)
+    : OnnxModel(std::make_shared<OnnxProgram>("OnnxModel", graph, options)) {}
 
-OnnxModel::OnnxModel(const std::string& source, const OnnxGraph& graph, const OnnxImportOptions& options) {
-    auto program = std::make_shared<OnnxProgram>(source, graph, options);
-    for (auto& slot : program->slots) {
-        const Tensor values = std::move(slot.first.values);  // Training would copy what the program kept.
+OnnxModel::OnnxModel(const std::shared_ptr<OnnxProgram>& program)
+    : program_(program), adapters_(program->slots.size()) {
+    for (OnnxSlot& slot : program->slots) {
+        Tensor& first = slot.first.values;  // Training would copy what the program kept.
+        const Tensor values = first.defined() ? std::exchange(first, {}) : zeros({});
         slots_.push_back(slot.is_buffer ? Parameter::buffer(values) : Parameter(values));
     }
-    adapters_.resize(slots_.size());
-    program_ = std::move(program);
-    built_from<OnnxModel>(program_);
-}
-
-OnnxModel::OnnxModel(std::shared_ptr<const OnnxProgram> program)
-    : program_(std::move(program)),
-      slots_(program_->slots.size(), Parameter::buffer(scalar(0))),
-      adapters_(slots_.size()) {
-    built_from<OnnxModel>(program_);
+    built_from<OnnxModel>(program);
 }
 
 std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& inputs) const {
-    const OnnxProgram& program = *program_;
-    if (inputs.size() != program.inputs.size())
-        fail("OnnxModel: takes ", program.inputs.size(), " inputs, not ", inputs.size());
-    for (std::size_t i = 0; i < inputs.size(); ++i) check_input(program.inputs[i], inputs[i]);
-    onnx_operators::Values values = program.constants;
+    const std::vector<OnnxValue>& declared = program_->signature.inputs;
+    if (inputs.size() != declared.size()) fail("OnnxModel: takes ", declared.size(), " inputs, not ", inputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) check_input(declared[i], inputs[i]);
+    onnx_operators::Values values = program_->constants;
     for (std::size_t i = 0; i < slots_.size(); ++i) {
-        const OnnxSlot& slot = program.slots[i];
+        const OnnxSlot& slot = program_->slots[i];
         Tensor weight = slots_[i];
         if (adapters_[i].a.defined()) weight = detail::with_adapter(weight, adapters_[i], slot.is_transposed);
         values[slot.value] = {std::move(weight), slot.first.type};
     }
-    return program.run(std::move(values), inputs);
+    return program_->run(std::move(values), inputs);
 }
 
 NamedTensors OnnxModel::run(const NamedTensors& inputs) const {
     for (const auto& [name, value] : inputs) {
-        if (std::ranges::count(program_->inputs, name, &OnnxValue::name) == 0)
+        if (std::ranges::count(program_->signature.inputs, name, &OnnxValue::name) == 0)
             fail("OnnxModel: there is no input ", in_quotes(name));
     }
     std::vector<Tensor> ordered;
-    for (const OnnxValue& input : program_->inputs) {
+    for (const OnnxValue& input : program_->signature.inputs) {
         if (!inputs.contains(input.name)) fail("OnnxModel: the input ", input, " is missing");
         ordered.push_back(inputs.at(input.name));
     }
@@ -81,9 +73,9 @@ Tensor OnnxModel::forward(const Tensor& x) {
     return run({x})[0];
 }
 
-const std::vector<OnnxValue>& OnnxModel::inputs() const { return program_->inputs; }
-const std::vector<OnnxValue>& OnnxModel::outputs() const { return program_->outputs; }
-const Metadata& OnnxModel::metadata() const { return program_->metadata; }
+const std::vector<OnnxValue>& OnnxModel::inputs() const { return program_->signature.inputs; }
+const std::vector<OnnxValue>& OnnxModel::outputs() const { return program_->signature.outputs; }
+const Metadata& OnnxModel::metadata() const { return program_->signature.metadata; }
 const std::vector<OnnxChange>& OnnxModel::changes() const { return program_->changes; }
 
 void OnnxModel::members(nn::Members& add) {
@@ -106,7 +98,7 @@ std::vector<detail::LoraSite> OnnxModel::lora_sites() {
 }
 
 OnnxModel import_onnx(const std::filesystem::path& path, const OnnxImportOptions& options) {
-    return {path.string(), OnnxGraph::load(path), options};
+    return OnnxModel(std::make_shared<OnnxProgram>(path.string(), OnnxGraph::load(path), options));
 }
 
 OnnxModel import_onnx(std::span<const std::byte> bytes, const OnnxImportOptions& options) {

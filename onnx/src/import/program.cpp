@@ -13,39 +13,27 @@ std::vector<Tensor> pass_through(const io::OnnxNode& node, const std::vector<Ten
 }
 
 /// Does to the unsupported nodes of a graph what the options say.
-class Pruner {
-public:
-    Pruner(const std::string& source, io::OnnxGraph& graph, const io::OnnxImportOptions& options)
-        : source_(source), opset_(graph.opset), options_(options) {
-        prune(graph);
-        std::erase_if(graph.outputs, [&](const io::OnnxValue& output) { return lost_.contains(output.name); });
-        std::string list;
-        for (const std::string& name : unsupported_) list += (list.empty() ? "" : ", ") + printable(name);
-        if (!list.empty() && options.unsupported == io::OnUnsupported::error) {
-            fail<FileError>(source, ": unsupported operators: ", list,
-                            "; give each a handler, or set the option `unsupported`");
-        }
-        if (!list.empty() && graph.outputs.empty()) fail<FileError>(source, ": no output is left without ", list);
-    }
-
-    std::vector<io::OnnxChange> changes;
-
-private:
+struct Pruner {
     void prune(io::OnnxGraph& graph) {
         for (io::OnnxNode& node : std::exchange(graph.nodes, {})) {
             const auto note = [&](Change kind) { changes.push_back({kind, node.qualified_type(), label_of(node)}); };
-            if (node.domain.empty() && (opset_ < 1 || opset_ > io::max_import_opset))
-                fail<FileError>(source_, ": the opset is ", opset_, ", and Spool reads 1 to ", io::max_import_opset);
-            const bool is_handled = options_.handlers.contains(node.qualified_type());
+            if (node.domain.empty() && (opset < 1 || opset > io::max_import_opset))
+                fail<FileError>(source, ": the opset is ", opset, ", and Spool reads 1 to ", io::max_import_opset);
+            const bool is_handled = options.handlers.contains(node.qualified_type());
             const bool runs = is_handled || onnx_operators::find(node);
-            if (!runs) unsupported_.insert(node.qualified_type());
-            if (runs && !is_handled) prune_subgraphs(node);
+            if (!runs) unsupported.insert(node.qualified_type());
+            for (auto& [name, attribute] : node.attributes) {
+                if (!runs || is_handled || !std::holds_alternative<io::OnnxSubgraph>(attribute)) continue;
+                io::OnnxGraph body = *std::get<io::OnnxSubgraph>(attribute);
+                prune(body);
+                attribute = body;
+            }
 
-            const auto needs_lost = [&](const std::string& name) { return lost_.contains(name); };
-            if ((!lost_.empty() && std::ranges::any_of(reads_of(node), needs_lost)) ||
-                (!runs && options_.unsupported == io::OnUnsupported::skip)) {
-                lost_.insert(node.outputs.begin(), node.outputs.end());
-                lost_.erase("");
+            const auto needs_lost = [&](const std::string& name) { return lost.contains(name); };
+            if ((!lost.empty() && std::ranges::any_of(reads_of(node), needs_lost)) ||
+                (!runs && options.unsupported == io::OnUnsupported::skip)) {
+                lost.insert(node.outputs.begin(), node.outputs.end());
+                lost.erase("");
                 note(Change::skipped);
                 continue;
             }
@@ -56,20 +44,25 @@ private:
         }
     }
 
-    void prune_subgraphs(io::OnnxNode& node) {
-        for (auto& [name, attribute] : node.attributes) {
-            if (!std::holds_alternative<io::OnnxSubgraph>(attribute)) continue;
-            io::OnnxGraph body = *std::get<io::OnnxSubgraph>(attribute);
-            prune(body);
-            attribute = body;
+    std::vector<io::OnnxChange> prune_model(io::OnnxGraph& graph) {
+        prune(graph);
+        std::erase_if(graph.outputs, [&](const io::OnnxValue& output) { return lost.contains(output.name); });
+        std::string list;
+        for (const std::string& name : unsupported) list += (list.empty() ? "" : ", ") + printable(name);
+        if (!list.empty() && options.unsupported == io::OnUnsupported::error) {
+            fail<FileError>(source, ": unsupported operators: ", list,
+                            "; give each a handler, or set the option `unsupported`");
         }
+        if (!list.empty() && graph.outputs.empty()) fail<FileError>(source, ": no output is left without ", list);
+        return changes;
     }
 
-    const std::string& source_;
-    std::int64_t opset_;
-    const io::OnnxImportOptions& options_;
-    std::set<std::string> unsupported_;
-    std::set<std::string> lost_;
+    const std::string& source;
+    std::int64_t opset;
+    const io::OnnxImportOptions& options;
+    std::set<std::string> unsupported{};
+    std::set<std::string> lost{};
+    std::vector<io::OnnxChange> changes{};
 };
 
 /// Turns graphs into blocks.
@@ -148,12 +141,9 @@ std::set<std::size_t> plan_releases(Block& block) {
 OnnxProgram::OnnxProgram(const std::string& source, const io::OnnxGraph& model, const io::OnnxImportOptions& options)
     : max_loop_trips(options.max_loop_trips) {
     io::OnnxGraph graph = expanded(source, model, options);
-    changes = Pruner(source, graph, options).changes;
-    inputs = graph.inputs;
-    outputs = graph.outputs;
-    metadata = graph.metadata;
-    opset = graph.opset;
-    for (const auto* values : {&inputs, &outputs}) {
+    changes = Pruner{source, graph.opset, options}.prune_model(graph);
+    signature = {.opset = graph.opset, .metadata = graph.metadata, .inputs = graph.inputs, .outputs = graph.outputs};
+    for (const auto* values : {&graph.inputs, &graph.outputs}) {
         if (const auto list = std::ranges::find(*values, true, &io::OnnxValue::is_sequence); list != values->end())
             fail<FileError>(source, ": a model takes and gives only tensors, not ", *list);
     }

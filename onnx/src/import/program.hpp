@@ -41,11 +41,8 @@ struct OnnxProgram {
     /// `values` are the constants, with the slots filled in.
     [[nodiscard]] std::vector<Tensor> run(onnx_operators::Values values, const std::vector<Tensor>& given) const;
 
-    std::vector<io::OnnxValue> inputs;
-    std::vector<io::OnnxValue> outputs;
-    io::Metadata metadata;
+    io::OnnxGraph signature;  ///< The graph without its nodes and initializers.
     std::vector<io::OnnxChange> changes;
-    std::int64_t opset;
     std::int64_t max_loop_trips;
 
     onnx_operators::Values constants;  ///< One for each value, undefined unless it is a constant.

@@ -63,7 +63,7 @@ private:
             Value& input = values_[step.inputs[i]];
             given.push_back(step.takes[i] ? std::move(input) : input);
         }
-        Values outputs = step.known ? step.known->run(step.node, program_.opset, std::move(given), *this)
+        Values outputs = step.known ? step.known->run(step.node, program_.signature.opset, std::move(given), *this)
                                     : run_handler(step, std::move(given));
         outputs.resize(step.outputs.size());
         for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -113,7 +113,7 @@ std::vector<Tensor> OnnxProgram::run(Values values, const std::vector<Tensor>& g
     Values typed;
     for (std::size_t i = 0; i < given.size(); ++i) {
         const auto as = is_floating(given[i].dtype()) ? onnx_operators::computed_as : onnx_operators::moved_as;
-        typed.push_back(as(given[i], inputs[i].type));
+        typed.push_back(as(given[i], signature.inputs[i].type));
     }
     std::vector<Tensor> results;
     for (Value& result : Runner(*this, std::move(values)).run_block(main, std::move(typed)))

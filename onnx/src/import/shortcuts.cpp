@@ -147,28 +147,23 @@ void count_readers(const Block& block, std::vector<std::size_t>& readers) {
 }
 
 /// Replaces each match of a pattern in one block.
-class Fuser {
-public:
-    Fuser(const OnnxProgram& program, const std::vector<std::size_t>& readers, const Pattern& pattern)
-        : program_(program), readers_(readers), pattern_(pattern) {}
-
+struct Fuser {
     void fuse(std::vector<Step>& steps) {
         for (Step& step : steps) {
             if (!step.known || step.outputs.size() != 1 || step.outputs[0] == 0) continue;
-            makers_[step.outputs[0]] = &step;
-            if (step.known->name != pattern_.nodes.back().op_type) continue;
-            const auto match = extended({.values = {{"y", step.outputs[0]}}}, pattern_.nodes.size());
-            if (const Fused fused = match ? pattern_.prepare(*match, program_.opset) : Fused())
+            makers[step.outputs[0]] = &step;
+            if (step.known->name != pattern.nodes.back().op_type) continue;
+            const auto match = extended({.values = {{"y", step.outputs[0]}}}, pattern.nodes.size());
+            if (const Fused fused = match ? pattern.prepare(*match, program.signature.opset) : Fused())
                 step = joined(*match, fused);
         }
         std::erase_if(steps, [](const Step& step) { return !step.shortcut && !step.known && !step.handler; });
     }
 
-private:
     bool bind(Match& match, std::string_view name, std::size_t value) const {
         if (value == 0 || match.values.try_emplace(name, value).first->second != value) return false;
         if (name[0] != '#') return true;
-        const Tensor& constant = program_.constants[value].tensor;
+        const Tensor& constant = program.constants[value].tensor;
         if (!constant.defined() || constant.dim() != 0 || !is_floating(constant.dtype())) return false;
         match.numbers[name] = constant.item();
         return true;
@@ -177,9 +172,9 @@ private:
     /// Matches the first `count` nodes too, from the last one backward.
     [[nodiscard]] std::optional<Match> extended(const Match& match, std::size_t count) const {
         if (count == 0) return is_closed(match) ? std::optional(match) : std::nullopt;
-        const NodePattern& node = pattern_.nodes[count - 1];
-        const auto maker = makers_.find(match.values.at(node.output));
-        if (maker == makers_.end()) return std::nullopt;
+        const NodePattern& node = pattern.nodes[count - 1];
+        const auto maker = makers.find(match.values.at(node.output));
+        if (maker == makers.end()) return std::nullopt;
         const Step& step = *maker->second;
         if (step.known->name != node.op_type || step.inputs.size() != node.inputs.size()) return std::nullopt;
         const std::size_t orders = node.op_type == "Add" || node.op_type == "Mul" ? 2 : 1;
@@ -196,22 +191,22 @@ private:
 
     /// Whether what the nodes make is read only where the pattern reads it.
     [[nodiscard]] bool is_closed(const Match& match) const {
-        return std::ranges::all_of(pattern_.nodes, [&](const NodePattern& maker) {
+        return std::ranges::all_of(pattern.nodes, [&](const NodePattern& maker) {
             std::size_t reads = 0;
-            for (const NodePattern& node : pattern_.nodes) reads += std::ranges::count(node.inputs, maker.output);
-            return maker.output == "y" || readers_[match.values.at(maker.output)] == reads;
+            for (const NodePattern& node : pattern.nodes) reads += std::ranges::count(node.inputs, maker.output);
+            return maker.output == "y" || readers[match.values.at(maker.output)] == reads;
         });
     }
 
     /// Leaves the matched steps empty.
     Step joined(const Match& match, const Fused& fused) {
         Block parts{.results = {match.values.at("y")}};
-        for (const NodePattern& node : pattern_.nodes) {
-            const auto maker = makers_.extract(match.values.at(node.output));
+        for (const NodePattern& node : pattern.nodes) {
+            const auto maker = makers.extract(match.values.at(node.output));
             parts.steps.push_back(std::exchange(*maker.mapped(), {}));
         }
         OnnxProgram::Numbers inputs;
-        for (const std::string_view name : pattern_.inputs) inputs.push_back(match.values.at(name));
+        for (const std::string_view name : pattern.inputs) inputs.push_back(match.values.at(name));
         const auto shortcut = [inputs, fused](const Values& all) -> Value {
             std::vector<Tensor> given;
             for (const std::size_t input : inputs) {
@@ -228,10 +223,10 @@ private:
         return step;
     }
 
-    const OnnxProgram& program_;
-    const std::vector<std::size_t>& readers_;
-    const Pattern& pattern_;
-    std::unordered_map<std::size_t, Step*> makers_;
+    const OnnxProgram& program;
+    const std::vector<std::size_t>& readers;
+    const Pattern& pattern;
+    std::unordered_map<std::size_t, Step*> makers{};
 };
 
 /// Takes the zero point off the constant right factor of an integer product, and stores that as floats.
@@ -261,8 +256,8 @@ void shorten(OnnxProgram& program, Block& block, const std::vector<std::size_t>&
         for (Block& inner : step.blocks) shorten(program, inner, readers);
         if (step.known) prepare_integer_weights(step, program.constants);
     }
-    if (program.opset < 7) return;  // Broadcasting had other rules then.
-    for (const Pattern& pattern : patterns) Fuser(program, readers, pattern).fuse(block.steps);
+    if (program.signature.opset < 7) return;  // Broadcasting had other rules then.
+    for (const Pattern& pattern : patterns) Fuser{program, readers, pattern}.fuse(block.steps);
 }
 
 }  // namespace

@@ -52,23 +52,24 @@ struct EpochPlan {
 class Prefetcher {
 public:
     Prefetcher(const EpochPlan& plan, std::int64_t first)
-        : next(first), thread_([this, &plan, first, records = grad_enabled()] { work(plan, first, records); }) {}
+        : next(first), thread_(&Prefetcher::work, this, std::cref(plan), first, grad_enabled()) {}
 
     ~Prefetcher() {
-        change([this] { stops_ = true; });
-        thread_.join();
+        const std::scoped_lock lock(mutex_);
+        stops_ = true;
+        changed_.notify_all();
     }
 
     /// Throws what making the batch threw, and has no next one then.
     Batch take() {
-        change([this] { lent_ = &default_generator(); });
-        wait_until([this] { return !ready_.empty(); });
-        Made made;
-        change([&] {
-            lent_ = nullptr;
-            made = std::move(ready_.front());
-            ready_.pop_front();
-        });
+        std::unique_lock lock(mutex_);
+        lent_ = &default_generator();
+        changed_.notify_all();
+        changed_.wait(lock, [this] { return !ready_.empty(); });
+        lent_ = nullptr;
+        Made made = std::move(ready_.front());
+        ready_.pop_front();
+        changed_.notify_all();
         next = made.error ? -1 : next + 1;
         if (made.error) std::rethrow_exception(made.error);
         return std::move(made.batch);
@@ -87,14 +88,12 @@ private:
         const SingleThreaded alone;  // The kernels' threads are busy with the model.
         const GradMode mode(records);
         for (std::int64_t position = first; position < plan.batches; ++position) {
-            bool stops = false;
-            wait_until([&] { return (stops = stops_) || std::ssize(ready_) < plan.options.prefetch; });
-            if (stops) return;
             Made made;
             // A data set that draws must get the numbers that the loop's thread has when it asks for this batch.
             Generator* borrowed = nullptr;
             const std::function<void()> borrow = [&] {
-                wait_until([&] { return (borrowed = ready_.empty() ? lent_ : nullptr) || stops_; });
+                std::unique_lock lock(mutex_);
+                changed_.wait(lock, [&] { return (borrowed = ready_.empty() ? lent_ : nullptr) || stops_; });
                 if (borrowed) default_generator() = *borrowed;
             };
             try {
@@ -103,23 +102,13 @@ private:
                 made.error = std::current_exception();
             }
             if (borrowed) *borrowed = default_generator();
-            const bool is_last = made.error != nullptr;
-            change([&] { ready_.push_back(std::move(made)); });
-            if (is_last) return;
+            std::unique_lock lock(mutex_);
+            ready_.push_back(std::move(made));
+            changed_.notify_all();
+            if (ready_.back().error) return;
+            changed_.wait(lock, [&] { return stops_ || std::ssize(ready_) < plan.options.prefetch; });
+            if (stops_) return;
         }
-    }
-
-    template <class Condition>
-    void wait_until(const Condition& holds) {
-        std::unique_lock lock(mutex_);
-        changed_.wait(lock, holds);
-    }
-
-    template <class Action>
-    void change(const Action& action) {
-        const std::scoped_lock lock(mutex_);
-        action();
-        changed_.notify_all();
     }
 
     std::mutex mutex_;
@@ -127,7 +116,7 @@ private:
     std::deque<Made> ready_;
     Generator* lent_ = nullptr;  // The loop's, while it waits for a batch.
     bool stops_ = false;
-    std::thread thread_;
+    std::jthread thread_;  // Last, so that it is joined while the others live.
 };
 
 class EpochBatches {

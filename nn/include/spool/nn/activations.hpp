@@ -3,18 +3,26 @@
 
 #include <spool/nn/containers.hpp>
 #include <spool/ops/activations.hpp>
+#include <spool/ops/math.hpp>
+#include <spool/ops/piecewise.hpp>
+
+namespace spool::detail {
+
+/// The base of a layer `Self` that takes no arguments, and calls `op`.
+template <class Self, Tensor (*op)(Tensor)>
+struct PlainActivation : nn::Lambda {
+    PlainActivation() : Lambda(static_cast<const Self*>(nullptr), op) {}
+};
+
+}  // namespace spool::detail
 
 namespace spool::nn {
 
 /// `relu` as a layer.
-struct ReLU : Lambda {
-    ReLU();
-};
+struct ReLU : detail::PlainActivation<ReLU, relu> {};
 
 /// `relu6` as a layer.
-struct ReLU6 : Lambda {
-    ReLU6();
-};
+struct ReLU6 : detail::PlainActivation<ReLU6, relu6> {};
 
 /// `leaky_relu` as a layer.
 struct LeakyReLU : Lambda {
@@ -27,9 +35,7 @@ struct ELU : Lambda {
 };
 
 /// `selu` as a layer.
-struct SELU : Lambda {
-    SELU();
-};
+struct SELU : detail::PlainActivation<SELU, selu> {};
 
 /// `gelu` as a layer.
 struct GELU : Lambda {
@@ -37,24 +43,16 @@ struct GELU : Lambda {
 };
 
 /// `silu` as a layer.
-struct SiLU : Lambda {
-    SiLU();
-};
+struct SiLU : detail::PlainActivation<SiLU, silu> {};
 
 /// `mish` as a layer.
-struct Mish : Lambda {
-    Mish();
-};
+struct Mish : detail::PlainActivation<Mish, mish> {};
 
 /// `sigmoid` as a layer.
-struct Sigmoid : Lambda {
-    Sigmoid();
-};
+struct Sigmoid : detail::PlainActivation<Sigmoid, sigmoid> {};
 
 /// `tanh` as a layer.
-struct Tanh : Lambda {
-    Tanh();
-};
+struct Tanh : detail::PlainActivation<Tanh, tanh> {};
 
 /// `softplus` as a layer.
 struct Softplus : Lambda {
@@ -67,14 +65,10 @@ struct Hardtanh : Lambda {
 };
 
 /// `hardsigmoid` as a layer.
-struct Hardsigmoid : Lambda {
-    Hardsigmoid();
-};
+struct Hardsigmoid : detail::PlainActivation<Hardsigmoid, hardsigmoid> {};
 
 /// `hardswish` as a layer.
-struct Hardswish : Lambda {
-    Hardswish();
-};
+struct Hardswish : detail::PlainActivation<Hardswish, hardswish> {};
 
 /// `softmax` as a layer. By default it takes the last dimension, where PyTorch guesses one from the rank.
 struct Softmax : Lambda {

@@ -39,10 +39,10 @@ public:
     void members(Members& add) override;
 
     /// Self-attention.
-    Tensor forward(const Tensor& x) override { return attend(x, nullptr, nullptr, {}); }
+    Tensor forward(const Tensor& x) override { return attend(x, {}); }
     using Layer::operator();
     /// Self-attention with masks.
-    Tensor operator()(const Tensor& x, const AttentionMaskOptions& masks);
+    Tensor operator()(const Tensor& x, const AttentionMaskOptions& masks) { return run_hooks(x, attend(x, masks)); }
     /// Attention from one sequence to another. Unlike PyTorch's, it returns no attention weights.
     Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                       const AttentionMaskOptions& masks = {});
@@ -55,7 +55,8 @@ public:
     Linear out_proj;           ///< Mixes the heads' results.
 
 private:
-    Tensor attend(const Tensor& query, const Tensor* key, const Tensor* value, const AttentionMaskOptions& masks);
+    Tensor attend(const Tensor& query, const AttentionMaskOptions& masks, const Tensor* key = nullptr,
+                  const Tensor* value = nullptr);
 
     std::int64_t heads_;
     MultiheadAttentionOptions options_;

@@ -86,7 +86,7 @@ public:
     Tensor forward(const Tensor& x) override { return function_(x); }
 
 protected:
-    /// For a layer that is constructed from `arguments`, and calls `op(x, arguments...)`. `self` is its `this`.
+    /// For a layer that is constructed from `arguments`, and calls `op(x, arguments...)`. `self` only gives its type.
     template <class Self, class Op, class... Arguments>
     Lambda([[maybe_unused]] const Self* self, Op op, const Arguments&... arguments)
         : function_([=](const Tensor& x) { return op(x, arguments...); }) {

@@ -53,10 +53,10 @@ private:
     friend struct detail::ModuleAccess;
 
     struct Member {
-        std::string name;
+        std::string path;
         Parameter* parameter;
-        Module* child;
-        std::string alias{};
+        Module* module;
+        std::string alias{};  ///< A slot's second path, if it has one.
     };
     std::vector<Member> listed_;
 };

@@ -17,6 +17,7 @@ struct BatchNormOptions {
 /// The base of `BatchNorm` and `InstanceNorm`: a weight, a bias and running statistics for each channel.
 class ChannelNorm : public detail::Affine {
 public:
+    [[nodiscard]] std::string kind() const override { return name_ + std::to_string(axes_) + "d"; }
     void members(Members& add) override;
 
     Parameter running_mean;         ///< A buffer of [num_features].
@@ -24,18 +25,26 @@ public:
     Parameter num_batches_tracked;  ///< A buffer in which `BatchNorm` counts the calls in training mode.
 
 protected:
-    ChannelNorm(const std::string& name, std::int64_t num_features, const BatchNormOptions& options);
+    ChannelNorm(const char* name, int axes, std::int64_t num_features, const BatchNormOptions& options);
+    Tensor over_batch(const Tensor& x);   ///< What a `BatchNorm` gives.
+    Tensor by_instance(const Tensor& x);  ///< What an `InstanceNorm` gives.
 
     BatchNormOptions options_;  ///< As they were given.
+
+private:
+    const char* name_;
+    int axes_;
 };
 
 /// `batch_norm` with its weight, bias and running statistics. Training mode moves them, and eval mode uses them.
 template <int axes>
 class BatchNorm : public ChannelNorm {
 public:
-    explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
-    [[nodiscard]] std::string kind() const override { return "BatchNorm" + std::to_string(axes) + "d"; }
-    Tensor forward(const Tensor& x) override;
+    explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {})
+        : ChannelNorm("BatchNorm", axes, num_features, options) {
+        built_from<BatchNorm>(num_features, options);
+    }
+    Tensor forward(const Tensor& x) override { return over_batch(x); }
 };
 
 /// `BatchNorm` over one, two or three spatial axes. The first takes [batch, features] too.
@@ -55,9 +64,12 @@ struct InstanceNormOptions {
 template <int axes>
 class InstanceNorm : public ChannelNorm {
 public:
-    explicit InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options = {});
-    [[nodiscard]] std::string kind() const override { return "InstanceNorm" + std::to_string(axes) + "d"; }
-    Tensor forward(const Tensor& x) override;
+    explicit InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options = {})
+        : ChannelNorm("InstanceNorm", axes, num_features,
+                      {options.eps, options.momentum, options.affine, options.track_running_stats}) {
+        built_from<InstanceNorm>(num_features, options);
+    }
+    Tensor forward(const Tensor& x) override { return by_instance(x); }
 };
 
 /// `InstanceNorm` over one, two or three spatial axes.

@@ -75,9 +75,8 @@ public:
 private:
     friend class nn::Module;
     friend OnnxModel import_onnx(const std::filesystem::path& path, const OnnxImportOptions& options);
-    OnnxModel(const std::string& source, const OnnxGraph& graph, const OnnxImportOptions& options);
-    /// A blank for `deep_copy`.
-    explicit OnnxModel(std::shared_ptr<const detail::OnnxProgram> program);
+    /// The first model of a program takes its weights. A later one is a blank for `deep_copy`.
+    explicit OnnxModel(const std::shared_ptr<detail::OnnxProgram>& program);
     std::vector<detail::LoraSite> lora_sites() override;
 
     std::shared_ptr<const detail::OnnxProgram> program_;

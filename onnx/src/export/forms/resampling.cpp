@@ -18,7 +18,7 @@ Expr resize_node(Call& c, const Tensor& scales, const Expr& sizes, const io::Onn
 
 /// The size of the result along an axis, as a vector of one.
 Expr new_size(Call& c, std::int64_t axis) {
-    const PerRun<std::int64_t> sizes = by_entry(c.output_shapes()).value()[axis];
+    const PerRun<std::int64_t> sizes = by_entry(c.output_shapes())[axis];
     const std::optional<double> factor = factor_along(c, axis);
     if (!factor || c.fixed_size(0, axis)) return c.list(sizes);
     // In f64, as the op does it, even if the model is written in f32.
@@ -30,7 +30,7 @@ Expr new_size(Call& c, std::int64_t axis) {
 std::optional<Tensor> whole_scales(const Call& c) {
     std::vector<float> scales{1, 1};
     for (std::int64_t axis = 2; axis < c.rank(); ++axis) {
-        const PerRun<std::int64_t> sizes = by_entry(c.output_shapes()).value()[axis];
+        const PerRun<std::int64_t> sizes = by_entry(c.output_shapes())[axis];
         const auto size = is_fixed(sizes) ? c.fixed_size(0, axis) : std::nullopt;
         const double ratio = size ? static_cast<double>(sizes[0]) / static_cast<double>(*size) : 0;
         const double scale = factor_along(c, axis).value_or(ratio);

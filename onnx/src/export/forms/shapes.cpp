@@ -24,10 +24,9 @@ Expr transposed(Call& c) {
 Expr expanded(Call& c) {
     // A size of 1 keeps the input's, so only the sizes that grow need a formula.
     PerRun<Shape> targets = c.output_shapes();
-    const PerRun<Shape> sources = c.input_shapes(0);
     const std::int64_t added = targets[0].rank() - c.rank();
-    const auto from = by_entry(sources).value();
-    const auto to = by_entry(targets).value();
+    const auto from = by_entry(c.input_shapes(0));
+    const auto to = by_entry(targets);
     for (std::int64_t axis = 0; axis < c.rank(); ++axis) {
         if (from[axis] != to[added + axis]) continue;
         for (Shape& target : targets) target[added + axis] = 1;
@@ -66,8 +65,7 @@ Exprs split_up(Call& c) {
     Exprs parts;
     PerRun<std::int64_t> ends(sizes.size());
     Expr start = Ints{0};
-    const auto lengths = by_entry(sizes);
-    for (const PerRun<std::int64_t>& length : lengths.value()) {
+    for (const PerRun<std::int64_t>& length : by_entry(sizes)) {
         std::ranges::transform(ends, length, ends.begin(), std::plus());
         const Expr end = parts.size() + 1 == c.output_count() ? Ints{to_the_end} : c.list(ends);
         parts.push_back(part_of(c.given(0), c.axis(), std::exchange(start, end), end));
@@ -101,7 +99,7 @@ Expr entries_around(const Expr& x, std::int64_t axis, const Expr& first, const E
 Expr rolled(Call& c) {
     const bool is_flat = c.axes().empty();
     Expr x = is_flat ? flatten(c.given(0)) : c.given(0);
-    const auto shifts = by_entry(c.in_each_run<Shape>("shifts")).value();
+    const auto shifts = by_entry(c.in_each_run<Shape>("shifts"));
     for (std::size_t i = 0; i < shifts.size(); ++i) {
         const std::int64_t axis = is_flat ? 0 : c.axes()[i];
         const Expr first = -c.index(shifts[i]);
@@ -129,7 +127,7 @@ Expr padded(Call& c) {
     if (mode != PadMode::circular)
         return node("Pad", {c[0], c.list(amounts)}, {{"mode", mode == PadMode::reflect ? "reflect" : "edge"}});
     Expr x = c.given(0);
-    const auto margins = by_entry(amounts).value();
+    const auto margins = by_entry(amounts);
     for (std::int64_t axis = rank - c.in_each_run<Shape>("pad")[0].rank() / 2; axis < rank; ++axis)
         x = entries_around(x, axis, -c.index(margins[axis]), x.size(axis) + c.index(margins[rank + axis]));
     return x;

@@ -32,19 +32,6 @@ Names written_by(const std::function<Exprs(Call&)>& form, Call& call) {
     return names;
 }
 
-const std::map<const Definition*, Form>& own_forms() {
-    static const auto forms = [] {
-        std::map<const Definition*, Form> all;
-        for (const auto family :
-             {renamed_forms, elementwise_forms, activation_forms, reduction_forms, shape_forms, indexing_forms,
-              window_forms, normalization_forms, sequence_forms, loss_forms, resampling_forms}) {
-            for (OpAndForm& named : family()) all[named.op] = std::bind_front(written_by, std::move(named.form));
-        }
-        return all;
-    }();
-    return forms;
-}
-
 std::map<std::string, io::OnnxForm, std::less<>>& users_forms() {
     static std::map<std::string, io::OnnxForm, std::less<>> forms;
     return forms;
@@ -58,7 +45,18 @@ Form users_form(std::string_view op) {
     return found == users_forms().end() ? Form() : Form(found->second);
 }
 
-Form own_form(const Definition* op) { return own_forms().contains(op) ? own_forms().at(op) : Form(); }
+Form own_form(const Definition* op) {
+    static const auto forms = [] {
+        std::map<const Definition*, Form> all;
+        for (const auto family :
+             {renamed_forms, elementwise_forms, activation_forms, reduction_forms, shape_forms, indexing_forms,
+              window_forms, normalization_forms, sequence_forms, loss_forms, resampling_forms}) {
+            for (OpAndForm& named : family()) all[named.op] = std::bind_front(written_by, std::move(named.form));
+        }
+        return all;
+    }();
+    return forms.contains(op) ? forms.at(op) : Form();
+}
 
 }  // namespace spool::detail::onnx_export
 

@@ -117,8 +117,8 @@ Expr avg_pool(Call& c, const Expr& x, std::int64_t axes) {
 /// Pools one axis after another, each window by itself unless they are all alike.
 Expr adaptive_pool(Call& c, Expr x, std::int64_t axes, bool takes_means) {
     const char* const reduction = takes_means ? "ReduceMean" : "ReduceMax";
-    const auto inputs = by_entry(c.input_shapes(0)).value();
-    const auto outputs = by_entry(c.output_shapes()).value();
+    const auto inputs = by_entry(c.input_shapes(0));
+    const auto outputs = by_entry(c.output_shapes());
     for (std::int64_t a = 0; a < axes; ++a) {
         const PerRun<std::int64_t>& wanted = outputs.end()[a - axes];
         if (wanted == inputs.end()[a - axes]) continue;

@@ -6,39 +6,30 @@
 namespace spool::detail::onnx_operators {
 namespace {
 
-/// Tuples of indices into the first axes of a tensor, as single indices into those axes flattened.
-struct FlatIndices {
-    FlatIndices(const Tensor& x, const Tensor& tuples, std::int64_t batch_axes) {
-        require_least_rank(tuples, 1);
-        const std::int64_t length = tuples.size(-1);
-        if (batch_axes < 0 || batch_axes >= tuples.dim() || length > x.dim() - batch_axes ||
-            sizes_of(x, 0, batch_axes) != sizes_of(tuples, 0, batch_axes)) {
-            fail<ShapeError>("indices of ", tuples.shape(), " with ", batch_axes, " batch axes do not fit ", x.shape());
-        }
-        axes = batch_axes + length;
-        const Shape batch = sizes_of(x, 0, batch_axes);
-        indices = with_trailing_axes(reshape(arange(batch.numel()), batch), tuples.dim() - 1 - batch_axes);
-        if (length == 0) indices = broadcast_to(indices, sizes_of(tuples, 0, tuples.dim() - 1));
-        for (std::int64_t i = 0; i < length; ++i) {
-            const std::int64_t size = x.size(batch_axes + i);
-            // The look-up counts a negative index from the end, and refuses one that is out of range.
-            indices = indices * size + take(arange(size), 0, select(tuples, -1, i));
-        }
+/// `x` with its first axes flattened, and the tuples of indices into those axes as single indices.
+std::pair<Tensor, Tensor> with_flat_indices(const Tensor& x, const Tensor& tuples, std::int64_t batch_axes) {
+    require_least_rank(tuples, 1);
+    const std::int64_t length = tuples.size(-1);
+    if (batch_axes < 0 || batch_axes >= tuples.dim() || length > x.dim() - batch_axes ||
+        sizes_of(x, 0, batch_axes) != sizes_of(tuples, 0, batch_axes)) {
+        fail<ShapeError>("indices of ", tuples.shape(), " with ", batch_axes, " batch axes do not fit ", x.shape());
     }
-
-    [[nodiscard]] Tensor flattened(const Tensor& x) const {
-        return axes == 0 ? unsqueeze(x, 0) : flatten(x, 0, axes - 1);
+    const Shape batch = sizes_of(x, 0, batch_axes);
+    Tensor indices = with_trailing_axes(reshape(arange(batch.numel()), batch), tuples.dim() - 1 - batch_axes);
+    if (length == 0) indices = broadcast_to(indices, sizes_of(tuples, 0, tuples.dim() - 1));
+    for (std::int64_t i = 0; i < length; ++i) {
+        const std::int64_t size = x.size(batch_axes + i);
+        // The look-up counts a negative index from the end, and refuses one that is out of range.
+        indices = indices * size + take(arange(size), 0, select(tuples, -1, i));
     }
-
-    std::int64_t axes;
-    Tensor indices;
-};
+    return {batch_axes + length == 0 ? unsqueeze(x, 0) : flatten(x, 0, batch_axes + length - 1), indices};
+}
 
 Tensor gather_elements(const Call& call) { return gather(call[0], call.axis(0), call[1]); }
 
 Tensor gather_tuples(const Call& call) {
-    const FlatIndices flat(call[0], call[1], call.integer("batch_dims", 0));
-    return take(flat.flattened(call[0]), 0, flat.indices);
+    const auto [entries, indices] = with_flat_indices(call[0], call[1], call.integer("batch_dims", 0));
+    return take(entries, 0, indices);
 }
 
 Tensor scatter_along(const Call& call, const Tensor& x, std::int64_t axis, const Tensor& indices,
@@ -56,13 +47,12 @@ Tensor scatter_elements(const Call& call) {
 }
 
 Tensor scatter_tuples(const Call& call) {
-    const Tensor& x = call[0];
-    const FlatIndices flat(x, call[1], 0);
-    require_shape("the updates", call[2], followed_by(flat.indices.shape(), sizes_of(x, flat.axes, x.dim())));
+    const auto [entries, indices] = with_flat_indices(call[0], call[1], 0);
+    require_shape("the updates", call[2], followed_by(indices.shape(), sizes_of(entries, 1, entries.dim())));
 
-    const Tensor updates = flatten(unsqueeze(call[2], 0), 0, flat.indices.dim());
-    const Tensor places = broadcast_to(with_trailing_axes(flatten(flat.indices), updates.dim() - 1), updates.shape());
-    return reshape(scatter_along(call, flat.flattened(x), 0, places, updates), x.shape());
+    const Tensor updates = flatten(unsqueeze(call[2], 0), 0, indices.dim());
+    const Tensor places = broadcast_to(with_trailing_axes(flatten(indices), updates.dim() - 1), updates.shape());
+    return reshape(scatter_along(call, entries, 0, places, updates), call[0].shape());
 }
 
 /// Writes each sample's updates into its cache, from that sample's index on.
@@ -103,18 +93,15 @@ template <class T>
 std::vector<std::vector<std::int64_t>> equal_entries(const Tensor& x) {
     const std::vector<T> values = x.to_vector<T>();
     const std::int64_t width = sizes_of(x, 1, x.dim()).numel();
-    const auto compare = [&](std::int64_t a, std::int64_t b) {
+    const auto is_less = [&](std::int64_t a, std::int64_t b) {
         const auto row = [&](std::int64_t number) { return values.begin() + number * width; };
-        return std::lexicographical_compare_three_way(row(a), row(a + 1), row(b), row(b + 1), std::weak_order);
+        return std::lexicographical_compare_three_way(row(a), row(a + 1), row(b), row(b + 1), std::weak_order) < 0;
     };
     std::vector<std::int64_t> order = arange(x.size(0)).to_vector<std::int64_t>();
-    std::ranges::sort(order, [&](std::int64_t a, std::int64_t b) {
-        const std::weak_ordering by_values = compare(a, b);
-        return by_values == 0 ? a < b : by_values < 0;
-    });
+    std::ranges::stable_sort(order, is_less);
     std::vector<std::vector<std::int64_t>> groups;
     for (const std::int64_t entry : order) {
-        if (groups.empty() || compare(groups.back()[0], entry) < 0) groups.emplace_back();
+        if (groups.empty() || is_less(groups.back()[0], entry)) groups.emplace_back();
         groups.back().push_back(entry);
     }
     return groups;

@@ -49,7 +49,8 @@ struct Pass {
     Names names{};
     std::vector<Activation> activations{};
 
-    [[nodiscard]] bool is_plain() const { return !call.has("clip") && !call.has(lengths); }
+    [[nodiscard]] bool is_plain() const { return !call.has("clip") && !call.has(lengths) && !x.empty(); }
+    [[nodiscard]] std::int64_t hidden() const { return weights.weight_hh.size(1); }
 
     [[nodiscard]] Tensor gate(std::size_t activation, const Tensor& total) const {
         const double bound = call.real("clip", 0);
@@ -60,20 +61,19 @@ struct Pass {
     [[nodiscard]] RecurrentWeights reordered(const Dims& order) const {
         const auto moved = [&](const Tensor& stacked) {
             if (!stacked.defined()) return stacked;
-            const Tensors gates = chunk(stacked, order.rank());
-            Tensors chosen;
-            for (const std::int64_t index : order) chosen.push_back(gates[index]);
-            return cat(chosen);
+            return flatten(take(unflatten(stacked, 0, {order.rank(), hidden()}), 0, tensor(order)), 0, 1);
         };
         return {moved(weights.weight_ih), moved(weights.weight_hh), moved(weights.bias_ih), moved(weights.bias_hh)};
     }
 
     /// Gives the output and then the last states. `step` takes the input's share of the gates, and the states.
     Tensors loop(const std::function<Tensors(const Tensor&, const Tensors&)>& step) const {
-        const Tensors shares = unbind(linear(x, weights.weight_ih, weights.bias_ih));
+        const Tensor all_shares = linear(x, weights.weight_ih, weights.bias_ih);
+        // With no step or no sample, the states stay as they are.
+        const Tensors shares = all_shares.empty() ? Tensors() : unbind(all_shares);
         Tensors states = first_states;
         for (Tensor& state : states) {
-            if (!state.defined()) state = zeros({x.size(1), weights.weight_hh.size(1)}, x.dtype());
+            if (!state.defined()) state = zeros({x.size(1), hidden()}, all_shares.dtype());
         }
         Tensors outputs(shares.size());
         for (std::size_t i = 0; i < shares.size(); ++i) {
@@ -87,7 +87,7 @@ struct Pass {
             }
             states = std::move(next);
         }
-        states.insert(states.begin(), stack(outputs));
+        states.insert(states.begin(), outputs.empty() ? narrow(all_shares, 2, 0, hidden()) : stack(outputs));
         return states;
     }
 };
@@ -178,16 +178,6 @@ Names activation_names(const Call& call, const Cell& cell, std::int64_t directio
     return given;
 }
 
-/// With no step or no sample, the states stay as they are.
-Tensors run_empty(const Pass& pass) {
-    const std::int64_t hidden = pass.weights.weight_hh.size(1);
-    Tensors results{linear(pass.x, narrow(pass.weights.weight_ih, 0, 0, hidden))};
-    for (const Tensor& state : pass.first_states) {
-        results.push_back(state.defined() ? state : zeros({pass.x.size(1), hidden}, results[0].dtype()));
-    }
-    return results;
-}
-
 Tensors recurrent(const Call& call, const Cell& cell) {
     const auto direction = call.choice<Direction>("direction", {"forward", "reverse", "bidirectional"});
     const std::int64_t directions = direction == Direction::both ? 2 : 1;
@@ -212,7 +202,7 @@ Tensors recurrent(const Call& call, const Cell& cell) {
             pass.names.push_back(names[d * cell.activations.size() + a]);
             pass.activations.push_back(activation_named(pass.names.back(), alphas, betas));
         }
-        const Tensors found = x.size(0) == 0 || x.size(1) == 0 ? run_empty(pass) : cell.run(pass);
+        const Tensors found = cell.run(pass);
         for (std::size_t i = 0; i < results.size(); ++i) results[i].push_back(found[i]);
     }
     const Tensor y = stack(results[0], 1);

@@ -20,18 +20,6 @@ const std::initializer_list<std::string_view> transform_names{
 bool is_upsample(const Call& call) { return call.node.op_type == "Upsample"; }
 
 struct Settings {
-    explicit Settings(const Call& call)
-        : filter(call.choice<Filter>("mode", {"nearest", call.opset < 7 ? "bilinear" : "linear", "cubic"})),
-          transform(call.opset < 11 || is_upsample(call)
-                        ? Transform::asymmetric
-                        : call.choice<Transform>("coordinate_transformation_mode", transform_names)),
-          antialias(call.flag("antialias")),
-          exclude_outside(call.flag("exclude_outside")),
-          cubic_a(call.real("cubic_coeff_a", -0.75)),
-          extrapolation(call.real("extrapolation_value", 0)) {
-        if (call.opset >= 11 && !is_upsample(call)) rounding = call.choice<Rounding>("nearest_mode", rounding_names);
-    }
-
     /// The filter's response at a distance from its centre.
     [[nodiscard]] double weight(double distance) const {
         const double d = std::abs(distance);
@@ -40,24 +28,27 @@ struct Settings {
         return d < 2 ? cubic_a * (d - 1) * (d - 2) * (d - 2) : 0;
     }
 
-    Filter filter;
-    Transform transform;
-    std::optional<Rounding> rounding;  ///< Opset 10 has none: it rounds down to enlarge, and up to shrink.
-    bool antialias;
-    bool exclude_outside;
-    double cubic_a;
-    double extrapolation;
+    const Call& call;
+    bool has_modes = call.opset >= 11 && !is_upsample(call);
+    Filter filter = call.choice<Filter>("mode", {"nearest", call.opset < 7 ? "bilinear" : "linear", "cubic"});
+    Transform transform =
+        has_modes ? call.choice<Transform>("coordinate_transformation_mode", transform_names) : Transform::asymmetric;
+    /// Opset 10 has no such mode: it rounds down to enlarge, and up to shrink.
+    Rounding rounding = has_modes ? call.choice<Rounding>("nearest_mode", rounding_names) : Rounding::down;
+    bool antialias = call.flag("antialias");
+    bool exclude_outside = call.flag("exclude_outside");
+    double cubic_a = call.real("cubic_coeff_a", -0.75);
+    double extrapolation = call.real("extrapolation_value", 0);
 };
 
 struct Axis {
-    std::int64_t number = 0;
-    std::int64_t input = 0;
-    std::int64_t output = 0;
-    double length = 0;  ///< The output's size before it is rounded.
+    std::int64_t number;
+    std::int64_t input;
+    std::int64_t output;
+    double length;                       ///< The output's size before it is rounded.
+    std::optional<float> given_scale{};  ///< If the file has one.
     double crop_start = 0;
     double crop_end = 1;
-    float factor = 1;        ///< The scale, as the file has it or as the sizes give it.
-    bool is_scaled = false;  ///< Whether the file has it.
 
     [[nodiscard]] double scale() const { return length / static_cast<double>(input); }
     [[nodiscard]] bool is_whole() const { return length == static_cast<double>(output); }
@@ -93,34 +84,27 @@ std::int64_t checked_size(double size) {
     return static_cast<std::int64_t>(size);
 }
 
-void apply_scales(std::vector<Axis>& axes, const std::vector<double>& scales) {
-    for (std::size_t i = 0; i < axes.size(); ++i) {
-        if (!(scales[i] > 0 && scales[i] <= max_elements)) fail<ShapeError>("a scale cannot be ", scales[i]);
-        Axis& axis = axes[i];
-        axis.length = scales[i] * static_cast<double>(axis.input);
-        axis.factor = static_cast<float>(scales[i]);
-        axis.is_scaled = true;
-        // A scale has only the digits of an f32, and 10 entries by 0.7 are meant to be 7.
-        const double nearest = std::round(axis.length);
-        axis.output =
-            checked_size(static_cast<float>(axis.length) == static_cast<float>(nearest) ? nearest : axis.length);
-    }
+Axis scaled_by(const Tensor& x, std::int64_t number, double scale) {
+    if (!(scale > 0 && scale <= max_elements)) fail<ShapeError>("a scale cannot be ", scale);
+    const double length = scale * static_cast<double>(x.size(number));
+    // A scale has only the digits of an f32, and 10 entries by 0.7 are meant to be 7.
+    const bool is_near = static_cast<float>(length) == static_cast<float>(std::round(length));
+    return {number, x.size(number), checked_size(is_near ? std::round(length) : length), length, scale};
 }
 
-void apply_sizes(std::vector<Axis>& axes, const Dims& sizes, Aspect aspect) {
-    for (std::int64_t i = 0; i < sizes.rank(); ++i) {
-        axes[i].length = static_cast<double>(sizes[i]);
-        axes[i].output = checked_size(axes[i].length);
-        axes[i].factor = static_cast<float>(axes[i].scale());
-    }
+Axis sized_to(const Tensor& x, std::int64_t number, double length) {
+    return {number, x.size(number), checked_size(std::round(length)), length};
+}
+
+void keep_aspect(std::vector<Axis>& axes, const Call& call) {
+    const auto aspect = call.choice<Aspect>("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     if (aspect == Aspect::stretch) return;
     if (std::ranges::count(axes, 0, &Axis::input) > 0) fail<ShapeError>("an empty axis has no aspect ratio to keep");
     const auto [least, greatest] = std::ranges::minmax(axes, {}, &Axis::scale);
     const Axis& leader = aspect == Aspect::not_larger ? least : greatest;
     for (Axis& axis : axes) {
-        axis.length = leader.length * static_cast<double>(axis.input) / static_cast<double>(leader.input);
-        axis.output = checked_size(std::round(axis.length));
-        axis.factor = leader.factor;
+        const double length = leader.length * static_cast<double>(axis.input) / static_cast<double>(leader.input);
+        axis = sized_to(call[0], axis.number, length);
     }
 }
 
@@ -143,22 +127,18 @@ std::vector<double> scales_of(const Call& call) {
 /// The axes that change.
 std::vector<Axis> plan_axes(const Call& call, const Settings& settings) {
     const Tensor& x = call[0];
-    std::vector<Axis> axes;
-    for (const std::int64_t number : wrap_axes(call.integers("axes", axis_range(0, x.dim())), x.dim())) {
-        axes.push_back({number, x.size(number)});
-    }
+    const Dims numbers = wrap_axes(call.integers("axes", axis_range(0, x.dim())), x.dim());
     const std::vector<double> scales = scales_of(call);
     const Dims sizes = call.has(3) ? call.integers_in(3) : Dims();
-    if (scales.empty() == sizes.empty() || scales.size() + sizes.size() != axes.size()) {
-        fail<ShapeError>("needs either scales or sizes for ", axes.size(), " axes, not ", scales.size(), " and ",
+    if (scales.empty() == sizes.empty() || scales.size() + sizes.size() != numbers.size()) {
+        fail<ShapeError>("needs either scales or sizes for ", numbers.size(), " axes, not ", scales.size(), " and ",
                          sizes.size());
     }
-    if (sizes.empty()) {
-        apply_scales(axes, scales);
-    } else {
-        apply_sizes(axes, sizes,
-                    call.choice<Aspect>("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
-    }
+    std::vector<Axis> axes;
+    for (const double scale : scales) axes.push_back(scaled_by(x, numbers[std::ssize(axes)], scale));
+    for (const std::int64_t size : sizes)
+        axes.push_back(sized_to(x, numbers[std::ssize(axes)], static_cast<double>(size)));
+    if (!sizes.empty()) keep_aspect(axes, call);
     if (settings.transform == Transform::crop) apply_crop(axes, call.reals_in(1));
     std::erase_if(axes, [](const Axis& axis) { return axis.is_unchanged(); });
     return axes;
@@ -168,14 +148,15 @@ std::vector<Axis> plan_axes(const Call& call, const Settings& settings) {
 /// boundary between two entries falls on the same side.
 Tensor nearest_positions(const Axis& axis, Transform transform) {
     const Tensor places = arange(axis.output, DType::f32);
-    if (transform == Transform::asymmetric) return places / axis.factor;
-    if (transform == Transform::shifted) return (places + 0.5) / axis.factor;
+    const float factor = axis.given_scale.value_or(axis.scale());
+    if (transform == Transform::asymmetric) return places / factor;
+    if (transform == Transform::shifted) return (places + 0.5) / factor;
     if (transform == Transform::half_pixel || (transform == Transform::pytorch && axis.output > 1))
-        return (places + 0.5) / axis.factor - 0.5;
+        return (places + 0.5) / factor - 0.5;
     if (transform == Transform::symmetric) {
         const auto size = static_cast<float>(axis.input);
-        const float offset = size / 2 * (1 - static_cast<float>(axis.output) / (axis.factor * size));
-        return ((places.to(DType::f64) + 0.5) / axis.factor + offset - 0.5).to(DType::f32);
+        const float offset = size / 2 * (1 - static_cast<float>(axis.output) / (factor * size));
+        return ((places.to(DType::f64) + 0.5) / factor + offset - 0.5).to(DType::f32);
     }
     Tensor positions = zeros({axis.output});
     std::int64_t place = 0;
@@ -185,10 +166,10 @@ Tensor nearest_positions(const Axis& axis, Transform transform) {
 }
 
 Tensor take_nearest(const Tensor& x, const Axis& axis, const Settings& settings) {
-    const Rounding rounding = settings.rounding.value_or(axis.scale() < 1 ? Rounding::up : Rounding::down);
+    const Rounding rounding = !settings.has_modes && axis.scale() < 1 ? Rounding::up : settings.rounding;
     // The scope lets the exporter write this as a `Resize` again, for any size.
     Op op(resize_nearest_op, x, attribute("dim", axis.number), attribute("size", axis.output),
-          attribute("scale", axis.is_scaled ? std::optional<double>(axis.factor) : std::nullopt),
+          attribute("scale", std::optional<double>(axis.given_scale)),
           attribute("transform", transform_names.begin()[static_cast<int>(settings.transform)]),
           attribute("rounding", rounding_names.begin()[static_cast<int>(rounding)]));
     const Tensor positions = nearest_positions(axis, settings.transform);
@@ -245,7 +226,7 @@ std::optional<InterpolateOptions> as_interpolation(const Tensor& x, const std::v
     }
     const Transform transform = settings.transform;
     if (settings.filter == Filter::nearest && transform == Transform::asymmetric &&
-        settings.rounding.value_or(Rounding::down) == Rounding::down) {
+        settings.rounding == Rounding::down) {
         return InterpolateOptions{.scale_factor = factors};
     }
     if (settings.filter != Filter::linear || transform > Transform::align_corners) return std::nullopt;
@@ -256,7 +237,7 @@ std::optional<InterpolateOptions> as_interpolation(const Tensor& x, const std::v
 
 Tensor resize(const Call& call) {
     const Tensor& x = call[0];
-    const Settings settings(call);
+    const Settings settings{call};
     const std::vector<Axis> axes = plan_axes(call, settings);
     Shape shape = x.shape();
     for (const Axis& axis : axes) shape[axis.number] = axis.output;
