@@ -127,7 +127,7 @@ private:
         }
     }
 
-    HWY_NOINLINE HWY_FLATTEN void adam(const optim::AdamOptions& options, double decay, double shrink_factor) const {
+    void adam(const optim::AdamOptions& options, double decay, double shrink_factor) const {
         const auto [beta1, beta2] = options.betas;
         const auto step = static_cast<double>(arrays_.step);
         const V lr = all(arrays_.lr / (1 - std::pow(beta1, step))),

@@ -23,8 +23,7 @@ Tensor bag_bounds(const Op& op, const Tensor& indices, const Tensor& offsets, bo
     return bounds;
 }
 
-// Below, `bag` has the number of the bag for each of `ids`. What belongs to no bag goes to a last one, which is
-// dropped.
+// Below, `bag` has the bag of each of `ids`. What belongs to no bag goes to one more, which is dropped.
 
 Tensor maxima_of(const Tensor& rows, const Tensor& bag, Index bags) {
     return scatter_reduce(zeros({bags, rows.size(1)}, rows.dtype()), 0, broadcast_to(unsqueeze(bag, 1), rows.shape()),
@@ -48,8 +47,8 @@ Tensor fused_shares(const Tensor& g, const Tensor& table, const Tensor& ids, con
     static constexpr Definition definition = fused_op<fused_shares, plain_shares>("bag_maxima_backward");
     Op op(definition, g, table, ids, bag, best);
     if (op.stands_in()) return op.result(zeros_like(table));  // Such indices have passed no check.
-    const Tensor given = packed(g), entries = packed(table), rows = packed(ids), bags = packed(bag),
-                 tops = packed(best);
+    const Tensor given = packed(g), entries = packed(table), tops = packed(best);
+    const Tensor rows = packed(ids), bags = packed(bag);
     Tensor counts = zeros_like(best), gradient = zeros_like(table);
     visit_float(g.dtype(), [&]<class T>(T) {
         const T *const entry = raw<T>(entries), *const top = raw<T>(tops), *const seed = raw<T>(given);
@@ -89,6 +88,7 @@ Tensor embedding_bag(const Tensor& table, const Tensor& indices, const Tensor& o
     const auto& [mode, sparse, weights, includes_last, padding_idx] = options;
     Op op("embedding_bag", table, indices, offsets, weights, attribute("mode", mode), attribute("sparse", sparse),
           attribute("include_last_offset", includes_last), attribute("padding_idx", padding_idx));
+    if (table.dim() != 2) op.fail("the table must be a matrix, not ", table.shape());
     if (weights.defined() && mode != BagMode::sum) op.fail<Error>("per_sample_weights need the mode sum");
     if (weights.defined() && weights.shape() != indices.shape())
         op.fail("per_sample_weights are ", weights.shape(), " but the indices are ", indices.shape());
@@ -98,7 +98,7 @@ Tensor embedding_bag(const Tensor& table, const Tensor& indices, const Tensor& o
     const Tensor starts = index_add(zeros({ids.numel() + 1}, DType::i64), 0, bounds, 1);
     Tensor bag = narrow(cumsum(starts, 0), 0, 0, ids.numel()) - 1;
     if (padding_idx) bag = where(ids == wrap_index(op.name(), *padding_idx, 0, table.shape()), bags, std::move(bag));
-    if (mode == BagMode::max && !sparse && needs_grad(table))
+    if (mode == BagMode::max && !sparse && bags > 0 && needs_grad(table))
         return op.result(narrow(fused_maxima(table, ids, bag, bags + 1, padding_idx), 0, 0, bags));
 
     Tensor rows = embedding(table, ids, padding_idx, sparse);

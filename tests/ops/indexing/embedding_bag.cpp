@@ -48,7 +48,10 @@ TEST_CASE("a bag combines its rows, without the padding") {
     CHECK(equal(table.grad(), tensor({{1, 1}, {1, 1}, {0, 0}})));
     CHECK(equal(embedding_bag(table, zeros({2, 0}, DType::i64)), zeros({2, 2})));
     CHECK(embedding_bag(table, zeros({0, 3}, DType::i64)).shape() == Shape{0, 2});
+    const Tensor no_bags = embedding_bag(table, tensor({0, 1}), zeros({0}, DType::i64), {.mode = BagMode::max});
+    CHECK(equal(grad(sum(no_bags), table), zeros({3, 2})));
 
+    CHECK(fails_with([] { embedding_bag(scalar(1.0), tensor({{0}}), {}, {.padding_idx = 0}); }, {"must be a matrix"}));
     CHECK(fails_with([&] { embedding_bag(table, tensor({0})); }, {"embedding_bag", "no offsets"}));
     CHECK(fails_with([&] { embedding_bag(table, tensor({0, 1}), tensor({1})); }, {"start at 0"}));
     CHECK(fails_with([&] { embedding_bag(table, tensor({0, 1}), tensor({0, 3})); }, {"2 indices"}));
