@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "support/common.hpp"
 #include "support/selection.hpp"
 
@@ -53,18 +55,20 @@ Tensor fused_shares(const Tensor& g, const Tensor& table, const Tensor& ids, con
     visit_float(g.dtype(), [&]<class T>(T) {
         const T *const entry = raw<T>(entries), *const top = raw<T>(tops), *const seed = raw<T>(given);
         T *const count = raw_mut<T>(counts), *const out = raw_mut<T>(gradient);
-        // Each place in the table and in `best` is written, and kept by moving on: a branch would be mispredicted.
-        const Index width = table.size(1), dropped = best.numel() - width;
-        const Scratch<std::array<Index, 2>> places(ids.numel() * width);
-        auto* found = places.data();
+        const Index width = table.size(1);
+        PoolVector<std::array<Index, 2>> winners;  // Their places in the table and in `best`.
         for (Index i = 0; i < ids.numel(); ++i) {
-            Index from = raw<Index>(rows)[i] * width, to = raw<Index>(bags)[i] * width;
-            for (const Index end = std::min(to + width, dropped); to < end; ++from, ++to) {
-                *found = {from, to};
-                found += !(entry[from] < top[to]);
+            const Index from = raw<Index>(rows)[i] * width, to = raw<Index>(bags)[i] * width;
+            for (Index left = 0; left < width && to + width < best.numel(); left += 64) {
+                std::uint64_t wins = 0;  // A bit for each column: a branch for each would be mispredicted.
+                for (Index c = std::min(left + 64, width); c-- > left;)
+                    wins = 2 * wins + !(entry[from + c] < top[to + c]);
+                for (; wins != 0; wins &= wins - 1) {
+                    const Index c = left + std::countr_zero(wins);
+                    winners.push_back({from + c, to + c});
+                }
             }
         }
-        const std::span winners(places.data(), found);
         for (const auto [from, to] : winners) count[to] += entry[from] == top[to] ? 1 : NAN;
         for (const auto [from, to] : winners) out[from] += seed[to] / count[to];
     });

@@ -75,6 +75,16 @@ bool move_patch(T* __restrict whole, T* __restrict part, const std::int64_t* ind
     return complete;
 }
 
+/// The same for slabs that each have a single element in the part, such as one class of each sample.
+template <class T, class Move>
+[[gnu::noinline]] bool move_one_each(T* whole, T* part, const Selection& selection, Index begin, Index end, Move move) {
+    const Index *const indices = raw<Index>(selection.indices), size = selection.around.size;
+    bool complete = true;
+    for (Index i = begin; i < end; ++i)
+        indices[i] >= 0 && indices[i] < size ? move(whole[i * size + indices[i]], part[i]) : void(complete = false);
+    return complete;
+}
+
 enum class Motion : bool { read, write };
 
 // These two compute nothing, so they serve `bf16` too.
@@ -95,12 +105,8 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
     std::atomic<bool> complete = true;
     const auto move_range = [&, size = size, inner = inner](std::int64_t begin, std::int64_t end) {
         const auto move_as = [&]<class T>(T) {
-            T *const wholes = raw_mut<T>(whole), *const parts = raw_mut<T>(part);
-            const auto* const lists = raw<std::int64_t>(selection.indices);
-            if (selection.per_element && slab_size == 1) {  // As for one class of each sample.
-                for (std::int64_t i = begin; i < end; ++i)
-                    lists[i] >= 0 && lists[i] < size ? move(wholes[i * size + lists[i]], parts[i])
-                                                     : void(complete = false);
+            if (selection.per_element && slab_size == 1) {
+                if (!move_one_each(raw_mut<T>(whole), raw_mut<T>(part), selection, begin, end, move)) complete = false;
                 return;
             }
             for (std::int64_t slab = begin / cuts; slab * cuts < end; ++slab) {
@@ -109,9 +115,10 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
                 const Patch patch = motion == Motion::read
                                         ? Patch{first, last, 0, inner}
                                         : Patch{0, count, first * strip, std::min(last * strip, inner)};
-                const auto* indices = lists + (selection.per_element ? slab * slab_size : slab / slabs_in_list * count);
-                if (!move_patch(wholes + slab * size * inner, parts + slab * slab_size, indices, selection, patch,
-                                move)) {
+                const auto* indices = raw<std::int64_t>(selection.indices) +
+                                      (selection.per_element ? slab * slab_size : slab / slabs_in_list * count);
+                if (!move_patch(raw_mut<T>(whole) + slab * size * inner, raw_mut<T>(part) + slab * slab_size, indices,
+                                selection, patch, move)) {
                     complete.store(false, std::memory_order_relaxed);
                 }
             }

@@ -22,14 +22,14 @@ TEST_CASE("derivatives of sparse embeddings and of bags") {
 
 TEST_CASE("equal maxima of a bag share its gradient, as those of amax do") {
     manual_seed(1);
-    const Tensor ids = randint(1, 9, {6, 5}), seed = sample({6, 7}), values = round(2 * sample({8, 7}));
-    const Tensor table = variable(cat({full({1, 7}, not_a_number, DType::f64), values}));
+    const Tensor ids = randint(1, 9, {6, 5}), seed = sample({6, 70}), values = round(2 * sample({8, 70}));
+    const Tensor table = variable(cat({full({1, 70}, not_a_number, DType::f64), values}));
     const Tensor expected = grad(amax(embedding(table, ids), 1), table, {.seeds = {seed}});
     for (const bool create_graph : {false, true}) {
         const Tensor best = embedding_bag(table, pad(ids, {1, 1}), {}, {.mode = BagMode::max, .padding_idx = 0});
         CHECK(close(grad(best, table, {.seeds = {seed}, .create_graph = create_graph}), expected));
         const Tensor spoiled = embedding_bag(table, tensor({{0, 1}}), {}, {.mode = BagMode::max});
-        CHECK(sum(isnan(grad(sum(spoiled), table, {.create_graph = create_graph}))).item() == 14);
+        CHECK(sum(isnan(grad(sum(spoiled), table, {.create_graph = create_graph}))).item() == 140);
     }
 }
 
