@@ -80,8 +80,11 @@ Tensor fused_maxima(const Tensor& table, const Tensor& ids, const Tensor& bag, I
     static constexpr Definition definition =
         fused_op<fused_maxima, plain_maxima>("bag_maxima", nullptr, {.checks = true});
     Op op(definition, table, ids, bag, attribute("bags", bags), attribute("padding_idx", padding));
-    return record(op, plain_maxima(table.detach(), ids, bag, bags, padding),
-                  wrt(table, [=](const Tensor& g, const Tensor& best) {
+    const Tensor rows = embedding(table.detach(), ids, padding);
+    const Tensor start = index_copy(zeros({bags, 1}, rows.dtype()), 0, bag, -HUGE_VAL);  // An empty bag stays 0.
+    const Tensor maxima = copy_of(broadcast_to(start, {bags, rows.size(1)}));
+    keep_extremes(maxima, Selection::entries(maxima.shape(), 0, packed(bag), rows.shape()), rows, true);
+    return record(op, maxima, wrt(table, [=](const Tensor& g, const Tensor& best) {
                       return (grad_enabled() ? plain_shares : fused_shares)(g, table, ids, bag, best.detach());
                   }));
 }
