@@ -1,6 +1,5 @@
 #include "support/pointwise.hpp"
 
-#include <cmath>
 #include <spool/detail/layout.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/strided.hpp>
@@ -221,13 +220,8 @@ Tensor pointwise_sum(Op& op, Formula formula, std::initializer_list<Tensor*> inp
                      double divisor) {
     return with_fixed_count(inputs, [&]<std::size_t count>(Inputs<count> operands) {
         const Shape one;
-        Tensor value = evaluate(formula, operands, constants, ~0U, &one);
-        if (std::isinf(value.item()) && divisor > 1) {  // The sum may have left a range that the mean is within.
-            const auto share = [divisor](auto term) { return term / divisor; };
-            value = sum_values(map_floats(share, evaluate(formula, operands, constants, ~0U)), one);
-        } else {
-            value = scalar(value.item() / divisor, value.dtype());
-        }
+        const Tensor total = evaluate(formula, operands, constants, ~0U, &one);
+        Tensor value = scalar(total.item() / divisor, total.dtype());
         const unsigned reads = operands_to_save(formula, operands);
         if (reads == 0) return op.result(std::move(value));
         auto derivative = std::make_unique<SummedFormulaDerivative<count>>(formula, constants);

@@ -196,6 +196,24 @@ TEST_CASE("a mean loss that fits does not overflow on the way") {
                 tensor({0.5F, -0.5F})));
 }
 
+TEST_CASE("a mean loss whose sum is out of range has its value and gradient") {
+    for (const auto& [dtype, huge] : {std::pair{DType::f32, 3e38}, std::pair{DType::f64, 1.7e308}}) {
+        for (const std::int64_t count : {2, 3, 64, 65, 100'003}) {
+            INFO(dtype, " ", count);
+            const Tensor x = full({count}, huge, dtype), zero = zeros_like(x);
+            const auto check = [&](const std::function<Tensor(const Tensor&)>& loss, const Tensor& at, double slope) {
+                CHECK(loss(at).item() / huge == Approx(1));
+                CHECK(close(gradient(loss, at) * count / slope, ones_like(at), 1e-5));
+            };
+            check([&](const Tensor& v) { return mse_loss(v, zero); }, sqrt(x), 2 * std::sqrt(huge));
+            check([&](const Tensor& v) { return l1_loss(v, zero); }, x, 1);
+            check([&](const Tensor& v) { return huber_loss(v, zero); }, x, 1);
+            check([&](const Tensor& v) { return binary_cross_entropy_with_logits(v, zero); }, x, 1);
+            check([&](const Tensor& v) { return kl_div(v, zero + 1, {.reduction = Reduction::batchmean}); }, -x, -1);
+        }
+    }
+}
+
 TEST_CASE("fused cross-entropy matches its formula at awkward sizes on each instruction set") {
     for (const std::int64_t classes : {1, 7, 16, 33, 1031}) {
         const Tensor labels = randint(0, classes, {5});
