@@ -185,6 +185,30 @@ TEST_CASE("repeated values: symmetric_function has two derivatives at any gap") 
     }
 }
 
+TEST_CASE("repeated values: symmetric_function has second derivatives by a tensor that its function holds") {
+    manual_seed(6);
+    const auto power = [](const Tensor& a, const Tensor& p) {
+        return symmetric_function(symmetric(a), [&](const Tensor& x) { return pow(x, p); });
+    };
+    for (const Tensor& values : {tensor({0.5, 2.0, 3.0}), tensor({2.0, 2.0, 3.0})}) {
+        const Tensor q = rotation(3, 3), a = variable(matmul(q * values, transpose(q))), p = variable(scalar(0.7));
+
+        // The trace is the sum of the values' powers.
+        const Tensors first = grad(trace(power(a, p)), {a, p}, {.create_graph = true});
+        const Tensor mixed = matmul(q * pow(values, -0.3) * (1 + 0.7 * log(values)), transpose(q));
+        CHECK(close(grad(weighted(first[0]), p, {.create_graph = true}), weighted(mixed), 1e-10));
+        CHECK(close(grad(first[1], p), sum(pow(values, 0.7) * square(log(values))), 1e-10));
+
+        // Other weights also turn the vectors.
+        const auto slopes = [&](const Tensor& exponent) {
+            const Tensors both = grad(weighted(power(a, exponent)), {a, exponent}, {.create_graph = true});
+            return weighted(both[0]) + both[1];
+        };
+        const Tensor change = (slopes(variable(scalar(0.7 + 1e-5))) - slopes(variable(scalar(0.7 - 1e-5)))) / 2e-5;
+        CHECK(close(grad(slopes(p), p), change, 1e-7));
+    }
+}
+
 TEST_CASE("repeated values: what the function of symmetric_function may be") {
     manual_seed(5);
     const Tensor a = with_eigenvalues(tensor({2.0, 2.0, 3.0}))[1];
