@@ -14,16 +14,15 @@ Tensor held_values(const Parameter& parameter) { return parameter.value().cell()
 
 template <class T>
 ByLayer<T> by_layer(const ParameterRegistry& parameters, T (*measure)(const ParameterRegistry&)) {
-    std::vector<std::string> order;
+    ByLayer<T> result;
     std::map<std::string, ParameterRegistry> layers;
     for (const auto& [name, parameter] : parameters) {
         const std::size_t dot = name.rfind('.');
         const std::string layer = dot == std::string::npos ? "" : name.substr(0, dot);
-        if (!layers.contains(layer)) order.push_back(layer);
+        if (!layers.contains(layer)) result.emplace_back(layer, T());
         layers[layer].add(name, parameter);
     }
-    ByLayer<T> result;
-    for (const std::string& layer : order) result.emplace_back(layer, measure(layers.at(layer)));
+    for (auto& [layer, measured] : result) measured = measure(layers.at(layer));
     return result;
 }
 

@@ -153,8 +153,7 @@ QrResult qr(const Tensor& a, const QrOptions& options) {
 }
 
 SvdResult svd(const Tensor& a, const SvdOptions& options) {
-    if (is_bf16(a)) return svd(widen(a), options);
-    const auto factors = record_svd(a, options.full_matrices, needs_grad(a));
+    const auto factors = record_svd(widen(a), options.full_matrices, needs_grad(a));
     return {factors[0], factors[1], factors[2]};
 }
 
@@ -169,8 +168,7 @@ Tensor svdvals(const Tensor& a) {
 }
 
 EighResult eigh(const Tensor& a, const EighOptions& options) {
-    if (is_bf16(a)) return eigh(widen(a), options);
-    const auto factors = record_eigh(a, options.upper, false, needs_grad(a));
+    const auto factors = record_eigh(widen(a), options.upper, false, needs_grad(a));
     return {factors[0], factors[1]};
 }
 

@@ -117,12 +117,10 @@ std::array<Tensor, 2> log_and_sign(const Tensor& a) {
     const PoolVector<Unbounded> determinants = elimination.determinants();
     Tensor sign = numbers_of(a, determinants, &Unbounded::sign);
     op.note(sign);
-    const Tensor logabsdet = record(op, numbers_of(a, determinants, &Unbounded::log_magnitude),
-                                    wrt(a, [a, elimination = std::move(elimination)](const Tensor& g) {
-                                        Tensor weighted = per_matrix(g) * unchecked_inverse(a, &elimination);
-                                        return transpose(weighted);
-                                    }));
-    return {logabsdet, sign};
+    auto derivative = [a, elimination = std::move(elimination)](const Tensor& g) {
+        return transpose(per_matrix(g) * unchecked_inverse(a, &elimination));
+    };
+    return {record(op, numbers_of(a, determinants, &Unbounded::log_magnitude), wrt(a, std::move(derivative))), sign};
 }
 
 }  // namespace

@@ -178,10 +178,11 @@ struct EqualRuns {
         const Tensor sorted = index_select(values.detach(), 0, order);
         is_first =
             cat({ones({values.empty() ? 0 : 1}, DType::boolean), slice(sorted, 0, 1) != slice(sorted, 0, 0, -1)});
-        starts = flatten(nonzero(is_first));
+        firsts = index_select(order, 0, flatten(nonzero(is_first)));
     }
 
-    Tensor order, is_first, starts;
+    Tensor order, is_first;
+    Tensor firsts;  ///< Where each distinct value first occurs.
 };
 
 /// The middle element of each row, whose gradient the elements that equal it share.
@@ -316,19 +317,16 @@ Tensor quantile(const Tensor& x, Operand q, const QuantileOptions& options) {
 Tensor unique(const Tensor& x) {
     Op op("unique", x);
     const Tensor values = flatten(x);
-    const EqualRuns runs(values);
-    return op.result(index_select(values, 0, index_select(runs.order, 0, runs.starts)));
+    return op.result(index_select(values, 0, EqualRuns(values).firsts));
 }
 
 UniqueResult unique_all(const Tensor& x) {
     Op op("unique_all", x);
     const Tensor values = flatten(x);
-    const EqualRuns runs(values);
-    const Tensor indices = index_select(runs.order, 0, runs.starts);
-    const Tensor inverse = index_copy(zeros_like(runs.order), 0, runs.order, cumsum(runs.is_first, 0) - 1);
-    const std::vector<Tensor> results =
-        op.results({index_select(values, 0, indices), indices, reshape(inverse, x.shape()),
-                    index_add(zeros_like(indices), 0, inverse, 1)});
+    const auto [order, is_first, indices] = EqualRuns(values);
+    const Tensor inverse = index_copy(zeros_like(order), 0, order, cumsum(is_first, 0) - 1);
+    const Tensors results = op.results({index_select(values, 0, indices), indices, reshape(inverse, x.shape()),
+                                        index_add(zeros_like(indices), 0, inverse, 1)});
     return {results[0], results[1], results[2], results[3]};
 }
 

@@ -105,12 +105,6 @@ Tensor record_join(Op& op, const std::vector<Tensor>& tensors, const Shape& shap
     return record(op, {std::move(value)}, tensors, split_gradient(std::move(sizes), dim, stacked))[0];
 }
 
-Shape equal_parts(std::int64_t total, std::int64_t size, std::int64_t count) {
-    Shape sizes = Shape::filled(count, size);
-    sizes.back() = total - size * (count - 1);
-    return sizes;
-}
-
 /// The parts in the type of their join. None if they all have it.
 Tensors promoted(const Tensors& parts) {
     DType dtype = DType::boolean;
@@ -156,7 +150,9 @@ std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) 
     const std::int64_t total = x.shape()[wrap_dim("split", dim, x.shape())];
     if (size < 0 || (size == 0 && total > 0))
         fail<ShapeError>("split: cannot cut ", x.shape(), " into parts of ", size);
-    return op.results(split(x, equal_parts(total, size, total == 0 ? 1 : (total - 1) / size + 1), dim));
+    Shape sizes = Shape::filled(total == 0 ? 1 : (total - 1) / size + 1, size);
+    sizes.back() = total - size * (sizes.rank() - 1);
+    return op.results(split(x, sizes, dim));
 }
 
 std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {

@@ -85,8 +85,6 @@ template <class T, class Move>
     return complete;
 }
 
-enum class Motion : bool { read, write };
-
 // These two compute nothing, so they serve `bf16` too.
 using CopyOut = decltype([](const auto& whole, auto& part) { part = whole; });
 using CopyIn = decltype([](auto& whole, auto part) { whole = part; });
@@ -94,13 +92,14 @@ using CopyIn = decltype([](auto& whole, auto part) { whole = part; });
 /// The same for contiguous tensors. Writers share out the columns, so that each place is written by one thread, in the
 /// order of the indices.
 template <class Move>
-bool move_selected(const Tensor& whole, const Selection& selection, const Tensor& part, Motion motion, Move move) {
+bool move_selected(const Tensor& whole, const Selection& selection, const Tensor& part, Move move) {
     if (part.empty()) return true;
+    constexpr bool reads = std::is_same_v<Move, CopyOut>;
     constexpr std::int64_t strip = 64;
     const auto [outer, size, inner] = selection.around;
     const std::int64_t slab_size = part.numel() / outer;
     const std::int64_t count = slab_size / inner;
-    const std::int64_t cuts = motion == Motion::read ? count : ceil_div(inner, strip);
+    const std::int64_t cuts = reads ? count : ceil_div(inner, strip);
     const std::int64_t slabs_in_list = outer / selection.lists;
     std::atomic<bool> complete = true;
     const auto move_range = [&, size = size, inner = inner](std::int64_t begin, std::int64_t end) {
@@ -112,9 +111,8 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
             for (std::int64_t slab = begin / cuts; slab * cuts < end; ++slab) {
                 const std::int64_t first = std::max<std::int64_t>(begin - slab * cuts, 0);
                 const std::int64_t last = std::min(end - slab * cuts, cuts);
-                const Patch patch = motion == Motion::read
-                                        ? Patch{first, last, 0, inner}
-                                        : Patch{0, count, first * strip, std::min(last * strip, inner)};
+                const Patch patch = reads ? Patch{first, last, 0, inner}
+                                          : Patch{0, count, first * strip, std::min(last * strip, inner)};
                 const auto* indices = raw<std::int64_t>(selection.indices) +
                                       (selection.per_element ? slab * slab_size : slab / slabs_in_list * count);
                 if (!move_patch(raw_mut<T>(whole) + slab * size * inner, raw_mut<T>(part) + slab * slab_size, indices,
@@ -123,7 +121,7 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
                 }
             }
         };
-        if constexpr (std::is_same_v<Move, CopyOut> || std::is_same_v<Move, CopyIn>) {
+        if constexpr (reads || std::is_same_v<Move, CopyIn>) {
             if (is_bf16(whole)) return move_as(BFloat16());
         }
         visit(whole.dtype(), move_as);
@@ -131,10 +129,6 @@ bool move_selected(const Tensor& whole, const Selection& selection, const Tensor
     parallel_for(outer * cuts, grain_for(2 * slab_size / cuts),
                  std::function<void(std::int64_t, std::int64_t)>(std::cref(move_range)));
     return complete;
-}
-
-bool read_into(const Tensor& part, const Tensor& x, const Selection& selection) {
-    return move_selected(x, selection, part, Motion::read, CopyOut());
 }
 
 Tensor spread(const Tensor& part, const Shape& shape) {
@@ -202,7 +196,7 @@ Taken take_and_check(const Tensor& x, Selection selection, const IndexRange& ran
                  [](Call c) { return check_then_take(c); }>("take_at", nullptr, {.checks = true});
     Op op(definition, x, selection, with_state(range));
     Tensor part = allocate(selection.part, x.dtype());
-    if (part.empty() || !x.is_contiguous() || !read_into(part, x, selection)) {
+    if (part.empty() || !x.is_contiguous() || !move_selected(x, selection, part, CopyOut())) {
         selection.indices = checked_indices(selection.indices, range);
         part = read_selection(x, selection);
     }
@@ -234,12 +228,12 @@ Tensor write_at(const Definition& definition, Tensor& x, const Selection& select
                    : user       ? value_for_partial_write(x, source.numel())
                                 : writable_value(x);
     if (&definition == &add_at_op) {
-        move_selected(whole, selection, source, Motion::write,
+        move_selected(whole, selection, source,
                       []<class T>(T& sum, T added) { sum = static_cast<T>(wrapping(sum) + wrapping(added)); });
         return record(info, std::move(whole), wrt(part, [selection](const Tensor& g) { return take_at(g, selection); }),
                       wrt(x, [](Tensor g) { return g; }));
     }
-    move_selected(whole, selection, source, Motion::write, CopyIn());
+    move_selected(whole, selection, source, CopyIn());
     // The part's gradient comes first, so that the other can clear the selection in place.
     return record(info, std::move(whole),
                   wrt(part, [selection](const Tensor& g) { return take_at(g, last_writes(selection)); }),
@@ -376,15 +370,15 @@ Tensor read_selection(const Tensor& x, const Selection& selection) {
     }
     const Tensor source = packed(x);
     Tensor part = allocate(selection.part, x.dtype());
-    if (read_into(part, source, selection)) return part;
+    if (move_selected(source, selection, part, CopyOut())) return part;
     part = zeros(selection.part, x.dtype());
-    read_into(part, source, selection);
+    move_selected(source, selection, part, CopyOut());
     return part;
 }
 
 void keep_extremes(const Tensor& whole, const Selection& selection, const Tensor& offers, bool greatest) {
     // Only a NaN takes a branch, since which of two numbers wins cannot be predicted.
-    move_selected(whole, selection, packed(offers), Motion::write, [greatest](auto& best, auto offer) {
+    move_selected(whole, selection, packed(offers), [greatest](auto& best, auto offer) {
         best = std::isnan(offer) ? offer : greatest ? std::max(best, offer) : std::min(best, offer);
     });
 }
