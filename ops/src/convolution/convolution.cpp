@@ -135,19 +135,15 @@ struct Operands {
     Tensor x, w, bias;
 };
 
-void check_ranks(const Op& op, std::int64_t rank, const Tensor& x, const Tensor& w, std::int64_t groups) {
+void check_shapes(const Op& op, Index rank, const Tensor& x, const Tensor& w, Index groups, bool transposed) {
     check_spatial_input(op.name(), x, rank);
     if (w.dim() != rank + 2) op.fail("needs a weight of ", rank + 2, " dimensions, not ", w.shape());
     per_axis(op.name(), "the kernel's size", Shape(w.shape().begin() + 2, w.shape().end()), rank, 1);
     if (groups < 1 || groups > max_window_size || w.size(0) % groups != 0) {
         op.fail("cannot split a weight of ", w.shape(), " into ", groups, " groups");
     }
-}
-
-/// Checks that `x` has `per_group` channels in each group.
-void check_channels(const Op& op, const Tensor& x, const Tensor& w, std::int64_t groups, std::int64_t per_group) {
     const std::int64_t channels = x.size(1 - w.dim());
-    if (channels % groups != 0 || channels / groups != per_group) {
+    if (channels % groups != 0 || channels / groups != (transposed ? w.size(0) / groups : w.size(1))) {
         op.fail("the channels of an input of ", x.shape(), " do not fit a weight of ", w.shape(), " in ", groups,
                 groups == 1 ? " group" : " groups");
     }
@@ -169,8 +165,7 @@ Tensor convolve(std::int64_t rank, const Tensor& x, const Tensor& w, const Tenso
     Op op(conv_ops[rank - 1], x, w, bias, attribute("stride", stride),
           attribute("padding", same ? Attribute(std::string("same")) : Attribute(Shape(padding))),
           attribute("dilation", dilation), attribute("groups", options.groups));
-    check_ranks(op, rank, x, w, options.groups);
-    check_channels(op, x, w, options.groups, w.size(1));
+    check_shapes(op, rank, x, w, options.groups, false);
     check_bias(op, bias, w.size(0));
 
     Windows windows{};
@@ -202,8 +197,7 @@ Tensor convolve_transposed(std::int64_t rank, const Tensor& x, const Tensor& w, 
     const Dims dilation = per_axis(name, "dilation", options.dilation, rank, 1);
     Op op(conv_transpose_ops[rank - 1], x, w, bias, attribute("stride", stride), attribute("padding", padding),
           attribute("output_padding", extra), attribute("groups", options.groups), attribute("dilation", dilation));
-    check_ranks(op, rank, x, w, options.groups);
-    check_channels(op, x, w, options.groups, w.size(0) / options.groups);
+    check_shapes(op, rank, x, w, options.groups, true);
 
     // The convolution that would lead from the result back to `x`.
     Convolution c{x.shape(), w.shape(), x.shape(), options.groups, {}};

@@ -27,21 +27,15 @@ struct RowNorm {
     /// The tensors are contiguous.
     template <class T>
     [[nodiscard]] NormalizedRows<T> for_kernel(const Tensor& x, const Tensor& weight, const Tensor& statistics) const {
-        return {.size = row_shape.numel(),
-                .centered = centered,
-                .x = raw<T>(x),
-                .weight = raw_or_null<T>(weight),
-                .statistics = raw_mut<T>(statistics)};
+        auto* const of_rows = reinterpret_cast<RowStatistics<T>*>(raw_mut<T>(statistics));
+        return {row_shape.numel(), centered, raw<T>(x), raw_or_null<T>(weight), of_rows};
     }
 };
 
 template <class T>
-bool all_suit_kernels(const Tensor& statistics) {
-    bool suit = true;
-    for (const T *row = raw<T>(statistics), *const end = row + statistics.numel(); row < end;
-         row += RowStatistics::count)
-        suit &= suits_kernels<T>(row[RowStatistics::center], row[RowStatistics::scale]);
-    return suit;
+bool all_suit_kernels(const NormalizedRows<T>& rows, Index count) {
+    const auto suits = [](const RowStatistics<T>& row) { return suits_kernels<T>(row.center, row.scale); };
+    return std::all_of(rows.statistics, rows.statistics + count, suits);
 }
 
 /// `earlier` is added to the gradient of `x`, if it is defined.
@@ -95,9 +89,9 @@ AffineGradients fused_gradients(Tensor g, const Tensor& x, const Tensor& weight,
     Op op(definition, g, x, weight, earlier, statistics, with_state(norm), attribute("wanted", wanted));
     const Tensor dense[] = {packed(x), packed_if_defined(weight), packed(statistics)};
     AffineGradients gradients = visit_float(x.dtype(), [&]<class T>(T) {
-        if (!all_suit_kernels<T>(dense[2])) return plain_gradients(g, x, weight, earlier, norm, wanted);
-        return sweep_rows(norm.for_kernel<T>(dense[0], dense[1], dense[2]), g, packed_if_defined(earlier),
-                          norm.row_shape, wanted);
+        const NormalizedRows<T> rows = norm.for_kernel<T>(dense[0], dense[1], dense[2]);
+        if (!all_suit_kernels(rows, x.numel() / rows.size)) return plain_gradients(g, x, weight, earlier, norm, wanted);
+        return sweep_rows(rows, g, packed_if_defined(earlier), norm.row_shape, wanted);
     });
     op.end({&gradients[0], &gradients[1], &gradients[2]});
     return gradients;
@@ -120,14 +114,14 @@ std::array<Tensor, 2> normalize_rows(const Tensor& x, const Tensor& weight, cons
     Op op(definition, x, weight, bias, with_state(norm));
     const std::int64_t size = norm.row_shape.numel();
     const Tensor dense[] = {packed(x), packed_if_defined(weight), packed_if_defined(bias)};
-    Tensor statistics = allocate({x.numel() / size, std::int64_t{RowStatistics::count}}, x.dtype());
+    Tensor statistics = allocate({x.numel() / size, Index{sizeof(RowStatistics<float>) / sizeof(float)}}, x.dtype());
     Tensor y = allocate(x.shape(), x.dtype());
     visit_float(y.dtype(), [&]<class T>(T) {
         const NormalizedRows<T> rows = norm.for_kernel<T>(dense[0], dense[1], statistics);
         parallel_for(statistics.size(0), grain_for(size * work_per_element), [&](std::int64_t begin, std::int64_t end) {
             normalization_kernels(T{}).rows(rows, raw_or_null<T>(dense[2]), norm.eps, raw_mut<T>(y), begin, end);
         });
-        if (!all_suit_kernels<T>(statistics)) y = norm.plain(x).forward(x, weight, bias);
+        if (!all_suit_kernels(rows, statistics.size(0))) y = norm.plain(x).forward(x, weight, bias);
     });
     op.note(statistics);
     auto derivative = joint_derivative([x, weight, statistics, norm](BackwardContext& context, Wanted wanted) {

@@ -10,20 +10,8 @@ using namespace detail;
 
 namespace {
 
-/// Gives the inputs of window `o` along spatial axis `a`.
-using WindowOf = std::function<Interval(std::int64_t a, std::int64_t o)>;
-
-Tensor window_sums(const Tensor& x, const Dims& sizes, const WindowOf& window) {
-    return resample(x, sizes, [&](std::int64_t a) {
-        Bands bands;
-        bands.sources.reserve(static_cast<std::size_t>(sizes[a]));
-        for (std::int64_t o = 0; o < sizes[a]; ++o) bands.sources.push_back(window(a, o));
-        return bands;
-    });
-}
-
-/// Divides each sum by the volume of its window.
-Tensor divide_by_volumes(Tensor sums, const Dims& sizes, const WindowOf& window) {
+/// Divides each sum by the volume of its window. `window(a, o)` gives the inputs of window `o` along axis `a`.
+Tensor divide_by_volumes(Tensor sums, const Dims& sizes, const auto& window) {
     if (sums.empty()) return sums;
     const Tensor volumes = allocate(sizes, sums.dtype());
     visit_float(sums.dtype(), [&]<class T>(T) {
@@ -61,9 +49,9 @@ Tensor avg_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_size, con
         return Interval{std::max(axis.source(o, 0), -margin),
                         std::min(axis.source(o, axis.kernel), axis.input + margin)};
     };
-    const auto summed = [&](std::int64_t a, std::int64_t o) { return clipped(a, o, false); };
+    const auto summed = [&](Bands& bands, Index a, Index o) { bands.sources.push_back(clipped(a, o, false)); };
     const auto counted = [&](std::int64_t a, std::int64_t o) { return clipped(a, o, options.count_include_pad); };
-    Tensor sums = window_sums(widened(x), sizes, summed);
+    Tensor sums = resample(widened(x), sizes, summed);
     Tensor means = options.divisor_override ? std::move(sums) / *options.divisor_override
                                             : divide_by_volumes(std::move(sums), sizes, counted);
     return op.result(as_type(std::move(means), wider(x.dtype())));
@@ -83,7 +71,8 @@ Tensor detail::adaptive_means(const Tensor& x, const Dims& sizes) {
     const auto window = [&](std::int64_t a, std::int64_t o) {
         return adaptive_window(o, sizes[a], x.size(a - sizes.rank()));
     };
-    return divide_by_volumes(window_sums(x, sizes, std::cref(window)), sizes, std::cref(window));
+    const auto summed = [&](Bands& bands, Index a, Index o) { bands.sources.push_back(window(a, o)); };
+    return divide_by_volumes(resample(x, sizes, summed), sizes, window);
 }
 
 const Definition detail::avg_pool_ops[] = {{"avg_pool1d"}, {"avg_pool2d"}, {"avg_pool3d"}};

@@ -41,16 +41,11 @@ void add_weighted(Bands& bands, const Axis& axis, double first, std::initializer
     bands.sources.push_back(sources);
 }
 
-// The nearest modes round in f32, as PyTorch does, so that positions on a boundary fall on the same side.
-
-void add_nearest(Bands& bands, const Axis& axis, std::int64_t o) {
-    if (axis.output == axis.input) return add_copy(bands, o);
-    if (axis.output == 2 * axis.input) return add_copy(bands, o / 2);
-    add_copy(bands, axis.clamped(static_cast<float>(o) * static_cast<float>(axis.step)));
-}
-
-void add_nearest_exact(Bands& bands, const Axis& axis, std::int64_t o) {
-    add_copy(bands, axis.clamped((static_cast<float>(o) + 0.5F) * static_cast<float>(axis.step)));
+/// The nearest modes round in f32, as PyTorch does, so that positions on a boundary fall on the same side.
+Index nearest_source(const Axis& axis, Index o, bool exact) {
+    if (!exact && axis.output == axis.input) return o;
+    if (!exact && axis.output == 2 * axis.input) return o / 2;
+    return axis.clamped((static_cast<float>(o) + (exact ? 0.5F : 0)) * static_cast<float>(axis.step));
 }
 
 void add_linear(Bands& bands, const Axis& axis, std::int64_t o) {
@@ -91,8 +86,8 @@ void add_filtered(Bands& bands, const Axis& axis, std::int64_t o, double radius,
 }
 
 void add_output(Bands& bands, const Axis& axis, std::int64_t o, const InterpolateOptions& options) {
-    if (options.mode == Mode::nearest) return add_nearest(bands, axis, o);
-    if (options.mode == Mode::nearest_exact) return add_nearest_exact(bands, axis, o);
+    const bool exact = options.mode == Mode::nearest_exact;
+    if (exact || options.mode == Mode::nearest) return add_copy(bands, nearest_source(axis, o, exact));
     // As in PyTorch, an axis that keeps its size is copied whatever the factor, except by the plain cubic.
     if (axis.output == axis.input && (options.antialias || options.mode != Mode::bicubic)) return add_copy(bands, o);
     if (options.mode != Mode::bicubic) {
@@ -149,14 +144,9 @@ Axis axis_of(const Tensor& x, const InterpolateOptions& options, std::int64_t ax
 
 Tensor interpolate_floats(const Tensor& x, const Dims& sizes, const InterpolateOptions& options) {
     if (options.mode == Mode::area) return adaptive_means(x, sizes);
-    const auto bands_of = [&](std::int64_t a) {
-        const Axis axis = axis_of(x, options, a - sizes.rank(), sizes[a]);
-        Bands bands;
-        bands.sources.reserve(static_cast<std::size_t>(axis.output));
-        for (std::int64_t o = 0; o < axis.output; ++o) add_output(bands, axis, o, options);
-        return bands;
-    };
-    return resample(x, sizes, std::cref(bands_of));
+    Axis axes[3];
+    for (Index a = 0; a < sizes.rank(); ++a) axes[a] = axis_of(x, options, a - sizes.rank(), sizes[a]);
+    return resample(x, sizes, [&](Bands& bands, Index a, Index o) { add_output(bands, axes[a], o, options); });
 }
 
 }  // namespace

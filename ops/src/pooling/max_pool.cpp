@@ -92,7 +92,7 @@ void search_by_vectors(const Tensor& x, const Windows& windows, const MaxPoolRes
     std::iota(numbers.data(), numbers.data() + inputs, T{0});
     const Unfolding layout(windows, 16);
     const PoolVector<Index> offsets = layout.tap_offsets(1);
-    const auto maximize = window_loops(T{}).maximize;
+    const WindowLoops<T>& loops = window_loops(T{});
 
     parallel_for(layout.pieces() * channels, grain_for(layout.channel_size()), [&](Index begin, Index end) {
         Unfolding unfolding = layout;
@@ -102,12 +102,12 @@ void search_by_vectors(const Tensor& x, const Windows& windows, const MaxPoolRes
             const Index c = item % channels;
             if (item == begin || c == 0) {
                 unfolding.select(item / channels);
-                unfolding.unfold(numbers.data(), inputs, {0, 1}, T{-1}, labels.data());
+                loops.unfold(unfolding, numbers.data(), inputs, {0, 1}, T{-1}, labels.data());
             }
-            unfolding.unfold(raw<T>(x), x.numel(), {c, c + 1}, never_wins, values.data());
+            loops.unfold(unfolding, raw<T>(x), x.numel(), {c, c + 1}, never_wins, values.data());
             const Index first = c * windows.outputs() + unfolding.outputs().begin;
-            maximize({values.data(), offsets, unfolding.outputs().size()}, labels.data(),
-                     raw_mut<T>(found.values) + first, raw_mut<T>(found.indices) + first);
+            loops.maximize({values.data(), offsets, unfolding.outputs().size()}, labels.data(),
+                           raw_mut<T>(found.values) + first, raw_mut<T>(found.indices) + first);
         }
     });
 }

@@ -1,20 +1,10 @@
 #include "pooling/resample.hpp"
 
-#include "support/common.hpp"
 #include "support/kernels/lookahead.hpp"
 #include "support/kernels/window_loops.hpp"
 
 namespace spool::detail {
 namespace {
-
-/// Those of each axis. A node or a trace keeps them without a copy.
-using SharedBands = std::shared_ptr<const PoolVector<Bands>>;
-
-SharedBands share_bands(Index rank, const std::function<Bands(Index)>& bands_of) {
-    const auto axes = std::allocate_shared<PoolVector<Bands>>(PoolAllocator<Bands>());
-    for (Index a = 0; a < rank; ++a) axes->push_back(bands_of(a));
-    return axes;
-}
 
 /// For each input, the outputs that read it. They are neighbours, since no band lies before the previous one.
 Bands transposed_bands(const Bands& bands, Index inputs) {
@@ -115,6 +105,8 @@ void run_passes(const PoolVector<AxisPass<T>>& passes, const Tensor& x, const Te
     });
 }
 
+}  // namespace
+
 Tensor apply_bands(const Tensor& x, const SharedBands& axes) {
     static constexpr Definition definition =
         linear_op<[](Call c) { return apply_bands(c[0], c.state<SharedBands>()); }>("resample", leading);
@@ -125,17 +117,10 @@ Tensor apply_bands(const Tensor& x, const SharedBands& axes) {
     Tensor y = allocate(shape, x.dtype());
     visit_float(x.dtype(), [&]<class T>(T) { run_passes(plan_passes<T>(sizes, *axes), packed(x), y); });
     return record(op, std::move(y), wrt(x, [axes, sizes](const Tensor& g) {
-                      const auto back = [&](Index a) { return transposed_bands((*axes)[a], sizes[a]); };
-                      return apply_bands(g, share_bands(sizes.rank(), back));
+                      const SharedBands back = new_bands(sizes.rank());
+                      std::ranges::transform(*axes, sizes, back->begin(), transposed_bands);
+                      return apply_bands(g, back);
                   }));
-}
-
-}  // namespace
-
-Tensor resample(const Tensor& x, const Dims& sizes, const std::function<Bands(Index)>& bands_of) {
-    const Shape shape = with_last_sizes(x.shape(), sizes);
-    if (shape.numel() == 0) return unrelated_zeros(shape, x.dtype(), {x});
-    return apply_bands(x, share_bands(sizes.rank(), bands_of));
 }
 
 }  // namespace spool::detail

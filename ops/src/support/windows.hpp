@@ -10,6 +10,8 @@
 
 namespace spool::detail {
 
+using Index = std::int64_t;
+
 /// The bound on a window's size and steps. The product of two such numbers cannot overflow.
 inline constexpr std::int64_t max_window_size = (std::int64_t{1} << 31) - 1;
 

@@ -15,36 +15,35 @@ using Index = std::int64_t;
 
 /// Some neighbouring queries, and the keys that any of them sees.
 struct Strip {
-    Strip(const AttentionShape& shape, Index number)
-        : stride(shape.strip()),
-          first(number * stride),
-          queries(std::min(stride, shape.queries - first)),
-          past(shape.past),
-          keys(shape.is_causal ? std::min(shape.keys, past + first + queries) : shape.keys) {}
-
-    Index stride;  ///< Between the rows of a matrix that has a column for each query.
-    Index first;
-    Index queries;
-    Index past;
-    Index keys;
+    const AttentionShape& shape;
+    Index number;
+    Index stride = shape.strip();  ///< Between the rows of a matrix that has a column for each query.
+    Index first = number * stride;
+    Index queries = std::min(stride, shape.queries - first);
+    Index keys = shape.is_causal ? std::min(shape.keys, shape.past + first + queries) : shape.keys;
 };
 
 /// A matrix in rows that lie side by side, in `room` if need be. The rows of one head among many are far apart, and
 /// would evict each other from the cache in every product.
 template <class T>
-MatrixView<T> close_rows(MatrixView<T> from, Index rows, Index columns, const Scratch<T>& room) {
-    if (from.column_stride == 1 && from.row_stride == columns) return from;
-    copy_matrix(from, rows, columns, room.data(), columns);
-    return {room.data(), columns, 1};
-}
+struct CloseRows : MatrixView<T> {
+    CloseRows(MatrixView<T> from, Index rows, Index columns) : MatrixView<T>(from), room(rows * columns) {
+        if (from.column_stride == 1 && from.row_stride == columns) return;
+        copy_matrix(from, rows, columns, room.data(), columns);
+        MatrixView<T>::operator=({room.data(), columns, 1});
+    }
+
+    Scratch<T> room;
+};
 
 /// Turns the scores of each query into weights, in place.
 template <class T>
-HWY_FLATTEN void softmax_strip(Strip strip, bool is_causal, T* scores) {
+HWY_FLATTEN void softmax_strip(Strip strip, T* scores) {
+    const bool is_causal = strip.shape.is_causal;
     const Tag<T> d;
     for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR {
         const auto row = [=](Index key) { return scores + key * strip.stride; };
-        const Index first_query = strip.past + strip.first + part.at;
+        const Index first_query = strip.shape.past + strip.first + part.at;
         const Index seen = is_causal ? std::min(strip.keys, first_query + lanes<T>) : strip.keys;
         const Index seen_by_all = is_causal ? std::min(seen, first_query + 1) : seen;
 
@@ -97,13 +96,14 @@ const T* drop(Strip strip, MatrixView<T> dropout, const T* from, T* to) {
     return to;
 }
 
-/// Sets `weights` for one strip. `turned` is room for its queries as columns.
+/// Sets `weights` for one strip.
 template <class T>
-void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, MatrixView<T> keys, MatrixView<T> mask,
-           T* turned, T* weights, Lookahead& ahead) {
-    copy_matrix(queries.transposed(), shape.width, strip.queries, turned, strip.stride);
+void weigh(Strip strip, MatrixView<T> queries, MatrixView<T> keys, MatrixView<T> mask, T* weights, Lookahead& ahead) {
+    const AttentionShape& shape = strip.shape;
+    const Scratch<T> turned(shape.width * strip.stride);  // Its queries as columns.
+    copy_matrix(queries.transposed(), shape.width, strip.queries, turned.data(), strip.stride);
     const Vec<T> scale = splat(static_cast<T>(shape.scale));
-    for (T* row = turned; row < turned + shape.width * strip.stride; row += strip.stride) {
+    for (T* row = turned.data(); row < turned.data() + shape.width * strip.stride; row += strip.stride) {
         for_vectors<T>(strip.queries, [=](auto part) HWY_ATTR { part.store(part.load(row) * scale, row); });
     }
     if (mask.data && mask.row_stride == 0) {
@@ -113,9 +113,9 @@ void weigh(const AttentionShape& shape, Strip strip, MatrixView<T> queries, Matr
     } else if (mask.data) {
         copy_matrix(mask.from(strip.first, 0).transposed(), strip.keys, strip.queries, weights, strip.stride);
     }
-    gemm<T>(strip.keys, strip.queries, shape.width, keys, {turned, strip.stride, 1}, {weights, strip.stride},
+    gemm<T>(strip.keys, strip.queries, shape.width, keys, {turned.data(), strip.stride, 1}, {weights, strip.stride},
             {.accumulate = mask.data != nullptr, .ahead = &ahead});
-    softmax_strip(strip, shape.is_causal, weights);
+    softmax_strip(strip, weights);
 }
 
 /// `to = shares · rows`, where `shares` is a strip's [keys, queries]: a mix of `rows` for each query.
@@ -142,7 +142,7 @@ Lookahead lookahead_for(const AttentionShape& shape, const AttentionHead<T>& hea
     ahead.add(head.query_grad.view(), shape.queries, shape.width);
     ahead.add(head.output.view(), shape.queries, shape.value_width);
     for (Index number = 0; head.weights && number < shape.strips() && number < 4; ++number) {
-        ahead.add<T>({head.weights + number * shape.weights_in_strip(), shape.strip(), 1}, Strip(shape, number).keys,
+        ahead.add<T>({head.weights + number * shape.weights_in_strip(), shape.strip(), 1}, Strip{shape, number}.keys,
                      shape.strip());
     }
     ahead.add(head.output_grad, shape.queries, shape.value_width);
@@ -156,19 +156,15 @@ template <class T>
 void attend(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionHead<T>& next, Index begin,
             Index end) {
     Lookahead ahead = lookahead_for(shape, next);
-    const Index seen = Strip(shape, end - 1).keys;
-    const Scratch<T> key_room(seen * shape.width);
-    const Scratch<T> value_room(seen * shape.value_width);
-    const Scratch<T> query_room(shape.strip() * shape.width);
-    const Scratch<T> turned(shape.width * shape.strip());
+    const Index seen = Strip{shape, end - 1}.keys;
     const Scratch<T> room(shape.weights_in_strip());
-    const MatrixView<T> keys = close_rows(head.key, seen, shape.width, key_room);
-    const MatrixView<T> values = close_rows(head.value, seen, shape.value_width, value_room);
+    const CloseRows<T> keys(head.key, seen, shape.width);
+    const CloseRows<T> values(head.value, seen, shape.value_width);
     for (Index number = begin; number < end; ++number) {
-        const Strip strip(shape, number);
+        const Strip strip{shape, number};
         T* const weights = head.weights ? head.weights + number * shape.weights_in_strip() : room.data();
-        const auto queries = close_rows(head.query.from(strip.first, 0), strip.queries, shape.width, query_room);
-        weigh(shape, strip, queries, keys, head.mask, turned.data(), weights, ahead);
+        const CloseRows<T> queries(head.query.from(strip.first, 0), strip.queries, shape.width);
+        weigh(strip, queries, keys, head.mask, weights, ahead);
         mix_for_queries(strip, drop(strip, head.dropout, weights, room.data()), values, shape.value_width, head.output,
                         ahead);
     }
@@ -186,26 +182,22 @@ template <class T>
 void attend_backward(const AttentionShape& shape, const AttentionHead<T>& head, const AttentionHead<T>& next) {
     Lookahead ahead = lookahead_for(shape, next);
     const Index last = shape.strips() - 1;
-    const Index seen = Strip(shape, last).keys;
-    const Scratch<T> key_room(seen * shape.width);
+    const Index seen = Strip{shape, last}.keys;
     const Scratch<T> key_sums(seen * shape.width);
-    const Scratch<T> value_room(seen * shape.value_width);
     const Scratch<T> value_sums(seen * shape.value_width);
-    const Scratch<T> query_room(shape.strip() * shape.width);
-    const Scratch<T> output_room(shape.strip() * shape.value_width);
-    const Scratch<T> turned(std::max(shape.width, shape.value_width) * shape.strip());
+    const Scratch<T> turned(shape.value_width * shape.strip());
     const Scratch<T> weight_room(shape.weights_in_strip());
     const Scratch<T> slopes(shape.weights_in_strip());
-    const MatrixView<T> keys = close_rows(head.key, seen, shape.width, key_room);
-    const MatrixView<T> values = close_rows(head.value, seen, shape.value_width, value_room);
+    const CloseRows<T> keys(head.key, seen, shape.width);
+    const CloseRows<T> values(head.value, seen, shape.value_width);
 
     // The last strip sees the most keys, so it starts the sums.
     for (Index number = last; number >= 0; --number) {
-        const Strip strip(shape, number);
-        const auto queries = close_rows(head.query.from(strip.first, 0), strip.queries, shape.width, query_room);
-        const auto g = close_rows(head.output_grad.from(strip.first, 0), strip.queries, shape.value_width, output_room);
+        const Strip strip{shape, number};
+        const CloseRows<T> queries(head.query.from(strip.first, 0), strip.queries, shape.width);
+        const CloseRows<T> g(head.output_grad.from(strip.first, 0), strip.queries, shape.value_width);
         T* const weights = head.weights ? head.weights + number * shape.weights_in_strip() : weight_room.data();
-        if (!head.weights) weigh(shape, strip, queries, keys, head.mask, turned.data(), weights, ahead);
+        if (!head.weights) weigh(strip, queries, keys, head.mask, weights, ahead);
         if (head.value_grad.data) {
             const T* const kept = drop(strip, head.dropout, weights, slopes.data());
             mix_for_keys(strip, kept, g, shape.value_width, value_sums.data(), number < last, ahead);

@@ -31,11 +31,6 @@ SparseSums group_links(const Windows& windows, bool with_bias, End result, std::
     return sums;
 }
 
-template <class T>
-std::int64_t bundles_of(const ConvSizes& s) {
-    return ceil_div(s.groups, pair_width<T>);
-}
-
 /// The channels of a bundle in an image, counted on through the batch.
 template <class T>
 Interval channels_of(const ConvSizes& s, std::int64_t image, std::int64_t bundle) {
@@ -76,22 +71,23 @@ std::int64_t grain_of(const SparseSums& sums) { return grain_for(8 * std::ssize(
 template <class T>
 void apply_weight(const ConvSizes& s, const SparseSums& sums, const T* weight, const T* bias, const T* from,
                   std::int64_t from_size, T* to) {
-    parallel_for(bundles_of<T>(s) * s.batch, grain_of(sums), [&](std::int64_t begin, std::int64_t end) {
-        Bundle<T> kernels(s.windows.taps());
-        Bundle<T> source(from_size);
-        Bundle<T> target(std::ssize(sums.ends));
-        for (std::int64_t item = begin; item < end; ++item) {
-            if (item == begin || item % s.batch == 0) {
-                const Interval groups = channels_of<T>(s, 0, item / s.batch);
-                kernels.read(weight, groups);
-                if (bias) std::copy(bias + groups.begin, bias + groups.end, kernels.last_row());
-            }
-            const Interval channels = channels_of<T>(s, item % s.batch, item / s.batch);
-            source.read(from, channels);
-            window_loops(T{}).sum_pairs(sums, kernels.data(), source.data(), target.data(), false);
-            write_bundle(target.data(), std::ssize(sums.ends), to, channels);
-        }
-    });
+    parallel_for(ceil_div(s.groups, pair_width<T>) * s.batch, grain_of(sums),
+                 [&](std::int64_t begin, std::int64_t end) {
+                     Bundle<T> kernels(s.windows.taps());
+                     Bundle<T> source(from_size);
+                     Bundle<T> target(std::ssize(sums.ends));
+                     for (std::int64_t item = begin; item < end; ++item) {
+                         if (item == begin || item % s.batch == 0) {
+                             const Interval groups = channels_of<T>(s, 0, item / s.batch);
+                             kernels.read(weight, groups);
+                             if (bias) std::copy(bias + groups.begin, bias + groups.end, kernels.last_row());
+                         }
+                         const Interval channels = channels_of<T>(s, item % s.batch, item / s.batch);
+                         source.read(from, channels);
+                         window_loops(T{}).sum_pairs(sums, kernels.data(), source.data(), target.data(), false);
+                         write_bundle(target.data(), std::ssize(sums.ends), to, channels);
+                     }
+                 });
 }
 
 template <class T>
@@ -112,7 +108,7 @@ template <class T>
 void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
     const std::int64_t taps = s.windows.taps();
     const SparseSums sums = group_links<T>(s.windows, true, &Link::tap, taps + 1, &Link::input, &Link::output);
-    const std::int64_t bundles = bundles_of<T>(s);
+    const std::int64_t bundles = ceil_div(s.groups, pair_width<T>);
     const std::int64_t bundle_size = (taps + 1) * pair_width<T>;
     SlabSums<T> slabs(s.batch, grain_of(sums), bundles * bundle_size);
 

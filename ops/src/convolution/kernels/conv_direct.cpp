@@ -11,11 +11,6 @@ inline constexpr std::int64_t block_rows = 96;
 
 /// A group's input channels in blocks, which are unfolded together.
 struct ChannelBlocks {
-    ChannelBlocks(const ConvSizes& s, const Unfolding& layout)
-        : channels(s.in_channels),
-          size(std::min(channels, ceil_div(block_rows, layout.planes()))),
-          count(ceil_div(channels, size)) {}
-
     /// The channels of a block, where both are counted on through all groups and images.
     [[nodiscard]] Interval operator[](std::int64_t block) const {
         const std::int64_t group_start = block / count * channels;
@@ -23,27 +18,20 @@ struct ChannelBlocks {
         return {group_start + first, group_start + std::min(first + size, channels)};
     }
 
-    std::int64_t channels, size, count;
+    Index channels;
+    Index planes;  ///< Of each channel.
+    Index size = std::min(channels, ceil_div(block_rows, planes));
+    Index count = ceil_div(channels, size);
 };
 
 /// A weight as [tap along the height, plane, output channel], where planes count on through all groups. For one tap,
 /// the rows then match the planes of an `Unfolding`.
 template <class T>
-class WeightByTaps {
-public:
-    explicit WeightByTaps(const ConvSizes& s)
-        : s_(s),
-          width_(is_narrow() ? s.out_channels : whole_lines<T>(s.out_channels)),
-          planes_(s.groups * s.terms() / s.windows[1].kernel) {}
-
+struct WeightByTaps {
     /// Whether the output channels are too few to be padded to whole vectors.
-    [[nodiscard]] bool is_narrow() const { return s_.out_channels < line_size<T> / 2; }
-    [[nodiscard]] std::int64_t width() const { return width_; }
-    [[nodiscard]] std::int64_t planes() const { return planes_; }
-    [[nodiscard]] std::int64_t at(std::int64_t tap, std::int64_t plane) const {
-        return (tap * planes_ + plane) * width_;
-    }
-    [[nodiscard]] std::int64_t size() const { return at(s_.windows[1].kernel, 0); }
+    [[nodiscard]] bool is_narrow() const { return s.out_channels < line_size<T> / 2; }
+    [[nodiscard]] std::int64_t at(std::int64_t tap, std::int64_t plane) const { return (tap * planes + plane) * width; }
+    [[nodiscard]] std::int64_t size() const { return at(s.windows[1].kernel, 0); }
 
     /// Copies to whichever of the two is not constant. On the way, a run of a few neighbouring kernels of height by
     /// width is transposed, for all output channels of a group.
@@ -51,33 +39,33 @@ public:
     void copy_between(Weight* weight, ByTaps* by_taps) const {
         constexpr bool inwards = std::is_const_v<Weight>;
         const auto copy = window_loops(T{}).copy;
-        const std::int64_t height = s_.windows[1].kernel;
-        const std::int64_t columns = s_.windows[2].kernel;
-        const std::int64_t most_terms = std::min(ceil_div(block_rows, height * columns) * height * columns, s_.terms());
-        const std::int64_t runs = ceil_div(s_.terms(), most_terms);
-        parallel_for(s_.groups * runs, grain_for(most_terms * width_), [&](std::int64_t begin, std::int64_t end) {
-            const ZeroedScratch<T> rows(most_terms * width_);
+        const std::int64_t height = s.windows[1].kernel;
+        const std::int64_t columns = s.windows[2].kernel;
+        const std::int64_t most_terms = std::min(ceil_div(block_rows, height * columns) * height * columns, s.terms());
+        const std::int64_t runs = ceil_div(s.terms(), most_terms);
+        parallel_for(s.groups * runs, grain_for(most_terms * width), [&](std::int64_t begin, std::int64_t end) {
+            const ZeroedScratch<T> rows(most_terms * width);
             for (std::int64_t run = begin; run < end; ++run) {
-                const std::int64_t skipped = run / runs * s_.terms();
+                const std::int64_t skipped = run / runs * s.terms();
                 const std::int64_t first = run % runs * most_terms;
-                const std::int64_t terms = std::min(most_terms, s_.terms() - first);
-                Weight* const kernels = weight + skipped * s_.out_channels + first;
-                if constexpr (inwards) copy({kernels, 1, s_.terms()}, terms, s_.out_channels, rows.data(), width_);
+                const std::int64_t terms = std::min(most_terms, s.terms() - first);
+                Weight* const kernels = weight + skipped * s.out_channels + first;
+                if constexpr (inwards) copy({kernels, 1, s.terms()}, terms, s.out_channels, rows.data(), width);
                 for (std::int64_t term = 0, plane = (skipped + first) / height; term < terms; plane += columns) {
                     for (std::int64_t tap = 0; tap < height; ++tap, term += columns) {
                         ByTaps* const line = by_taps + at(tap, plane);
-                        if constexpr (inwards) std::copy_n(&rows[term * width_], columns * width_, line);
-                        if constexpr (!inwards) std::copy_n(line, columns * width_, &rows[term * width_]);
+                        if constexpr (inwards) std::copy_n(&rows[term * width], columns * width, line);
+                        if constexpr (!inwards) std::copy_n(line, columns * width, &rows[term * width]);
                     }
                 }
-                if constexpr (!inwards) copy({rows.data(), 1, width_}, s_.out_channels, terms, kernels, s_.terms());
+                if constexpr (!inwards) copy({rows.data(), 1, width}, s.out_channels, terms, kernels, s.terms());
             }
         });
     }
 
-private:
-    const ConvSizes& s_;
-    std::int64_t width_, planes_;
+    const ConvSizes& s;
+    Index width = is_narrow() ? s.out_channels : whole_lines<T>(s.out_channels);
+    Index planes = s.groups * s.terms() / s.windows[1].kernel;
 };
 
 /// What one thread needs to add pieces of images to the weight's gradient. The sums are a `WeightByTaps`, and after it
@@ -86,20 +74,7 @@ template <class T>
 class WeightAdder {
 public:
     WeightAdder(const ConvSizes& s, const Unfolding& layout, const T* input, const T* output)
-        : s_(s),
-          unfolding_(layout),
-          blocks_(s, layout),
-          layout_(s),
-          input_(input),
-          output_(output),
-          unfolded_(layout.size(blocks_.size)),
-          buffer_(layout_.is_narrow() ? blocks_.size * s.windows.taps() : layout.most_outputs() * layout_.width()) {
-        for (std::int64_t tap = 0; layout_.is_narrow() && tap < s.windows[1].kernel; ++tap) {
-            for (std::int64_t plane = 0; plane < blocks_.size * layout.planes(); ++plane) {
-                offsets_.push_back(plane * layout.plane_size() + layout.row_offset(tap));
-            }
-        }
-    }
+        : s_(s), unfolding_(layout), input_(input), output_(output) {}
 
     /// Sets the part of `sums` that belongs to `blocks` to the total over `samples`, which are pieces of images.
     void sum(Interval samples, Interval blocks, T* sums) {
@@ -121,7 +96,7 @@ private:
             std::fill(sums + layout_.at(tap, first), sums + layout_.at(tap, end), T{0});
         }
         const auto bias_from = [&](std::int64_t block) {
-            return sums + layout_.size() + ceil_div(block, blocks_.count) * layout_.width();
+            return sums + layout_.size() + ceil_div(block, blocks_.count) * layout_.width;
         };
         std::fill(bias_from(blocks.begin), bias_from(blocks.end), T{0});
     }
@@ -132,7 +107,7 @@ private:
         if (s_.windows.is_pointwise() && !layout_.is_narrow()) {
             return {input_ + channels.begin * inputs + unfolding_.outputs().begin, inputs, 1};
         }
-        unfolding_.unfold(input_, s_.input_size(), channels, T{0}, unfolded_.data());
+        loops_.unfold(unfolding_, input_, s_.input_size(), channels, T{0}, unfolded_.data());
         return {unfolded_.data(), unfolding_.plane_size(), 1};
     }
 
@@ -148,26 +123,26 @@ private:
             1};
         const Interval planes{channels.begin * unfolding_.planes(), channels.end * unfolding_.planes()};
         // A group's first block looks after its bias.
-        T* const bias = block % blocks_.count == 0 ? sums + layout_.size() + group * layout_.width() : nullptr;
+        T* const bias = block % blocks_.count == 0 ? sums + layout_.size() + group * layout_.width : nullptr;
         if (layout_.is_narrow()) return add_dots(gradient, planes, sums, bias);
         if (first || bias) {
             loops_.copy(gradient.transposed(), unfolding_.outputs().size(), s_.out_channels, buffer_.data(),
-                        layout_.width());
+                        layout_.width);
         }
         add_products(unfolded, planes, sums, bias);
     }
 
     /// Vectors run along the positions.
     void add_dots(MatrixView<T> gradient, Interval planes, T* sums, T* bias) {
-        const std::int64_t taps = s_.windows[1].kernel;
-        const std::int64_t planes_in_block = blocks_.size * unfolding_.planes();
-        for (std::int64_t k = 0; k < s_.out_channels; ++k) {
+        const Index columns = s_.windows[2].kernel;
+        for (Index k = 0; k < s_.out_channels; ++k) {
+            T* dot = buffer_.data();
             const T total = loops_.correlate({unfolded_.data(), offsets_, unfolding_.outputs().size()},
-                                             gradient.from(k, 0).data, buffer_.data());
+                                             gradient.from(k, 0).data, dot);
             if (bias) bias[k] += total;
-            for (std::int64_t tap = 0; tap < taps; ++tap) {
-                for (std::int64_t p = 0; p < planes.size(); ++p) {
-                    sums[layout_.at(tap, planes.begin + p) + k] += buffer_[tap * planes_in_block + p];
+            for (Index plane = planes.begin; plane < planes.end; plane += columns) {
+                for (Index tap = 0; tap < s_.windows[1].kernel; ++tap) {
+                    for (Index x = 0; x < columns; ++x) sums[layout_.at(tap, plane + x) + k] += *dot++;
                 }
             }
         }
@@ -177,7 +152,7 @@ private:
     void add_products(MatrixView<T> unfolded, Interval planes, T* sums, T* bias) {
         const auto add = [&](std::int64_t rows, MatrixView<T> a, T* to) {
             gemm<T>(rows, half_lines<T>(s_.out_channels), unfolding_.outputs().size(), a,
-                    {buffer_.data(), layout_.width(), 1}, {to, layout_.width()}, {.accumulate = true});
+                    {buffer_.data(), layout_.width, 1}, {to, layout_.width}, {.accumulate = true});
         };
         for (std::int64_t tap = 0; tap < s_.windows[1].kernel; ++tap) {
             add(planes.size(), unfolded.from(0, unfolding_.row_offset(tap)), sums + layout_.at(tap, planes.begin));
@@ -189,22 +164,23 @@ private:
     const WindowLoops<T>& loops_ = window_loops(T{});
     const ConvSizes& s_;
     Unfolding unfolding_;
-    ChannelBlocks blocks_;
-    WeightByTaps<T> layout_;
     const T* input_;
     const T* output_;
-    ZeroedScratch<T> unfolded_;
-    ZeroedScratch<T> buffer_;
-    PoolVector<std::int64_t> offsets_;
+    ChannelBlocks blocks_{s_.in_channels, unfolding_.planes()};
+    WeightByTaps<T> layout_{s_};
+    ZeroedScratch<T> unfolded_{unfolding_.size(blocks_.size)};
+    ZeroedScratch<T> buffer_{layout_.is_narrow() ? blocks_.size * s_.windows.taps()
+                                                 : unfolding_.most_outputs() * layout_.width};
+    PoolVector<Index> offsets_ = unfolding_.tap_offsets(layout_.is_narrow() ? blocks_.size : 0);
 };
 
 /// Each unfolded piece times the output's gradient, summed over the batch.
 template <class T>
 void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
     const Unfolding unfolding(s.windows, std::max(s.in_channels, s.out_channels / s.windows[2].kernel));
-    const WeightByTaps<T> layout(s);
-    const std::int64_t size = layout.size() + s.groups * layout.width();
-    const std::int64_t blocks = s.groups * ChannelBlocks(s, unfolding).count;
+    const WeightByTaps<T> layout{s};
+    const std::int64_t size = layout.size() + s.groups * layout.width;
+    const std::int64_t blocks = s.groups * ChannelBlocks{s.in_channels, unfolding.planes()}.count;
     const std::int64_t vectors = ceil_div(unfolding.most_outputs(), line_size<T>);
     const std::int64_t samples = s.batch * unfolding.pieces();
     SlabSums<T> slabs(samples, std::max(grain_for_products(vectors, size), 32 / vectors), size);
@@ -223,7 +199,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
     const T* const total = slabs.total();
     layout.copy_between(weight, total);
     for (std::int64_t group = 0; bias && group < s.groups; ++group) {
-        std::copy_n(total + layout.size() + group * layout.width(), s.out_channels, bias + group * s.out_channels);
+        std::copy_n(total + layout.size() + group * layout.width, s.out_channels, bias + group * s.out_channels);
     }
 }
 
@@ -242,8 +218,8 @@ void compute_output(const ConvSizes& s, const T* input, const T* weight, const T
         while (item < end) {
             const std::int64_t image = item / blocks / layout.pieces();  // Each group counts as an image.
             unfolding.select(item / blocks % layout.pieces());
-            unfolding.unfold(input, s.input_size(), {image * s.in_channels, (image + 1) * s.in_channels}, T{0},
-                             unfolded.data());
+            window_loops(T{}).unfold(unfolding, input, s.input_size(),
+                                     {image * s.in_channels, (image + 1) * s.in_channels}, T{0}, unfolded.data());
 
             const std::int64_t taken = std::min(end - item, blocks - item % blocks);
             const std::int64_t row = item % blocks * block_rows;
@@ -261,9 +237,9 @@ void compute_output(const ConvSizes& s, const T* input, const T* weight, const T
 template <class T>
 void spread_and_fold(const ConvSizes& s, const T* output, const T* weight, T* input) {
     const Unfolding layout(s.windows, s.in_channels);
-    const ChannelBlocks blocks(s, layout);
+    const ChannelBlocks blocks{s.in_channels, layout.planes()};
     const std::int64_t positions = s.windows.outputs();
-    const WeightByTaps<T> order(s);
+    const WeightByTaps<T> order{s};
     const Scratch<T> by_taps(order.size());
     order.copy_between(weight, by_taps.data());
 
@@ -274,7 +250,7 @@ void spread_and_fold(const ConvSizes& s, const T* output, const T* weight, T* in
         const Scratch<T> unfolded(layout.size(blocks.size));
         for (std::int64_t block = begin; block < end; ++block) {
             const Interval channels = blocks[block];
-            const std::int64_t plane = channels.begin * layout.planes() % order.planes();
+            const std::int64_t plane = channels.begin * layout.planes() % order.planes;
             const T* const gradient = output + block / blocks.count * s.out_channels * positions;
             std::fill(input + channels.begin * s.windows.inputs(), input + channels.end * s.windows.inputs(), T{0});
             for (std::int64_t piece = 0; piece < layout.pieces(); ++piece) {
@@ -282,11 +258,11 @@ void spread_and_fold(const ConvSizes& s, const T* output, const T* weight, T* in
                 std::fill_n(unfolded.data(), channels.size() * layout.channel_size(), T{0});
                 for (std::int64_t tap = 0; tap < s.windows[1].kernel; ++tap) {
                     gemm<T>(channels.size() * layout.planes(), unfolding.outputs().size(), s.out_channels,
-                            {&by_taps[order.at(tap, plane)], order.width(), 1},
+                            {&by_taps[order.at(tap, plane)], order.width, 1},
                             {gradient + unfolding.outputs().begin, positions, 1},
                             {unfolded.data() + layout.row_offset(tap), layout.plane_size()}, {.accumulate = true});
                 }
-                unfolding.fold(unfolded.data(), channels, input);
+                window_loops(T{}).fold(unfolding, unfolded.data(), channels, input);
             }
         }
     });

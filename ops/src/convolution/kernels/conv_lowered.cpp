@@ -9,13 +9,11 @@ namespace {
 /// The input as a matrix of [rows, groups * terms], and the output as one of [rows, groups * out_channels].
 template <class T>
 struct Matrices {
-    explicit Matrices(const ConvSizes& sizes)
-        : s(sizes),
-          rows(s.batch * s.windows.outputs()),
-          terms(s.groups * s.terms()),
-          channels(s.groups * s.out_channels),
-          inputs(Shape{rows, terms}.numel()),
-          outputs(rows * channels) {}
+    /// Reads those of the two tensors that are not null.
+    Matrices(const ConvSizes& sizes, const T* input, const T* output) : s(sizes) {
+        if (input) for_inputs([&](T& entry, Index element) { entry = input[element]; });
+        if (output) for_outputs([&](T& entry, Index element) { entry = output[element]; });
+    }
 
     /// Calls `visit(entry, element)` for each entry of `inputs` that stands for an element of the input.
     template <class Visit>
@@ -43,23 +41,17 @@ struct Matrices {
         }
     }
 
-    void read_input(const T* input) const {
-        for_inputs([&](T& entry, std::int64_t element) { entry = input[element]; });
-    }
-    void read_output(const T* output) const {
-        for_outputs([&](T& entry, std::int64_t element) { entry = output[element]; });
-    }
-
     const ConvSizes& s;
-    std::int64_t rows, terms, channels;
-    ZeroedScratch<T> inputs;
-    Scratch<T> outputs;
+    Index rows = s.batch * s.windows.outputs();
+    Index terms = s.groups * s.terms();
+    Index channels = s.groups * s.out_channels;
+    ZeroedScratch<T> inputs{Shape{rows, terms}.numel()};
+    Scratch<T> outputs{rows * channels};
 };
 
 template <class T>
 void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
-    const Matrices<T> m(s);
-    m.read_input(input);
+    const Matrices<T> m(s, input, nullptr);
     for (std::int64_t group = 0; group < s.groups; ++group) {
         const std::int64_t k = group * s.out_channels;
         gemm<T>(m.rows, s.out_channels, s.terms(), {&m.inputs[group * s.terms()], m.terms, 1},
@@ -71,8 +63,7 @@ void compute_output(const ConvSizes& s, const T* input, const T* weight, const T
 
 template <class T>
 void compute_input(const ConvSizes& s, const T* output, const T* weight, T* input) {
-    const Matrices<T> m(s);
-    m.read_output(output);
+    const Matrices<T> m(s, nullptr, output);
     for (std::int64_t group = 0; group < s.groups; ++group) {
         const std::int64_t k = group * s.out_channels;
         gemm<T>(m.rows, s.terms(), s.out_channels, {&m.outputs[k], m.channels, 1},
@@ -84,9 +75,7 @@ void compute_input(const ConvSizes& s, const T* output, const T* weight, T* inpu
 
 template <class T>
 void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
-    const Matrices<T> m(s);
-    m.read_input(input);
-    m.read_output(output);
+    const Matrices<T> m(s, input, output);
     for (std::int64_t group = 0; group < s.groups; ++group) {
         const std::int64_t k = group * s.out_channels;
         gemm<T>(s.out_channels, s.terms(), m.rows, {&m.outputs[k], 1, m.channels},

@@ -34,13 +34,7 @@ private:
 /// Where the taps read, relative to an output's position.
 template <class T>
 struct Stencil {
-    explicit Stencil(const Windows& windows)
-        : down(windows[1]),
-          across(windows[2]),
-          size(windows.inputs()),
-          row_step(down.dilation * across.input),
-          margin(down.span() * across.input),
-          masks(across.kernel * whole_lines<T>(size)) {
+    explicit Stencil(const Windows& windows) : down(windows[1]), across(windows[2]) {
         const T all_bits = std::bit_cast<T>(~hwy::MakeUnsigned<T>{0});
         for (Index column = 0; column < across.kernel; ++column) {
             const Interval inside = across.outputs_inside(column);
@@ -58,8 +52,10 @@ struct Stencil {
     [[nodiscard]] T* mask(Index column) const { return masks.data() + column * whole_lines<T>(size); }
 
     WindowAxis down, across;
-    Index size, row_step, margin;
-    ZeroedScratch<T> masks;
+    Index size = down.input * across.input;
+    Index row_step = down.dilation * across.input;
+    Index margin = down.span() * across.input;
+    ZeroedScratch<T> masks{across.kernel * whole_lines<T>(size)};
 };
 
 template <class T>

@@ -1,18 +1,12 @@
 // The loops behind `WinogradTransforms`.
-#include <spool/detail/simd-inl.hpp>
-
 #include "convolution/kernels/winograd_transforms.hpp"
+#include "support/kernels/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
 // Each rule is one of the matrices, applied to a row or a column of a tile.
-
-template <class V>
-HWY_INLINE V half_of(V value) {
-    return value * hn::Set(hn::DFromV<V>(), 0.5);
-}
 
 constexpr auto input_rule = [](const auto* x, auto* p) HWY_ATTR {
     p[0] = x[0] - x[2];
@@ -23,8 +17,8 @@ constexpr auto input_rule = [](const auto* x, auto* p) HWY_ATTR {
 
 constexpr auto weight_rule = [](const auto* w, auto* p) HWY_ATTR {
     p[0] = w[0];
-    p[1] = half_of(w[0] + w[2] + w[1]);
-    p[2] = half_of(w[0] + w[2] - w[1]);
+    p[1] = (w[0] + w[2] + w[1]) * 0.5;
+    p[2] = (w[0] + w[2] - w[1]) * 0.5;
     p[3] = w[2];
 };
 
@@ -41,9 +35,9 @@ constexpr auto output_gradient_rule = [](const auto* g, auto* p) HWY_ATTR {
 };
 
 constexpr auto weight_gradient_rule = [](const auto* p, auto* w) HWY_ATTR {
-    w[0] = half_of(p[1] + p[2]) + p[0];
-    w[1] = half_of(p[1] - p[2]);
-    w[2] = half_of(p[1] + p[2]) + p[3];
+    w[0] = (p[1] + p[2]) * 0.5 + p[0];
+    w[1] = (p[1] - p[2]) * 0.5;
+    w[2] = (p[1] + p[2]) * 0.5 + p[3];
 };
 
 /// Applies the rule, which makes `to` numbers of `from`, to the rows and then to the columns of each tile. It writes to
@@ -51,20 +45,19 @@ constexpr auto weight_gradient_rule = [](const auto* p, auto* w) HWY_ATTR {
 template <auto rule, int from, int to, class Element, class Point>
 HWY_FLATTEN void transform(Element* const* tile, Point* points, TileRun run) {
     using T = std::remove_const_t<Element>;
-    const Tag<T> d;
     for (std::int64_t at = 0, t = 0; t < run.count; ++t, at += run.step) {
         const auto places =
             std::pair([=](int i) { return tile[i] + 2 * at; }, [=](int i) { return points + at + i * run.stride; });
         const auto source = std::get<std::is_const_v<Element> ? 0 : 1>(places);
         const auto target = std::get<std::is_const_v<Element> ? 1 : 0>(places);
         for (std::int64_t c = 0; c < run.channels; c += lanes<T>) {
-            Vec<T> rows[from][to];
-            Vec<T> in[from];
-            Vec<T> out[to];
+            Pack<T> rows[from][to];
+            Pack<T> in[from];
+            Pack<T> out[to];
 #pragma GCC unroll 4
             for (int y = 0; y < from; ++y) {
 #pragma GCC unroll 4
-                for (int x = 0; x < from; ++x) in[x] = hn::LoadU(d, source(y * from + x) + c);
+                for (int x = 0; x < from; ++x) in[x] = Pack<T>::load(source(y * from + x) + c);
                 rule(in, rows[y]);
             }
 #pragma GCC unroll 4
@@ -73,7 +66,7 @@ HWY_FLATTEN void transform(Element* const* tile, Point* points, TileRun run) {
                 for (int y = 0; y < from; ++y) in[y] = rows[y][x];
                 rule(in, out);
 #pragma GCC unroll 4
-                for (int y = 0; y < to; ++y) hn::StoreU(out[y], d, target(y * to + x) + c);
+                for (int y = 0; y < to; ++y) out[y].store(target(y * to + x) + c);
             }
         }
     }

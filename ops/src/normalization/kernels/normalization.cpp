@@ -40,10 +40,8 @@ HWY_INLINE Spread spread_around(const T* x, Index size, T center) {
 /// Standardizes the elements of one row.
 template <class T>
 HWY_INLINE auto standardizer(const NormalizedRows<T>& rows, Index row) {
-    const T* const of_row = rows.statistics + row * RowStatistics::count;
-    return [x = rows.x + row * rows.size, center = of_row[RowStatistics::center], scale = of_row[RowStatistics::scale],
-            offset = of_row[RowStatistics::offset]](auto part)
-               HWY_ATTR { return hn::MulAdd(part.load(x) - splat(center), splat(scale), splat(offset)); };
+    return [x = rows.x + row * rows.size, of = rows.statistics[row]](auto part)
+               HWY_ATTR { return hn::MulAdd(part.load(x) - splat(of.center), splat(of.scale), splat(of.offset)); };
 }
 
 template <class T>
@@ -61,10 +59,7 @@ HWY_FLATTEN void normalize_rows(const NormalizedRows<T>& rows, const T* bias, do
         for (Index r = begin; r < stop; ++r) {
             const Spread spread = spread_around(rows.x + r * size, size, centers[r - begin]);
             const T scale = 1 / std::sqrt(static_cast<T>(spread.squares * share + eps));
-            T* const of_row = rows.statistics + r * RowStatistics::count;
-            of_row[RowStatistics::center] = centers[r - begin];
-            of_row[RowStatistics::scale] = scale;
-            of_row[RowStatistics::offset] = static_cast<T>(-spread.residual * scale);
+            rows.statistics[r] = {centers[r - begin], scale, static_cast<T>(-spread.residual * scale)};
         }
         for (Index r = begin; r < stop; ++r) {
             const auto standard = standardizer(rows, r);
@@ -104,7 +99,7 @@ HWY_FLATTEN void normalize_rows_backward(const NormalizedRows<T>& given_rows, co
         for (Index r = begin; r < stop; ++r) {
             const Index at = r * size;
             const auto standardize = standardizer(rows, r);
-            const Vec<T> scale = splat(rows.statistics[r * RowStatistics::count + RowStatistics::scale]);
+            const Vec<T> scale = splat(rows.statistics[r].scale);
             const Vec<T> row_drift = splat(drift[r - begin]);
             const Vec<T> row_stretch = splat(stretch[r - begin]);
             for_vectors<T>(size, [&](auto part) HWY_ATTR {

@@ -6,8 +6,9 @@
 namespace spool::detail {
 
 /// A row's standardized values are `(x - center) * scale + offset`. The offset makes up for the rounding of the center.
+template <class T>
 struct RowStatistics {
-    enum Field : std::uint8_t { center, scale, offset, count };
+    T center, scale, offset;
 };
 
 /// Rows that are each normalized by themselves. A null `weight` stands for ones, and a null `bias` for zeros.
@@ -17,7 +18,7 @@ struct NormalizedRows {
     bool centered;  ///< Otherwise the mean counts as 0.
     const T* x;
     const T* weight;
-    T* statistics;  ///< `RowStatistics::count` for each row, which the forward pass writes.
+    RowStatistics<T>* statistics;  ///< For each row, which the forward pass writes.
 };
 
 /// Any output may be null. The gradients of the weight and the bias come together or not at all.

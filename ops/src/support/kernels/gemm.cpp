@@ -184,13 +184,11 @@ void multiply_by_tiles(const Gemm<T, B>& p) {
 
     const auto share = share_for(p, threads);
     const std::int64_t across = ceil_div(p.n, share.second);
-    parallel_for(ceil_div(p.m, share.first) * across, 1, [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+    parallel_each(ceil_div(p.m, share.first) * across, 1, [&](std::int64_t cell) HWY_ATTR {
         const auto [rows, columns] = share;
-        for (std::int64_t cell = begin; cell < end; ++cell) {
-            Gemm<T, B> part = part_of(p, cell / across * rows, rows, cell % across * columns, columns);
-            part.ahead = nullptr;
-            multiply_in_blocks(part, depth);
-        }
+        Gemm<T, B> part = part_of(p, cell / across * rows, rows, cell % across * columns, columns);
+        part.ahead = nullptr;
+        multiply_in_blocks(part, depth);
     });
 }
 
@@ -263,18 +261,27 @@ HWY_NOINLINE void multiply_small(const Gemm<T>& p) {
     }
 }
 
+void multiply_bf16(const Gemm<float, BFloat16>& p) {
+    if (p.n > 1 && p.k > 1) return suits_dots(p) ? multiply_by_dots(p) : multiply_by_tiles(p);
+    const Scratch<float> vector(p.k * p.n);  // A vector has kernels of its own, and is quickly widened.
+    copy_matrix(p.n == 1 ? p.b.transposed() : p.b, std::min<std::int64_t>(p.k, 1), p.k * p.n, vector.data(), 0);
+    gemm(Gemm<float>{p.m, p.n, p.k, p.a, {vector.data(), p.n, 1}, p.c, p.c_stride, p.bias, p.accumulate, p.subtract});
+}
+
 /// Chooses a kernel once for the whole batch.
-template <class T>
-void multiply_each(Gemm<T> p, const GemmBatch& batch) {
+template <class T, class B>
+void multiply_each(Gemm<T, B> p, const GemmBatch& batch) {
     if (p.m == 0 || p.n == 0) return;
-    const bool is_small = p.k > 0 && std::max({p.m, p.n, p.k}) <= small_side;
-    if (is_small && p.n <= tiny_side && p.k <= 2 * tiny_side) return multiply_tiny(p, batch);
-    const bool is_one_panel = p.m <= small_side && p.n <= panel_width<T> && p.k <= depth_block && has_whole_rows(p);
-    void (*kernel)(const Gemm<T>&) = multiply<T>;
-    if (is_small && p.k == 1 && p.b.column_stride == 1) {
-        kernel = multiply_outer<T>;
-    } else if (((is_small && p.m > 1) || is_one_panel) && p.n > 1 && !suits_dots(p)) {
-        kernel = multiply_small<T>;
+    void (*kernel)(const Gemm<T, B>&) = nullptr;
+    if constexpr (std::is_same_v<T, B>) {
+        const bool is_small = p.k > 0 && std::max({p.m, p.n, p.k}) <= small_side;
+        if (is_small && p.n <= tiny_side && p.k <= 2 * tiny_side) return multiply_tiny(p, batch);
+        const bool is_one_panel = p.m <= small_side && p.n <= panel_width<T> && p.k <= depth_block && has_whole_rows(p);
+        const bool is_outer = is_small && p.k == 1 && p.b.column_stride == 1;
+        const bool skips_plan = ((is_small && p.m > 1) || is_one_panel) && p.n > 1 && !suits_dots(p);
+        kernel = is_outer ? multiply_outer<T> : skips_plan ? multiply_small<T> : multiply<T>;
+    } else {
+        kernel = multiply_bf16;
     }
     for (std::int64_t left = batch.count; left > 0; --left) {
         kernel(p);
@@ -286,24 +293,7 @@ void multiply_each(Gemm<T> p, const GemmBatch& batch) {
 
 void gemm_f32(const Gemm<float>& product, const GemmBatch& batch) { multiply_each(product, batch); }
 void gemm_f64(const Gemm<double>& product, const GemmBatch& batch) { multiply_each(product, batch); }
-
-void gemm_bf16(const Gemm<float, BFloat16>& product, const GemmBatch& batch) {
-    Gemm<float, BFloat16> p = product;
-    if (p.m == 0 || p.n == 0) return;
-    for (std::int64_t left = batch.count; left > 0; --left) {
-        if (p.n == 1 || p.k <= 1) {  // A vector has kernels of its own, and is quickly widened.
-            const Scratch<float> vector(p.k * p.n);
-            copy_matrix(p.n == 1 ? p.b.transposed() : p.b, std::min<std::int64_t>(p.k, 1), p.k * p.n, vector.data(), 0);
-            multiply_each<float>(
-                {p.m, p.n, p.k, p.a, {vector.data(), p.n, 1}, p.c, p.c_stride, p.bias, p.accumulate, p.subtract}, {});
-        } else {
-            suits_dots(p) ? multiply_by_dots(p) : multiply_by_tiles(p);
-        }
-        p.a.data += batch.a_step;
-        p.b.data += batch.b_step;
-        p.c += p.m * p.c_stride;
-    }
-}
+void gemm_bf16(const Gemm<float, BFloat16>& product, const GemmBatch& batch) { multiply_each(product, batch); }
 
 }  // namespace
 }  // namespace spool::detail::HWY_NAMESPACE

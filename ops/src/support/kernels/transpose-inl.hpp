@@ -30,56 +30,47 @@ template <class T>
 inline constexpr std::int64_t block_lanes = 16 / sizeof(T);
 
 /// A vector whose 128-bit blocks lie `stride` apart in memory.
-template <class D>
-HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* from, std::int64_t stride) {
+template <class D, class From>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const From* from, std::int64_t stride) {
     constexpr auto blocks = static_cast<std::int64_t>(hn::MaxLanes(D())) / block_lanes<hn::TFromD<D>>;
-    if constexpr (blocks == 1) {
-        return hn::LoadU(d, from);
-    } else {
+    if constexpr (blocks > 1) {
         const hn::Half<D> half;
         return hn::Combine(d, load_blocks(half, from + blocks / 2 * stride, stride), load_blocks(half, from, stride));
+    } else if constexpr (std::is_same_v<From, BFloat16>) {
+        return hn::BitCast(d, hn::LoadU(hn::Repartition<std::uint16_t, D>(), &from->bits));
+    } else {
+        return hn::LoadU(d, from);
     }
 }
 
-/// Turns `lanes` rows of `block_lanes` elements into `block_lanes` rows of one vector.
-template <class T>
-HWY_INLINE void transpose_strip(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride) {
+/// Turns `lanes` rows of `block_lanes` elements into `block_lanes` rows of one vector. Pairs of `bf16` move as one
+/// `float`, which halves the shuffles.
+template <class From, class T>
+HWY_INLINE void transpose_strip(const From* from, std::int64_t from_stride, T* to, std::int64_t to_stride) {
     const Tag<T> d;
     const auto row = [&](std::int64_t i)
                          HWY_ATTR { return load_blocks(d, from + i * from_stride, block_lanes<T> * from_stride); };
-    const auto store_pair = [&](Vec<T> a, Vec<T> b, T* out) HWY_ATTR {
-        hn::StoreU(hn::InterleaveLower(d, a, b), d, out);
-        hn::StoreU(hn::InterleaveUpper(d, a, b), d, out + to_stride);
+    const auto store = [&](Vec<T> turned, std::int64_t i) HWY_ATTR {
+        if constexpr (std::is_same_v<From, T>) {
+            hn::StoreU(turned, d, to + i * to_stride);
+        } else {
+            const Tag<std::uint32_t> words;
+            const auto pairs = hn::BitCast(words, turned);
+            hn::StoreU(hn::BitCast(d, hn::ShiftLeft<16>(pairs)), d, to + 2 * i * to_stride);
+            hn::StoreU(hn::BitCast(d, hn::And(pairs, hn::Set(words, 0xFFFF0000))), d, to + (2 * i + 1) * to_stride);
+        }
+    };
+    const auto store_pair = [&](Vec<T> a, Vec<T> b, std::int64_t i) HWY_ATTR {
+        store(hn::InterleaveLower(d, a, b), i);
+        store(hn::InterleaveUpper(d, a, b), i + 1);
     };
     if constexpr (block_lanes<T> == 2) {
-        store_pair(row(0), row(1), to);
+        store_pair(row(0), row(1), 0);
     } else {
         const Vec<T> rows[] = {row(0), row(1), row(2), row(3)};
-        store_pair(hn::InterleaveLower(d, rows[0], rows[2]), hn::InterleaveLower(d, rows[1], rows[3]), to);
-        store_pair(hn::InterleaveUpper(d, rows[0], rows[2]), hn::InterleaveUpper(d, rows[1], rows[3]),
-                   to + 2 * to_stride);
+        store_pair(hn::InterleaveLower(d, rows[0], rows[2]), hn::InterleaveLower(d, rows[1], rows[3]), 0);
+        store_pair(hn::InterleaveUpper(d, rows[0], rows[2]), hn::InterleaveUpper(d, rows[1], rows[3]), 2);
     }
-}
-
-/// Turns `lanes` rows of 8 elements into 8 rows of one vector. Pairs move as one `float`, which halves the shuffles.
-HWY_INLINE void transpose_strip(const BFloat16* from, std::int64_t from_stride, float* to, std::int64_t to_stride) {
-    const Tag<float> d;
-    const Tag<std::uint32_t> words;
-    const auto row = [&](std::int64_t i) HWY_ATTR {
-        return hn::BitCast(words, load_blocks(Tag<std::uint16_t>(), &from[i * from_stride].bits, 4 * from_stride));
-    };
-    const auto store_pairs = [&](Vec<std::uint32_t> pairs, float* out) HWY_ATTR {
-        hn::StoreU(hn::BitCast(d, hn::ShiftLeft<16>(pairs)), d, out);
-        hn::StoreU(hn::BitCast(d, hn::And(pairs, hn::Set(words, 0xFFFF0000))), d, out + to_stride);
-    };
-    const auto store_four = [&](Vec<std::uint32_t> a, Vec<std::uint32_t> b, float* out) HWY_ATTR {
-        store_pairs(hn::InterleaveLower(words, a, b), out);
-        store_pairs(hn::InterleaveUpper(words, a, b), out + 2 * to_stride);
-    };
-    const Vec<std::uint32_t> rows[] = {row(0), row(1), row(2), row(3)};
-    store_four(hn::InterleaveLower(words, rows[0], rows[2]), hn::InterleaveLower(words, rows[1], rows[3]), to);
-    store_four(hn::InterleaveUpper(words, rows[0], rows[2]), hn::InterleaveUpper(words, rows[1], rows[3]),
-               to + 4 * to_stride);
 }
 #endif
 

@@ -42,18 +42,7 @@ public:
     /// Its outputs, which are contiguous within a channel.
     [[nodiscard]] Interval outputs() const { return outputs_; }
 
-    /// Unfolds `channels` of a tensor of `size` elements.
-    template <class T>
-    void unfold(const T* tensor, std::int64_t size, Interval channels, T padding, T* unfolded) const {
-        window_loops(T{}).unfold(*this, tensor, size, channels, padding, unfolded);
-    }
-    /// The transpose: adds each unfolded element to the one that it would be a copy of.
-    template <class T>
-    void fold(const T* unfolded, Interval channels, T* tensor) const {
-        window_loops(T{}).fold(*this, unfolded, channels, tensor);
-    }
-
-    // For the kernels behind them.
+    // For `unfold` and `fold` in `WindowLoops`.
     [[nodiscard]] const Windows& windows() const { return windows_; }
     [[nodiscard]] const PoolVector<Strip>& strips() const { return strips_; }
     [[nodiscard]] std::int64_t columns() const { return columns_; }

@@ -53,8 +53,9 @@ struct WindowLoops {
     void (*blend)(const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length);
     /// Copies [rows, columns] of `from` to rows that lie `to_stride` apart.
     void (*copy)(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride);
-    // See `Unfolding`.
+    /// Unfolds `channels` of a tensor of `size` elements.
     void (*unfold)(const Unfolding&, const T* tensor, std::int64_t size, Interval channels, T padding, T* unfolded);
+    /// The transpose: adds each unfolded element to the one that it would be a copy of.
     void (*fold)(const Unfolding&, const T* unfolded, Interval channels, T* tensor);
 };
 
