@@ -18,7 +18,7 @@ namespace {
 constexpr double hidden = -std::numeric_limits<double>::infinity();
 
 /// The kernel has a query in each lane. With fewer than this, as in decoding, matrix-vector products are faster.
-constexpr std::int64_t least_fused_queries = 4;
+constexpr Index least_fused_queries = 4;
 
 /// Multiply-adds that cost as much as one element of light work.
 constexpr Index products_per_element = 8;
@@ -283,7 +283,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                .value_width = value.size(-1),
                                .is_causal = options.is_causal || options.causal_lower_right,
                                .past = options.causal_lower_right ? key.size(-2) - q.size(-2) : 0,
-                               .scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(q.size(-1), 1)))};
+                               .scale = options.scale.value_or(1 / std::sqrt(std::max<Index>(q.size(-1), 1)))};
     const Attention attention{
         .query = for_each_head(q, batch, false),
         .key = for_each_head(as_type(key, dtype), batch, true),
@@ -311,7 +311,7 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const RotaryOp
     if (const Shape rows(x.shape().begin(), x.shape().end() - 1); !broadcasts_to(positions.shape(), rows)) {
         op.fail("positions of ", positions.shape(), " do not broadcast to ", rows, ", for an input of ", x.shape());
     }
-    const std::int64_t pairs = x.size(-1) / 2;
+    const Index pairs = x.size(-1) / 2;
     Tensor frequencies = options.frequencies;
     if (!frequencies.defined()) {
         if (!(options.base > 0 && std::isfinite(options.base)))
@@ -325,7 +325,7 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const RotaryOp
     const Tensor angles = unsqueeze(positions, -1) * as_type(frequencies, DType::f64);
     const Tensor cosines = as_type(cos(angles), x.dtype());
     const Tensor sines = as_type(sin(angles), x.dtype());
-    const std::int64_t side = options.interleaved ? -1 : -2;
+    const Index side = options.interleaved ? -1 : -2;
     const auto for_both = [&](const Tensor& first, const Tensor& second) {
         return flatten(stack({first, second}, side), -2);
     };

@@ -14,11 +14,11 @@ namespace {
 
 struct Convolution {
     Shape input, weight, output;
-    std::int64_t groups;
+    Index groups;
     Windows windows;
 
-    [[nodiscard]] std::int64_t rank() const { return weight.rank() - 2; }
-    [[nodiscard]] std::int64_t channel_dim() const { return input.rank() - rank() - 1; }
+    [[nodiscard]] Index rank() const { return weight.rank() - 2; }
+    [[nodiscard]] Index channel_dim() const { return input.rank() - rank() - 1; }
     [[nodiscard]] bool empty() const { return input.numel() == 0 || weight.numel() == 0 || output.numel() == 0; }
     [[nodiscard]] ConvSizes sizes() const {
         return {channel_dim() == 1 ? input[0] : 1, groups, weight[1], weight[0] / groups, windows};
@@ -33,9 +33,7 @@ struct Convolution {
         return result;
     }
     /// The shape in which a bias broadcasts over the spatial axes.
-    [[nodiscard]] Shape per_channel(std::int64_t channels) const {
-        return followed_by({channels}, Shape::filled(rank(), 1));
-    }
+    [[nodiscard]] Shape per_channel(Index channels) const { return followed_by({channels}, Shape::filled(rank(), 1)); }
 };
 
 /// Which of the three a tensor is. A bias goes with the weight.
@@ -48,7 +46,7 @@ Tensors convolving(BatchedCall& b) {
     Convolution c = b.state<Convolution>();
     const bool has_bias = b.inputs().size() == 3;
     const bool as_groups = result == Role::weight || b.is_mapped(1) || (has_bias && b.is_mapped(2));
-    const std::int64_t dim = as_groups ? c.channel_dim() : 0;
+    const Index dim = as_groups ? c.channel_dim() : 0;
     if (as_groups) c.groups *= b.size, c.weight[0] *= b.size;
     const bool gains_batch = !as_groups && c.channel_dim() == 0;
     for (Shape* shape : {&c.input, &c.output})
@@ -142,20 +140,20 @@ void check_shapes(const Op& op, Index rank, const Tensor& x, const Tensor& w, In
     if (groups < 1 || groups > max_window_size || w.size(0) % groups != 0) {
         op.fail("cannot split a weight of ", w.shape(), " into ", groups, " groups");
     }
-    const std::int64_t channels = x.size(1 - w.dim());
+    const Index channels = x.size(1 - w.dim());
     if (channels % groups != 0 || channels / groups != (transposed ? w.size(0) / groups : w.size(1))) {
         op.fail("the channels of an input of ", x.shape(), " do not fit a weight of ", w.shape(), " in ", groups,
                 groups == 1 ? " group" : " groups");
     }
 }
 
-void check_bias(const Op& op, const Tensor& bias, std::int64_t channels) {
+void check_bias(const Op& op, const Tensor& bias, Index channels) {
     if (bias.defined() && bias.shape() != Shape{channels}) {
         op.fail("a bias of ", bias.shape(), " does not fit ", channels, " output channels");
     }
 }
 
-Tensor convolve(std::int64_t rank, const Tensor& x, const Tensor& w, const Tensor& bias, const ConvOptions& options) {
+Tensor convolve(Index rank, const Tensor& x, const Tensor& w, const Tensor& bias, const ConvOptions& options) {
     const OpName name = conv_ops[rank - 1].name;
     const Dims stride = per_axis(name, "stride", options.stride, rank, 1);
     const Dims padding = per_axis(name, "padding", options.padding.sizes(), rank, 0);
@@ -169,11 +167,11 @@ Tensor convolve(std::int64_t rank, const Tensor& x, const Tensor& w, const Tenso
     check_bias(op, bias, w.size(0));
 
     Windows windows{};
-    for (std::int64_t a = 0; a < rank; ++a) {
+    for (Index a = 0; a < rank; ++a) {
         WindowAxis& axis = windows.spatial(a, rank);
         axis = {.input = x.size(a - rank), .kernel = w.size(a - rank), .stride = stride[a], .dilation = dilation[a]};
         if (same && axis.stride != 1) op.fail("padding \"same\" needs a stride of 1, not ", stride);
-        const std::int64_t both_sides = same ? axis.span() - 1 : 2 * padding[a];
+        const Index both_sides = same ? axis.span() - 1 : 2 * padding[a];
         if (axis.input + both_sides < axis.span()) {
             op.fail("a weight of ", w.shape(), " with dilation ", dilation, " does not fit an input of ", x.shape(),
                     " with padding ", padding);
@@ -188,7 +186,7 @@ Tensor convolve(std::int64_t rank, const Tensor& x, const Tensor& w, const Tenso
     return op.result(as_type(output_of(c, in.x, in.w, in.bias, name), in.result));
 }
 
-Tensor convolve_transposed(std::int64_t rank, const Tensor& x, const Tensor& w, const Tensor& bias,
+Tensor convolve_transposed(Index rank, const Tensor& x, const Tensor& w, const Tensor& bias,
                            const ConvTransposeOptions& options) {
     const OpName name = conv_transpose_ops[rank - 1].name;
     const Dims stride = per_axis(name, "stride", options.stride, rank, 1);
@@ -203,7 +201,7 @@ Tensor convolve_transposed(std::int64_t rank, const Tensor& x, const Tensor& w, 
     Convolution c{x.shape(), w.shape(), x.shape(), options.groups, {}};
     c.input[c.channel_dim()] = Shape{w.size(1), options.groups}.numel();
     check_bias(op, bias, c.input[c.channel_dim()]);
-    for (std::int64_t a = 0; a < rank; ++a) {
+    for (Index a = 0; a < rank; ++a) {
         WindowAxis& axis = c.windows.spatial(a, rank);
         axis = {.output = x.size(a - rank),
                 .kernel = w.size(a - rank),

@@ -16,7 +16,7 @@ namespace {
 
 /// With groups, a set of elements that share their statistics is a group of channels in one sample. Without, it is a
 /// channel of the whole batch.
-using Groups = std::optional<std::int64_t>;
+using Groups = std::optional<Index>;
 
 /// In a smaller plane, folding the lanes of each sum costs more than summing down the batch.
 constexpr Index least_plane_as_row = 64;
@@ -169,7 +169,7 @@ AffineGradients cell_gradients(const ChannelSets& sets, const SetStatistics& of,
 
 /// The samples of a batch become further channels, in groups of their own.
 Tensors as_channels(BatchedCall& b, const Dims& input_dims, const Dims& output_dims) {
-    if (auto* const groups = std::get_if<std::int64_t>(&b.attribute("groups"))) *groups *= b.size;
+    if (auto* const groups = std::get_if<Index>(&b.attribute("groups"))) *groups *= b.size;
     return folding(b, input_dims, output_dims);
 }
 
@@ -264,12 +264,12 @@ Tensor record_with_running_statistics(Op& op, const Tensor& x, const Parameter& 
                                       const BatchNormOptions& options) {
     if (x.shape() == Shape{0}) return op.result(x);  // As in PyTorch, an empty batch needs no channels.
     const AffineOperands in = channel_operands(op, x, weight, bias);
-    const std::int64_t channels = x.shape()[1];
+    const Index channels = x.shape()[1];
     require_shape(op, "running mean", mean, {channels}, x);
     require_shape(op, "running variance", variance, {channels}, x);
     if (!options.training) return record_with_fixed_statistics(op, in, mean, variance, options.eps);
 
-    const std::int64_t sets = each_sample ? x.size(0) * channels : channels;
+    const Index sets = each_sample ? x.size(0) * channels : channels;
     if (sets > 0 && x.numel() == sets) op.fail("a variance needs more than one value for each channel, in ", x.shape());
     if (x.empty()) return op.result(in.for_no_elements());
     auto [y, means, variances] = normalize_channels(in.x, in.weight, in.bias, {}, {},
@@ -284,7 +284,7 @@ Tensor record_with_running_statistics(Op& op, const Tensor& x, const Parameter& 
 
 const Definition detail::group_norm_op{"group_norm"};
 
-Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight, const Tensor& bias, double eps) {
+Tensor group_norm(const Tensor& x, Index num_groups, const Tensor& weight, const Tensor& bias, double eps) {
     Op op(group_norm_op, x, weight, bias, attribute("num_groups", num_groups), attribute("eps", eps));
     const AffineOperands in = channel_operands(op, x, weight, bias);
     if (num_groups < 1 || x.shape()[1] % num_groups != 0) {

@@ -12,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-constexpr std::int64_t work_per_element = 2;
+constexpr Index work_per_element = 2;
 
 struct RowNorm {
     Shape row_shape;
@@ -20,7 +20,7 @@ struct RowNorm {
     bool centered;
 
     [[nodiscard]] Standardization plain(const Tensor& x) const {
-        const std::int64_t size = row_shape.numel();
+        const Index size = row_shape.numel();
         return {.layout = {x.numel() / size, size}, .dims = 1, .affine = {size}, .eps = eps, .centered = centered};
     }
 
@@ -50,15 +50,15 @@ template <class T>
 AffineGradients sweep_rows(const NormalizedRows<T>& rows, Tensor& g, const Tensor& earlier, const Shape& row_shape,
                            Wanted wanted) {
     const Overwrite buffers(g);
-    const std::int64_t count = buffers.input.numel() / rows.size;
+    const Index count = buffers.input.numel() / rows.size;
     // Each block of rows has its own sums for the weight and the bias.
-    const std::int64_t block_rows = std::clamp<std::int64_t>(count / 16, 8, 64);
-    const std::int64_t blocks = ceil_div(count, block_rows);
+    const Index block_rows = std::clamp<Index>(count / 16, 8, 64);
+    const Index blocks = ceil_div(count, block_rows);
     const bool affine = wants(wanted, 1) || wants(wanted, 2);
     const Tensor sums = affine ? allocate({blocks, 2, rows.size}, dtype_of<T>) : Tensor();
     const T* const given = raw<T>(buffers.input);
     T* const dx = wants(wanted, 0) ? raw_mut<T>(buffers.output) : nullptr;
-    parallel_each(blocks, grain_for(block_rows * rows.size * work_per_element), [&](std::int64_t block) {
+    parallel_each(blocks, grain_for(block_rows * rows.size * work_per_element), [&](Index block) {
         T* const dweight = affine ? raw_mut<T>(sums) + 2 * block * rows.size : nullptr;
         const RowGradients<T> to{given, raw_or_null<T>(earlier), dx, dweight, affine ? dweight + rows.size : nullptr};
         normalization_kernels(T{}).rows_backward(rows, to, block * block_rows,
@@ -104,7 +104,7 @@ std::array<Tensor, 2> normalize_rows(const Tensor& x, const Tensor& weight, cons
         general_op<[](Call c) { return normalize_rows(c[0], c[1], c[2], c.state<RowNorm>(), "normalize_rows"); }>(
             "normalize_rows", [](BatchedCall& b) {
                 if (b.maps_only(0)) return b.run();
-                const std::int64_t rank = b.shape_of(0).rank();
+                const Index rank = b.shape_of(0).rank();
                 const Tensor scale = std::move(b.align(1, rank)), shift = std::move(b.align(2, rank));
                 Tensors outputs = (b.spread(0), b.run());
                 if (scale.defined()) outputs[0] *= scale;
@@ -112,13 +112,13 @@ std::array<Tensor, 2> normalize_rows(const Tensor& x, const Tensor& weight, cons
                 return outputs;
             });
     Op op(definition, x, weight, bias, with_state(norm));
-    const std::int64_t size = norm.row_shape.numel();
+    const Index size = norm.row_shape.numel();
     const Tensor dense[] = {packed(x), packed_if_defined(weight), packed_if_defined(bias)};
     Tensor statistics = allocate({x.numel() / size, Index{sizeof(RowStatistics<float>) / sizeof(float)}}, x.dtype());
     Tensor y = allocate(x.shape(), x.dtype());
     visit_float(y.dtype(), [&]<class T>(T) {
         const NormalizedRows<T> rows = norm.for_kernel<T>(dense[0], dense[1], statistics);
-        parallel_for(statistics.size(0), grain_for(size * work_per_element), [&](std::int64_t begin, std::int64_t end) {
+        parallel_for(statistics.size(0), grain_for(size * work_per_element), [&](Index begin, Index end) {
             normalization_kernels(T{}).rows(rows, raw_or_null<T>(dense[2]), norm.eps, raw_mut<T>(y), begin, end);
         });
         if (!all_suit_kernels(rows, statistics.size(0))) y = norm.plain(x).forward(x, weight, bias);

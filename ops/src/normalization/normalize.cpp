@@ -27,7 +27,7 @@ struct ScaledVectors {
 };
 
 std::array<Tensor, 2> cosine_gradients(const Tensor& a, const Tensor& b, const Tensor& notes, const Tensor& g,
-                                       std::int64_t dim, Wanted wanted) {
+                                       Index dim, Wanted wanted) {
     static constexpr Definition definition = general_op<cosine_gradients>("cosine_backward", along_dims);
     Op op(definition, a, b, notes, g, attribute("dim", dim), attribute("wanted", wanted));
     std::array<Tensor, 2> gradients;
@@ -38,8 +38,8 @@ std::array<Tensor, 2> cosine_gradients(const Tensor& a, const Tensor& b, const T
 }
 
 /// The same in differentiable ops: `da = g * (b / |b| - cosine * a / |a|) / |a|`. `g` keeps the dimension.
-std::array<Tensor, 2> plain_cosine_gradients(const Tensor& a, const Tensor& b, const Tensor& g, std::int64_t dim,
-                                             double eps, Wanted wanted) {
+std::array<Tensor, 2> plain_cosine_gradients(const Tensor& a, const Tensor& b, const Tensor& g, Index dim, double eps,
+                                             Wanted wanted) {
     const ScaledVectors vectors[] = {{a, 2, dim, eps}, {b, 2, dim, eps}};
     const Tensor lengths[] = {vectors[0].raised_length(), vectors[1].raised_length()};
     const Tensor directions[] = {vectors[0].values / lengths[0], vectors[1].values / lengths[1]};
@@ -55,7 +55,7 @@ std::array<Tensor, 2> plain_cosine_gradients(const Tensor& a, const Tensor& b, c
 }
 
 /// The cosines, and the kernel's notes.
-std::array<Tensor, 2> cosines_of(const Tensor& a, const Tensor& b, std::int64_t dim, double eps) {
+std::array<Tensor, 2> cosines_of(const Tensor& a, const Tensor& b, Index dim, double eps) {
     static constexpr Definition definition = general_op<cosines_of>("cosine", along_dims);
     Op op(definition, a, b, attribute("dim", dim), attribute("eps", eps));
     Shape shape = a.shape();
@@ -85,7 +85,7 @@ Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
 
 const Definition detail::cosine_similarity_op{"cosine_similarity"};
 
-Tensor cosine_similarity(const Tensor& a, const Tensor& b, std::int64_t dim, double eps) {
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, Index dim, double eps) {
     Op op(cosine_similarity_op, a, b, attribute("dim", dim), attribute("eps", eps));
     if (!(eps >= 0)) op.fail<Error>("eps must not be negative, and is ", eps);
     auto [first, second] = promote(op.name(), a, b, DType::f32);
@@ -98,18 +98,18 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, std::int64_t dim, dou
     return op.result(cosines_of(first, second, dim, eps)[0]);
 }
 
-Tensor local_response_norm(const Tensor& x, std::int64_t size, const LocalResponseNormOptions& options) {
+Tensor local_response_norm(const Tensor& x, Index size, const LocalResponseNormOptions& options) {
     Op op("local_response_norm", x, attribute("size", size), attribute("alpha", options.alpha),
           attribute("beta", options.beta), attribute("k", options.k));
     if (x.dim() < 2) op.fail("needs [batch, channels, ...], not ", x.shape());
     if (size < 1) op.fail<Error>("the size must be positive, not ", size);
     if (!is_floating(wider(x.dtype()))) op.fail<Error>("needs floats, not ", x.dtype());
-    const std::int64_t channels = x.size(1);
-    const std::int64_t before = std::min(size / 2, channels);
-    const std::int64_t after = std::min((size - 1) / 2, channels);
+    const Index channels = x.size(1);
+    const Index before = std::min(size / 2, channels);
+    const Index after = std::min((size - 1) / 2, channels);
     const Tensor squares = pad(square(x), margins_along(1, x.dim(), before, after));
     Tensor sums = narrow(squares, 1, 0, channels);
-    for (std::int64_t shift = 1; shift <= before + after; ++shift)
+    for (Index shift = 1; shift <= before + after; ++shift)
         sums = std::move(sums) + narrow(squares, 1, shift, channels);
     return op.result(x * pow(std::move(sums) * (options.alpha / static_cast<double>(size)) + options.k, -options.beta));
 }

@@ -10,7 +10,7 @@ using namespace detail;
 
 namespace {
 
-Tensor softmax_backward(Tensor g, const Tensor& y, std::int64_t dim, bool logarithm) {
+Tensor softmax_backward(Tensor g, const Tensor& y, Index dim, bool logarithm) {
     if (grad_enabled()) {
         if (!logarithm) return y * (g - sum(g * y, dim, keepdim));
         // A line that nothing uses gets no gradient, even if all its scores are masked.
@@ -26,7 +26,7 @@ Tensor softmax_backward(Tensor g, const Tensor& y, std::int64_t dim, bool logari
     return op.result(buffers.output);
 }
 
-Tensor record_softmax(Tensor& x, std::int64_t dim, bool logarithm) {
+Tensor record_softmax(Tensor& x, Index dim, bool logarithm) {
     if (is_bf16(x)) x = widen(x);
     Op op(logarithm ? log_softmax_op : softmax_op, x, attribute("dim", dim));
     require_floating(op.name(), x);
@@ -44,11 +44,11 @@ Tensor record_softmax(Tensor& x, std::int64_t dim, bool logarithm) {
 const Definition detail::softmax_op = general_op<softmax>("softmax", along_dims);
 const Definition detail::log_softmax_op = general_op<log_softmax>("log_softmax", along_dims);
 
-Tensor softmax(Tensor x, std::int64_t dim) { return record_softmax(x, dim, false); }
+Tensor softmax(Tensor x, Index dim) { return record_softmax(x, dim, false); }
 
-Tensor log_softmax(Tensor x, std::int64_t dim) { return record_softmax(x, dim, true); }
+Tensor log_softmax(Tensor x, Index dim) { return record_softmax(x, dim, true); }
 
-Tensor softmin(Tensor x, std::int64_t dim) {
+Tensor softmin(Tensor x, Index dim) {
     if (is_bf16(x)) x = widen(x);
     Op op("softmin", x, attribute("dim", dim));
     require_floating(op.name(), x);

@@ -18,11 +18,11 @@ Tensor divide_by_volumes(Tensor sums, const Dims& sizes, const auto& window) {
         // Each axis, from the last, repeats the volumes so far once for each of its windows.
         T* const volume = raw_mut<T>(volumes);
         volume[0] = 1;
-        std::int64_t known = 1;
-        for (std::int64_t a = sizes.rank() - 1; a >= 0; known *= sizes[a--]) {
-            for (std::int64_t o = sizes[a] - 1; o >= 0; --o) {
+        Index known = 1;
+        for (Index a = sizes.rank() - 1; a >= 0; known *= sizes[a--]) {
+            for (Index o = sizes[a] - 1; o >= 0; --o) {
                 const auto length = static_cast<T>(window(a, o).size());
-                for (std::int64_t i = 0; i < known; ++i) volume[o * known + i] = volume[i] * length;
+                for (Index i = 0; i < known; ++i) volume[o * known + i] = volume[i] * length;
             }
         }
     });
@@ -32,7 +32,7 @@ Tensor divide_by_volumes(Tensor sums, const Dims& sizes, const auto& window) {
 /// Integers are averaged in f64, and then lose the fraction.
 Tensor widened(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::f64); }
 
-Tensor avg_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
+Tensor avg_pool(Index rank, const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options) {
     const OpName name = avg_pool_ops[rank - 1].name;
     const PoolSteps steps(name, rank, kernel_size, options.stride, options.padding, 1);
     Op op(avg_pool_ops[rank - 1], x, attribute("kernel_size", steps.kernel_size), attribute("stride", steps.stride),
@@ -43,21 +43,21 @@ Tensor avg_pool(std::int64_t rank, const Tensor& x, const Dims& kernel_size, con
     const Windows windows = steps.over(name, x, options.ceil_mode);
     const Dims sizes = with_outputs(steps.kernel_size, windows, rank);
 
-    const auto clipped = [&](std::int64_t a, std::int64_t o, bool with_padding) {
+    const auto clipped = [&](Index a, Index o, bool with_padding) {
         const WindowAxis& axis = windows.spatial(a, rank);
-        const std::int64_t margin = with_padding ? axis.padding : 0;
+        const Index margin = with_padding ? axis.padding : 0;
         return Interval{std::max(axis.source(o, 0), -margin),
                         std::min(axis.source(o, axis.kernel), axis.input + margin)};
     };
     const auto summed = [&](Bands& bands, Index a, Index o) { bands.sources.push_back(clipped(a, o, false)); };
-    const auto counted = [&](std::int64_t a, std::int64_t o) { return clipped(a, o, options.count_include_pad); };
+    const auto counted = [&](Index a, Index o) { return clipped(a, o, options.count_include_pad); };
     Tensor sums = resample(widened(x), sizes, summed);
     Tensor means = options.divisor_override ? std::move(sums) / *options.divisor_override
                                             : divide_by_volumes(std::move(sums), sizes, counted);
     return op.result(as_type(std::move(means), wider(x.dtype())));
 }
 
-Tensor adaptive_avg_pool(std::int64_t rank, const Tensor& x, const Dims& output_size) {
+Tensor adaptive_avg_pool(Index rank, const Tensor& x, const Dims& output_size) {
     const Definition& definition = adaptive_avg_pool_ops[rank - 1];
     const Dims sizes = adaptive_sizes(definition.name, x, output_size, rank);
     Op op(definition, x, attribute("output_size", sizes));
@@ -68,9 +68,7 @@ Tensor adaptive_avg_pool(std::int64_t rank, const Tensor& x, const Dims& output_
 
 Tensor detail::adaptive_means(const Tensor& x, const Dims& sizes) {
     if (sizes.numel() == 1) return mean(x, axis_range(-sizes.rank(), 0), keepdim);
-    const auto window = [&](std::int64_t a, std::int64_t o) {
-        return adaptive_window(o, sizes[a], x.size(a - sizes.rank()));
-    };
+    const auto window = [&](Index a, Index o) { return adaptive_window(o, sizes[a], x.size(a - sizes.rank())); };
     const auto summed = [&](Bands& bands, Index a, Index o) { bands.sources.push_back(window(a, o)); };
     return divide_by_volumes(resample(x, sizes, summed), sizes, window);
 }

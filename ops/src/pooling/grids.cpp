@@ -13,10 +13,10 @@ namespace {
 using enum GridSampleMode;
 
 /// Wide enough for all the taps of a point.
-constexpr std::int64_t margin_of(GridSampleMode mode) { return mode == bicubic ? 4 : 2; }
+constexpr Index margin_of(GridSampleMode mode) { return mode == bicubic ? 4 : 2; }
 
 /// Mirrors positions until they lie inside, if the padding is a reflection.
-Tensor reflected(Tensor position, std::int64_t size, const GridSampleOptions& options) {
+Tensor reflected(Tensor position, Index size, const GridSampleOptions& options) {
     if (options.padding_mode != GridPadding::reflection || size == 1) return position;
     const double edge = options.align_corners ? 0 : 0.5;
     const double span = static_cast<double>(size - 1) + 2 * edge;
@@ -25,9 +25,9 @@ Tensor reflected(Tensor position, std::int64_t size, const GridSampleOptions& op
 }
 
 Tensor with_margins(Tensor x, const GridSampleOptions& options) {
-    const std::int64_t margin = margin_of(options.mode);
+    const Index margin = margin_of(options.mode);
     if (options.padding_mode == GridPadding::zeros) return pad(x, Shape::filled(2 * (x.dim() - 2), margin));
-    for (std::int64_t dim = 2; dim < x.dim(); ++dim) {
+    for (Index dim = 2; dim < x.dim(); ++dim) {
         const Tensor entries = reflected(arange(x.size(dim) + 2 * margin, DType::f64) - margin, x.size(dim), options);
         x = index_select(x, dim, clamp(entries, 0, x.size(dim) - 1).to(DType::i64));
     }
@@ -35,7 +35,7 @@ Tensor with_margins(Tensor x, const GridSampleOptions& options) {
 }
 
 /// Where the coordinates lie along an axis, if entry `i` lies at `i`.
-Tensor positions_along(Tensor coordinate, std::int64_t size, const GridSampleOptions& options) {
+Tensor positions_along(Tensor coordinate, Index size, const GridSampleOptions& options) {
     const auto half = static_cast<double>(options.align_corners ? size - 1 : size) / 2;
     Tensor position = (std::move(coordinate) + 1) * half;
     position = reflected(options.align_corners ? std::move(position) : std::move(position) - 0.5, size, options);
@@ -60,11 +60,11 @@ Tensor blend(const Tensor& source, const Tensor& positions, GridSampleMode mode)
     const Tensor starts = whole.detach().to(DType::i64) + (margin_of(mode) - (mode == bicubic ? 1 : 0));
     const Tensors weights = tap_weights(positions, whole, mode);
     const Tensor channels = flatten(transpose(source, 0, 1), 1);
-    const auto from_axis = [&](const auto& self, std::int64_t a, const Tensor& index) -> Tensor {
+    const auto from_axis = [&](const auto& self, Index a, const Tensor& index) -> Tensor {
         if (a == positions.size(1)) return unflatten(index_select(channels, 1, flatten(index)), 1, index.shape());
         const Tensor first = index * source.size(a + 2) + select(starts, 1, a);
         Tensor total;
-        for (std::int64_t k = 0; k < std::ssize(weights); ++k) {
+        for (Index k = 0; k < std::ssize(weights); ++k) {
             Tensor term = self(self, a + 1, first + k) * select(weights.begin()[k], 1, a);
             total = k == 0 ? std::move(term) : std::move(total) + std::move(term);
         }
@@ -76,38 +76,38 @@ Tensor blend(const Tensor& source, const Tensor& positions, GridSampleMode mode)
 /// The four entries around a point: the first of them, and how far the point lies past that.
 template <class T>
 struct GridCell {
-    std::int64_t corner;
+    Index corner;
     T down, right;
 };
 
 /// The bilinear `blend` of image `i`. It writes `values` or, going backward, reads them as gradients and adds to
 /// `grads`. All tensors are contiguous. It takes a channel at a time, which then stays in the cache.
 template <class T, bool backward>
-void blend_image(std::int64_t i, const Tensor& source, const Tensor& positions, const Tensor& values,
+void blend_image(Index i, const Tensor& source, const Tensor& positions, const Tensor& values,
                  const std::array<Tensor, 2>& grads) {
     const auto part = [i](const Tensor& x) {
         return x.defined() ? raw_mut<T>(x) + x.numel() / x.size(0) * i : nullptr;
     };
-    const std::int64_t height = source.size(2), width = source.size(3), points = positions.size(2);
+    const Index height = source.size(2), width = source.size(3), points = positions.size(2);
     const T *const image = part(source), *const position = part(positions);
     T *const of_image = part(grads[0]), *const of_position = part(grads[1]), *row = part(values);
 
-    const auto entry_and_fraction = [](T at, std::int64_t size) {
-        const auto cut = static_cast<std::int64_t>(at);
-        const std::int64_t entry = std::min(cut - (static_cast<T>(cut) > at) + margin_of(bilinear), size - 2);
+    const auto entry_and_fraction = [](T at, Index size) {
+        const auto cut = static_cast<Index>(at);
+        const Index entry = std::min(cut - (static_cast<T>(cut) > at) + margin_of(bilinear), size - 2);
         return std::pair(entry, at - static_cast<T>(entry - margin_of(bilinear)));
     };
     const Scratch<GridCell<T>> cells(points);
-    for (std::int64_t p = 0; p < points; ++p) {
+    for (Index p = 0; p < points; ++p) {
         const auto [y, down] = entry_and_fraction(position[p], height);
         const auto [x, right] = entry_and_fraction(position[points + p], width);
         cells[p] = {y * width + x, down, right};
     }
     using Pair [[gnu::vector_size(2 * sizeof(T)), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;  // Two of a row.
-    for (std::int64_t channel = 0; channel < source.size(1); ++channel, row += points) {
-        for (std::int64_t p = 0, first = channel * height * width; p < points; ++p) {
+    for (Index channel = 0; channel < source.size(1); ++channel, row += points) {
+        for (Index p = 0, first = channel * height * width; p < points; ++p) {
             const auto [corner, down, right] = cells[p];
-            const std::int64_t above = first + corner, below = above + width;
+            const Index above = first + corner, below = above + width;
             const Pair top{image[above], image[above + 1]}, bottom{image[below], image[below + 1]};
             const Pair between = top * (1 - down) + bottom * down, weights{1 - right, right};
             if constexpr (backward) {
@@ -129,7 +129,7 @@ void blend_images(const Tensor& source, const Tensor& positions, const Tensor& v
                   const std::array<Tensor, 2>& grads) {
     const auto blend_one = source.dtype() == DType::f32 ? blend_image<float, backward> : blend_image<double, backward>;
     parallel_each(source.size(0), grain_for(8 * values.size(1) * values.size(2)),
-                  [&](std::int64_t i) { blend_one(i, source, positions, values, grads); });
+                  [&](Index i) { blend_one(i, source, positions, values, grads); });
 }
 
 std::array<Tensor, 2> bilinear_gradients(const Tensor& source, const Tensor& positions, const Tensor& g,
@@ -159,7 +159,7 @@ Tensor bilinear_blend(const Tensor& source, const Tensor& positions) {
 }
 
 /// The centres of `count` cells from -1 to 1.
-Tensor cell_centres(std::int64_t count, bool align_corners, DType dtype) {
+Tensor cell_centres(Index count, bool align_corners, DType dtype) {
     const Tensor steps = scalar(align_corners ? count - 1 : count, dtype);
     return (arange(count, dtype) * 2 - (count - 1)) / clamp(steps, 1);
 }
@@ -171,7 +171,7 @@ const Definition detail::grid_sample_op{"grid_sample"};
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
     Op op(grid_sample_op, x, grid, attribute("mode", options.mode), attribute("padding_mode", options.padding_mode),
           attribute("align_corners", options.align_corners));
-    const std::int64_t axes = x.dim() - 2;
+    const Index axes = x.dim() - 2;
     if (axes < 1 || axes > 3 || grid.dim() != x.dim() || grid.size(0) != x.size(0) || grid.size(-1) != axes) {
         op.fail("needs [batch, channels, spatial...] and [batch, spatial..., axes] with one to three axes, not ",
                 x.shape(), " and ", grid.shape());
@@ -185,7 +185,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
     const Tensor points = clamp(where(isnan(grid), -1, as_type(grid, dtype)), -far_outside, far_outside);
     Tensors along = unbind(flatten(points, 1, axes), -1);
     std::ranges::reverse(along);
-    for (std::int64_t a = 0; Tensor & axis : along) axis = positions_along(std::move(axis), x.size(2 + a++), options);
+    for (Index a = 0; Tensor & axis : along) axis = positions_along(std::move(axis), x.size(2 + a++), options);
     const Tensor source = with_margins(as_type(x, dtype), options), positions = stack(along, 1);
     const bool has_kernel = options.mode == bilinear && axes == 2;
     Tensor values = has_kernel ? bilinear_blend(source, positions) : blend(source, positions, options.mode);
@@ -194,7 +194,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
 
 Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {
     Op op("affine_grid", theta, attribute("size", size), attribute("align_corners", align_corners));
-    const std::int64_t axes = size.rank() - 2;
+    const Index axes = size.rank() - 2;
     if (axes < 2 || axes > 3 || std::ranges::min(size) < 0 || theta.shape() != Shape{size[0], axes, axes + 1})
         op.fail("needs [batch, 2, 3] for an image or [batch, 3, 4] for a volume, not ", theta.shape(), " for ", size);
     const DType dtype = wider(theta.dtype());
@@ -202,11 +202,11 @@ Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {
 
     // Each axis adds its coordinate times its column. Only the last sum has the size of the whole grid.
     Tensor columns = theta;
-    for (std::int64_t a = 0; a < axes; ++a) columns = unsqueeze(std::move(columns), 1);
+    for (Index a = 0; a < axes; ++a) columns = unsqueeze(std::move(columns), 1);
     Tensor grid = select(columns, -1, axes);
-    for (std::int64_t a = 0; a < axes; ++a) {
+    for (Index a = 0; a < axes; ++a) {
         Tensor coordinates = cell_centres(size[a + 2], align_corners, dtype);
-        for (std::int64_t later = a; later < axes; ++later) coordinates = unsqueeze(std::move(coordinates), -1);
+        for (Index later = a; later < axes; ++later) coordinates = unsqueeze(std::move(coordinates), -1);
         grid = std::move(grid) + coordinates * select(columns, -1, axes - 1 - a);
     }
     return op.result(std::move(grid));

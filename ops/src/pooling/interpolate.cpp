@@ -13,20 +13,20 @@ namespace {
 using Mode = InterpolateMode;
 
 struct Axis {
-    std::int64_t input, output;
+    Index input, output;
     double step;  ///< From one output to the next, in inputs.
     bool align_corners;
 
     /// Where output `o` lies, if input `i` lies at `i`.
-    [[nodiscard]] double position(std::int64_t o) const {
+    [[nodiscard]] double position(Index o) const {
         return align_corners ? step * static_cast<double>(o) : step * (static_cast<double>(o) + 0.5) - 0.5;
     }
-    [[nodiscard]] std::int64_t clamped(double index) const {
-        return static_cast<std::int64_t>(std::clamp(index, 0.0, static_cast<double>(input - 1)));
+    [[nodiscard]] Index clamped(double index) const {
+        return static_cast<Index>(std::clamp(index, 0.0, static_cast<double>(input - 1)));
     }
 };
 
-void add_copy(Bands& bands, std::int64_t source) { bands.sources.push_back({source, source + 1}); }
+void add_copy(Bands& bands, Index source) { bands.sources.push_back({source, source + 1}); }
 
 /// Adds an output that weighs the inputs from `first` on. One that lies outside repeats the edge.
 void add_weighted(Bands& bands, const Axis& axis, double first, std::initializer_list<double> weights) {
@@ -48,7 +48,7 @@ Index nearest_source(const Axis& axis, Index o, bool exact) {
     return axis.clamped((static_cast<float>(o) + (exact ? 0.5F : 0)) * static_cast<float>(axis.step));
 }
 
-void add_linear(Bands& bands, const Axis& axis, std::int64_t o) {
+void add_linear(Bands& bands, const Axis& axis, Index o) {
     const double position = std::max(axis.position(o), 0.0);
     const double t = position - std::floor(position);
     add_weighted(bands, axis, std::floor(position), {1 - t, t});
@@ -63,7 +63,7 @@ double cubic(double distance, double a) {
     return d < 2 ? (((d - 5) * d + 8) * d - 4) * a : 0;
 }
 
-void add_cubic(Bands& bands, const Axis& axis, std::int64_t o) {
+void add_cubic(Bands& bands, const Axis& axis, Index o) {
     constexpr double a = -0.75;
     const double below = std::floor(axis.position(o));
     const double t = axis.position(o) - below;
@@ -71,13 +71,13 @@ void add_cubic(Bands& bands, const Axis& axis, std::int64_t o) {
 }
 
 /// Stretches a filter of the given radius to the step, cuts it at the edges, and scales what is left to a sum of 1.
-void add_filtered(Bands& bands, const Axis& axis, std::int64_t o, double radius, double (*filter)(double)) {
+void add_filtered(Bands& bands, const Axis& axis, Index o, double radius, double (*filter)(double)) {
     const double stretch = std::max(axis.step, 1.0);
     const double centre = axis.step * (static_cast<double>(o) + 0.5);
     const Interval sources{axis.clamped(centre - radius * stretch + 0.5),
                            axis.clamped(centre + radius * stretch - 0.5) + 1};
     double total = 0;
-    for (std::int64_t i = sources.begin; i < sources.end; ++i) {
+    for (Index i = sources.begin; i < sources.end; ++i) {
         total += bands.weights.emplace_back(filter((static_cast<double>(i) + 0.5 - centre) / stretch));
     }
     if (total != 0)
@@ -85,7 +85,7 @@ void add_filtered(Bands& bands, const Axis& axis, std::int64_t o, double radius,
     bands.sources.push_back(sources);
 }
 
-void add_output(Bands& bands, const Axis& axis, std::int64_t o, const InterpolateOptions& options) {
+void add_output(Bands& bands, const Axis& axis, Index o, const InterpolateOptions& options) {
     const bool exact = options.mode == Mode::nearest_exact;
     if (exact || options.mode == Mode::nearest) return add_copy(bands, nearest_source(axis, o, exact));
     // As in PyTorch, an axis that keeps its size is copied whatever the factor, except by the plain cubic.
@@ -100,7 +100,7 @@ void add_output(Bands& bands, const Axis& axis, std::int64_t o, const Interpolat
 void check_mode(const Op& op, const Tensor& x, const InterpolateOptions& options) {
     const Mode mode = options.mode;
     const bool planar = mode == Mode::bilinear || mode == Mode::bicubic;
-    const std::int64_t axes = planar ? 2 : mode == Mode::linear ? 1 : mode == Mode::trilinear ? 3 : 0;
+    const Index axes = planar ? 2 : mode == Mode::linear ? 1 : mode == Mode::trilinear ? 3 : 0;
     if (axes != 0 && x.dim() != axes + 2) {
         op.fail("this mode needs an input of ", axes + 2, " dimensions, not ", x.shape());
     }
@@ -109,31 +109,31 @@ void check_mode(const Op& op, const Tensor& x, const InterpolateOptions& options
 }
 
 /// The factor for one axis, counted back from the last, which is -1.
-std::optional<double> factor_of(const Tensor& x, const InterpolateOptions& options, std::int64_t axis) {
+std::optional<double> factor_of(const Tensor& x, const InterpolateOptions& options, Index axis) {
     const std::span<const double> factors = options.scale_factor.values();
     if (factors.size() == 1 && -axis <= x.dim() - 2) return factors[0];
     return -axis <= std::ssize(factors) ? std::optional(factors.end()[axis]) : std::nullopt;
 }
 
 Dims output_sizes(const Op& op, const Tensor& x, const InterpolateOptions& options) {
-    const std::int64_t rank = x.dim() - 2;
-    const std::int64_t factors = std::ssize(options.scale_factor.values());
+    const Index rank = x.dim() - 2;
+    const Index factors = std::ssize(options.scale_factor.values());
     if (options.size.empty() == (factors == 0)) op.fail<Error>("needs either a size or a scale_factor");
     if (factors == 0) return per_axis(op.name(), "size", options.size, rank, 1);
     if (factors != 1 && factors != rank) op.fail(factors, " scale factors do not fit an input of ", x.shape());
     Dims sizes;
-    for (std::int64_t axis = -rank; axis < 0; ++axis) {
+    for (Index axis = -rank; axis < 0; ++axis) {
         const double factor = factor_of(x, options, axis).value_or(1);
         const double size = std::floor(static_cast<double>(x.size(axis)) * factor);
         if (std::isnan(size) || size < 1 || size > max_window_size) {
             op.fail("a scale_factor of ", factor, " gives a size of ", size, " for an input of ", x.shape());
         }
-        sizes.push_back(static_cast<std::int64_t>(size));
+        sizes.push_back(static_cast<Index>(size));
     }
     return sizes;
 }
 
-Axis axis_of(const Tensor& x, const InterpolateOptions& options, std::int64_t axis, std::int64_t size) {
+Axis axis_of(const Tensor& x, const InterpolateOptions& options, Index axis, Index size) {
     const auto from = static_cast<double>(x.size(axis));
     const auto to = static_cast<double>(size);
     const std::optional<double> factor = options.recompute_scale_factor ? std::nullopt : factor_of(x, options, axis);

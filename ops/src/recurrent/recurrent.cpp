@@ -24,9 +24,9 @@ struct RecurrentLayer {
     Tensors inputs;    ///< Of one type. The biases may be undefined, and `c0` is unless this is an LSTM.
     Tensor lengths{};  ///< Contiguous, or undefined if there is no padding.
 
-    [[nodiscard]] std::int64_t steps() const { return inputs[x].size(0); }
-    [[nodiscard]] std::int64_t batch() const { return inputs[x].size(1); }
-    [[nodiscard]] std::int64_t hidden() const { return inputs[weight_hh].size(1); }
+    [[nodiscard]] Index steps() const { return inputs[x].size(0); }
+    [[nodiscard]] Index batch() const { return inputs[x].size(1); }
+    [[nodiscard]] Index hidden() const { return inputs[weight_hh].size(1); }
     /// With lengths: [steps, batch, 1], false at the padding.
     [[nodiscard]] Tensor is_real() const { return reshape(arange(steps()), {steps(), 1, 1}) < unsqueeze(lengths, 1); }
     [[nodiscard]] DType dtype() const { return inputs[x].dtype(); }
@@ -61,7 +61,7 @@ Tensors run_unrolled(const RecurrentLayer& layer) {
         }
         step = h;
         if (!layer.lengths.defined()) continue;
-        const Tensor is_real = select(are_real, 0, static_cast<std::int64_t>(t));
+        const Tensor is_real = select(are_real, 0, static_cast<Index>(t));
         step = where(is_real, h, 0);
         h = where(is_real, h, h_before);
         if (c.defined()) c = where(is_real, c, c_before);
@@ -74,9 +74,9 @@ Tensors run_unrolled(const RecurrentLayer& layer) {
 /// [steps, batch, gates * hidden]. Rows lie an odd number of cache lines apart, or else a product that walks down a
 /// column would use only a few of the cache's sets.
 Tensor allocate_gates(const RecurrentLayer& layer) {
-    const auto line = static_cast<std::int64_t>(block_alignment / size_of(layer.dtype()));
-    const std::int64_t columns = gate_count(layer.kind) * layer.hidden();
-    const std::int64_t stride = columns < 4 * line ? columns : (ceil_div(columns, line) | 1) * line;
+    const auto line = static_cast<Index>(block_alignment / size_of(layer.dtype()));
+    const Index columns = gate_count(layer.kind) * layer.hidden();
+    const Index stride = columns < 4 * line ? columns : (ceil_div(columns, line) | 1) * line;
     return narrow(allocate({layer.steps(), layer.batch(), stride}, layer.dtype()), 2, 0, columns);
 }
 
@@ -120,7 +120,7 @@ struct Activations {
                 .gate_stride = gates.strides()[1],
                 .states = raw_mut<T>(states),
                 .cells = raw_or_null<T>(cells),
-                .lengths = raw_or_null<std::int64_t>(layer.lengths)};
+                .lengths = raw_or_null<Index>(layer.lengths)};
     }
 };
 
@@ -231,11 +231,11 @@ void prepare(const Op& op, RecurrentLayer& layer) {
         op.fail<Error>("needs an input, weight_ih and weight_hh");
     }
     if (in[x].dim() != 3) op.fail("needs an input of [steps, batch, inputs], not ", in[x].shape());
-    const std::int64_t gates = gate_count(layer.kind);
+    const Index gates = gate_count(layer.kind);
     if (in[weight_hh].dim() != 2 || in[weight_hh].size(0) != gates * in[weight_hh].size(1)) {
         op.fail("weight_hh must be [", gates, " * hidden, hidden], not ", in[weight_hh].shape());
     }
-    const std::int64_t hidden = in[weight_hh].size(1);
+    const Index hidden = in[weight_hh].size(1);
     const Shape state{in[x].size(1), hidden};
     const auto require = [&](RecurrentLayer::Input input, const char* name, const Shape& shape) {
         if (!in[input].defined() || in[input].shape() == shape) return;
@@ -315,7 +315,7 @@ RecurrentResult rnn_relu(const Tensor& x, const Tensor& h0, const RecurrentWeigh
 
 Tensor pad_sequence(const std::vector<Tensor>& sequences, bool batch_first, Scalar padding_value) {
     if (sequences.empty()) fail<ShapeError>("pad_sequence: needs at least one sequence");
-    std::int64_t longest = 0;
+    Index longest = 0;
     for (const Tensor& sequence : sequences) {
         const Shape& shape = sequence.shape();
         const Shape& first = sequences[0].shape();

@@ -8,9 +8,9 @@ PoolVector<Link> links_of(const Windows& windows) {
     PoolVector<Link> links{{0, 0, 0}};
     for (const WindowAxis& axis : windows) {
         PoolVector<Link> along;
-        for (std::int64_t o = 0; o < axis.output; ++o) {
+        for (Index o = 0; o < axis.output; ++o) {
             const Interval taps = axis.taps_inside(o);
-            for (std::int64_t t = taps.begin; t < taps.end; ++t) along.push_back({o, t, axis.source(o, t)});
+            for (Index t = taps.begin; t < taps.end; ++t) along.push_back({o, t, axis.source(o, t)});
         }
         PoolVector<Link> longer(links.size() * along.size());
         Link* next = longer.data();
@@ -24,12 +24,11 @@ PoolVector<Link> links_of(const Windows& windows) {
     return links;
 }
 
-Dims per_axis(std::string_view op, std::string_view option, const Dims& values, std::int64_t rank, std::int64_t least,
-              std::int64_t most) {
+Dims per_axis(std::string_view op, std::string_view option, const Dims& values, Index rank, Index least, Index most) {
     if (values.rank() != 1 && values.rank() != rank) {
         fail<ShapeError>(op, ": ", option, " needs one number, or one for each of ", rank, " axes, not ", values);
     }
-    for (const std::int64_t value : values) {
+    for (const Index value : values) {
         if (value < least || value > most) {
             fail<ShapeError>(op, ": ", option, " must be from ", least, " to ", most, ", not ", values);
         }
@@ -37,7 +36,7 @@ Dims per_axis(std::string_view op, std::string_view option, const Dims& values, 
     return values.rank() == rank ? values : Dims(Shape::filled(rank, values[0]));
 }
 
-void check_spatial_input(std::string_view op, const Tensor& x, std::int64_t rank) {
+void check_spatial_input(std::string_view op, const Tensor& x, Index rank) {
     if (x.dim() != rank + 1 && x.dim() != rank + 2) {
         fail<ShapeError>(op, ": needs an input of ", rank + 1, " or ", rank + 2, " dimensions, not ", x.shape());
     }
@@ -46,12 +45,12 @@ void check_spatial_input(std::string_view op, const Tensor& x, std::int64_t rank
     }
 }
 
-Shape with_outputs(Shape shape, const Windows& windows, std::int64_t rank) {
-    for (std::int64_t a = 0; a < rank; ++a) shape.end()[a - rank] = windows.spatial(a, rank).output;
+Shape with_outputs(Shape shape, const Windows& windows, Index rank) {
+    for (Index a = 0; a < rank; ++a) shape.end()[a - rank] = windows.spatial(a, rank).output;
     return shape;
 }
 
-PoolSteps::PoolSteps(std::string_view op, std::int64_t rank, const Dims& kernel_sizes, const Dims& strides,
+PoolSteps::PoolSteps(std::string_view op, Index rank, const Dims& kernel_sizes, const Dims& strides,
                      const Dims& paddings, const Dims& dilations)
     : kernel_size(per_axis(op, "kernel_size", kernel_sizes, rank, 1)),
       stride(strides.empty() ? kernel_size : per_axis(op, "stride", strides, rank, 1)),
@@ -59,10 +58,10 @@ PoolSteps::PoolSteps(std::string_view op, std::int64_t rank, const Dims& kernel_
       dilation(per_axis(op, "dilation", dilations, rank, 1)) {}
 
 Windows PoolSteps::over(std::string_view op, const Tensor& x, bool ceil_mode) const {
-    const std::int64_t rank = kernel_size.rank();
+    const Index rank = kernel_size.rank();
     check_spatial_input(op, x, rank);
     Windows windows{};
-    for (std::int64_t a = 0; a < rank; ++a) {
+    for (Index a = 0; a < rank; ++a) {
         WindowAxis& axis = windows.spatial(a, rank);
         axis = {.input = x.size(a - rank),
                 .kernel = kernel_size[a],
@@ -72,7 +71,7 @@ Windows PoolSteps::over(std::string_view op, const Tensor& x, bool ceil_mode) co
         if (axis.padding > axis.span() / 2) {
             fail<ShapeError>(op, ": a padding of ", padding, " is more than half a kernel of ", kernel_size);
         }
-        const std::int64_t room = axis.input + 2 * axis.padding - axis.span() + (ceil_mode ? axis.stride - 1 : 0);
+        const Index room = axis.input + 2 * axis.padding - axis.span() + (ceil_mode ? axis.stride - 1 : 0);
         if (room < 0) {
             fail<ShapeError>(op, ": a kernel of ", kernel_size, " with dilation ", dilation,
                              " does not fit an input of ", x.shape(), " with padding ", padding);
@@ -84,19 +83,19 @@ Windows PoolSteps::over(std::string_view op, const Tensor& x, bool ceil_mode) co
     return windows;
 }
 
-Dims adaptive_sizes(std::string_view op, const Tensor& x, const Dims& output_size, std::int64_t rank) {
+Dims adaptive_sizes(std::string_view op, const Tensor& x, const Dims& output_size, Index rank) {
     check_spatial_input(op, x, rank);
     Dims sizes = per_axis(op, "output_size", output_size, rank, -1);
-    for (std::int64_t a = 0; a < rank; ++a) {
+    for (Index a = 0; a < rank; ++a) {
         if (sizes[a] == -1) sizes[a] = x.size(a - rank);
     }
     return sizes;
 }
 
-Interval adaptive_window(std::int64_t o, std::int64_t outputs, std::int64_t inputs) {
+Interval adaptive_window(Index o, Index outputs, Index inputs) {
     // The whole part is taken out first, so that the products stay small.
-    const std::int64_t whole = inputs / outputs;
-    const std::int64_t rest = inputs % outputs;
+    const Index whole = inputs / outputs;
+    const Index rest = inputs % outputs;
     return {o * whole + o * rest / outputs, (o + 1) * whole + ceil_div((o + 1) * rest, outputs)};
 }
 

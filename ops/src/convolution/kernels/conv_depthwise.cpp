@@ -9,15 +9,14 @@
 namespace spool::detail {
 namespace {
 
-using End = std::int64_t Link::*;
+using End = Index Link::*;
 
 /// For each of `count` values of the links' `result`, the products of their other two ends. The bias is one more tap,
 /// which reads one more input that is always 1.
 template <class T>
-SparseSums group_links(const Windows& windows, bool with_bias, End result, std::int64_t count, End a, End b) {
+SparseSums group_links(const Windows& windows, bool with_bias, End result, Index count, End a, End b) {
     PoolVector<Link> links = links_of(windows);
-    for (std::int64_t o = 0; with_bias && o < windows.outputs(); ++o)
-        links.push_back({o, windows.taps(), windows.inputs()});
+    for (Index o = 0; with_bias && o < windows.outputs(); ++o) links.push_back({o, windows.taps(), windows.inputs()});
 
     SparseSums sums{PoolVector<SparseSums::Pair>(links.size()),
                     PoolVector<std::int32_t>(static_cast<std::size_t>(count))};
@@ -33,8 +32,8 @@ SparseSums group_links(const Windows& windows, bool with_bias, End result, std::
 
 /// The channels of a bundle in an image, counted on through the batch.
 template <class T>
-Interval channels_of(const ConvSizes& s, std::int64_t image, std::int64_t bundle) {
-    const std::int64_t first = bundle * pair_width<T>;
+Interval channels_of(const ConvSizes& s, Index image, Index bundle) {
+    const Index first = bundle * pair_width<T>;
     return {image * s.groups + first, image * s.groups + std::min(first + pair_width<T>, s.groups)};
 }
 
@@ -42,7 +41,7 @@ Interval channels_of(const ConvSizes& s, std::int64_t image, std::int64_t bundle
 template <class T>
 class Bundle {
 public:
-    explicit Bundle(std::int64_t size) : size_(size), rows_((size + 1) * pair_width<T>) {
+    explicit Bundle(Index size) : size_(size), rows_((size + 1) * pair_width<T>) {
         std::fill_n(last_row(), pair_width<T>, T{1});
     }
 
@@ -55,39 +54,38 @@ public:
     }
 
 private:
-    std::int64_t size_;
+    Index size_;
     ZeroedScratch<T> rows_;
 };
 
 /// The reverse of `Bundle::read`.
 template <class T>
-void write_bundle(const T* rows, std::int64_t size, T* tensor, Interval channels) {
+void write_bundle(const T* rows, Index size, T* tensor, Interval channels) {
     window_loops(T{}).copy({rows, 1, pair_width<T>}, channels.size(), size, tensor + channels.begin * size, size);
 }
 
-std::int64_t grain_of(const SparseSums& sums) { return grain_for(8 * std::ssize(sums.pairs)); }
+Index grain_of(const SparseSums& sums) { return grain_for(8 * std::ssize(sums.pairs)); }
 
 /// Computes each bundle of `to` from the weight and that of `from`, whose channels have `from_size` elements.
 template <class T>
 void apply_weight(const ConvSizes& s, const SparseSums& sums, const T* weight, const T* bias, const T* from,
-                  std::int64_t from_size, T* to) {
-    parallel_for(ceil_div(s.groups, pair_width<T>) * s.batch, grain_of(sums),
-                 [&](std::int64_t begin, std::int64_t end) {
-                     Bundle<T> kernels(s.windows.taps());
-                     Bundle<T> source(from_size);
-                     Bundle<T> target(std::ssize(sums.ends));
-                     for (std::int64_t item = begin; item < end; ++item) {
-                         if (item == begin || item % s.batch == 0) {
-                             const Interval groups = channels_of<T>(s, 0, item / s.batch);
-                             kernels.read(weight, groups);
-                             if (bias) std::copy(bias + groups.begin, bias + groups.end, kernels.last_row());
-                         }
-                         const Interval channels = channels_of<T>(s, item % s.batch, item / s.batch);
-                         source.read(from, channels);
-                         window_loops(T{}).sum_pairs(sums, kernels.data(), source.data(), target.data(), false);
-                         write_bundle(target.data(), std::ssize(sums.ends), to, channels);
-                     }
-                 });
+                  Index from_size, T* to) {
+    parallel_for(ceil_div(s.groups, pair_width<T>) * s.batch, grain_of(sums), [&](Index begin, Index end) {
+        Bundle<T> kernels(s.windows.taps());
+        Bundle<T> source(from_size);
+        Bundle<T> target(std::ssize(sums.ends));
+        for (Index item = begin; item < end; ++item) {
+            if (item == begin || item % s.batch == 0) {
+                const Interval groups = channels_of<T>(s, 0, item / s.batch);
+                kernels.read(weight, groups);
+                if (bias) std::copy(bias + groups.begin, bias + groups.end, kernels.last_row());
+            }
+            const Interval channels = channels_of<T>(s, item % s.batch, item / s.batch);
+            source.read(from, channels);
+            window_loops(T{}).sum_pairs(sums, kernels.data(), source.data(), target.data(), false);
+            write_bundle(target.data(), std::ssize(sums.ends), to, channels);
+        }
+    });
 }
 
 template <class T>
@@ -106,20 +104,20 @@ void compute_input(const ConvSizes& s, const T* output, const T* weight, T* inpu
 
 template <class T>
 void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
-    const std::int64_t taps = s.windows.taps();
+    const Index taps = s.windows.taps();
     const SparseSums sums = group_links<T>(s.windows, true, &Link::tap, taps + 1, &Link::input, &Link::output);
-    const std::int64_t bundles = ceil_div(s.groups, pair_width<T>);
-    const std::int64_t bundle_size = (taps + 1) * pair_width<T>;
+    const Index bundles = ceil_div(s.groups, pair_width<T>);
+    const Index bundle_size = (taps + 1) * pair_width<T>;
     SlabSums<T> slabs(s.batch, grain_of(sums), bundles * bundle_size);
 
-    const std::int64_t grain = ceil_div(grain_of(sums) * slabs.count(), s.batch);
-    parallel_for(slabs.count() * bundles, grain, [&](std::int64_t begin, std::int64_t end) {
+    const Index grain = ceil_div(grain_of(sums) * slabs.count(), s.batch);
+    parallel_for(slabs.count() * bundles, grain, [&](Index begin, Index end) {
         Bundle<T> in(s.windows.inputs());
         Bundle<T> out(s.windows.outputs());
-        for (std::int64_t item = begin; item < end; ++item) {
-            const std::int64_t slab = item / bundles;
-            const std::int64_t bundle = item % bundles;
-            for (std::int64_t image = slabs.first_sample(slab); image < slabs.first_sample(slab + 1); ++image) {
+        for (Index item = begin; item < end; ++item) {
+            const Index slab = item / bundles;
+            const Index bundle = item % bundles;
+            for (Index image = slabs.first_sample(slab); image < slabs.first_sample(slab + 1); ++image) {
                 in.read(input, channels_of<T>(s, image, bundle));
                 out.read(output, channels_of<T>(s, image, bundle));
                 window_loops(T{}).sum_pairs(sums, in.data(), out.data(), slabs.sum(slab) + bundle * bundle_size,
@@ -129,7 +127,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
     });
 
     const T* total = slabs.total();
-    for (std::int64_t bundle = 0; bundle < bundles; ++bundle, total += bundle_size) {
+    for (Index bundle = 0; bundle < bundles; ++bundle, total += bundle_size) {
         const Interval groups = channels_of<T>(s, 0, bundle);
         write_bundle(total, taps, weight, groups);
         if (bias) std::copy_n(total + taps * pair_width<T>, groups.size(), bias + groups.begin);

@@ -7,14 +7,14 @@ namespace spool::detail {
 namespace {
 
 /// Threads share out the channels of a small batch in blocks of about this many rows of a matrix product.
-inline constexpr std::int64_t block_rows = 96;
+inline constexpr Index block_rows = 96;
 
 /// A group's input channels in blocks, which are unfolded together.
 struct ChannelBlocks {
     /// The channels of a block, where both are counted on through all groups and images.
-    [[nodiscard]] Interval operator[](std::int64_t block) const {
-        const std::int64_t group_start = block / count * channels;
-        const std::int64_t first = block % count * size;
+    [[nodiscard]] Interval operator[](Index block) const {
+        const Index group_start = block / count * channels;
+        const Index first = block % count * size;
         return {group_start + first, group_start + std::min(first + size, channels)};
     }
 
@@ -30,8 +30,8 @@ template <class T>
 struct WeightByTaps {
     /// Whether the output channels are too few to be padded to whole vectors.
     [[nodiscard]] bool is_narrow() const { return s.out_channels < line_size<T> / 2; }
-    [[nodiscard]] std::int64_t at(std::int64_t tap, std::int64_t plane) const { return (tap * planes + plane) * width; }
-    [[nodiscard]] std::int64_t size() const { return at(s.windows[1].kernel, 0); }
+    [[nodiscard]] Index at(Index tap, Index plane) const { return (tap * planes + plane) * width; }
+    [[nodiscard]] Index size() const { return at(s.windows[1].kernel, 0); }
 
     /// Copies to whichever of the two is not constant. On the way, a run of a few neighbouring kernels of height by
     /// width is transposed, for all output channels of a group.
@@ -39,20 +39,20 @@ struct WeightByTaps {
     void copy_between(Weight* weight, ByTaps* by_taps) const {
         constexpr bool inwards = std::is_const_v<Weight>;
         const auto copy = window_loops(T{}).copy;
-        const std::int64_t height = s.windows[1].kernel;
-        const std::int64_t columns = s.windows[2].kernel;
-        const std::int64_t most_terms = std::min(ceil_div(block_rows, height * columns) * height * columns, s.terms());
-        const std::int64_t runs = ceil_div(s.terms(), most_terms);
-        parallel_for(s.groups * runs, grain_for(most_terms * width), [&](std::int64_t begin, std::int64_t end) {
+        const Index height = s.windows[1].kernel;
+        const Index columns = s.windows[2].kernel;
+        const Index most_terms = std::min(ceil_div(block_rows, height * columns) * height * columns, s.terms());
+        const Index runs = ceil_div(s.terms(), most_terms);
+        parallel_for(s.groups * runs, grain_for(most_terms * width), [&](Index begin, Index end) {
             const ZeroedScratch<T> rows(most_terms * width);
-            for (std::int64_t run = begin; run < end; ++run) {
-                const std::int64_t skipped = run / runs * s.terms();
-                const std::int64_t first = run % runs * most_terms;
-                const std::int64_t terms = std::min(most_terms, s.terms() - first);
+            for (Index run = begin; run < end; ++run) {
+                const Index skipped = run / runs * s.terms();
+                const Index first = run % runs * most_terms;
+                const Index terms = std::min(most_terms, s.terms() - first);
                 Weight* const kernels = weight + skipped * s.out_channels + first;
                 if constexpr (inwards) copy({kernels, 1, s.terms()}, terms, s.out_channels, rows.data(), width);
-                for (std::int64_t term = 0, plane = (skipped + first) / height; term < terms; plane += columns) {
-                    for (std::int64_t tap = 0; tap < height; ++tap, term += columns) {
+                for (Index term = 0, plane = (skipped + first) / height; term < terms; plane += columns) {
+                    for (Index tap = 0; tap < height; ++tap, term += columns) {
                         ByTaps* const line = by_taps + at(tap, plane);
                         if constexpr (inwards) std::copy_n(&rows[term * width], columns * width, line);
                         if constexpr (!inwards) std::copy_n(line, columns * width, &rows[term * width]);
@@ -79,10 +79,10 @@ public:
     /// Sets the part of `sums` that belongs to `blocks` to the total over `samples`, which are pieces of images.
     void sum(Interval samples, Interval blocks, T* sums) {
         clear(blocks, sums);
-        for (std::int64_t sample = samples.begin; sample < samples.end; ++sample) {
+        for (Index sample = samples.begin; sample < samples.end; ++sample) {
             unfolding_.select(sample % unfolding_.pieces());
-            const std::int64_t image = sample / unfolding_.pieces();
-            for (std::int64_t block = blocks.begin; block < blocks.end; ++block) {
+            const Index image = sample / unfolding_.pieces();
+            for (Index block = blocks.begin; block < blocks.end; ++block) {
                 add_block(image, block, block == blocks.begin, sums);
             }
         }
@@ -90,12 +90,12 @@ public:
 
 private:
     void clear(Interval blocks, T* sums) const {
-        const std::int64_t first = blocks_[blocks.begin].begin * unfolding_.planes();
-        const std::int64_t end = blocks_[blocks.end - 1].end * unfolding_.planes();
-        for (std::int64_t tap = 0; tap < s_.windows[1].kernel; ++tap) {
+        const Index first = blocks_[blocks.begin].begin * unfolding_.planes();
+        const Index end = blocks_[blocks.end - 1].end * unfolding_.planes();
+        for (Index tap = 0; tap < s_.windows[1].kernel; ++tap) {
             std::fill(sums + layout_.at(tap, first), sums + layout_.at(tap, end), T{0});
         }
-        const auto bias_from = [&](std::int64_t block) {
+        const auto bias_from = [&](Index block) {
             return sums + layout_.size() + ceil_div(block, blocks_.count) * layout_.width;
         };
         std::fill(bias_from(blocks.begin), bias_from(blocks.end), T{0});
@@ -103,7 +103,7 @@ private:
 
     /// The planes of some channels. Those of a pointwise convolution are the input itself, if no vector reads them.
     MatrixView<T> unfold(Interval channels) {
-        const std::int64_t inputs = s_.windows.inputs();
+        const Index inputs = s_.windows.inputs();
         if (s_.windows.is_pointwise() && !layout_.is_narrow()) {
             return {input_ + channels.begin * inputs + unfolding_.outputs().begin, inputs, 1};
         }
@@ -111,13 +111,13 @@ private:
         return {unfolded_.data(), unfolding_.plane_size(), 1};
     }
 
-    void add_block(std::int64_t image, std::int64_t block, bool first, T* sums) {
+    void add_block(Index image, Index block, bool first, T* sums) {
         const Interval channels = blocks_[block];
-        const std::int64_t group = block / blocks_.count;
-        const std::int64_t skipped = image * s_.groups * s_.in_channels;
+        const Index group = block / blocks_.count;
+        const Index skipped = image * s_.groups * s_.in_channels;
         const MatrixView<T> unfolded = unfold({skipped + channels.begin, skipped + channels.end});
 
-        const std::int64_t positions = s_.windows.outputs();
+        const Index positions = s_.windows.outputs();
         const MatrixView<T> gradient{
             output_ + (image * s_.groups + group) * s_.out_channels * positions + unfolding_.outputs().begin, positions,
             1};
@@ -150,11 +150,11 @@ private:
 
     /// Vectors run along the output channels of the transposed gradient in `buffer_`.
     void add_products(MatrixView<T> unfolded, Interval planes, T* sums, T* bias) {
-        const auto add = [&](std::int64_t rows, MatrixView<T> a, T* to) {
+        const auto add = [&](Index rows, MatrixView<T> a, T* to) {
             gemm<T>(rows, half_lines<T>(s_.out_channels), unfolding_.outputs().size(), a,
                     {buffer_.data(), layout_.width, 1}, {to, layout_.width}, {.accumulate = true});
         };
-        for (std::int64_t tap = 0; tap < s_.windows[1].kernel; ++tap) {
+        for (Index tap = 0; tap < s_.windows[1].kernel; ++tap) {
             add(planes.size(), unfolded.from(0, unfolding_.row_offset(tap)), sums + layout_.at(tap, planes.begin));
         }
         const T one = 1;
@@ -179,17 +179,17 @@ template <class T>
 void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
     const Unfolding unfolding(s.windows, std::max(s.in_channels, s.out_channels / s.windows[2].kernel));
     const WeightByTaps<T> layout{s};
-    const std::int64_t size = layout.size() + s.groups * layout.width;
-    const std::int64_t blocks = s.groups * ChannelBlocks{s.in_channels, unfolding.planes()}.count;
-    const std::int64_t vectors = ceil_div(unfolding.most_outputs(), line_size<T>);
-    const std::int64_t samples = s.batch * unfolding.pieces();
+    const Index size = layout.size() + s.groups * layout.width;
+    const Index blocks = s.groups * ChannelBlocks{s.in_channels, unfolding.planes()}.count;
+    const Index vectors = ceil_div(unfolding.most_outputs(), line_size<T>);
+    const Index samples = s.batch * unfolding.pieces();
     SlabSums<T> slabs(samples, std::max(grain_for_products(vectors, size), 32 / vectors), size);
 
-    const std::int64_t grain = grain_for_products(vectors * samples / slabs.count(), size / blocks);
-    parallel_for(slabs.count() * blocks, grain, [&](std::int64_t item, std::int64_t end) {
+    const Index grain = grain_for_products(vectors * samples / slabs.count(), size / blocks);
+    parallel_for(slabs.count() * blocks, grain, [&](Index item, Index end) {
         WeightAdder<T> adder(s, unfolding, input, output);
         while (item < end) {
-            const std::int64_t slab = item / blocks;
+            const Index slab = item / blocks;
             const Interval taken{item % blocks, std::min(blocks, end - slab * blocks)};
             adder.sum({slabs.first_sample(slab), slabs.first_sample(slab + 1)}, taken, slabs.sum(slab));
             item += taken.size();
@@ -198,7 +198,7 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
 
     const T* const total = slabs.total();
     layout.copy_between(weight, total);
-    for (std::int64_t group = 0; bias && group < s.groups; ++group) {
+    for (Index group = 0; bias && group < s.groups; ++group) {
         std::copy_n(total + layout.size() + group * layout.width, s.out_channels, bias + group * s.out_channels);
     }
 }
@@ -206,24 +206,24 @@ void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weig
 template <class T>
 void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
     const Unfolding layout(s.windows, s.in_channels);
-    const PoolVector<std::int64_t> offsets = layout.tap_offsets(s.in_channels);
-    const std::int64_t positions = s.windows.outputs();
-    const std::int64_t blocks = ceil_div(s.out_channels, block_rows);
-    const std::int64_t grain = grain_for_products(whole_lines<T>(layout.most_outputs()) / line_size<T>,
-                                                  s.terms() * (std::min(s.out_channels, block_rows) + 2));
+    const PoolVector<Index> offsets = layout.tap_offsets(s.in_channels);
+    const Index positions = s.windows.outputs();
+    const Index blocks = ceil_div(s.out_channels, block_rows);
+    const Index grain = grain_for_products(whole_lines<T>(layout.most_outputs()) / line_size<T>,
+                                           s.terms() * (std::min(s.out_channels, block_rows) + 2));
 
-    parallel_for(s.batch * s.groups * layout.pieces() * blocks, grain, [&](std::int64_t item, std::int64_t end) {
+    parallel_for(s.batch * s.groups * layout.pieces() * blocks, grain, [&](Index item, Index end) {
         Unfolding unfolding = layout;
         const ZeroedScratch<T> unfolded(layout.size(s.in_channels));
         while (item < end) {
-            const std::int64_t image = item / blocks / layout.pieces();  // Each group counts as an image.
+            const Index image = item / blocks / layout.pieces();  // Each group counts as an image.
             unfolding.select(item / blocks % layout.pieces());
             window_loops(T{}).unfold(unfolding, input, s.input_size(),
                                      {image * s.in_channels, (image + 1) * s.in_channels}, T{0}, unfolded.data());
 
-            const std::int64_t taken = std::min(end - item, blocks - item % blocks);
-            const std::int64_t row = item % blocks * block_rows;
-            const std::int64_t channel = image % s.groups * s.out_channels + row;
+            const Index taken = std::min(end - item, blocks - item % blocks);
+            const Index row = item % blocks * block_rows;
+            const Index channel = image % s.groups * s.out_channels + row;
             item += taken;
             T* const out = output + (image * s.out_channels + row) * positions + unfolding.outputs().begin;
             window_loops(T{}).weigh({unfolded.data(), offsets, unfolding.outputs().size()},
@@ -238,25 +238,25 @@ template <class T>
 void spread_and_fold(const ConvSizes& s, const T* output, const T* weight, T* input) {
     const Unfolding layout(s.windows, s.in_channels);
     const ChannelBlocks blocks{s.in_channels, layout.planes()};
-    const std::int64_t positions = s.windows.outputs();
+    const Index positions = s.windows.outputs();
     const WeightByTaps<T> order{s};
     const Scratch<T> by_taps(order.size());
     order.copy_between(weight, by_taps.data());
 
-    const std::int64_t grain =
+    const Index grain =
         grain_for_products(ceil_div(positions, line_size<T>), blocks.size * s.windows.taps() * (s.out_channels + 8));
-    parallel_for(s.batch * s.groups * blocks.count, grain, [&](std::int64_t begin, std::int64_t end) {
+    parallel_for(s.batch * s.groups * blocks.count, grain, [&](Index begin, Index end) {
         Unfolding unfolding = layout;
         const Scratch<T> unfolded(layout.size(blocks.size));
-        for (std::int64_t block = begin; block < end; ++block) {
+        for (Index block = begin; block < end; ++block) {
             const Interval channels = blocks[block];
-            const std::int64_t plane = channels.begin * layout.planes() % order.planes;
+            const Index plane = channels.begin * layout.planes() % order.planes;
             const T* const gradient = output + block / blocks.count * s.out_channels * positions;
             std::fill(input + channels.begin * s.windows.inputs(), input + channels.end * s.windows.inputs(), T{0});
-            for (std::int64_t piece = 0; piece < layout.pieces(); ++piece) {
+            for (Index piece = 0; piece < layout.pieces(); ++piece) {
                 unfolding.select(piece);
                 std::fill_n(unfolded.data(), channels.size() * layout.channel_size(), T{0});
-                for (std::int64_t tap = 0; tap < s.windows[1].kernel; ++tap) {
+                for (Index tap = 0; tap < s.windows[1].kernel; ++tap) {
                     gemm<T>(channels.size() * layout.planes(), unfolding.outputs().size(), s.out_channels,
                             {&by_taps[order.at(tap, plane)], order.width, 1},
                             {gradient + unfolding.outputs().begin, positions, 1},

@@ -19,14 +19,14 @@ struct Matrices {
     template <class Visit>
     void for_inputs(const Visit& visit) const {
         const PoolVector<Link> links = links_of(s.windows);
-        const std::int64_t in_channels = s.groups * s.in_channels;
-        const std::int64_t taps = s.windows.taps();
-        const std::int64_t size = s.windows.inputs();
-        parallel_each(s.batch, grain_for(s.windows.outputs() * terms), [&](std::int64_t n) {
+        const Index in_channels = s.groups * s.in_channels;
+        const Index taps = s.windows.taps();
+        const Index size = s.windows.inputs();
+        parallel_each(s.batch, grain_for(s.windows.outputs() * terms), [&](Index n) {
             for (const Link& link : links) {
                 T* const entry = &inputs[(n * s.windows.outputs() + link.output) * terms + link.tap];
-                const std::int64_t element = n * in_channels * size + link.input;
-                for (std::int64_t c = 0; c < in_channels; ++c) visit(entry[c * taps], element + c * size);
+                const Index element = n * in_channels * size + link.input;
+                for (Index c = 0; c < in_channels; ++c) visit(entry[c * taps], element + c * size);
             }
         });
     }
@@ -34,10 +34,10 @@ struct Matrices {
     /// The same for the output.
     template <class Visit>
     void for_outputs(const Visit& visit) const {
-        const std::int64_t positions = s.windows.outputs();
-        for (std::int64_t row = 0; row < rows; ++row) {
-            const std::int64_t element = row / positions * channels * positions + row % positions;
-            for (std::int64_t k = 0; k < channels; ++k) visit(outputs[row * channels + k], element + k * positions);
+        const Index positions = s.windows.outputs();
+        for (Index row = 0; row < rows; ++row) {
+            const Index element = row / positions * channels * positions + row % positions;
+            for (Index k = 0; k < channels; ++k) visit(outputs[row * channels + k], element + k * positions);
         }
     }
 
@@ -52,32 +52,32 @@ struct Matrices {
 template <class T>
 void compute_output(const ConvSizes& s, const T* input, const T* weight, const T* bias, T* output) {
     const Matrices<T> m(s, input, nullptr);
-    for (std::int64_t group = 0; group < s.groups; ++group) {
-        const std::int64_t k = group * s.out_channels;
+    for (Index group = 0; group < s.groups; ++group) {
+        const Index k = group * s.out_channels;
         gemm<T>(m.rows, s.out_channels, s.terms(), {&m.inputs[group * s.terms()], m.terms, 1},
                 {weight + k * s.terms(), 1, s.terms()}, {&m.outputs[k], m.channels},
                 {.bias = bias ? bias + k : nullptr});
     }
-    m.for_outputs([&](T entry, std::int64_t element) { output[element] = entry; });
+    m.for_outputs([&](T entry, Index element) { output[element] = entry; });
 }
 
 template <class T>
 void compute_input(const ConvSizes& s, const T* output, const T* weight, T* input) {
     const Matrices<T> m(s, nullptr, output);
-    for (std::int64_t group = 0; group < s.groups; ++group) {
-        const std::int64_t k = group * s.out_channels;
+    for (Index group = 0; group < s.groups; ++group) {
+        const Index k = group * s.out_channels;
         gemm<T>(m.rows, s.terms(), s.out_channels, {&m.outputs[k], m.channels, 1},
                 {weight + k * s.terms(), s.terms(), 1}, {&m.inputs[group * s.terms()], m.terms});
     }
     std::fill_n(input, s.input_size(), T{0});
-    m.for_inputs([&](T entry, std::int64_t element) { input[element] += entry; });
+    m.for_inputs([&](T entry, Index element) { input[element] += entry; });
 }
 
 template <class T>
 void compute_weight(const ConvSizes& s, const T* input, const T* output, T* weight, T* bias) {
     const Matrices<T> m(s, input, output);
-    for (std::int64_t group = 0; group < s.groups; ++group) {
-        const std::int64_t k = group * s.out_channels;
+    for (Index group = 0; group < s.groups; ++group) {
+        const Index k = group * s.out_channels;
         gemm<T>(s.out_channels, s.terms(), m.rows, {&m.outputs[k], 1, m.channels},
                 {&m.inputs[group * s.terms()], m.terms, 1}, {weight + k * s.terms(), s.terms()});
     }

@@ -24,7 +24,7 @@ bool suits_stencil(const ConvSizes& s) {
         return axis.stride == 1 && axis.output == axis.input && axis.padding < axis.span() && axis.span() <= axis.input;
     };
     // Smaller images leave too many lanes empty, and the masks of larger ones would not stay in the cache.
-    const std::int64_t size = s.windows.inputs();
+    const Index size = s.windows.inputs();
     return s.in_channels == 1 && s.out_channels == 1 && s.groups >= 8 && is_flat(s.windows) &&
            keeps_size(s.windows[1]) && keeps_size(s.windows[2]) && size >= 96 && size * s.windows[2].kernel <= 65536;
 }

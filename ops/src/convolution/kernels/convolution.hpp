@@ -11,15 +11,15 @@ namespace spool::detail {
 /// Relates an input of [batch, groups * in_channels, inputs...], a weight of [groups * out_channels, in_channels,
 /// kernel...] and an output of [batch, groups * out_channels, outputs...].
 struct ConvSizes {
-    std::int64_t batch;
-    std::int64_t groups;
-    std::int64_t in_channels;   ///< Of one group.
-    std::int64_t out_channels;  ///< Of one group.
+    Index batch;
+    Index groups;
+    Index in_channels;   ///< Of one group.
+    Index out_channels;  ///< Of one group.
     Windows windows;
 
     /// The products that one output element sums.
-    [[nodiscard]] std::int64_t terms() const { return in_channels * windows.taps(); }
-    [[nodiscard]] std::int64_t input_size() const { return batch * groups * in_channels * windows.inputs(); }
+    [[nodiscard]] Index terms() const { return in_channels * windows.taps(); }
+    [[nodiscard]] Index input_size() const { return batch * groups * in_channels * windows.inputs(); }
     /// The convolution from the output back to the input, for strides of 1. Its kernel is this one's mirror image.
     [[nodiscard]] ConvSizes reversed() const;
 };
@@ -36,12 +36,12 @@ struct ConvKernels {
 /// With strides of 1, the input's gradient is a convolution too, which `compute_output` computes.
 template <class T, auto compute_output>
 void convolve_reversed(const ConvSizes& s, const T* output, const T* weight, T* input) {
-    const std::int64_t taps = s.windows.taps();
+    const Index taps = s.windows.taps();
     const Scratch<T> mirrored(s.groups * s.out_channels * s.terms());
-    parallel_each(s.groups * s.in_channels, grain_for(s.out_channels * taps), [&](std::int64_t channel) {
+    parallel_each(s.groups * s.in_channels, grain_for(s.out_channels * taps), [&](Index channel) {
         const T* kernel =
             weight + channel / s.in_channels * s.out_channels * s.terms() + channel % s.in_channels * taps;
-        for (std::int64_t k = 0; k < s.out_channels; ++k, kernel += s.terms()) {
+        for (Index k = 0; k < s.out_channels; ++k, kernel += s.terms()) {
             std::reverse_copy(kernel, kernel + taps, &mirrored[(channel * s.out_channels + k) * taps]);
         }
     });

@@ -10,29 +10,29 @@ namespace spool::detail::HWY_NAMESPACE {
 template <class T>
 struct StripRows {
     const T* tensor;
-    std::int64_t from;
-    std::int64_t row_step, column_step;
-    std::int64_t count, columns;
+    Index from;
+    Index row_step, column_step;
+    Index count, columns;
     T* to;
 };
 
 template <class T>
 HWY_NOINLINE void copy_elements(const StripRows<T> rows, Interval inside) {
-    for (std::int64_t r = 0; r < rows.count; ++r) {
-        const std::int64_t from = rows.from + r * rows.row_step;
+    for (Index r = 0; r < rows.count; ++r) {
+        const Index from = rows.from + r * rows.row_step;
         T* const to = rows.to + r * rows.columns;
-        for (std::int64_t c = inside.begin; c < inside.end; ++c) to[c] = rows.tensor[from + c * rows.column_step];
+        for (Index c = inside.begin; c < inside.end; ++c) to[c] = rows.tensor[from + c * rows.column_step];
     }
 }
 
 /// Reads whole vectors, past both ends of a row. What the last one spills into the next row is then overwritten.
 template <int step, class D, class T>
 HWY_INLINE void copy_vectors(D d, const StripRows<T> rows) {
-    constexpr auto width = static_cast<std::int64_t>(hn::MaxLanes(D()));
-    for (std::int64_t r = 0; r < rows.count; ++r) {
+    constexpr auto width = static_cast<Index>(hn::MaxLanes(D()));
+    for (Index r = 0; r < rows.count; ++r) {
         const T* const from = rows.tensor + rows.from + r * rows.row_step;
         T* const to = rows.to + r * rows.columns;
-        for (std::int64_t c = 0; c < rows.columns; c += width) {
+        for (Index c = 0; c < rows.columns; c += width) {
             auto values = hn::LoadU(d, from + c * step);
 #if HWY_TARGET != HWY_SCALAR
             if constexpr (step == 2) values = hn::ConcatEven(d, hn::LoadU(d, from + c * step + width), values);
@@ -44,25 +44,25 @@ HWY_INLINE void copy_vectors(D d, const StripRows<T> rows) {
 
 template <class T>
 HWY_INLINE void pad_columns(const StripRows<T>& rows, Interval columns, T padding) {
-    for (std::int64_t c = columns.begin; c < columns.end; ++c) {
-        for (std::int64_t r = 0; r < rows.count; ++r) rows.to[r * rows.columns + c] = padding;
+    for (Index c = columns.begin; c < columns.end; ++c) {
+        for (Index r = 0; r < rows.count; ++r) rows.to[r * rows.columns + c] = padding;
     }
 }
 
 template <class D, class T>
-HWY_INLINE void unfold_with(D d, const Unfolding& unfolding, const T* tensor, std::int64_t size, Interval channels,
-                            T padding, T* unfolded) {
-    constexpr auto width = static_cast<std::int64_t>(hn::MaxLanes(D()));
+HWY_INLINE void unfold_with(D d, const Unfolding& unfolding, const T* tensor, Index size, Interval channels, T padding,
+                            T* unfolded) {
+    constexpr auto width = static_cast<Index>(hn::MaxLanes(D()));
     const Windows& windows = unfolding.windows();
-    const std::int64_t inputs = windows.inputs();
-    const std::int64_t columns = unfolding.columns();
-    const std::int64_t step = windows[2].stride;
-    const std::int64_t row_step = std::min(windows[1].stride, windows[1].input) * windows[2].input;
-    const std::int64_t row_reach = ceil_div(columns, width) * width * step;
-    const auto pad = [&](T* from, std::int64_t count) HWY_ATTR {
-        for (std::int64_t i = 0; i < count; i += width) hn::StoreU(hn::Set(d, padding), d, from + i);
+    const Index inputs = windows.inputs();
+    const Index columns = unfolding.columns();
+    const Index step = windows[2].stride;
+    const Index row_step = std::min(windows[1].stride, windows[1].input) * windows[2].input;
+    const Index row_reach = ceil_div(columns, width) * width * step;
+    const auto pad = [&](T* from, Index count) HWY_ATTR {
+        for (Index i = 0; i < count; i += width) hn::StoreU(hn::Set(d, padding), d, from + i);
     };
-    for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
+    for (Index channel = channels.begin; channel < channels.end; ++channel) {
         for (const Strip& strip : unfolding.strips()) {
             T* const to = unfolded + strip.to;
             const StripRows<T> rows{.tensor = tensor,
@@ -92,7 +92,7 @@ HWY_INLINE void unfold_with(D d, const Unfolding& unfolding, const T* tensor, st
 }
 
 template <class T>
-void unfold(const Unfolding& unfolding, const T* tensor, std::int64_t size, Interval channels, T padding, T* unfolded) {
+void unfold(const Unfolding& unfolding, const T* tensor, Index size, Interval channels, T padding, T* unfolded) {
     if constexpr (lanes<T> == widest_lanes<T>) {
         if (unfolding.columns() <= lanes<T> / 2) {  // Half vectors straddle fewer cache lines.
             return unfold_with(hn::Half<Tag<T>>(), unfolding, tensor, size, channels, padding, unfolded);
@@ -103,13 +103,13 @@ void unfold(const Unfolding& unfolding, const T* tensor, std::int64_t size, Inte
 
 /// Adds `count` elements to every `step`th one of `out`.
 template <class T>
-HWY_INLINE void add_row(const T* in, std::int64_t count, T* out, std::int64_t step) {
+HWY_INLINE void add_row(const T* in, Index count, T* out, Index step) {
     const Tag<T> d;
     if (step == 1) {
         for_vectors<T>(count, [=](auto part) HWY_ATTR { part.store(part.load(out) + part.load(in), out); });
         return;
     }
-    std::int64_t c = 0;
+    Index c = 0;
     if (step == 2 && lanes<T> > 1) {
         const auto halves = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(hn::RebindToSigned<Tag<T>>(), 0)));
         const auto add = [=](auto part) HWY_ATTR {
@@ -126,15 +126,15 @@ HWY_INLINE void add_row(const T* in, std::int64_t count, T* out, std::int64_t st
 template <class T>
 void fold(const Unfolding& unfolding, const T* unfolded, Interval channels, T* tensor) {
     const Windows& windows = unfolding.windows();
-    const std::int64_t step = windows[2].stride;
-    const std::int64_t row_step = std::min(windows[1].stride, windows[1].input) * windows[2].input;
-    const std::int64_t columns = unfolding.columns();
-    for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
+    const Index step = windows[2].stride;
+    const Index row_step = std::min(windows[1].stride, windows[1].input) * windows[2].input;
+    const Index columns = unfolding.columns();
+    for (Index channel = channels.begin; channel < channels.end; ++channel) {
         for (const Strip strip : unfolding.strips()) {
-            const std::int64_t first = strip.inside_columns.begin;
+            const Index first = strip.inside_columns.begin;
             const T* const in = unfolded + strip.to + strip.inside_rows.begin * columns + first;
-            const std::int64_t to = channel * windows.inputs() + strip.from + first * step;
-            for (std::int64_t r = 0; r < strip.inside_rows.size(); ++r) {
+            const Index to = channel * windows.inputs() + strip.from + first * step;
+            for (Index r = 0; r < strip.inside_rows.size(); ++r) {
                 add_row(in + r * columns, strip.inside_columns.size(), tensor + (to + r * row_step), step);
             }
         }

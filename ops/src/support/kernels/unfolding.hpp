@@ -12,54 +12,54 @@ namespace spool::detail {
 
 /// Rows of a plane that come from evenly spaced rows of the input.
 struct Strip {
-    std::int64_t to;    ///< Where it starts in the unfolded channel.
-    std::int64_t from;  ///< Where the first of `inside_rows` would start in the input's channel, padding included.
-    std::int64_t rows;
+    Index to;    ///< Where it starts in the unfolded channel.
+    Index from;  ///< Where the first of `inside_rows` would start in the input's channel, padding included.
+    Index rows;
     Interval inside_rows, inside_columns;  ///< The rest is padding.
 };
 
 class Unfolding {
 public:
     /// With more `channels`, the pieces are smaller.
-    Unfolding(const Windows& windows, std::int64_t channels);
+    Unfolding(const Windows& windows, Index channels);
 
-    [[nodiscard]] std::int64_t pieces() const { return windows_[0].output * row_pieces_ * column_pieces_; }
-    [[nodiscard]] std::int64_t most_outputs() const { return piece_rows_ * piece_columns_; }
+    [[nodiscard]] Index pieces() const { return windows_[0].output * row_pieces_ * column_pieces_; }
+    [[nodiscard]] Index most_outputs() const { return piece_rows_ * piece_columns_; }
 
     // The layout, which all pieces share.
-    [[nodiscard]] std::int64_t planes() const { return windows_[0].kernel * windows_[2].kernel; }
-    [[nodiscard]] std::int64_t plane_size() const { return plane_size_; }
-    [[nodiscard]] std::int64_t channel_size() const { return planes() * plane_size_; }
+    [[nodiscard]] Index planes() const { return windows_[0].kernel * windows_[2].kernel; }
+    [[nodiscard]] Index plane_size() const { return plane_size_; }
+    [[nodiscard]] Index channel_size() const { return planes() * plane_size_; }
     /// The room that `channels` channels need. Whole vectors may be read and written at the end of any array.
-    [[nodiscard]] std::int64_t size(std::int64_t channels) const;
+    [[nodiscard]] Index size(Index channels) const;
     /// Where in its plane a tap along the height starts.
-    [[nodiscard]] std::int64_t row_offset(std::int64_t tap) const;
+    [[nodiscard]] Index row_offset(Index tap) const;
     /// Where each tap of `channels` channels starts, in the order of a weight's elements.
-    [[nodiscard]] PoolVector<std::int64_t> tap_offsets(std::int64_t channels) const;
+    [[nodiscard]] PoolVector<Index> tap_offsets(Index channels) const;
 
     /// Chooses the piece that all below refers to.
-    void select(std::int64_t piece);
+    void select(Index piece);
     /// Its outputs, which are contiguous within a channel.
     [[nodiscard]] Interval outputs() const { return outputs_; }
 
     // For `unfold` and `fold` in `WindowLoops`.
     [[nodiscard]] const Windows& windows() const { return windows_; }
     [[nodiscard]] const PoolVector<Strip>& strips() const { return strips_; }
-    [[nodiscard]] std::int64_t columns() const { return columns_; }
+    [[nodiscard]] Index columns() const { return columns_; }
 
 private:
-    [[nodiscard]] std::int64_t strip_rows(std::int64_t strip, std::int64_t output_rows) const;
+    [[nodiscard]] Index strip_rows(Index strip, Index output_rows) const;
 
     Windows windows_;
-    std::int64_t piece_rows_, piece_columns_;
-    std::int64_t row_pieces_, column_pieces_;
+    Index piece_rows_, piece_columns_;
+    Index row_pieces_, column_pieces_;
     // Taps along the height that are `period_` apart read the same strip, `shift_` rows apart.
-    std::int64_t period_, shift_;
-    std::int64_t strip_size_, plane_size_;
+    Index period_, shift_;
+    Index strip_size_, plane_size_;
 
-    std::int64_t piece_ = -1;
+    Index piece_ = -1;
     Interval outputs_;
-    std::int64_t columns_ = 0;
+    Index columns_ = 0;
     PoolVector<Strip> strips_;
 };
 

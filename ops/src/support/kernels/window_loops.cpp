@@ -15,24 +15,24 @@ namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
 /// Taps that are summed in registers before they join the output. It fixes the rounding on every target.
-constexpr std::int64_t tap_block = 192;
+constexpr Index tap_block = 192;
 
 template <class T>
-void weigh(const TapArrays<T>& taps, std::int64_t rows, const T* weights, const T* bias, Rows<T> out) {
-    const std::int64_t count = std::ssize(taps.offsets);
+void weigh(const TapArrays<T>& taps, Index rows, const T* weights, const T* bias, Rows<T> out) {
+    const Index count = std::ssize(taps.offsets);
     // With few taps the stores set the pace, and they are fastest along few rows at a time.
-    const std::int64_t row_block = count <= 32 ? tile_rows : rows;
+    const Index row_block = count <= 32 ? tile_rows : rows;
     TapPanel<T> panel{};
     panel.c_stride = panel.addend_stride = out.stride;
     panel.sign = 1;
-    for (std::int64_t top = 0; top < rows; top += row_block) {
+    for (Index top = 0; top < rows; top += row_block) {
         panel.rows = std::min(row_block, rows - top);
-        for (std::int64_t tap = 0; tap < count; tap += tap_block) {
+        for (Index tap = 0; tap < count; tap += tap_block) {
             panel.depth = std::min(tap_block, count - tap);
             panel.a = {weights + top * count + tap, count, 1};
             panel.b_offsets = taps.offsets.data() + tap;
             panel.row_bias = bias && tap == 0 ? bias + top : nullptr;
-            for (std::int64_t column = 0; column < taps.length; column += panel.width) {
+            for (Index column = 0; column < taps.length; column += panel.width) {
                 const bool wide = rows == 1 && column + row_vectors * lanes<T> <= taps.length;
                 panel.width = wide ? row_vectors * lanes<T> : next_width<T>(taps.length - column);
                 panel.b = taps.data + column;
@@ -71,8 +71,8 @@ void sum_pairs(const SparseSums& sums, const T* a, const T* b, T* out, bool accu
 template <class T>
 HWY_INLINE T fold_line(T* partial) {
     const Tag<T> d;
-    for (std::int64_t half = widest_lanes<T> / 2; half >= lanes<T>; half /= 2) {
-        for (std::int64_t i = 0; i < half; i += lanes<T>) {
+    for (Index half = widest_lanes<T> / 2; half >= lanes<T>; half /= 2) {
+        for (Index i = 0; i < half; i += lanes<T>) {
             hn::Store(hn::Load(d, partial + i) + hn::Load(d, partial + half + i), d, partial + i);
         }
     }
@@ -84,16 +84,16 @@ HWY_INLINE T fold_line(T* partial) {
 template <class T, int count>
 HWY_NOINLINE void dot_with_taps(const TapArrays<T>& taps, std::size_t first, const T* values, T* totals) {
     const Tag<T> d;
-    const std::int64_t length = taps.length;
+    const Index length = taps.length;
     const T* arrays[count];
     for (int i = 0; i < count; ++i) arrays[i] = taps.data + taps.offsets[first + i];
     HWY_ALIGN T partial[count][widest_lanes<T>];
 #pragma GCC unroll 1
-    for (std::int64_t lane = 0; lane < widest_lanes<T>; lane += lanes<T>) {
+    for (Index lane = 0; lane < widest_lanes<T>; lane += lanes<T>) {
         Vec<T> sums[count];
 #pragma GCC unroll 8
         for (int i = 0; i < count; ++i) sums[i] = hn::Zero(d);
-        std::int64_t at = lane;
+        Index at = lane;
         for (; at + lanes<T> <= length; at += widest_lanes<T>) {
             const Vec<T> value = hn::LoadU(d, values + at);
 #pragma GCC unroll 8
@@ -120,7 +120,7 @@ T correlate(const TapArrays<T>& taps, const T* values, T* sums) {
     for (; tap + 8 <= taps.offsets.size(); tap += 8) dot_with_taps<T, 8>(taps, tap, values, sums);
     for (; tap + 3 <= taps.offsets.size(); tap += 3) dot_with_taps<T, 3>(taps, tap, values, sums);
     for (; tap < taps.offsets.size(); ++tap) dot_with_taps<T, 1>(taps, tap, values, sums);
-    return sum_terms<T>(taps.length, [values](std::int64_t i) HWY_ATTR { return values[i]; });
+    return sum_terms<T>(taps.length, [values](Index i) HWY_ATTR { return values[i]; });
 }
 
 template <class T>
@@ -131,7 +131,7 @@ void maximize(const TapArrays<T>& taps, const T* labels, T* largest, T* winners)
     for_vectors<T>(taps.length, [&](auto part) HWY_ATTR {
         Vec<T> best = hn::LoadU(d, data + offsets[0] + part.at);
         Vec<T> winner = hn::LoadU(d, labels + offsets[0] + part.at);
-        for (const std::int64_t offset : offsets.subspan(1)) {
+        for (const Index offset : offsets.subspan(1)) {
             const Vec<T> value = hn::LoadU(d, data + offset + part.at);
             const auto wins = hn::Or(hn::Or(hn::Gt(value, best), hn::IsNaN(value)), hn::Lt(winner, hn::Zero(d)));
             best = hn::IfThenElse(wins, value, best);
@@ -144,18 +144,18 @@ void maximize(const TapArrays<T>& taps, const T* labels, T* largest, T* winners)
 
 /// Blends `vectors` vectors of each row at a time. The last of them overlap the ones before.
 template <int vectors, class D, class T>
-HWY_INLINE void blend_by(D d, const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length) {
-    constexpr auto width = static_cast<std::int64_t>(hn::MaxLanes(D()));
+HWY_INLINE void blend_by(D d, const BandMatrix<T>& bands, const T* in, T* out, Index length) {
+    constexpr auto width = static_cast<Index>(hn::MaxLanes(D()));
     const T one = 1;
     const T* weights = bands.weights.empty() ? &one : bands.weights.data();
-    const std::int64_t weight_step = bands.weights.empty() ? 0 : 1;
+    const Index weight_step = bands.weights.empty() ? 0 : 1;
     for (const Interval rows : bands.runs) {
-        for (std::int64_t next = 0; next < length; next += vectors * width) {
-            const std::int64_t at = std::min(next, length - vectors * width);
+        for (Index next = 0; next < length; next += vectors * width) {
+            const Index at = std::min(next, length - vectors * width);
             hn::Vec<D> sums[vectors];
 #pragma GCC unroll 8
             for (int v = 0; v < vectors; ++v) sums[v] = hn::Zero(d);
-            for (std::int64_t r = 0; r < rows.size(); ++r) {
+            for (Index r = 0; r < rows.size(); ++r) {
                 const auto weight = hn::Set(d, weights[r * weight_step]);
                 const T* const row = in + (rows.begin + r) * length + at;
 #pragma GCC unroll 8
@@ -170,7 +170,7 @@ HWY_INLINE void blend_by(D d, const BandMatrix<T>& bands, const T* in, T* out, s
 }
 
 template <class T>
-void blend(const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length) {
+void blend(const BandMatrix<T>& bands, const T* in, T* out, Index length) {
     if (length >= 4 * lanes<T>) return blend_by<4>(Tag<T>(), bands, in, out, length);
     if (length >= lanes<T>) return blend_by<1>(Tag<T>(), bands, in, out, length);
     blend_by<1>(hn::CappedTag<T, 1>(), bands, in, out, length);

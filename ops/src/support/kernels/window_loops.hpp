@@ -14,8 +14,8 @@ class Unfolding;
 template <class T>
 struct TapArrays {
     const T* data;
-    std::span<const std::int64_t> offsets;
-    std::int64_t length;
+    std::span<const Index> offsets;
+    Index length;
 };
 
 /// The products that each of some results sums, as pairs of offsets into two arrays.
@@ -29,7 +29,7 @@ struct SparseSums {
 
 /// The elements that `sum_pairs` takes at each offset.
 template <class T>
-inline constexpr std::int64_t pair_width = 128 / sizeof(T);
+inline constexpr Index pair_width = 128 / sizeof(T);
 
 /// A matrix in which each row has one run of entries.
 template <class T>
@@ -41,7 +41,7 @@ struct BandMatrix {
 template <class T>
 struct WindowLoops {
     /// Sets each row of `out` to its bias, unless that is null, plus the taps times its row of weights.
-    void (*weigh)(const TapArrays<T>& taps, std::int64_t rows, const T* weights, const T* bias, Rows<T> out);
+    void (*weigh)(const TapArrays<T>& taps, Index rows, const T* weights, const T* bias, Rows<T> out);
     /// Sets or adds to a row of `pair_width` elements in `out` for each of the sums.
     void (*sum_pairs)(const SparseSums& sums, const T* a, const T* b, T* out, bool accumulate);
     /// Sets `sums` to the dot product of each tap with `values`, and returns the sum of `values`.
@@ -50,11 +50,11 @@ struct WindowLoops {
     /// negative label is padding, and must be minus infinity.
     void (*maximize)(const TapArrays<T>& taps, const T* labels, T* largest, T* winners);
     /// Multiplies the rows of `in`, of `length` elements each, by a banded matrix.
-    void (*blend)(const BandMatrix<T>& bands, const T* in, T* out, std::int64_t length);
+    void (*blend)(const BandMatrix<T>& bands, const T* in, T* out, Index length);
     /// Copies [rows, columns] of `from` to rows that lie `to_stride` apart.
-    void (*copy)(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride);
+    void (*copy)(MatrixView<T> from, Index rows, Index columns, T* to, Index to_stride);
     /// Unfolds `channels` of a tensor of `size` elements.
-    void (*unfold)(const Unfolding&, const T* tensor, std::int64_t size, Interval channels, T padding, T* unfolded);
+    void (*unfold)(const Unfolding&, const T* tensor, Index size, Interval channels, T padding, T* unfolded);
     /// The transpose: adds each unfolded element to the one that it would be a copy of.
     void (*fold)(const Unfolding&, const T* unfolded, Interval channels, T* tensor);
 };
