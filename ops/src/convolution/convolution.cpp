@@ -95,19 +95,6 @@ std::array<Tensor, 2> weight_of(const Convolution& c, const Tensor& x, const Ten
             bias};
 }
 
-/// Each of `x` and `w` is saved only if the other's gradient will read it.
-auto output_derivative(const Convolution& c, const Tensor& x, const Tensor& w) {
-    return [c, input = w.requires_grad() ? x : Tensor(), weight = x.requires_grad() ? w : Tensor()](
-               BackwardContext& context, Wanted wanted) {
-        Tensor g = context.take_output_grad(0);
-        if (!g.is_contiguous()) g = clone(g);
-        const bool with_bias = wants(wanted, 1) && wants(wanted, 2) && !grad_enabled() && !c.empty();
-        auto [dw, db] = wants(wanted, 1) ? weight_of(c, input, g, with_bias) : std::array<Tensor, 2>();
-        if (wants(wanted, 2) && !with_bias) db = flatten(sum_to(g, c.per_channel(c.weight[0])));
-        return std::array{wants(wanted, 0) ? input_of(c, g, weight) : Tensor(), std::move(dw), std::move(db)};
-    };
-}
-
 Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w, const Tensor& bias, OpName shown) {
     static constexpr Definition definition =
         bilinear_op<[](Call call) { return output_of(call.state<Convolution>(), call[0], call[1], call[2]); }>(
@@ -118,7 +105,17 @@ Tensor output_of(const Convolution& c, const Tensor& x, const Tensor& w, const T
     });
     if (c.empty() && bias.defined()) y = add_bias(c, std::move(y), bias.detach());
     if (!needs_grad(x, w, bias)) return op.result(std::move(y));
-    return record(op.as(shown), std::move(y), {x, w, bias}, joint_derivative(output_derivative(c, x, w)));
+    // Each of `x` and `w` is saved only if the other's gradient will read it.
+    const Tensor input = w.requires_grad() ? x : Tensor(), weight = x.requires_grad() ? w : Tensor();
+    auto derivative = joint_derivative([c, input, weight](BackwardContext& context, Wanted wanted) {
+        Tensor g = context.take_output_grad(0);
+        if (!g.is_contiguous()) g = clone(g);
+        const bool with_bias = wants(wanted, 1) && wants(wanted, 2) && !grad_enabled() && !c.empty();
+        auto [dw, db] = wants(wanted, 1) ? weight_of(c, input, g, with_bias) : std::array<Tensor, 2>();
+        if (wants(wanted, 2) && !with_bias) db = flatten(sum_to(g, c.per_channel(c.weight[0])));
+        return std::array{wants(wanted, 0) ? input_of(c, g, weight) : Tensor(), std::move(dw), std::move(db)};
+    });
+    return record(op.as(shown), std::move(y), {x, w, bias}, std::move(derivative));
 }
 
 /// The operands in one floating type. Integers are convolved in f64.

@@ -31,10 +31,7 @@ Numbers values_of(const Tensor& x) {
 /// How an input that is not empty divides into sets and cells.
 struct ChannelSets {
     ChannelSets(const Tensor& x, Groups group_count)
-        : groups(group_count), batch(x.shape()[0]), channels(x.shape()[1]), plane(x.numel() / (batch * channels)) {
-        const bool as_columns = !groups && plane < least_plane_as_row && batch > 1;
-        cells = as_columns ? Cells{channels * plane, batch, true} : Cells{batch * channels, plane, false};
-    }
+        : groups(group_count), batch(x.shape()[0]), channels(x.shape()[1]), plane(x.numel() / (batch * channels)) {}
 
     [[nodiscard]] Index count() const { return groups ? batch * *groups : channels; }
     [[nodiscard]] Index group_size() const { return groups ? channels / *groups : 1; }
@@ -65,7 +62,8 @@ struct ChannelSets {
     Groups groups;
     Index batch, channels;
     Index plane;  ///< The elements of one channel in one sample.
-    Cells cells{};
+    bool as_columns = !groups && plane < least_plane_as_row && batch > 1;
+    Cells cells = as_columns ? Cells{channels * plane, batch, true} : Cells{batch * channels, plane, false};
 };
 
 /// Those of each set.

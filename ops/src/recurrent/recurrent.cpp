@@ -88,20 +88,12 @@ Tensor allocate_states(const RecurrentLayer& layer, const Tensor& initial) {
 }
 
 /// A layer is the first inputs of both sweeps, and its lengths follow.
-template <class... Arguments>
-Op scope_of(const Definition& definition, const RecurrentLayer& layer, const Arguments&... further) {
-    return Op(definition, layer.inputs, layer.lengths, further..., attribute("kind", layer.kind),
-              attribute("reverse", layer.reverse));
-}
-
 constexpr int lengths_input = bias_hh + 1;
 
 RecurrentLayer layer_in(Call c) {
     const Tensor& lengths = c[lengths_input];
-    return {c["kind"],
-            c["reverse"],
-            {c.inputs().begin(), c.inputs().begin() + lengths_input},
-            lengths.defined() ? contiguous(lengths) : lengths};
+    const Tensors inputs(c.inputs().begin(), c.inputs().begin() + lengths_input);
+    return {c["kind"], c["reverse"], inputs, lengths.defined() ? contiguous(lengths) : lengths};
 }
 
 /// What a forward sweep leaves behind, as described at `Sequence`.
@@ -153,7 +145,8 @@ Flows sweep_back(const RecurrentLayer& layer, const Activations& noted, const Te
     }>("recurrent_backward", [](BatchedCall& b) {
         return folding(b, {1, 0, 0, unfolded, unfolded, unfolded, unfolded, 0, 1, 1, 1, 1, 0, 0}, {0, 0, 1, 1});
     });
-    Op op = scope_of(definition, layer, noted.gates, noted.states, noted.cells, output, h, c);
+    Op op(definition, layer.inputs, layer.lengths, noted.gates, noted.states, noted.cells, output, h, c,
+          attribute("kind", layer.kind), attribute("reverse", layer.reverse));
     const bool gru = layer.kind == CellKind::gru;
     const Tensor from_input = allocate_gates(layer);
     Activations saved{noted.gates, packed(noted.states), packed_if_defined(noted.cells)};
@@ -208,7 +201,7 @@ Tensors sweep_through(const RecurrentLayer& layer, OpName shown) {
             return folding(b, {1, 0, 0, unfolded, unfolded, unfolded, unfolded, 0},
                            b[c0].defined() ? Dims{1, 0, 0, 1, 1, 1} : Dims{1, 0, 1, 1, 1});
         });
-    Op op = scope_of(definition, layer);
+    Op op(definition, layer.inputs, layer.lengths, attribute("kind", layer.kind), attribute("reverse", layer.reverse));
     Activations activations = activate(layer);
     // The last states are copies, so that carrying them on does not keep the whole sequence alive.
     const auto last = [&](const Tensor& states) { return copy_of(select(states, 0, layer.reverse ? 0 : -1)); };

@@ -74,7 +74,13 @@ template <class T>
 class WeightAdder {
 public:
     WeightAdder(const ConvSizes& s, const Unfolding& layout, const T* input, const T* output)
-        : s_(s), unfolding_(layout), input_(input), output_(output) {}
+        : s_(s), unfolding_(layout), input_(input), output_(output) {
+        for (Index tap = 0; layout_.is_narrow() && tap < s.windows[1].kernel; ++tap) {
+            for (Index plane = 0; plane < blocks_.size * layout.planes(); ++plane) {
+                offsets_.push_back(plane * layout.plane_size() + layout.row_offset(tap));
+            }
+        }
+    }
 
     /// Sets the part of `sums` that belongs to `blocks` to the total over `samples`, which are pieces of images.
     void sum(Interval samples, Interval blocks, T* sums) {
@@ -134,16 +140,13 @@ private:
 
     /// Vectors run along the positions.
     void add_dots(MatrixView<T> gradient, Interval planes, T* sums, T* bias) {
-        const Index columns = s_.windows[2].kernel;
+        const TapArrays<T> taps{unfolded_.data(), offsets_, unfolding_.outputs().size()};
         for (Index k = 0; k < s_.out_channels; ++k) {
-            T* dot = buffer_.data();
-            const T total = loops_.correlate({unfolded_.data(), offsets_, unfolding_.outputs().size()},
-                                             gradient.from(k, 0).data, dot);
+            const T total = loops_.correlate(taps, gradient.from(k, 0).data, buffer_.data());
             if (bias) bias[k] += total;
-            for (Index plane = planes.begin; plane < planes.end; plane += columns) {
-                for (Index tap = 0; tap < s_.windows[1].kernel; ++tap) {
-                    for (Index x = 0; x < columns; ++x) sums[layout_.at(tap, plane + x) + k] += *dot++;
-                }
+            for (Index tap = 0; tap < s_.windows[1].kernel; ++tap) {
+                const T* const dots = &buffer_[tap * blocks_.size * unfolding_.planes()];
+                for (Index p = 0; p < planes.size(); ++p) sums[layout_.at(tap, planes.begin + p) + k] += dots[p];
             }
         }
     }
@@ -171,7 +174,7 @@ private:
     ZeroedScratch<T> unfolded_{unfolding_.size(blocks_.size)};
     ZeroedScratch<T> buffer_{layout_.is_narrow() ? blocks_.size * s_.windows.taps()
                                                  : unfolding_.most_outputs() * layout_.width};
-    PoolVector<Index> offsets_ = unfolding_.tap_offsets(layout_.is_narrow() ? blocks_.size : 0);
+    PoolVector<Index> offsets_;
 };
 
 /// Each unfolded piece times the output's gradient, summed over the batch.

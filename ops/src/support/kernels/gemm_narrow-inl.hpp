@@ -107,19 +107,15 @@ HWY_NOINLINE HWY_FLATTEN void multiply_outer(const Gemm<T>& product) {
         const Vec<T> factor = hn::Set(Tag<T>(), *p.a.from(row, 0).data * sign_of(p));
         const T* const addend = addend_of(p, row);
         T* const c = p.c + row * p.c_stride;
-        std::int64_t done = 0;
         const auto finish = [&](auto part) HWY_ATTR {
-            const Vec<T> before = addend ? part.load(addend + done) : hn::Zero(Tag<T>());
-            part.store(factor * part.load(p.b.data + done) + before, c + done);
+            part.store(factor * part.load(p.b.data) + (addend ? part.load(addend) : hn::Zero(Tag<T>())), c);
         };
-        for (constexpr std::int64_t unrolled = 4; done + unrolled * lanes<T> <= p.n; done += unrolled * lanes<T>) {
-            for (std::int64_t k = 0; k < unrolled; ++k) finish(WholeVector<T>{k * lanes<T>});
-        }
+        std::int64_t at = 0;
+#pragma GCC unroll 4
+        for (; at + lanes<T> <= p.n; at += lanes<T>) finish(WholeVector<T>{at});
         // Where nothing is added to `c`, the last vector may overlap the one before.
-        const std::int64_t rest = p.n - done;
-        const bool overlaps = !p.accumulate && p.n > lanes<T> && rest > 0;
-        for_vectors<T>(overlaps ? (rest - 1) / lanes<T> * lanes<T> : rest, finish);
-        if (overlaps) finish(WholeVector<T>{rest - lanes<T>});
+        const bool overlaps = !p.accumulate && at > 0;
+        if (at < p.n) overlaps ? finish(WholeVector<T>{p.n - lanes<T>}) : finish(PartVector<T>{at, p.n - at});
     }
 }
 

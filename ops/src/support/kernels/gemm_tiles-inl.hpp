@@ -73,13 +73,7 @@ class Tile {
 public:
     static constexpr bool of_taps = std::is_same_v<AnyPanel, TapPanel<T>>;
 
-    HWY_INLINE Tile(const AnyPanel& panel, std::int64_t row)
-        : panel_(panel),
-          row_(row),
-          a_(panel.a.from(row, 0)),
-          b_(panel.b),
-          b_stride_(panel.b_stride),
-          last_{(vectors - 1) * lanes<T>, panel.width - (vectors - 1) * lanes<T>} {
+    HWY_INLINE Tile(const AnyPanel& panel, std::int64_t row) : panel_(panel), row_(row) {
 #pragma GCC unroll 32
         for (int i = 0; i < rows * vectors; ++i) sums_[i / vectors][i % vectors] = splat(first_term(i / vectors));
     }
@@ -159,10 +153,10 @@ private:
     const AnyPanel& panel_;
     std::int64_t row_;
     std::int64_t tap_ = 0;
-    MatrixView<T> a_;
-    const T* b_;
-    std::int64_t b_stride_;
-    PartVector<T> last_;
+    MatrixView<T> a_ = panel_.a.from(row_, 0);
+    const T* b_ = panel_.b;
+    std::int64_t b_stride_ = panel_.b_stride;
+    PartVector<T> last_{(vectors - 1) * lanes<T>, panel_.width - (vectors - 1) * lanes<T>};
     Vec<T> sums_[rows][vectors];
 };
 

@@ -28,16 +28,8 @@ Unfolding::Unfolding(const Windows& windows, Index channels) : windows_(windows)
     plane_size_ = odd_lines<float>(period_ * strip_size_);
 }
 
-Index Unfolding::strip_rows(Index strip, Index output_rows) const {
-    return output_rows + (windows_[1].kernel - 1 - strip) / period_ * shift_;
-}
-
 Index Unfolding::size(Index channels) const {
     return Shape{channels, planes(), plane_size_}.numel() + line_size<float>;
-}
-
-Index Unfolding::row_offset(Index tap) const {
-    return tap % period_ * strip_size_ + tap / period_ * shift_ * piece_columns_;
 }
 
 PoolVector<Index> Unfolding::tap_offsets(Index channels) const {

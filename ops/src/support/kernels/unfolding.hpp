@@ -33,7 +33,9 @@ public:
     /// The room that `channels` channels need. Whole vectors may be read and written at the end of any array.
     [[nodiscard]] Index size(Index channels) const;
     /// Where in its plane a tap along the height starts.
-    [[nodiscard]] Index row_offset(Index tap) const;
+    [[nodiscard]] Index row_offset(Index tap) const {
+        return tap % period_ * strip_size_ + tap / period_ * shift_ * piece_columns_;
+    }
     /// Where each tap of `channels` channels starts, in the order of a weight's elements.
     [[nodiscard]] PoolVector<Index> tap_offsets(Index channels) const;
 
@@ -48,7 +50,9 @@ public:
     [[nodiscard]] Index columns() const { return columns_; }
 
 private:
-    [[nodiscard]] Index strip_rows(Index strip, Index output_rows) const;
+    [[nodiscard]] Index strip_rows(Index strip, Index output_rows) const {
+        return output_rows + (windows_[1].kernel - 1 - strip) / period_ * shift_;
+    }
 
     Windows windows_;
     Index piece_rows_, piece_columns_;
