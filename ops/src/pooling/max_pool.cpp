@@ -35,13 +35,11 @@ struct MaxWindows {
     }
 };
 
-/// The plain search, for any type and any windows.
 template <class T>
-void search(const Tensor& x, const MaxWindows& pool, const MaxPoolResult& found) {
+void search_channel(const Windows& windows, const std::array<PoolVector<Taps>, 3>& taps, const T* in, T* out,
+                    Index* indices) {
     using Limits = std::numeric_limits<T>;
-    const Windows& windows = pool.windows;
-    const std::array taps{pool.taps_along(0), pool.taps_along(1), pool.taps_along(2)};
-    const auto search_window = [&](const T* in, const Taps& zs, const Taps& ys, const Taps& xs) {
+    const auto search_window = [&](const Taps& zs, const Taps& ys, const Taps& xs) {
         T best = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
         Index winner = -1;
         for (Index z = zs.first; z < zs.end; z += zs.step) {
@@ -54,17 +52,25 @@ void search(const Tensor& x, const MaxWindows& pool, const MaxPoolResult& found)
                 }
             }
         }
-        return std::pair(best, winner);
+        *out++ = best;
+        *indices++ = winner;
     };
-    parallel_each(x.numel() / windows.inputs(), grain_for(4 * windows.inputs()), [&](Index c) {
-        const T* const in = raw<T>(x) + c * windows.inputs();
-        T* out = raw_mut<T>(found.values) + c * windows.outputs();
-        Index* index = raw_mut<Index>(found.indices) + c * windows.outputs();
-        for (const Taps& zs : taps[0]) {
-            for (const Taps& ys : taps[1]) {
-                for (const Taps& xs : taps[2]) std::tie(*out++, *index++) = search_window(in, zs, ys, xs);
-            }
+    for (const Taps& zs : taps[0]) {
+        for (const Taps& ys : taps[1]) {
+            for (const Taps& xs : taps[2]) search_window(zs, ys, xs);
         }
+    }
+}
+
+/// The plain search, for any type and any windows.
+template <class T>
+void search(const Tensor& x, const MaxWindows& pool, const MaxPoolResult& found) {
+    const std::array taps{pool.taps_along(0), pool.taps_along(1), pool.taps_along(2)};
+    const Index inputs = pool.windows.inputs();
+    const Index outputs = pool.windows.outputs();
+    parallel_each(x.numel() / inputs, grain_for(4 * inputs), [&](Index c) {
+        search_channel(pool.windows, taps, raw<T>(x) + c * inputs, raw_mut<T>(found.values) + c * outputs,
+                       raw_mut<Index>(found.indices) + c * outputs);
     });
 }
 
