@@ -11,18 +11,14 @@ namespace {
 /// One call, copied off its tape, so that any thread may sweep it at any time.
 struct Recording {
     Recording(const TapedCall& call, Shape input)
-        : outputs(call.outputs), input_shape(std::move(input)), blocks(call.memory.blocks), entries(call.memory.end()) {
-        const TapeEntry* const source = call.memory.view().entries;
-        std::size_t first = 1;
-        const auto copy_up_to = [&](std::size_t end) {
-            if (first < end) std::copy(source + first, source + end, &entries[first]);
-        };
-        for (const TapeBlock& block : blocks.list) copy_up_to(block.first), first = block.first + block.size;
-        copy_up_to(entries.size());
+        : outputs(call.outputs), input_shape(std::move(input)), blocks(call.memory.blocks), end(call.memory.end()) {
+        const Pages& source = call.memory.entries;  // It may have no room for the indices of its last blocks.
+        entries.assign(source.as<TapeEntry>(),
+                       source.as<TapeEntry>() + std::min(end, source.size() / sizeof(TapeEntry)));
     }
 
     [[nodiscard]] Tensor pull_back(const Tensor& seeds) const {
-        std::vector<double> adjoints(entries.size());
+        std::vector<double> adjoints(end);
         for (std::size_t i = 0; const double seed : seeds.to_vector<double>()) {
             const scalars::Real& y = outputs.numbers[i++];
             adjoints[index_of(y)] += flow(seed, TapeAccess::slope(y));
@@ -32,18 +28,19 @@ struct Recording {
     }
 
     [[nodiscard]] Tensor push_forward(const Tensor& direction) const {
-        std::vector<double> tangents(entries.size()), found;
+        std::vector<double> tangents(end), found;
         std::ranges::copy(direction.to_vector<double>(), tangents.begin() + 1);
         sweep_forward(view(), tangents.data());
         for (const scalars::Real& y : outputs.numbers) found.push_back(tangent_of(y, tangents.data()));
         return tensor_of(found, outputs.shape, direction.dtype());
     }
 
-    [[nodiscard]] TapeView view() const { return {entries.data(), &blocks, entries.size()}; }
+    [[nodiscard]] TapeView view() const { return {entries.data(), &blocks, end}; }
 
     RealOutputs outputs;
     Shape input_shape;
     TapeBlocks blocks;
+    std::size_t end;
     std::vector<TapeEntry> entries;
 };
 

@@ -1,8 +1,8 @@
-#include "blocks.hpp"
-
+// Products of matrices on the tape, and the passes over blocks.
 #include <cmath>
 #include <spool/detail/gemm.hpp>
 #include <spool/detail/matrix_entry.hpp>
+#include <spool/detail/pool.hpp>
 
 #include "tape_memory.hpp"
 
@@ -12,13 +12,6 @@ namespace {
 using boost::container::default_init;
 using scalars::Real;
 using View = MatrixView<double>;
-
-/// Room that lasts until the thread's next call.
-double* scratch(std::int64_t count) {
-    static thread_local boost::container::vector<double> room;
-    room.resize(static_cast<std::size_t>(count), default_init);
-    return room.data();
-}
 
 /// Appends a factor's values and, if it is active, its operands. Gives all their places, ORed.
 TapePlace gather(const Factor& factor, std::int64_t rows, std::int64_t columns, TapeBlocks& blocks) {
@@ -58,17 +51,14 @@ bool record_product(const Factor& left, const Factor& right, std::int64_t rows, 
     if (tape && tape->recorded == Recorded::entries) return false;
     static thread_local TapeBlocks without_tape;
     TapeBlocks& blocks = tape ? tape->blocks : without_tape;
-    TapeBlock block{.kind = TapeBlock::Kind::product,
-                    .first = 0,
-                    .size = static_cast<std::size_t>(rows * columns),
-                    .operands = blocks.operands.size(),
-                    .rows = rows,
-                    .inner = inner,
-                    .columns = columns,
-                    .values = blocks.values.size()};
+    TapeBlock block = blocks.next(TapeBlock::Kind::product, static_cast<std::size_t>(rows * columns));
+    block.rows = rows;
+    block.inner = inner;
+    block.columns = columns;
     const TapePlace of_left = gather(left, rows, inner, blocks), of_right = gather(right, inner, columns, blocks);
     const double* const a = blocks.values.data() + block.values;
-    double* const c = scratch(rows * columns);
+    const Scratch<double> product(rows * columns);
+    double* const c = product.data();
     gemm({rows, columns, inner, View{a, inner, 1}, View{a + rows * inner, columns, 1}, c, columns});
 
     // A block would spread a NaN or a stale number to results that do not depend on it.
@@ -104,14 +94,14 @@ void TapeBlocks::pull(const TapeBlock& block, double* adjoints) const {
     } else {
         const std::int64_t m = block.rows, k = block.inner, n = block.columns;
         const View a{values.data() + block.values, k, 1}, b{a.data + m * k, n, 1}, g{results.data(), n, 1};
-        double* const shares = scratch(std::max(m, n) * k);
+        const Scratch<double> shares(std::max(m, n) * k);
         if (block.is_left_active) {
-            gemm({m, k, n, g, b.transposed(), shares, k});
-            operand = hand_on(shares, m * k, operand, adjoints);
+            gemm({m, k, n, g, b.transposed(), shares.data(), k});
+            operand = hand_on(shares.data(), m * k, operand, adjoints);
         }
         if (block.is_right_active) {
-            gemm({k, n, m, a.transposed(), g, shares, n});
-            hand_on(shares, k * n, operand, adjoints);
+            gemm({k, n, m, a.transposed(), g, shares.data(), n});
+            hand_on(shares.data(), k * n, operand, adjoints);
         }
     }
     std::ranges::fill(results, 0.0);
@@ -122,11 +112,11 @@ void TapeBlocks::push(const TapeBlock& block, double* tangents) const {
     const std::int64_t m = block.rows, k = block.inner, n = block.columns;
     const View a{values.data() + block.values, k, 1}, b{a.data + m * k, n, 1};
     const BlockOperand* operand = operands.data() + block.operands;
+    const Scratch<double> found(std::max(m, n) * k);
     const auto moves = [&](std::int64_t rows, std::int64_t columns) {
-        double* const found = scratch(rows * columns);
         for (std::int64_t i = 0; i < rows * columns; ++i, ++operand)
             found[i] = flow(tangents[operand->index], operand->slope);
-        return View{found, columns, 1};
+        return View{found.data(), columns, 1};
     };
     double* const c = tangents + block.first;
     if (block.is_left_active) gemm({m, n, k, moves(m, k), b, c, n});

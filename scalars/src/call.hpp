@@ -1,11 +1,11 @@
 // One call of a function of numbers, on a tape that stays open for the sweeps, and its way from and to tensors.
 #pragma once
 
+#include <spool/detail/layout.hpp>
 #include <spool/detail/op.hpp>
 #include <spool/detail/promote.hpp>
 #include <spool/detail/storage.hpp>
 #include <spool/detail/visit.hpp>
-#include <spool/factories.hpp>
 #include <spool/scalars/derivatives.hpp>
 
 #include "tape_memory.hpp"

@@ -24,8 +24,8 @@ struct Jacobian {
                 if (adjoints[i].is_zero()) continue;
                 const Lanes<width> adjoint = std::exchange(adjoints[i], {});
                 const TapeEntry entry = entries[i];
-                adjoints[entry.a].add(adjoint, entry.by_a);
-                adjoints[entry.b].add(adjoint, entry.by_b);
+                add_flow(adjoints[entry.a], adjoint, entry.by_a);
+                add_flow(adjoints[entry.b], adjoint, entry.by_b);
             }
             for (std::size_t j = 0; j < columns; ++j) {
                 for (std::size_t k = 0; k < count; ++k) values[(top + k) * columns + j] = adjoints[j + 1][k];
@@ -40,7 +40,7 @@ struct Jacobian {
         for (std::size_t left = 0; left < columns; left += width) {
             const std::size_t count = std::min(width, columns - left);
             for (std::size_t k = 0; k < count; ++k) tangents[left + k + 1].set(k, 1);
-            push_lanes(tape.view(), columns + 1, tangents);
+            push_entries(tape.view().entries, columns + 1, tape.end(), tangents);
             for (std::size_t i = 0; i < rows; ++i) {
                 for (std::size_t k = 0; k < count; ++k)
                     values[i * columns + left + k] =
@@ -95,10 +95,6 @@ Tensor scalars::jacobian(const VectorFunction& function, const std::vector<doubl
 void detail::check_direction(std::size_t direction, std::size_t point) {
     if (direction != point)
         fail<ShapeError>("hvp: the direction has ", direction, " numbers, but the point has ", point);
-}
-
-Tensor detail::square_matrix(const std::vector<double>& values, std::size_t size) {
-    return tensor(values, {size, size});
 }
 
 }  // namespace spool

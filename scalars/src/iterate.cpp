@@ -11,11 +11,7 @@ namespace {
 using scalars::Real;
 using Doubles = std::vector<double>;
 
-Doubles values_of(const Reals& numbers) {
-    Doubles values(numbers.size());
-    std::ranges::transform(numbers, values.begin(), &Real::value);
-    return values;
-}
+Doubles values_of(const Reals& numbers) { return {numbers.begin(), numbers.end()}; }
 
 Reals run(const LoopStep& step, Reals state, const Reals& parameters, std::int64_t first, std::int64_t end) {
     for (std::int64_t number = first; number < end; ++number) state = step(state, parameters, number);
@@ -40,10 +36,6 @@ public:
             const std::int64_t first = static_cast<std::int64_t>(k) * stretch_,
                                end = std::min(first + stretch_, steps_);
             const std::int64_t group = pass.steps_per_tape;
-            if (end - first <= group) {
-                reverse(saved_[k], saved_[k + 1], first, end, pass);
-                continue;
-            }
             std::vector<Doubles> inner = states(saved_[k], first, first + (end - first - 1) / group * group, group);
             inner.push_back(saved_[k + 1]);
             for (std::size_t j = inner.size() - 1; j-- > 0;) {
@@ -133,20 +125,16 @@ Reals iterate_reals(LoopStep step, Reals state, const Reals& parameters, std::in
         Doubles unit(state.size());
         for (std::size_t i = 0; i < state.size(); ++i) {
             unit[i] = 1;
-            std::vector<scalars::Partial> partials;
-            for (const double slope : loop(unit)) partials.push_back({inputs[partials.size()], slope});
-            state[i] = scalars::record(state[i].value(), partials);
+            for (auto x = inputs.begin(); const double slope : loop(unit))
+                state[i] = Real::chain(state[i].value(), state[i], 1, *x++, slope);
             unit[i] = 0;
         }
         return state;
     }
     TapeBlocks& blocks = tape->blocks;
-    TapePlace place = tape->add_block({.kind = TapeBlock::Kind::later,
-                                       .first = 0,
-                                       .size = state.size(),
-                                       .operands = blocks.operands.size(),
-                                       .values = blocks.values.size(),
-                                       .pullback = std::make_shared<const Pullback>(std::move(loop))});
+    TapeBlock block = blocks.next(TapeBlock::Kind::later, state.size());
+    block.pullback = std::make_shared<const Pullback>(std::move(loop));
+    TapePlace place = tape->add_block(std::move(block));
     for (const Real& x : inputs) blocks.operands.push_back({TapeAccess::slope(x), index_of(TapeAccess::place(x))});
     for (Real& y : state) y = TapeAccess::number(y.value(), place++);
     return state;

@@ -6,12 +6,6 @@ namespace spool {
 
 using scalars::Minimum;
 
-Minimum scalars::minimize(const std::function<Real(std::vector<Real>&)>& function, const std::vector<double>& start,
-                          const MinimizeOptions& options) {
-    return detail::minimize_by([&](const std::vector<double>& at) { return value_and_grad(function, at); }, start,
-                               options);
-}
-
 Minimum detail::minimize_by(const std::function<scalars::ValueAndGrad(const std::vector<double>&)>& evaluate,
                             const std::vector<double>& start, const scalars::MinimizeOptions& options) {
     const Parameter point(tensor(start));

@@ -47,9 +47,9 @@ public:
     explicit RowSweeps(const TapedCall& call, std::size_t inputs)
         : tape_(call.memory),
           outputs_(call.outputs.numbers),
-          variables_(call.memory.variables.size()),
           matrix{.rows = std::ssize(outputs_), .cols = static_cast<std::int64_t>(inputs)} {
         matrix.row_starts.reserve(outputs_.size() + 1);
+        tape_.zeros(width + 1);
     }
 
     /// Adds rows until all are there, or until it has visited so many entries.
@@ -76,10 +76,11 @@ private:
     };
 
     void sweep(std::span<const scalars::Real> rows) {
-        Lanes<width>* const adjoints = adjoints_;
-        std::uint32_t* const by = reached_by_;
-        const TapeEntry* const entries = entries_;
-        const std::size_t variables = variables_;
+        auto* const adjoints = reinterpret_cast<Lanes<width>*>(tape_.zeros(width + 1));
+        auto* const by =
+            reinterpret_cast<std::uint32_t*>(adjoints + tape_.end());  // A bit for each row that got there.
+        const TapeEntry* const entries = tape_.view().entries;
+        const std::size_t variables = tape_.variables.size();
         std::size_t i = 0;
         for (std::size_t k = 0; k < rows.size(); ++k) {
             const std::size_t index = index_of(rows[k]);
@@ -98,7 +99,7 @@ private:
                 if (reached == 0) continue;
                 const Lanes<width> adjoint = adjoints[i];
                 const auto pass_to = [&](std::size_t operand, double derivative) {
-                    adjoints[operand].add(adjoint, derivative);
+                    add_flow(adjoints[operand], adjoint, derivative);
                     by[operand] |= reached;
                     operand + near >= i ? void(lowest = std::min(lowest, operand)) : frontier_.add(operand);
                 };
@@ -132,10 +133,6 @@ private:
 
     TapeMemory& tape_;
     std::span<const scalars::Real> outputs_;
-    std::size_t variables_;
-    const TapeEntry* entries_ = tape_.view().entries;
-    Lanes<width>* adjoints_ = reinterpret_cast<Lanes<width>*>(tape_.zeros(width + 1));
-    std::uint32_t* reached_by_ = reinterpret_cast<std::uint32_t*>(adjoints_ + tape_.end());  // A bit for each row.
     Frontier frontier_{tape_.end()};
     boost::container::small_vector<Found, 32> found_;
     std::size_t visits_ = 0;
@@ -201,7 +198,7 @@ void fill_by_colours(const TapedCall& call, SparseMatrix& matrix) {
             tangents[j + 1] = {};
             if (colours[j] - first < width) tangents[j + 1].set(colours[j] - first, 1);
         }
-        push_lanes(call.memory.view(), colours.size() + 1, tangents.data());
+        push_entries(call.memory.view().entries, colours.size() + 1, tangents.size(), tangents.data());
         for (std::int64_t i = 0; i < matrix.rows; ++i) {
             const scalars::Real& y = call.outputs.numbers[i];
             for (auto at = matrix.row_starts[i]; at < matrix.row_starts[i + 1]; ++at) {

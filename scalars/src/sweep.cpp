@@ -61,20 +61,13 @@ void sweep_backward(const TapeView& tape, double* adjoints, std::size_t first) {
 }
 
 void sweep_forward(const TapeView& tape, double* tangents) {
-    std::size_t i = 1;
-    const auto go_to = [&](std::size_t end) {
-        for (; i < end; ++i) {
-            const auto [by_a, by_b, a, b] = tape.entries[i];
-            // Only an entry that no output uses can hold an index of another tape.
-            tangents[i] = std::max(a, b) < i ? flow(tangents[a], by_a) + flow(tangents[b], by_b) : 0;
-        }
-    };
+    std::size_t first = 1;
     for (const TapeBlock& block : tape.blocks->list) {
-        go_to(block.first);
+        push_entries(tape.entries, first, block.first, tangents);
         tape.blocks->push(block, tangents);
-        i += block.size;
+        first = block.first + block.size;
     }
-    go_to(tape.end);
+    push_entries(tape.entries, first, tape.end, tangents);
 }
 
 }  // namespace spool::detail

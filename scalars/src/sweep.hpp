@@ -1,14 +1,58 @@
-// The reverse pass and the forward one, for one direction or several. A tape and a copy of one share them.
+// A tape's blocks, and its reverse and forward passes, for one direction or several. A copy of a tape has them too.
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
+#include <boost/container/vector.hpp>
+#include <functional>
+#include <memory>
+#include <span>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/recorder.hpp>
-
-#include "blocks.hpp"
+#include <vector>
 
 namespace spool::detail {
+
+/// From the adjoints of a block's results to those of its operands.
+using Pullback = std::function<std::vector<double>(std::span<const double>)>;
+
+struct BlockOperand {
+    double slope;
+    std::uint32_t index;
+};
+
+/// A run of a tape's indices that have no entries: variables, or results that are recorded as a whole.
+struct TapeBlock {
+    enum class Kind : std::uint8_t { variables, product, later };
+
+    Kind kind;
+    std::size_t first;  ///< The index of its first result.
+    std::size_t size;
+    std::size_t operands = 0;  ///< Where its own start. For variables, how many came before.
+
+    // A product of [rows, inner] and [inner, columns], all by rows. Only an active factor has operands.
+    std::int64_t rows = 0, inner = 0, columns = 0;
+    bool is_left_active = false, is_right_active = false;
+    std::size_t values = 0;
+
+    std::shared_ptr<const Pullback> pullback{};
+};
+
+struct TapeBlocks {
+    /// A block whose operands and values are those that are added from here on.
+    [[nodiscard]] TapeBlock next(TapeBlock::Kind kind, std::size_t size) const {
+        return {.kind = kind, .first = 0, .size = size, .operands = operands.size(), .values = values.size()};
+    }
+    /// Hands the adjoints of a block's results on to its operands, and leaves zeros in their place.
+    void pull(const TapeBlock& block, double* adjoints) const;
+    /// Finds the tangents of a product's results.
+    void push(const TapeBlock& block, double* tangents) const;
+    /// Forgets all but the first `count`.
+    void keep(std::size_t count);
+
+    std::vector<TapeBlock> list;  ///< By rising index.
+    boost::container::vector<BlockOperand> operands;
+    boost::container::vector<double> values;
+};
 
 struct TapeView {
     const TapeEntry* entries;  ///< By index. Those of a block's indices are not there.
@@ -34,9 +78,9 @@ struct Lanes {
     void set(std::size_t lane, double value) { pairs[lane / 2][lane % 2] = value; }
 
     /// Adds what flows from `from` through this derivative: nothing from a zero, as in `flow`.
-    [[gnu::always_inline]] void add(const Lanes& from, double derivative) {
+    [[gnu::always_inline]] friend void add_flow(Lanes& sum, const Lanes& from, double derivative) {
         for (std::size_t k = 0; k < width / 2; ++k)
-            pairs[k] += from.pairs[k] != 0 ? from.pairs[k] * derivative : Pair{};
+            sum.pairs[k] += from.pairs[k] != 0 ? from.pairs[k] * derivative : Pair{};
     }
 
     [[nodiscard]] bool is_zero() const {
@@ -48,15 +92,16 @@ struct Lanes {
     Pair pairs[width / 2];
 };
 
-/// Finds the tangents from the index `first` on, where the tape has entries alone.
-template <std::size_t width>
-void push_lanes(const TapeView& tape, std::size_t first, Lanes<width>* tangents) {
-    for (std::size_t i = first; i < tape.end; ++i) {
-        const TapeEntry entry = tape.entries[i];
-        Lanes<width> tangent{};
+inline void add_flow(double& sum, double amount, double derivative) { sum += flow(amount, derivative); }
+
+/// Finds the tangents of the indices from `first` up to `end`, which all have entries. `T` is `double` or `Lanes`.
+template <class T>
+void push_entries(const TapeEntry* entries, std::size_t first, std::size_t end, T* tangents) {
+    for (std::size_t i = first; i < end; ++i) {
+        const auto [by_a, by_b, a, b] = entries[i];
+        T tangent{};
         // Only an entry that no output uses can hold an index of another tape.
-        if (std::max(entry.a, entry.b) < i)
-            tangent.add(tangents[entry.a], entry.by_a), tangent.add(tangents[entry.b], entry.by_b);
+        if (std::max(a, b) < i) add_flow(tangent, tangents[a], by_a), add_flow(tangent, tangents[b], by_b);
         tangents[i] = tangent;
     }
 }

@@ -48,6 +48,26 @@ TapePlace detail::new_mark() {
     return TapePlace{(serial_bits - std::popcount(serial)) << serial_bits | serial} << 32;
 }
 
+Pages::~Pages() {
+    if (start_) munmap(start_, size_);
+}
+
+void Pages::grow(std::size_t bytes) {
+    constexpr std::size_t unit = std::size_t{1} << 16, huge_page = std::size_t{2} << 20;
+    // A large array grows by an eighth, so that it leaves addresses for the rest of the program.
+    const std::size_t generous = size_ + (size_ < 32 * huge_page ? size_ : size_ / 8);
+    for (const std::size_t wanted : {std::max(bytes, generous), bytes}) {
+        const std::size_t step = wanted < huge_page ? unit : huge_page, size = (wanted + step - 1) / step * step;
+        void* const start = start_ ? mremap(start_, size_, size, MREMAP_MAYMOVE)
+                                   : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (start == MAP_FAILED) continue;
+        start_ = start, size_ = size;
+        if (size >= huge_page) madvise(start, size, MADV_HUGEPAGE);  // A long tape is a fifth faster on those.
+        return;
+    }
+    fail<MemoryError>("Tape: the system refused ", bytes, " bytes; scalars::iterate and apply_rows need less");
+}
+
 SparePages::SparePages() : memory_(take_memory()), pages_(&memory_->entries) {}
 SparePages::~SparePages() { memory_->next = std::exchange(spares, memory_); }
 
@@ -105,6 +125,44 @@ TapePlace TapeMemory::add_variables(std::span<const double> values) {
 void TapeMemory::rewind(std::size_t index, std::size_t kept_blocks) {
     blocks.keep(kept_blocks);
     record_on(this, mark | index);
+}
+
+double* TapeMemory::zeros(std::size_t lanes) {
+    adjoints.reserve(end() * lanes * sizeof(double));
+    return adjoints.as<double>();
+}
+
+void TapeMemory::check(const char* call, const scalars::Real& number) const {
+    if (thread != &recorder) fail<GraphError>(call, ": the tape belongs to another thread");
+    if (!number.is_constant() && marks_of(TapeAccess::place(number)) != mark) fail_on_foreign(call, number.value());
+}
+
+void TapeMemory::pull_back(std::span<const scalars::Real> outputs, std::span<const double> seeds, std::size_t first) {
+    double* const sums = zeros();
+    TapeView tape{entries.as<TapeEntry>(), &blocks, 1};
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+        const std::size_t index = index_of(TapeAccess::place(outputs[i]));
+        if (index != 0) sums[index] += flow(seeds[i], TapeAccess::slope(outputs[i]));
+        tape.end = std::max(tape.end, index + 1);
+    }
+    try {
+        sweep_backward(tape, sums, first);
+    } catch (...) {
+        std::fill_n(sums, end(), 0.0);
+        throw;
+    }
+}
+
+void TapeMemory::collect() {
+    grads.clear();
+    for (const TapeBlock& block : blocks.list) {
+        if (grads.size() == variables.size()) break;
+        if (block.kind != TapeBlock::Kind::variables) continue;
+        double* const first = adjoints.as<double>() + block.first;
+        grads.insert(grads.end(), first, first + block.size);
+        std::fill_n(first, block.size, 0.0);
+    }
+    is_swept = true;
 }
 
 namespace scalars {
@@ -189,75 +247,10 @@ void release_tape_memory() {
 }
 
 Real record(double value, std::span<const Partial> partials) {
-    if (partials.empty()) return value;
-    Real result = Real::chain(value, partials[0].input, partials[0].derivative);
-    for (const auto& [input, derivative] : partials.subspan(1))
-        result = Real::chain(value, result, 1, input, derivative);
+    Real result = value;
+    for (const auto& [input, derivative] : partials) result = Real::chain(value, result, 1, input, derivative);
     return result;
 }
 
 }  // namespace scalars
-
-namespace detail {
-
-double* TapeMemory::zeros(std::size_t lanes) {
-    adjoints.reserve(end() * lanes * sizeof(double));
-    return adjoints.as<double>();
-}
-
-void TapeMemory::check(const char* call, const scalars::Real& number) const {
-    if (thread != &recorder) fail<GraphError>(call, ": the tape belongs to another thread");
-    if (!number.is_constant() && marks_of(TapeAccess::place(number)) != mark) fail_on_foreign(call, number.value());
-}
-
-void TapeMemory::pull_back(std::span<const scalars::Real> outputs, std::span<const double> seeds, std::size_t first) {
-    double* const sums = zeros();
-    TapeView tape = view();
-    tape.end = 1;
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-        const std::size_t index = index_of(TapeAccess::place(outputs[i]));
-        if (index != 0) sums[index] += flow(seeds[i], TapeAccess::slope(outputs[i]));
-        tape.end = std::max(tape.end, index + 1);
-    }
-    try {
-        sweep_backward(tape, sums, first);
-    } catch (...) {
-        std::fill_n(sums, end(), 0.0);
-        throw;
-    }
-}
-
-void TapeMemory::collect() {
-    grads.clear();
-    for (const TapeBlock& block : blocks.list) {
-        if (grads.size() == variables.size()) break;
-        if (block.kind != TapeBlock::Kind::variables) continue;
-        double* const first = adjoints.as<double>() + block.first;
-        grads.insert(grads.end(), first, first + block.size);
-        std::fill_n(first, block.size, 0.0);
-    }
-    is_swept = true;
-}
-
-Pages::~Pages() {
-    if (start_) munmap(start_, size_);
-}
-
-void Pages::grow(std::size_t bytes) {
-    constexpr std::size_t unit = std::size_t{1} << 16, huge_page = std::size_t{2} << 20;
-    // A large array grows by an eighth, so that it leaves addresses for the rest of the program.
-    const std::size_t generous = size_ + (size_ < 32 * huge_page ? size_ : size_ / 8);
-    for (const std::size_t wanted : {std::max(bytes, generous), bytes}) {
-        const std::size_t step = wanted < huge_page ? unit : huge_page, size = (wanted + step - 1) / step * step;
-        void* const start = start_ ? mremap(start_, size_, size, MREMAP_MAYMOVE)
-                                   : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (start == MAP_FAILED) continue;
-        start_ = start, size_ = size;
-        if (size >= huge_page) madvise(start, size, MADV_HUGEPAGE);  // A long tape is a fifth faster on those.
-        return;
-    }
-    fail<MemoryError>("Tape: the system refused ", bytes, " bytes; scalars::iterate and apply_rows need less");
-}
-
-}  // namespace detail
 }  // namespace spool

@@ -34,16 +34,11 @@ struct DefinedOp::Parts {
 DefinedOp::DefinedOp(const OpDefinition& definition, Kernel kernel, Derivative derivative) {
     if (!kernel || !derivative) fail(definition.name, ": needs a kernel and a derivative");
     const BatchRule as_batch = [](BatchedCall& b) { return b.spread_all(), b.run(); };
-    const bool is_elementwise = definition.form == OpForm::elementwise;
+    const bool takes_batches = definition.takes_batches && definition.form != OpForm::elementwise;
     // Nothing says that the kernel takes all values, so it runs even where its output is not used.
-    parts_ = std::make_shared<const Parts>(Parts{{definition.name,
-                                                  again<[](Call c) { return c.state<DefinedOp>()(c.inputs()); }>,
-                                                  definition.form,
-                                                  definition.takes_batches && !is_elementwise ? as_batch : nullptr,
-                                                  {.checks = true}},
-                                                 definition.order,
-                                                 std::move(kernel),
-                                                 std::move(derivative)});
+    const Definition own{definition.name, again<[](Call c) { return c.state<DefinedOp>()(c.inputs()); }>,
+                         definition.form, takes_batches ? as_batch : nullptr, Effects{.checks = true}};
+    parts_ = std::make_shared<const Parts>(Parts{own, definition.order, std::move(kernel), std::move(derivative)});
 }
 
 Tensor DefinedOp::operator()(Tensors inputs) const {

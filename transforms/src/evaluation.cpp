@@ -10,22 +10,22 @@ Tensor call_nested(const TensorFunction& function, const Tensors& inputs) {
 
 }  // namespace
 
-Evaluation::Evaluation(std::string_view name, const TensorFunction& function, const Tensors& inputs,
+Evaluation::Evaluation(std::string_view caller, const TensorFunction& function, const Tensors& inputs,
                        const DerivativeOptions& options)
-    : name_(name), has_history_(keeps_history(options)) {
+    : name(caller), has_history(keeps_history(options)) {
     for (const Tensor& given : inputs) {
         const Tensor input = widen(given);
         require_floating(name, input);
         // A node of its own tells an input from another use of the same tensor.
-        variables_.push_back(has_history_ && input.requires_grad() ? alias(input) : variable(input));
+        variables.push_back(has_history && input.requires_grad() ? alias(input) : variable(input));
     }
-    output_ = call_nested(function, variables_);
-    if (!is_floating(output_.dtype())) fail(name, ": the output must be f32 or f64, not ", output_.dtype());
+    output = call_nested(function, variables);
+    if (!is_floating(output.dtype())) fail(name, ": the output must be f32 or f64, not ", output.dtype());
 }
 
 Tensors Evaluation::gradients(bool create_graph) const {
-    if (output_.numel() != 1) fail<ShapeError>(name_, ": the output must have one element, not ", output_.shape());
-    return pull_back({output_}, variables_, {}, create_graph);
+    if (output.numel() != 1) fail<ShapeError>(name, ": the output must have one element, not ", output.shape());
+    return pull_back({output}, variables, {}, create_graph);
 }
 
 Tensors pull_back(const Tensors& outputs, const Tensors& inputs, Tensors seeds, bool create_graph) {
@@ -35,13 +35,12 @@ Tensors pull_back(const Tensors& outputs, const Tensors& inputs, Tensors seeds, 
         {.seeds = std::move(seeds), .retain_graph = true, .create_graph = create_graph, .materialize_grads = true});
 }
 
-Transposed::Transposed(const Tensor& output, const Tensors& inputs)
-    : seed_(variable(generic_seed(output))), gradients_(pull_back({output}, inputs, {seed_}, true)) {}
-
-Tensor Transposed::push(Tensors directions, bool create_graph, std::size_t first) const {
-    const auto start = gradients_.begin() + static_cast<std::ptrdiff_t>(first);
-    const Tensors gradients(start, start + std::ssize(directions));
-    return pull_back(gradients, {seed_}, std::move(directions), create_graph)[0];
+PushForward Evaluation::transposed(const Tensor& result) const {
+    const Tensor seed = variable(generic_seed(result));
+    return [this, seed, pulled = pull_back({result}, variables, {seed}, true)](std::size_t first, Tensors directions) {
+        const Tensors moving(pulled.data() + first, pulled.data() + first + directions.size());
+        return pull_back(moving, {seed}, std::move(directions), has_history)[0];
+    };
 }
 
 std::optional<ValueAndTangent> try_forward(const TensorFunction& function, const Tensors& inputs,

@@ -24,7 +24,7 @@ void check_directions(std::string_view name, const Tensors& inputs, const Tensor
 
 ValueAndGrads value_and_grad(const TensorFunction& function, const Tensors& inputs, const DerivativeOptions& options) {
     const Evaluation call("value_and_grad", function, inputs, options);
-    return {call.value(), call.gradients(call.has_history())};
+    return {call.value(), call.gradients(call.has_history)};
 }
 
 ValueAndTangent value_and_jvp(const TensorFunction& function, const Tensors& inputs, const Tensors& directions,
@@ -37,7 +37,7 @@ ValueAndTangent value_and_jvp(const TensorFunction& function, const Tensors& inp
     }
     // The tape shows whether the output depends on what refused. If it does, this throws too.
     const Evaluation call("jvp", function, inputs, options);
-    return {call.value(), Transposed(call.output(), call.variables()).push(directions, call.has_history())};
+    return {call.value(), call.transposed(call.output)(0, directions)};
 }
 
 Tensor jvp(const TensorFunction& function, const Tensors& inputs, const Tensors& directions,
@@ -48,18 +48,18 @@ Tensor jvp(const TensorFunction& function, const Tensors& inputs, const Tensors&
 Tensors vjp(const TensorFunction& function, const Tensors& inputs, const Tensor& seed,
             const DerivativeOptions& options) {
     const Evaluation call("vjp", function, inputs, options);
-    if (seed.shape() != call.output().shape()) {
-        fail<ShapeError>("vjp: the seed is ", seed.shape(), " but the output is ", call.output().shape());
+    if (seed.shape() != call.output.shape()) {
+        fail<ShapeError>("vjp: the seed is ", seed.shape(), " but the output is ", call.output.shape());
     }
-    return pull_back({call.output()}, call.variables(), {seed}, call.has_history());
+    return pull_back({call.output}, call.variables, {seed}, call.has_history);
 }
 
 Tensors hvp(const TensorFunction& function, const Tensors& inputs, const Tensors& directions,
             const DerivativeOptions& options) {
     check_directions("hvp", inputs, directions);
     const Evaluation call("hvp", function, inputs, options);
-    return pull_back(call.gradients(true), call.variables(), directions,
-                     call.has_history());  // The Hessian is symmetric.
+    // The Hessian is symmetric.
+    return pull_back(call.gradients(true), call.variables, directions, call.has_history);
 }
 
 ValueAndGrad value_and_grad(const UnaryFunction& function, const Tensor& input, const DerivativeOptions& options) {

@@ -1,6 +1,5 @@
 // A Jacobian is a linear map applied to each vector of a basis: the backward pass gives rows, and forward mode columns.
 // The map is traced once, and runs on many vectors at a time.
-#include <spool/detail/column_sweep.hpp>
 #include <spool/functional.hpp>
 
 #include "evaluation.hpp"
@@ -93,23 +92,19 @@ Tensor block_of(Tensor stacked, const Shape& output, const Shape& input, Jacobia
 }
 
 Tensors by_rows(const Evaluation& call, const Tensor& output, const DerivativeOptions& options) {
-    const auto rows = [&](const Tensor& seed) {
-        return pull_back({output}, call.variables(), {seed}, call.has_history());
-    };
-    Tensors blocks = on_basis(rows, output, options, call.has_history());
+    const auto rows = [&](const Tensor& seed) { return pull_back({output}, call.variables, {seed}, call.has_history); };
+    Tensors blocks = on_basis(rows, output, options, call.has_history);
     for (std::size_t i = 0; i < blocks.size(); ++i) {
-        blocks[i] = block_of(std::move(blocks[i]), output.shape(), call.variables()[i].shape(), JacobianMode::reverse);
+        blocks[i] = block_of(std::move(blocks[i]), output.shape(), call.variables[i].shape(), JacobianMode::reverse);
     }
     return blocks;
 }
 
-/// `push(i, direction)` is the output's tangent for a direction of input `i`.
-Tensors by_columns(const std::function<Tensor(std::size_t, const Tensor&)>& push, const Tensors& inputs,
-                   const DerivativeOptions& options, bool has_history) {
+Tensors by_columns(const PushForward& push, const Tensors& inputs, const DerivativeOptions& options, bool has_history) {
     Tensors blocks;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-        Tensor columns = std::move(on_basis([&](const Tensor& direction) { return Tensors{push(i, direction)}; },
-                                            inputs[i], options, has_history)[0]);
+        const auto column = [&](const Tensor& direction) { return Tensors{push(i, {direction})}; };
+        const Tensor columns = on_basis(column, inputs[i], options, has_history)[0];
         const Shape output(columns.shape().begin() + 1, columns.shape().end());
         // A block has its input's type, from whichever side it comes.
         blocks.push_back(block_of(columns.to(inputs[i].dtype()), output, inputs[i].shape(), JacobianMode::forward));
@@ -121,11 +116,11 @@ Tensors by_columns(const std::function<Tensor(std::size_t, const Tensor&)>& push
 Tensors by_single_columns(const Tensors& variables, const Tensor& output) {
     Tensors blocks;
     for (const Tensor& variable : variables) {
-        const std::optional<ColumnSweep> sweep = ColumnSweep::between(variable, output);
+        const auto sweep = column_sweep(variable, output);
         if (!sweep || variable.empty()) return {};
         Tensor columns = allocate({variable.numel(), output.numel()}, output.dtype());
         for (std::int64_t i = 0; i < variable.numel(); ++i) {
-            const Tensor column = sweep->push(reshape(basis(variable, i, 1), variable.shape()));
+            const Tensor column = sweep(reshape(basis(variable, i, 1), variable.shape()));
             copy_into(view(columns, output.shape(), row_major_strides(output.shape()), i * output.numel()),
                       column.defined() ? column : zeros_like(output));
         }
@@ -137,22 +132,18 @@ Tensors by_single_columns(const Tensors& variables, const Tensor& output) {
 /// The Jacobians of something on the tape of `call`.
 Tensors from_tape(const Evaluation& call, const Tensor& output, const DerivativeOptions& options) {
     std::int64_t columns = 0;
-    for (const Tensor& input : call.variables()) columns += input.numel();
+    for (const Tensor& input : call.variables) columns += input.numel();
     // Columns cost one more backward pass, to transpose.
     if (options.mode == JacobianMode::reverse ||
         (options.mode == JacobianMode::automatic && columns + 2 >= output.numel())) {
         return by_rows(call, output, options);
     }
     // Few columns, or long ones, gain less from a batch than it costs to trace.
-    if (!call.has_history() && !is_tracing() && (columns <= 16 || output.numel() >= 2048)) {
-        if (Tensors blocks = by_single_columns(call.variables(), output); !blocks.empty()) return blocks;
+    if (!call.has_history && !is_tracing() && (columns <= 16 || output.numel() >= 2048)) {
+        if (Tensors blocks = by_single_columns(call.variables, output); !blocks.empty()) return blocks;
     }
     try {
-        const Transposed transposed(output, call.variables());
-        const auto push = [&](std::size_t i, const Tensor& direction) {
-            return transposed.push({direction}, call.has_history(), i);
-        };
-        return by_columns(push, call.variables(), options, call.has_history());
+        return by_columns(call.transposed(output), call.variables, options, call.has_history);
     } catch (const TangentLevel::Refused&) {
         throw;
     } catch (const GraphError&) {  // An op has a first derivative only.
@@ -164,14 +155,14 @@ Tensors in_forward_mode(const TensorFunction& function, Tensors inputs, const De
     for (Tensor& input : inputs) require_floating("jacobian", input = widen(input));
     // Every call starts from the same random numbers and buffers, so they move on as for one call.
     SideEffects effects;
-    const auto push = [&](std::size_t i, const Tensor& direction) {
+    const auto push = [&](std::size_t i, const Tensors& directions) {
         effects.before().put_back();
         const auto of_one = [&](const Tensor& x) {
             Tensors all = inputs;
             all[i] = x;
             return function(all);
         };
-        return jvp(of_one, inputs[i], direction, options);
+        return jvp(of_one, inputs[i], directions[0], options);
     };
     return by_columns(push, inputs, options, keeps_history(options));
 }
@@ -186,7 +177,7 @@ Tensors jacobian(const TensorFunction& function, const Tensors& inputs, const De
     check_chunk_size("jacobian", options);
     if (options.mode == JacobianMode::forward) return in_forward_mode(function, inputs, options);
     const Evaluation call("jacobian", function, inputs, options);
-    return from_tape(call, call.output(), options);
+    return from_tape(call, call.output, options);
 }
 
 std::vector<Tensors> hessian(const TensorFunction& function, const Tensors& inputs, const DerivativeOptions& options) {

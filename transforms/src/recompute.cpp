@@ -1,3 +1,4 @@
+#include <boost/container_hash/hash.hpp>
 #include <spool/recompute.hpp>
 #include <string_view>
 
@@ -32,20 +33,8 @@ struct Reading {
 struct Fingerprint {
     Tensors boundary;
     std::vector<Reading> readings;
-    std::string attributes;
+    std::size_t small_things = 0;  ///< A hash of the attributes, the small tensors, and the order of the readings.
     std::vector<std::size_t> output_hashes;
-
-    /// A long block reads many numbers, and each weight many times. Only one reading of each large array stays.
-    void condense() {
-        std::map<const Array*, std::size_t> places;
-        for (const Reading& reading : std::exchange(readings, {})) {
-            const bool is_small = reading.value.nbytes() <= 64;
-            const Array* const array = &TensorAccess::array(reading.value);
-            if (!is_small && places.try_emplace(array, places.size()).second) readings.push_back(reading);
-            attributes += std::to_string(is_small ? reading.digest() : places[array]) + ',';
-        }
-        std::to_string(std::hash<std::string>()(attributes)).swap(attributes);
-    }
 };
 
 /// Notes all that the recorded ops take from anywhere but each other: leaves, constants and attributes.
@@ -58,23 +47,31 @@ public:
         derivative_depth_ = op.details.node ? std::optional(op.depth) : std::nullopt;
         if (derivative_depth_ || std::ranges::none_of(op.inputs, &Tensor::requires_grad)) return;
         for (const Tensor& input : op.inputs) {
-            if (input.defined() && input.is_leaf()) print_.readings.push_back({input.detach()});
+            if (input.defined() && input.is_leaf()) note(input.nbytes() <= 64 ? hash_of(input) : place_of(input));
         }
         for (const OpAttribute& attribute : op.attributes)
             std::visit([this](const auto& value) { note(value); }, attribute.value);
     }
 
 private:
+    /// A long block reads many numbers, and each weight many times. So only a large array has a reading, and only one.
+    std::size_t place_of(const Tensor& x) {
+        const auto [place, is_new] = places_.try_emplace(&TensorAccess::array(x), places_.size());
+        if (is_new) print_.readings.push_back({x.detach()});
+        return place->second;
+    }
+
     template <class T>
     void note(const T& value) {
         if constexpr (std::ranges::range<T>) {
             for (const auto element : value) note(element);
         } else if constexpr (!std::is_empty_v<T>) {
-            print_.attributes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+            boost::hash_combine(print_.small_things, std::bit_cast<std::array<std::uint8_t, sizeof value>>(value));
         }
     }
 
     Fingerprint& print_;
+    std::map<const Array*, std::size_t> places_;
     std::optional<int> derivative_depth_;  // A derivative reads only what its op did, in ways that vary with the pass.
 };
 
@@ -82,18 +79,12 @@ struct Pass {
     explicit Pass(const Block& block) {
         const GradMode recording(true);
         const std::uint64_t mark = mark_tape();
-        {
-            const ReadingWatcher watcher(print);
-            results = block();
-            before = watcher.before();
-        }
-        for (const Tensor& result : results) {
-            if (!result.requires_grad()) continue;
-            differentiable.push_back(result);
-            print.output_hashes.push_back(hash_of(result));
-        }
+        const ReadingWatcher watcher(print);
+        results = block();
+        before = watcher.before();
+        std::ranges::copy_if(results, std::back_inserter(differentiable), &Tensor::requires_grad);
+        for (const Tensor& result : differentiable) print.output_hashes.push_back(hash_of(result));
         print.boundary = boundary_of(differentiable, mark);
-        print.condense();
     }
 
     Fingerprint print;
@@ -101,13 +92,6 @@ struct Pass {
     Tensors results;
     Tensors differentiable;
 };
-
-/// Replaces what only its reading keeps alive by its hash.
-void drop_interior(std::vector<Reading>& readings) {
-    for (Reading& reading : readings) {
-        if (TensorAccess::array(reading.value).refs.is_one()) reading = {.value = {}, .hash = reading.digest()};
-    }
-}
 
 /// Its inputs are the boundary, and its outputs those results that have a history.
 class Recomputation final : public BackwardOp {
@@ -131,7 +115,7 @@ private:
         const auto edge_of = [](const Tensor& x) -> const Edge& { return TensorAccess::edge(x); };
         require(std::ranges::equal(pass.print.boundary, first_.boundary, {}, edge_of, edge_of),
                 "reaches other tensors");
-        require(pass.print.readings == first_.readings && pass.print.attributes == first_.attributes,
+        require(pass.print.readings == first_.readings && pass.print.small_things == first_.small_things,
                 "reads other values");
         require(pass.print.output_hashes == first_.output_hashes, "gives another result");
         return std::move(pass.differentiable);
@@ -165,7 +149,9 @@ Tensors recompute_call(Block block) {
     for (Tensor& result : pass.results) {
         if (result.requires_grad()) places.push_back(&(result = Tensor()));
     }
-    drop_interior(pass.print.readings);
+    for (Reading& reading : pass.print.readings) {  // What only its reading keeps alive gives way to its hash.
+        if (TensorAccess::array(reading.value).refs.is_one()) reading = {.value = {}, .hash = reading.digest()};
+    }
     const Tensors boundary = pass.print.boundary;
     outputs = record({.name = "recompute", .order = Order::any}, std::move(outputs), boundary,
                      std::make_unique<Recomputation>(std::move(block), std::move(pass.before), std::move(pass.print)));

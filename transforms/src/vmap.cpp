@@ -20,45 +20,17 @@ Tensor moved_dim(const Tensor& x, std::int64_t from, std::int64_t to) {
     return permute(x, order);
 }
 
-/// The inputs of `vmap`, with the samples in front where they are mapped.
-struct Samples {
-    Samples(const Tensors& given, const VmapOptions& options) : inputs(given) {
-        if (!options.in_dims.empty() && options.in_dims.size() != given.size()) {
-            fail<ShapeError>("vmap: ", options.in_dims.size(), " in_dims for ", given.size(), " inputs");
-        }
-        for (std::size_t i = 0; i < given.size(); ++i) {
-            const std::optional<std::int64_t> dim = options.in_dims.empty() ? 0 : options.in_dims[i];
-            mapped.push_back(dim.has_value());
-            if (!dim) continue;
-            if (given[i].dim() == 0)
-                fail<ShapeError>("vmap: input ", i, " is a scalar; give it std::nullopt in in_dims");
-            inputs[i] = moved_dim(given[i], wrap_dim("vmap", *dim, given[i].shape()), 0);
-            if (size >= 0 && inputs[i].size(0) != size) {
-                fail<ShapeError>("vmap: input ", i, ", of ", given[i].shape(), ", has ", inputs[i].size(0),
-                                 " samples, but an earlier one has ", size);
-            }
-            size = inputs[i].size(0);
-        }
-        if (size < 0) fail<ShapeError>("vmap: needs an input to map over");
-    }
-
-    Tensors inputs;
-    std::vector<bool> mapped;
-    std::int64_t size = -1;
-};
-
 /// Zeros stand in for a sample, to find the shapes by. No value of theirs is rejected, and none reaches a gradient.
-Tensors for_no_samples(const TensorsFunction& function, const Samples& batch) {
-    Tensors sample = batch.inputs;
+Tensors for_no_samples(const TensorsFunction& function, Tensors sample, const std::vector<bool>& mapped) {
     for (std::size_t i = 0; i < sample.size(); ++i) {
-        if (!batch.mapped[i]) continue;
+        if (!mapped[i]) continue;
         Tensor source;  // It has the history alone, so that no enclosing transform follows the stand-in.
         TensorAccess::edge(source) = TensorAccess::edge(sample[i]);
         sample[i] =
             unrelated_zeros({sample[i].shape().begin() + 1, sample[i].shape().end()}, sample[i].dtype(), {source});
     }
     const std::uint64_t mark = mark_tape();
-    Tensors results = trace_sample(function, sample, batch.mapped, {.stand_ins = true}).results;
+    Tensors results = trace_sample(function, sample, mapped, {.stand_ins = true}).results;
     for (Tensor& result : results) {
         Shape shape = result.shape();
         shape.insert(0, 0);
@@ -71,11 +43,29 @@ Tensors for_no_samples(const TensorsFunction& function, const Samples& batch) {
 
 Tensors vmap(const TensorsFunction& function, const Tensors& inputs, const VmapOptions& options) {
     if (options.chunk_size.value_or(1) < 1) fail("vmap: chunk_size must be positive, not ", *options.chunk_size);
-    const Samples batch(inputs, options);
+    if (!options.in_dims.empty() && options.in_dims.size() != inputs.size()) {
+        fail<ShapeError>("vmap: ", options.in_dims.size(), " in_dims for ", inputs.size(), " inputs");
+    }
+    Tensors batch = inputs;  // With the samples in front where they are mapped.
+    std::vector<bool> mapped;
+    std::int64_t size = -1;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        const std::optional<std::int64_t> dim = options.in_dims.empty() ? 0 : options.in_dims[i];
+        mapped.push_back(dim.has_value());
+        if (!dim) continue;
+        if (inputs[i].dim() == 0) fail<ShapeError>("vmap: input ", i, " is a scalar; give it std::nullopt in in_dims");
+        batch[i] = moved_dim(inputs[i], wrap_dim("vmap", *dim, inputs[i].shape()), 0);
+        if (size >= 0 && batch[i].size(0) != size) {
+            fail<ShapeError>("vmap: input ", i, ", of ", inputs[i].shape(), ", has ", batch[i].size(0),
+                             " samples, but an earlier one has ", size);
+        }
+        size = batch[i].size(0);
+    }
+    if (size < 0) fail<ShapeError>("vmap: needs an input to map over");
+
     const Replace<bool> nested(nesting.differentiated, true);
-    Tensors results = batch.size == 0 ? for_no_samples(function, batch)
-                                      : map_samples(function, batch.inputs, batch.mapped, batch.size,
-                                                    options.chunk_size.value_or(batch.size));
+    Tensors results = size == 0 ? for_no_samples(function, batch, mapped)
+                                : map_samples(function, batch, mapped, size, options.chunk_size.value_or(size));
     for (Tensor& result : results)
         result = alias(moved_dim(result, 0, wrap_dim("vmap", options.out_dim, result.shape())));
     return results;

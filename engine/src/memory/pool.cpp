@@ -6,7 +6,9 @@
 #endif
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <cstdlib>
 #include <mutex>
 #include <spool/detail/fail.hpp>
 #include <spool/detail/pool.hpp>
@@ -14,7 +16,6 @@
 #include <utility>
 
 #include "memory/node_pool.hpp"
-#include "memory/slab.hpp"
 
 namespace spool {
 namespace {
@@ -60,7 +61,23 @@ struct FreeBlock {
     std::int64_t bytes;
 };
 
-void release(void* block, std::int64_t bytes) { bytes > Slab::largest_block ? std::free(block) : Slab::release(block); }
+/// Small blocks are cut from slabs. They then lie side by side, so a long tape streams through the cache, where blocks
+/// from the system heap would each be a miss. This is the head of one. Its blocks follow it, and may go on any thread.
+struct alignas(block_alignment) Slab {
+    static constexpr std::int64_t largest_block = 512, alignment = 16384;
+    /// It leaves space for the heap's own header, so that the next slab can follow without a gap.
+    static constexpr std::int64_t room = alignment - 2 * block_alignment;
+
+    std::atomic<std::int64_t> blocks;
+};
+
+/// Gives up a block for good. The last one of a slab takes that with it.
+void release(void* block, std::int64_t bytes) {
+    if (bytes > Slab::largest_block) return std::free(block);
+    const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(block) % Slab::alignment;
+    auto* const slab = reinterpret_cast<Slab*>(static_cast<std::byte*>(block) - offset);
+    if (slab->blocks.fetch_sub(1, std::memory_order_acq_rel) == 1) std::free(slab);
+}
 
 /// Trivially destructible, so that tensors which outlive their thread's clean-up can still be freed.
 struct Cache {
@@ -145,9 +162,11 @@ void count_live(std::int64_t bytes) {
 void* new_block(Use use, SizeClass size) {
     if (size.bytes > Slab::largest_block)
         return std::aligned_alloc(block_alignment, static_cast<std::size_t>(size.bytes));
-    const std::int64_t count = cache.stage == Cache::Stage::listed ? Slab::capacity(size.bytes) : 1;
-    std::byte* const first = Slab::allocate(count);
-    for (std::int64_t i = count - 1; first && i > 0; --i) cache.push(use, size, first + i * size.bytes);
+    const std::int64_t count = cache.stage == Cache::Stage::listed ? Slab::room / size.bytes : 1;
+    void* memory = nullptr;
+    if (posix_memalign(&memory, Slab::alignment, sizeof(Slab) + Slab::room) != 0) return nullptr;
+    auto* const first = reinterpret_cast<std::byte*>(new (memory) Slab{count} + 1);
+    for (std::int64_t i = count - 1; i > 0; --i) cache.push(use, size, first + i * size.bytes);
     return first;
 }
 

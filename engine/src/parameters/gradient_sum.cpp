@@ -22,44 +22,28 @@ void add_to_places(const Tensor& target, const GradCell::Rows& share, const std:
     });
 }
 
-/// Numbers ids in their order of arrival. A hash table keeps the cost in line with their count.
-class RowNumbers {
-public:
-    explicit RowNumbers(std::int64_t most)
-        : bits_(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(most))) + 2),
-          slots_(std::size_t{1} << bits_, -1) {
-        ids.reserve(static_cast<std::size_t>(most));
-    }
-
-    std::int64_t number_of(std::int64_t id) {
-        std::size_t slot = (static_cast<std::uint64_t>(id) * 0x9E3779B97F4A7C15) >> (64 - bits_);
-        while (slots_[slot] >= 0 && ids[slots_[slot]] != id) slot = (slot + 1) & (slots_.size() - 1);
-        if (slots_[slot] < 0) {
-            slots_[slot] = std::ssize(ids);
-            ids.push_back(id);
-        }
-        return slots_[slot];
-    }
-
-    PoolVector<std::int64_t> ids;
-
-private:
-    int bits_;
-    PoolVector<std::int64_t> slots_;
-};
-
-/// Each id once, with the sum of its rows. The shares have `count` rows in all.
+/// Each id once, in the order of arrival, with the sum of its rows. The shares have `count` rows in all. A hash table
+/// keeps the cost in line with that count.
 GradCell::Rows merged_rows(const RowShares& shares, std::int64_t count) {
-    RowNumbers numbers(count);
+    const auto bits = std::bit_width(static_cast<std::uint64_t>(count)) + 2;
+    PoolVector<std::int64_t> table(std::size_t{1} << bits, -1), found;
+    found.reserve(static_cast<std::size_t>(count));
+    const auto place_for = [&](std::int64_t id) {
+        std::size_t slot = (static_cast<std::uint64_t>(id) * 0x9E3779B97F4A7C15) >> (64 - bits);
+        while (table[slot] >= 0 && found[table[slot]] != id) slot = (slot + 1) & (table.size() - 1);
+        if (table[slot] >= 0) return table[slot];
+        found.push_back(id);
+        return table[slot] = std::ssize(found) - 1;
+    };
     const Scratch<std::int64_t> places(count + 1);
     std::int64_t* place = places.data();
     for (const auto& [ids, values] : shares) {
         for (const std::int64_t id : std::span(raw<std::int64_t>(ids), ids.numel()))
-            *place++ = id < 0 ? id : numbers.number_of(id);
+            *place++ = id < 0 ? id : place_for(id);
     }
     Shape shape = shares.front().values.shape();
-    shape[0] = std::ssize(numbers.ids);
-    GradCell::Rows total{tensor(numbers.ids), zeros(shape, shares.front().values.dtype())};
+    shape[0] = std::ssize(found);
+    GradCell::Rows total{tensor(found), zeros(shape, shares.front().values.dtype())};
     place = places.data();
     for (const GradCell::Rows& share : shares)
         add_to_places(total.values, share, std::exchange(place, place + share.ids.numel()));

@@ -7,25 +7,17 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::detail::HWY_NAMESPACE {
 namespace {
 
-struct Add {
-    static HWY_INLINE auto apply(auto a, auto b) { return a + b; }
-};
-
-struct Mul {
-    static HWY_INLINE auto apply(auto a, auto b) { return a * b; }
-};
-
-template <class Function, class T>
+template <bool adds, class T>
 HWY_INLINE void combine_as(const MapChunk& chunk) {
+    const auto apply = [](Vec<T> x, Vec<T> y) HWY_ATTR { return adds ? x + y : x * y; };
     const T* const a = static_cast<const T*>(chunk.in[0]);
     const T* const b = static_cast<const T*>(chunk.in[1]);
     T* const out = static_cast<T*>(chunk.out[0]);
     if (chunk.count == 1) {  // A masked store would stall the next op's load.
-        *out = hn::GetLane(Function::apply(hn::Set(Tag<T>(), *a), hn::Set(Tag<T>(), *b)));
+        *out = hn::GetLane(apply(splat(*a), splat(*b)));
         return;
     }
-    for_vectors<T>(chunk.count,
-                   [&](auto part) HWY_ATTR { part.store(Function::apply(part.load(a), part.load(b)), out); });
+    for_vectors<T>(chunk.count, [&](auto part) HWY_ATTR { part.store(apply(part.load(a), part.load(b)), out); });
 }
 
 template <class T>
@@ -156,8 +148,8 @@ struct Sums {
     }
 };
 
-constexpr EngineKernels kernels{.add = by_type<combine_as<Add, float>, combine_as<Add, double>>,
-                                .mul = by_type<combine_as<Mul, float>, combine_as<Mul, double>>,
+constexpr EngineKernels kernels{.add = by_type<combine_as<true, float>, combine_as<true, double>>,
+                                .mul = by_type<combine_as<false, float>, combine_as<false, double>>,
                                 .mul_twice = by_type<mul_twice_as<float>, mul_twice_as<double>>,
                                 .scale = by_type<scale_as<float>, scale_as<double>>,
                                 .repeat = repeat,

@@ -41,6 +41,18 @@ const std::vector<std::int64_t>& usable_targets() {
     return targets;
 }
 
+/// Version 2 has "QUOTA PERIOD" or "max PERIOD" in one file. Version 1 has two files, and -1 for no quota.
+std::optional<int> quota_of(const std::filesystem::path& group) {
+    double quota = 0;
+    double period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+        std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+        std::ifstream(group / "cpu.cfs_period_us") >> period;
+    }
+    if (quota <= 0 || period <= 0) return std::nullopt;
+    return static_cast<int>(std::clamp(quota / period, 1.0, 1e6));
+}
+
 std::int64_t chosen_target = 0;  // 0 until a call chooses one.
 
 }  // namespace
@@ -116,24 +128,7 @@ void set_instruction_set(std::string_view name) {
     detail::fail("set_instruction_set: no ", name, " here; there are:", known);
 }
 
-namespace detail {
-namespace {
-
-/// Version 2 has "QUOTA PERIOD" or "max PERIOD" in one file. Version 1 has two files, and -1 for no quota.
-std::optional<int> quota_of(const std::filesystem::path& group) {
-    double quota = 0;
-    double period = 0;
-    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-        std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-        std::ifstream(group / "cpu.cfs_period_us") >> period;
-    }
-    if (quota <= 0 || period <= 0) return std::nullopt;
-    return static_cast<int>(std::clamp(quota / period, 1.0, 1e6));
-}
-
-}  // namespace
-
-std::optional<int> cpu_quota(const std::filesystem::path& membership, const std::filesystem::path& mount) {
+std::optional<int> detail::cpu_quota(const std::filesystem::path& membership, const std::filesystem::path& mount) {
     std::optional<int> least;
     std::ifstream lines(membership);
     // Each line is "ID:CONTROLLERS:PATH". Version 1 mounts a hierarchy in a folder named after its controllers.
@@ -148,5 +143,4 @@ std::optional<int> cpu_quota(const std::filesystem::path& membership, const std:
     return least;
 }
 
-}  // namespace detail
 }  // namespace spool

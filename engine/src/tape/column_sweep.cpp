@@ -1,4 +1,4 @@
-#include <spool/detail/column_sweep.hpp>
+#include <ranges>
 #include <spool/detail/tangents.hpp>
 
 #include "tape/node.hpp"
@@ -26,75 +26,67 @@ Tensor tangent_of_part(const Tensor& tangent, const ViewOp& op, std::size_t outp
     return is_zero ? Tensor() : part;
 }
 
+/// Tangents are numbered: 0 is none, 1 is the variable's, and those of a step's outputs follow each other.
+struct ColumnSweep {
+    struct Step {
+        Node* node;
+        const ViewOp* view;
+        std::size_t first_output;
+        PoolVector<std::size_t> inputs{};
+    };
+
+    Tensor operator()(Tensor direction) const {
+        const NoGrad no_grad;
+        PoolVector<int> uses = use_counts;  // A tangent goes with its last use.
+        PoolVector<Tensor> tangents(uses.size()), given;
+        tangents[1] = std::move(direction);
+        for (const auto& [node, view, first_output, inputs] : steps) {
+            for (const std::size_t id : inputs)
+                given.push_back(--uses[id] > 0 ? tangents[id] : std::move(tangents[id]));
+            if (!view) tangents[first_output] = TangentLevel::by_backward_rule(*node, given);
+            for (std::size_t k = 0; view && given[0].defined() && k < node->output_count; ++k) {
+                if (uses[first_output + k] > 0) tangents[first_output + k] = tangent_of_part(given[0], *view, k);
+            }
+            given.clear();
+        }
+        return std::move(tangents[result]);
+    }
+
+    PoolVector<Step> steps;
+    PoolVector<int> use_counts{0, 0};
+    std::size_t result = 0;
+};
+
 }  // namespace
 
-std::optional<ColumnSweep> ColumnSweep::between(const Tensor& variable, const Tensor& output) {
-    ColumnSweep sweep;
-    sweep.variable_ = TensorAccess::edge(variable).node.get();
-    if (sweep.variable_->extras) return std::nullopt;
+std::function<Tensor(Tensor)> column_sweep(const Tensor& variable, const Tensor& output) {
+    const Edge& start = TensorAccess::edge(variable);
+    if (start.node->extras) return {};
     PoolVector<Node*> latest_first;
     history_until({&output, 1}, [&](const Edge& edge) {
-        if (edge.node->number <= sweep.variable_->number) return true;
+        if (edge.node->number <= start.node->number) return true;
         if (latest_first.empty() || latest_first.back() != edge.node.get()) latest_first.push_back(edge.node.get());
         return false;
     });
-    for (auto next = latest_first.rbegin(); next != latest_first.rend(); ++next) {
-        Node& node = **next;
-        Step step{&node,
-                  dynamic_cast<const ViewOp*>(node.op.get()) != nullptr,
-                  static_cast<int>(sweep.use_counts_.size()),
-                  {}};
-        bool reached = false;
-        for (const Edge& input : node.inputs()) {
-            if (step.inputs.emplace_back(sweep.tangent_at(input)) == no_tangent) continue;
-            ++sweep.use_counts_[step.inputs.back()];
-            reached = true;
-        }
-        if (!reached) continue;
-        if (node.extras || !(step.is_view || is_diagonal(node))) return std::nullopt;
-        sweep.use_counts_.resize(sweep.use_counts_.size() + node.output_count);
-        sweep.steps_.push_back(std::move(step));
+    ColumnSweep sweep;
+    PoolMap<Place, std::size_t> ids{{place_of(start), 1}};
+    const auto use = [&](const Edge& edge) {
+        const std::size_t id = edge ? ids[place_of(edge)] : 0;
+        ++sweep.use_counts[id];
+        return id;
+    };
+    for (Node* const node : latest_first | std::views::reverse) {
+        ColumnSweep::Step step{node, dynamic_cast<const ViewOp*>(node->op.get()), sweep.use_counts.size()};
+        for (const Edge& input : node->inputs()) step.inputs.push_back(use(input));
+        if (std::ranges::none_of(step.inputs, std::identity())) continue;
+        if (node->extras || !(step.view || is_diagonal(*node))) return {};
+        for (std::uint32_t k = 0; k < node->output_count; ++k) ids[{node->number, k}] = step.first_output + k;
+        sweep.use_counts.resize(step.first_output + node->output_count);
+        sweep.steps.push_back(std::move(step));
     }
-    sweep.result_ = sweep.tangent_at(TensorAccess::edge(output));
-    if (sweep.result_ == no_tangent) return std::nullopt;
-    ++sweep.use_counts_[sweep.result_];
+    sweep.result = use(TensorAccess::edge(output));
+    if (sweep.result == 0) return {};
     return sweep;
-}
-
-int ColumnSweep::tangent_at(const Edge& edge) const {
-    if (!edge) return no_tangent;
-    if (edge.node.get() == variable_) return 0;
-    const auto step =
-        std::ranges::lower_bound(steps_, edge.node->number, {}, [](const Step& each) { return each.node->number; });
-    const bool found = step != steps_.end() && step->node == edge.node.get();
-    return found ? step->first_output + static_cast<int>(edge.output) : no_tangent;
-}
-
-Tensor ColumnSweep::push(Tensor direction) const {
-    const NoGrad no_grad;
-    PoolVector<int> uses = use_counts_;  // A tangent goes with its last use.
-    PoolVector<Tensor> tangents(uses.size());
-    tangents[0] = std::move(direction);
-    for (const Step& step : steps_) {
-        PoolVector<Tensor> given;
-        given.reserve(step.inputs.size());
-        for (const int input : step.inputs) {
-            given.push_back(input == no_tangent ? Tensor()
-                            : --uses[input] > 0 ? tangents[input]
-                                                : std::move(tangents[input]));
-        }
-        if (std::ranges::none_of(given, &Tensor::defined)) continue;
-        if (!step.is_view) {
-            tangents[step.first_output] = TangentLevel::by_backward_rule(*step.node, given);
-            continue;
-        }
-        for (std::uint32_t k = 0; k < step.node->output_count; ++k) {
-            if (uses[step.first_output + k] > 0)
-                tangents[step.first_output + k] =
-                    tangent_of_part(given[0], static_cast<const ViewOp&>(*step.node->op), k);
-        }
-    }
-    return std::move(tangents[result_]);
 }
 
 }  // namespace spool::detail

@@ -48,15 +48,13 @@ void require_history(std::string_view action, const Tensor& output) {
 /// For each target its gradient, or an undefined tensor.
 Tensors in_order_of(TensorSpan targets, const PoolVector<Walk::Arrival>& arrivals) {
     // They arrived latest first, and by output within a node.
-    const auto earlier = [](const Place& a, const Place& b) {
-        return a.first != b.first ? a.first > b.first : a.second < b.second;
-    };
+    const auto turn_of = [](const Edge& edge) { return Place(~edge.node->number, edge.output); };
     Tensors gradients;
     gradients.reserve(targets.size());
     for (const Tensor& target : targets) {
         const Edge& edge = TensorAccess::edge(target);
-        const auto found = std::ranges::lower_bound(arrivals, place_of(edge), earlier,
-                                                    [](const Walk::Arrival& arrival) { return place_of(arrival.at); });
+        const auto found =
+            std::ranges::partition_point(arrivals, [&](const auto& each) { return turn_of(each.at) < turn_of(edge); });
         gradients.push_back(found != arrivals.end() && found->at == edge ? found->gradient : Tensor());
     }
     return gradients;

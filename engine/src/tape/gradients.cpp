@@ -1,6 +1,5 @@
-#include "tape/gradients.hpp"
-
 #include "runtime/kernels.hpp"
+#include "tape/walk.hpp"
 
 namespace spool::detail {
 namespace {
@@ -54,8 +53,7 @@ bool leading_axes_are_explained(const Node& node, const Shape& input, const Shap
 
 void fit_to_input(const Node& node, std::size_t input, Tensor& gradient) {
     if (!gradient.defined()) fail<GraphError>(node.name, ": backward set no gradient for input ", input);
-    const Edge& edge = node.inputs()[input];
-    const Node::Output& wanted = output_at(edge);
+    const Node::Output& wanted = output_at(node.inputs()[input]);
     if (gradient.dtype() != wanted.dtype) gradient = cast(std::move(gradient), wanted.dtype);
     if (wanted.has_shape(gradient.shape())) return;
     const Shape shape = wanted.shape();

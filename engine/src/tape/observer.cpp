@@ -43,13 +43,10 @@ std::chrono::steady_clock::time_point time_if_wanted() {
 
 /// Runs one callback of each observer, with observing and recording switched off.
 void notify(void (Observer::*callback)(const OpEvent&), const OpEvent& event) {
-    struct Pause {
-        Pause() { detail::observed = false; }
-        Pause(const Pause&) = delete;
-        Pause& operator=(const Pause&) = delete;
-        ~Pause() { detail::observed = !observers.empty(); }
-    };
-    const Pause pause;
+    const struct Resume {
+        ~Resume() { detail::observed = !observers.empty(); }
+    } resume;
+    detail::observed = false;
     const NoGrad no_grad;
     // A callback may start or end an observer.
     for (Observer* observer : boost::container::small_vector<Observer*, 4>(observers.begin(), observers.end()))

@@ -1,7 +1,7 @@
 #include <spool/detail/tangents.hpp>
 #include <spool/grad.hpp>
 
-#include "tape/gradients.hpp"
+#include "tape/walk.hpp"
 
 namespace spool::detail {
 namespace {

@@ -8,8 +8,6 @@
 // pass it on. Here the order is 6, 5, 4, 3, 2, 1, and the two shares of x add up while its cell waits.
 #include "tape/walk.hpp"
 
-#include "tape/gradients.hpp"
-
 namespace spool::detail {
 
 [[gnu::flatten]] PoolVector<Walk::Arrival> Walk::run() {

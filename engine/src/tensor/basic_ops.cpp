@@ -27,12 +27,9 @@ Tensor arithmetic(Function function, MapKernel EngineKernels::* kernel, MapInput
 Tensor plus(MapInput a, MapInput b) { return arithmetic(std::plus(), &EngineKernels::add, a, b); }
 Tensor times(MapInput a, MapInput b) { return arithmetic(std::multiplies(), &EngineKernels::mul, a, b); }
 
-[[gnu::noinline]] Tensor add_integers(const Tensor& x, const Tensor& y) {
-    return map_any([](auto p, auto q) { return wrapping(p) + wrapping(q); }, x, y);
-}
-
-[[gnu::noinline]] Tensor multiply_integers(const Tensor& x, const Tensor& y) {
-    return map_any([](auto p, auto q) { return wrapping(p) * wrapping(q); }, x, y);
+template <class Function>
+[[gnu::noinline]] Tensor on_integers(Function function, const Tensor& x, const Tensor& y) {
+    return map_any([function](auto p, auto q) { return function(wrapping(p), wrapping(q)); }, x, y);
 }
 
 /// The gradients of a product's factors, each summed to its factor's shape. It is undefined if the other factor is.
@@ -121,7 +118,7 @@ const Definition detail::clone_op = elementwise_op<clone>("clone");
 [[gnu::flatten, gnu::noinline]] Tensor add(Operand a, Operand b) {
     auto [x, y] = promote("add", std::move(a), std::move(b));
     Op op(add_op, x, y);
-    if (!is_floating(x.dtype())) return op.result(add_integers(x, y));
+    if (!is_floating(x.dtype())) return op.result(on_integers(std::plus(), x, y));
     Tensor value = plus(reuse(x), reuse(y));
     if (!needs_grad(x, y)) return op.result(std::move(value));
     return record(op, std::move(value), {std::move(x), std::move(y)}, std::make_unique<SumBackward>());
@@ -130,7 +127,7 @@ const Definition detail::clone_op = elementwise_op<clone>("clone");
 [[gnu::flatten, gnu::noinline]] Tensor mul(Operand a, Operand b) {
     auto [x, y] = promote("mul", std::move(a), std::move(b));
     Op op(mul_op, x, y);
-    if (!is_floating(x.dtype())) return op.result(multiply_integers(x, y));
+    if (!is_floating(x.dtype())) return op.result(on_integers(std::multiplies(), x, y));
     Tensor value = times(reuse(x, !needs_grad(y)), reuse(y, !needs_grad(x)));
     if (!needs_grad(x, y)) return op.result(std::move(value));
     auto derivative = std::make_unique<ProductBackward>(x, y);

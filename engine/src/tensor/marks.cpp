@@ -7,53 +7,44 @@ namespace {
 
 constinit thread_local std::uint32_t own_trace = 0;
 
-struct LiveTraces {
+/// Under `lock_for` it: the last trace's number, and for each live trace, the marks that other threads have met.
+struct Traces {
     std::uint32_t last = 0;
-    std::map<std::uint32_t, std::set<std::uint32_t>> used_elsewhere;
+    std::map<std::uint32_t, std::set<std::uint32_t>> live;
 };
 
-LiveTraces& live_traces() {
-    static auto* const traces = new LiveTraces;  // Never freed: a thread may trace while the program ends.
-    return *traces;
-}
-
-template <class Function>
-auto with_live_traces(const Function& function) {
-    const std::scoped_lock lock(lock_for(&live_traces()));
-    return function(live_traces());
+Traces& traces() {
+    static auto* const all = new Traces;  // Never freed: a thread may trace while the program ends.
+    return *all;
 }
 
 }  // namespace
 
-Marks::Marks()
-    : trace_(with_live_traces([](LiveTraces& traces) {
-          if (++traces.last == 0) ++traces.last;
-          return traces.used_elsewhere.try_emplace(traces.last).first->first;
-      })) {
-    own_trace = trace_;
+Marks::Marks() {
+    const std::scoped_lock lock(lock_for(&traces()));
+    own_trace = trace_ = traces().last = std::max(traces().last + 1, 1U);
+    traces().live.try_emplace(trace_);
     ++tracing_threads;
 }
 
 Marks::~Marks() {
     --tracing_threads;
     own_trace = 0;
-    with_live_traces([this](LiveTraces& traces) { traces.used_elsewhere.erase(trace_); });
+    const std::scoped_lock lock(lock_for(&traces()));
+    traces().live.erase(trace_);
 }
 
 std::vector<Mark> Marks::used_elsewhere() const {
-    return with_live_traces([this](LiveTraces& traces) {
-        std::vector<Mark> marks;
-        for (const std::uint32_t number : traces.used_elsewhere.at(trace_)) marks.push_back({trace_, number});
-        return marks;
-    });
+    const std::scoped_lock lock(lock_for(&traces()));
+    std::vector<Mark> marks;
+    for (const std::uint32_t number : traces().live.at(trace_)) marks.push_back({trace_, number});
+    return marks;
 }
 
 void note_use(Mark mark) {
     if (!mark || mark.trace == own_trace || !is_any_thread_tracing()) return;
-    with_live_traces([mark](LiveTraces& traces) {
-        const auto owner = traces.used_elsewhere.find(mark.trace);
-        if (owner != traces.used_elsewhere.end()) owner->second.insert(mark.number);
-    });
+    const std::scoped_lock lock(lock_for(&traces()));
+    if (traces().live.contains(mark.trace)) traces().live[mark.trace].insert(mark.number);
 }
 
 void note_access(const Array& array, Access access) {

@@ -1,3 +1,4 @@
+#include <iomanip>
 #include <locale>
 #include <spool/detail/fail.hpp>
 #include <spool/dtype.hpp>
@@ -17,11 +18,7 @@ constexpr std::string_view opening = "tensor(";
 
 class Printer {
 public:
-    Printer(const Tensor& x, std::streamsize precision) : x_(x), position_(Position::filled(x.dim(), 0)) {
-        text_.imbue(std::locale::classic());
-        text_.precision(precision);
-        text_ << std::boolalpha;
-    }
+    Printer(const Tensor& x, std::streamsize precision) : x_(x), precision_(static_cast<int>(precision)) {}
 
     /// The first pass finds the width of a column, and the second pads to it.
     std::string values() {
@@ -35,23 +32,20 @@ public:
     }
 
 private:
-    void print_element() {
-        text_.str("");
-        if (is_floating(detail::wider(x_.dtype()))) {
-            text_ << x_.at<double>(position_);
-        } else if (x_.dtype() == DType::boolean) {
-            text_ << x_.at<bool>(position_);
-        } else {
-            text_ << x_.at<std::int64_t>(position_);
-        }
-        const std::string element = text_.str();
-        if (x_.dim() > 1) width_ = std::max(width_, element.size());
-        out_.append(std::max(width_, element.size()) - element.size(), ' ').append(element);
+    [[nodiscard]] std::string element() const {
+        if (x_.dtype() == DType::boolean) return x_.at<bool>(position_) ? "true" : "false";
+        if (!is_floating(detail::wider(x_.dtype()))) return std::to_string(x_.at<std::int64_t>(position_));
+        return detail::text(std::setprecision(precision_), x_.at(position_));
+    }
+
+    void print_element(const std::string& text) {
+        if (x_.dim() > 1) width_ = std::max(width_, text.size());
+        out_.append(std::max(width_, text.size()) - text.size(), ' ').append(text);
         ++printed_;
     }
 
     void print_from(std::int64_t dim) {
-        if (dim == x_.dim()) return print_element();
+        if (dim == x_.dim()) return print_element(element());
         const std::int64_t size = x_.shape()[dim];
         const bool abbreviated = x_.numel() > most_in_full && size > 2 * edge_items;
         const std::string indent(opening.size() + static_cast<std::size_t>(dim) + 1, ' ');
@@ -83,8 +77,8 @@ private:
     }
 
     const Tensor& x_;
-    Position position_;
-    std::ostringstream text_;
+    int precision_;
+    Position position_ = Position::filled(x_.dim(), 0);
     std::string out_;
     std::size_t width_ = 0;
     std::int64_t printed_ = 0;

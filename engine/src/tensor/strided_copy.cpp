@@ -50,16 +50,11 @@ struct Mover {
         for (std::int64_t r = 0; r < rows.size; ++r) {
             std::byte* const out = to + r * rows.to;
             const std::byte* const in = from + r * rows.from;
-            const auto move_vector = [=](std::int64_t i) {
-                store(out + i * bytes, load_every<step>(in + i * step * bytes, std::make_index_sequence<tile_side>()));
-            };
             const std::int64_t end = step == 2 ? length - 1 : length;  // The gap after the last one is not there.
             std::int64_t i = 0;
-            for (; i + 4 * tile_side <= end; i += 4 * tile_side) {
 #pragma GCC unroll 4
-                for (std::int64_t v = 0; v < 4; ++v) move_vector(i + v * tile_side);
-            }
-            for (; i + tile_side <= end; i += tile_side) move_vector(i);
+            for (; i + tile_side <= end; i += tile_side)
+                store(out + i * bytes, load_every<step>(in + i * step * bytes, std::make_index_sequence<tile_side>()));
             for (; i < length; ++i) store(out + i * bytes, load<T>(in + i * step * bytes));
         }
     }

@@ -162,8 +162,7 @@ std::optional<Tensor> replay_dense(Paths& paths, const SymbolicFunction& functio
     request.room = &room;
     const Path* const path = paths.replay(function, request);
     if (!path) return std::nullopt;
-    room.resize(path->derivatives);
-    return tensor(std::move(room), path->shape.empty() ? Shape{path->inputs} : Shape{path->outputs, path->inputs});
+    return tensor(request.derivatives, path->shape.empty() ? Shape{path->inputs} : Shape{path->outputs, path->inputs});
 }
 
 std::optional<scalars::SparseMatrix> replay_sparse(Paths& paths, const SymbolicFunction& function, Request request) {

@@ -38,22 +38,12 @@ Symbol plainly(double value, Code code, auto... operands) {
     return noted(value, [code](StraightLine& line, auto... in) { return line.add(code, {in...}); }, operands...);
 }
 
-template <auto function>
-Symbol called(FormulaName formula, Symbol a, Symbol b = {}, Symbol c = {}) {
-    constexpr auto plain = +[](double x, double y, double z) -> double {
-        if constexpr (std::is_invocable_v<decltype(function), double>)
-            return function(x);
-        else if constexpr (std::is_invocable_v<decltype(function), double, double>)
-            return function(x, y);
-        else
-            return function(x, y, z);
+/// `plain` ignores the arguments beyond the operands.
+Symbol called(double (*plain)(double, double, double), FormulaName formula, auto... operands) {
+    const auto write = [=](StraightLine& line, auto... in) {
+        return line.call({plain, formula ? formula().best->value : nullptr}, {in...});
     };
-    const auto write = [formula](StraightLine& line, Id x, Id y, Id z) {
-        const bool has_two = !std::is_invocable_v<decltype(function), double>;
-        const bool has_three = std::is_invocable_v<decltype(function), double, double, double>;
-        return line.call({plain, formula ? formula().best->value : nullptr}, {x, has_two ? y : 0, has_three ? z : 0});
-    };
-    return noted(plain(a.value, b.value, c.value), write, a, b, c);
+    return noted(std::apply(plain, std::array<double, 3>{operands.value...}), write, operands...);
 }
 
 /// Each is the other's derivative, so both are recorded, and side by side.
@@ -166,15 +156,15 @@ Symbol one_if_at_most(Symbol a, Symbol b) {
     return noted(calculus::one_if_at_most(a.value, b.value), write, a, b);
 }
 
-#define SPOOL_CALL(name, formula)                                              \
-    Symbol name(Symbol x) {                                                    \
-        return called<[](double v) { return calculus::name(v); }>(formula, x); \
+#define SPOOL_CALL(name, formula)                                                              \
+    Symbol name(Symbol x) {                                                                    \
+        return called([](double v, double, double) { return calculus::name(v); }, formula, x); \
     }
 #define SPOOL_CALL_VECTOR(name) SPOOL_CALL(name, &Formulas::name)
 #define SPOOL_CALL_OTHER(name) SPOOL_CALL(name, nullptr)
-#define SPOOL_CALL_ON_TWO(name, formula)                                                  \
-    Symbol name(Symbol a, Symbol b) {                                                     \
-        return called<[](double x, double y) { return std::name(x, y); }>(formula, a, b); \
+#define SPOOL_CALL_ON_TWO(name, formula)                                                          \
+    Symbol name(Symbol a, Symbol b) {                                                             \
+        return called([](double x, double y, double) { return std::name(x, y); }, formula, a, b); \
     }
 SPOOL_VECTOR_FUNCTIONS(SPOOL_CALL_VECTOR)
 SPOOL_OTHER_FUNCTIONS(SPOOL_CALL_OTHER)
@@ -186,19 +176,20 @@ SPOOL_CALL_ON_TWO(remainder, nullptr)
 
 Symbol pow(Symbol a, Symbol b) {
     if (b.id == 0 && (b.value == 1 || b.value == 2)) return b.value == 1 ? a : a * a;
-    return called<[](double x, double y) { return std::pow(x, y); }>(&Formulas::pow, a, b);
+    return called([](double x, double y, double) { return std::pow(x, y); }, &Formulas::pow, a, b);
 }
 Symbol ldexp(Symbol x, int power) {
-    return called<[](double v, double n) { return std::ldexp(v, static_cast<int>(n)); }>(nullptr, x, power);
+    return called([](double v, double n, double) { return std::ldexp(v, convert<int>(n)); }, nullptr, x, Symbol(power));
 }
 Symbol polygamma(int n, Symbol x) {
-    return called<[](double v, double k) { return calculus::polygamma(static_cast<int>(k), v); }>(nullptr, x, n);
+    return called([](double v, double k, double) { return calculus::polygamma(convert<int>(k), v); }, nullptr, x,
+                  Symbol(n));
 }
 Symbol hypot(Symbol a, Symbol b, Symbol c) {
-    return called<[](double x, double y, double z) { return std::hypot(x, y, z); }>(nullptr, a, b, c);
+    return called([](double x, double y, double z) { return std::hypot(x, y, z); }, nullptr, a, b, c);
 }
 Symbol lerp(Symbol a, Symbol b, Symbol c) {
-    return called<[](double x, double y, double z) { return std::lerp(x, y, z); }>(nullptr, a, b, c);
+    return called([](double x, double y, double z) { return std::lerp(x, y, z); }, nullptr, a, b, c);
 }
 
 bool operator==(Symbol a, Symbol b) { return guarded(a.value == b.value, Relation::equal, a, b); }

@@ -32,12 +32,9 @@ struct LaneRun {
         const std::int64_t parts = ceil_div(std::ssize(all), rows_in_a_part);
         RowNumbers served(all.size()), missed(all.size());
         PoolVector<double> part_sums(parts * sum_count);
-        parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
-            for (std::int64_t part = begin, first = part * rows_in_a_part; part < end;
-                 ++part, first += rows_in_a_part) {
-                const Chosen rows = all.subspan(first, std::min(std::ssize(all) - first, rows_in_a_part));
-                run_part(data, rows, part_sums.data() + part * sum_count, &served[first]);
-            }
+        parallel_each(parts, 1, [&](std::int64_t part) {
+            const std::int64_t first = part * rows_in_a_part, count = std::min(std::ssize(all) - first, rows_in_a_part);
+            run_part(data, all.subspan(first, count), part_sums.data() + part * sum_count, &served[first]);
         });
         for (std::size_t i = 0; i < part_sums.size(); ++i) sums[i % sum_count] += part_sums[i];
         std::size_t count = 0;
@@ -57,7 +54,7 @@ struct LaneRun {
         const codegen::Stream streams[] = {{in}, {data.shared.data()}, {served}, {seeds_in}};
         for (; !part.empty(); part = part.subspan(std::min(std::ssize(part), rows_at_once))) {
             const Chosen chosen = part.first(std::min(std::ssize(part), rows_at_once));
-            gather(data.rows, data.width, chosen, in);
+            gather(data.first, data.width, chosen, in);
             gather(seeds, seed_width, chosen, seeds_in);
             code.run(streams, 1, std::ssize(chosen));
             for (std::size_t i = 0; i < chosen.size(); ++i) *flags++ = std::bit_cast<std::int64_t>(served[i]) & 1;
@@ -81,10 +78,7 @@ RowLanes::RowLanes(Paths& paths, const SymbolicFunction& function, const RowData
     RowNumbers alone;
     // A pass costs each row about a tenth of its tape, so only so many may serve few of them.
     for (int poor_passes = 0; poor_passes < 3 && !left.empty();) {
-        Request request{.wanted = Wanted::rows,
-                        .at = {data.rows + left[0] * data.width, data.width},
-                        .second = data.shared,
-                        .room = &room};
+        Request request{.wanted = Wanted::rows, .at = data.row(left[0]), .second = data.shared, .room = &room};
         const Path* const path = replay(paths, function, request);
         if (!path || path->shape != output || !path->row_values || !path->row_gradients) break;
         if (groups_.empty() && path->calls < least_calls) break;

@@ -2,19 +2,29 @@
 // runs where depends on the data alone, as long as the paths are kept.
 #pragma once
 
-#include <spool/detail/pool.hpp>
-
+#include "call.hpp"
 #include "compile/path.hpp"
 
 namespace spool::detail {
 
 using RowNumbers = PoolVector<std::int64_t>;
 
-/// Arrays in row-major order.
+/// A tensor's rows, and the numbers that they share, as doubles in row-major order.
 struct RowData {
-    const double* rows;
-    std::size_t width;
-    std::span<const double> shared;
+    RowData(const Tensor& given_rows, const Tensor& given_shared)
+        : rows(in_doubles(given_rows)), shared(given_shared.to_vector<double>()) {}
+
+    [[nodiscard]] std::span<const double> row(std::int64_t number) const { return {first + number * width, width}; }
+    [[nodiscard]] RowNumbers all() const {
+        RowNumbers numbers(rows.size(0));
+        std::iota(numbers.begin(), numbers.end(), 0);
+        return numbers;
+    }
+
+    Tensor rows;
+    std::vector<double> shared;
+    const double* first = raw<double>(rows);
+    std::size_t width = static_cast<std::size_t>(Around(rows.shape(), 0).inner);
 };
 
 class RowLanes {

@@ -10,29 +10,19 @@ std::string escaped(std::string_view text) {
     std::string safe;
     for (const char c : text) {
         if (c == '"' || c == '\\') safe += '\\';
-        if (c == '&') {
-            safe += "&amp;";
-        } else {
-            safe += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
-        }
+        safe += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+        if (c == '&') safe += "amp;";
     }
     return safe;
-}
-
-std::string label_of(const GraphNode& node, const std::map<std::uint64_t, std::string>& leaf_names) {
-    const auto named = leaf_names.find(node.number());
-    std::string label = escaped(named == leaf_names.end() ? node.name() : named->second);
-    for (const Shape& shape : node.output_shapes()) label += detail::text("\\n", shape);
-    return label;
 }
 
 }  // namespace
 
 std::string to_dot(const Tensor& output, const ParameterRegistry& names) {
     if (!output.requires_grad()) detail::fail<GraphError>("to_dot: the tensor has neither a history nor a cell");
-    std::map<std::uint64_t, std::string> leaf_names;
+    std::map<std::uint64_t, std::string> labels;
     for (const auto& [name, parameter] : names) {
-        if (parameter.trainable()) leaf_names[parameter.value().graph_node().number()] = name;
+        if (parameter.trainable()) labels[parameter.value().graph_node().number()] = name;
     }
 
     // Nodes are numbered as they are found, so that one graph always gives one text.
@@ -41,7 +31,9 @@ std::string to_dot(const Tensor& output, const ParameterRegistry& names) {
     std::string dot = "digraph tape {\n  node [shape=box, fontname=\"sans-serif\"];\n";
     for (std::size_t place = 0; place < found.size(); ++place) {
         const GraphNode node = found[place];
-        dot += detail::text("  n", std::to_string(place), " [label=\"", label_of(node, leaf_names), "\"",
+        std::string label = escaped(labels.try_emplace(node.number(), node.name()).first->second);
+        for (const Shape& shape : node.output_shapes()) label += detail::text("\\n", shape);
+        dot += detail::text("  n", std::to_string(place), " [label=\"", label, "\"",
                             node.is_leaf() ? ", style=\"rounded,filled\", fillcolor=lightblue" : "", "];\n");
         for (const GraphNode& input : node.inputs()) {
             if (!input) continue;

@@ -8,24 +8,22 @@
 
 namespace spool {
 
-using detail::fail;
+using namespace detail;
 
 namespace {
 
-using Tensors = std::vector<Tensor>;
-
 /// Moves one element by about `step`, and returns the value that it really took.
 double nudge(Tensor& x, std::int64_t element, double step) {
-    return detail::visit_float(x.dtype(), [&]<class T>(T) {
+    return visit_float(x.dtype(), [&]<class T>(T) {
         T& value = x.mutable_data<T>()[static_cast<std::size_t>(element)];
         return static_cast<double>(value = static_cast<T>(value + step));
     });
 }
 
 Tensor call(const TensorFunction& function, const Tensors& inputs) {
-    const detail::Replay replay;
+    const Replay replay;
     const GradMode recording(true);  // The function may take gradients itself.
-    const detail::Replace<bool> nested(detail::nesting.differentiated, true);
+    const Replace<bool> nested(nesting.differentiated, true);
     return function(inputs);
 }
 
@@ -44,98 +42,80 @@ Tensors as_variables(Tensors inputs) {
     return inputs;
 }
 
-Tensors variables_in(Tensors inputs) {
+/// The gradients of all variables among `inputs`, end to end.
+Tensor flat_gradient(const Tensor& output, Tensors inputs, GradOptions options) {
     std::erase_if(inputs, [](const Tensor& input) { return !input.requires_grad(); });
-    return inputs;
+    options.materialize_grads = true;
+    Tensors parts = grad(output, inputs, options);
+    for (Tensor& part : parts) part = flatten(part);
+    return cat(parts);
 }
 
-class Checker {
-public:
-    Checker(std::vector<std::string> names, const GradcheckOptions& options)
-        : names_(std::move(names)), options_(options) {}
+struct Checker {
+    using Rows = std::vector<std::vector<double>>;
 
     void check(const TensorFunction& function, const Tensors& inputs, int order) {
         const Tensor output = flatten(call(function, inputs));
         const std::vector<double> values = output.to_vector<double>();
-        const Tensors variables = variables_in(inputs);
-        Rows rows(values.size());
-        for (std::int64_t k = 0; k < output.numel(); ++k) {
-            for (const Tensor& gradient :
-                 grad(select(output, 0, k), variables, {.retain_graph = true, .materialize_grads = true})) {
-                rows[static_cast<std::size_t>(k)].push_back(gradient.to_vector<double>());
-            }
-        }
-        for (std::size_t input = 0, place = 0; input < inputs.size(); ++input) {
-            if (!inputs[input].requires_grad()) continue;
-            const bool coarse = inputs[input].dtype() == DType::f32 || output.dtype() == DType::f32;
-            for (std::int64_t element = 0; element < inputs[input].numel(); ++element) {
-                const std::vector<double> column = differences(function, inputs, input, element, options_.step);
-                for (std::size_t k = 0; k < values.size(); ++k) {
-                    const double analytical = rows[k][place][static_cast<std::size_t>(element)];
-                    const double noise = coarse ? 8 * 0x1p-23 * std::max(1.0, std::abs(values[k])) / options_.step : 0;
-                    note({compare_gradients(analytical, column[k], options_), order, input, names_[input], element,
-                          static_cast<std::int64_t>(k)},
-                         noise);
+        Rows rows;
+        for (std::int64_t k = 0; k < output.numel(); ++k)
+            rows.push_back(flat_gradient(select(output, 0, k), inputs, {.retain_graph = true}).to_vector<double>());
+        for (std::size_t i = 0, first = 0; i < inputs.size(); ++i) {
+            if (!inputs[i].requires_grad() || inputs[i].empty()) continue;
+            const bool coarse = inputs[i].dtype() == DType::f32 || output.dtype() == DType::f32;
+            for (std::int64_t j = 0; j < inputs[i].numel(); ++j) {
+                const std::vector<double> column = differences(function, inputs, i, j, options.step);
+                for (std::int64_t k = 0; k < output.numel(); ++k) {
+                    const double noise = coarse ? 8 * 0x1p-23 * std::max(1.0, std::abs(values[k])) / options.step : 0;
+                    note({compare_gradients(rows[k][first + j], column[k], options), order, i, names[i], j, k}, noise);
                 }
             }
-            if (order == 1 && report_.passed && output.requires_grad())
-                check_forward(function, inputs, input, rows, place);
-            ++place;
+            if (order == 1 && report.passed && output.requires_grad()) check_forward(function, inputs, i, rows, first);
+            first += inputs[i].numel();
         }
     }
 
-    [[nodiscard]] GradcheckReport report() const { return report_; }
-
-private:
-    using Rows = std::vector<std::vector<std::vector<double>>>;  // By output element, variable and element.
-
-    /// Compares one tangent with the rows, which have just passed. A function without forward rules has none to check.
-    void check_forward(const TensorFunction& function, const Tensors& inputs, std::size_t input, const Rows& rows,
-                       std::size_t place) {
-        if (inputs[input].empty()) return;
+    /// Compares the tangent along input `i` with the rows, which have just passed, and have its entries from `first`
+    /// on. A function without forward rules has none to check.
+    void check_forward(const TensorFunction& function, const Tensors& inputs, std::size_t i, const Rows& rows,
+                       std::size_t first) {
         Tensors directions(inputs.size());
-        directions[input] = detail::generic_seed(inputs[input]);
-        const detail::Replay replay;
-        const auto result = detail::try_forward(function, inputs, directions, true);
+        directions[i] = generic_seed(inputs[i]);
+        const Replay replay;
+        const auto result = try_forward(function, inputs, directions, true);
         if (!result) return;
-        const std::vector<double> direction = directions[input].to_vector<double>();
+        const std::vector<double> direction = directions[i].to_vector<double>();
         const std::vector<double> tangent = result->tangent.to_vector<double>();
-        for (std::size_t k = 0; k < rows.size(); ++k) {
-            const double expected = std::inner_product(direction.begin(), direction.end(), rows[k][place].begin(), 0.0);
-            GradcheckElement entry{compare_gradients(tangent[k], expected, options_),
-                                   1,
-                                   input,
-                                   names_[input],
-                                   0,
-                                   static_cast<std::int64_t>(k),
-                                   true};
-            const bool coarse = inputs[input].dtype() == DType::f32 || result->tangent.dtype() == DType::f32;
-            if (!entry.passed) note(std::move(entry), coarse ? 1e-4 : 0);
+        const bool coarse = inputs[i].dtype() == DType::f32 || result->tangent.dtype() == DType::f32;
+        for (std::int64_t k = 0; k < std::ssize(rows); ++k) {
+            const double expected = std::inner_product(direction.begin(), direction.end(), &rows[k][first], 0.0);
+            const GradientComparison found = compare_gradients(tangent[k], expected, options);
+            if (!found.passed) note({found, 1, i, names[i], 0, k, true}, coarse ? 1e-4 : 0);
         }
     }
 
     void note(GradcheckElement entry, double rounding_noise) {
-        const double allowed = std::max(options_.atol, options_.rtol * std::abs(entry.numerical));
+        const double allowed = std::max(options.atol, options.rtol * std::abs(entry.numerical));
         const double ratio = entry.absolute_error == 0 ? 0 : entry.absolute_error / allowed;
         const double badness = std::isnan(ratio) ? INFINITY : ratio;
         if (!entry.passed) {
             // A step that f32 cannot even take gives 0 / 0.
             const bool explained =
                 rounding_noise > 0 && std::isfinite(entry.analytical) && !(entry.absolute_error > rounding_noise);
-            report_.too_coarse = explained && (report_.passed || report_.too_coarse);
-            report_.passed = false;
-            ++report_.failed;
+            report.too_coarse = explained && (report.passed || report.too_coarse);
+            report.passed = false;
+            ++report.failed;
         }
-        if (report_.checked++ == 0 || badness > worst_badness_) {
-            report_.worst = std::move(entry);
-            worst_badness_ = badness;
+        if (report.checked++ == 0 || badness > worst_badness) {
+            report.worst = std::move(entry);
+            worst_badness = badness;
         }
     }
 
-    std::vector<std::string> names_;
-    GradcheckOptions options_;
-    GradcheckReport report_;
-    double worst_badness_ = 0;
+    std::vector<std::string> names;
+    GradcheckOptions options;
+    GradcheckReport report{};
+    double worst_badness = 0;
 };
 
 GradcheckReport check_named(const TensorFunction& function, const Tensors& values, std::vector<std::string> names,
@@ -147,25 +127,23 @@ GradcheckReport check_named(const TensorFunction& function, const Tensors& value
     }
     const GradMode recording(true);
     Tensors inputs = as_variables(values);
-    if (variables_in(inputs).empty()) fail<GraphError>("gradcheck: there is no floating input or trainable parameter");
+    if (std::ranges::none_of(inputs, &Tensor::requires_grad))
+        fail<GraphError>("gradcheck: there is no floating input or trainable parameter");
     names.emplace_back("the output's gradient");
-    Checker checker(std::move(names), options);
+    Checker checker{std::move(names), options};
     checker.check(function, inputs, 1);
-    if (options.order == 1 || !checker.report().passed) return checker.report();
+    if (options.order == 1 || !checker.report.passed) return checker.report;
 
     // The first derivative is a function of the inputs and of the output's gradient. Check that like any other.
     const Tensor output = call(function, inputs);
-    if (!is_floating(output.dtype())) return checker.report();
+    if (!is_floating(output.dtype())) return checker.report;
     inputs.push_back(variable(reshape(cos(arange(output.numel(), output.dtype())), output.shape())));
     const auto first_derivative = [&function](const Tensors& extended) {
         const Tensors own(extended.begin(), extended.end() - 1);
-        Tensors parts = grad(function(own), variables_in(own),
-                             {.seeds = {extended.back()}, .create_graph = true, .materialize_grads = true});
-        for (Tensor& part : parts) part = flatten(part);
-        return cat(parts);
+        return flat_gradient(function(own), own, {.seeds = {extended.back()}, .create_graph = true});
     };
     checker.check(first_derivative, inputs, 2);
-    return checker.report();
+    return checker.report;
 }
 
 }  // namespace
@@ -181,7 +159,7 @@ GradientComparison compare_gradients(double analytical, double numerical, const 
 
 GradcheckReport gradcheck(const TensorFunction& function, const Tensors& inputs, const GradcheckOptions& options) {
     std::vector<std::string> names;
-    for (std::size_t i = 0; i < inputs.size(); ++i) names.push_back(detail::text("input ", i));
+    for (std::size_t i = 0; i < inputs.size(); ++i) names.push_back(text("input ", i));
     return check_named(function, inputs, std::move(names), options);
 }
 
@@ -189,7 +167,7 @@ GradcheckReport gradcheck(const std::function<Tensor()>& loss, const ParameterRe
                           const GradcheckOptions& options) {
     const ParameterRegistry trainable = parameters.trainable();
     const auto function = [&](const Tensors& values) {
-        const detail::Substitution substitution(trainable, values);
+        const Substitution substitution(trainable, values);
         return loss();
     };
     return check_named(function, trainable.values(), trainable.names(), options);
@@ -198,7 +176,7 @@ GradcheckReport gradcheck(const std::function<Tensor()>& loss, const ParameterRe
 double numerical_gradient(const TensorFunction& function, const Tensors& inputs, std::size_t input,
                           std::int64_t element, double step) {
     if (input >= inputs.size()) fail("numerical_gradient: there is no input ", input, ", only ", inputs.size());
-    detail::require_floating("numerical_gradient", inputs[input]);
+    require_floating("numerical_gradient", inputs[input]);
     if (element < 0 || element >= inputs[input].numel()) {
         fail<ShapeError>("numerical_gradient: there is no element ", element, " in ", inputs[input].shape());
     }

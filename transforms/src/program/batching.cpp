@@ -30,11 +30,22 @@ Tensors sample_of(Tensors inputs, const std::vector<bool>& mapped, std::int64_t 
     return inputs;
 }
 
-/// Throws now, and not when the memory is full, if there is no room for `size` samples like those of `parts`.
-void check_room(const Tensors& parts, std::int64_t count, std::int64_t size) {
-    for (const Tensor& part : parts) {
-        if (part.defined()) allocate({size, part.numel() / count}, part.dtype());
+/// Calls `part(first, count)` on runs of at most `chunk` samples, and gives `join(parts)` for each of its results.
+Tensors in_runs(std::int64_t size, std::int64_t chunk, std::string_view cause, const auto& part, const auto& join) {
+    std::vector<Tensors> parts;
+    for (std::int64_t first = 0; first < size; first += chunk) {
+        Tensors results = part(first, std::min(chunk, size - first));
+        if (first == 0) parts.resize(results.size());
+        if (results.size() != parts.size()) refuse_varying_shape(cause);
+        for (auto each = parts.begin(); Tensor & result : results) {
+            // Throws now, and not when the memory is full, if there is no room for `size` such samples.
+            if (first == 0 && result.defined()) allocate({size, result.numel() / chunk}, result.dtype());
+            each++->push_back(std::move(result));
+        }
     }
+    Tensors joined;
+    for (Tensors& each : parts) joined.push_back(join(std::exchange(each, {})));
+    return joined;
 }
 
 /// By the op's rule, or else by its twin, or else sample by sample.
@@ -175,23 +186,14 @@ Tensors map_samples(const TensorsFunction& function, const Tensors& inputs, cons
 }
 
 Tensors stacked(std::int64_t size, std::string_view cause, const std::function<Tensors(std::int64_t)>& one) {
-    std::vector<Tensors> parts;
-    for (std::int64_t sample = 0; sample < size; ++sample) {
-        Tensors results = one(sample);
-        if (sample == 0) parts.resize(results.size()), check_room(results, 1, size);
-        if (results.size() != parts.size()) refuse_varying_shape(cause);
-        for (std::size_t k = 0; k < results.size(); ++k) {
-            if (!results[k].defined()) continue;
-            if (!parts[k].empty() && results[k].shape() != parts[k][0].shape()) refuse_varying_shape(cause);
-            parts[k].push_back(std::move(results[k]));
-        }
-    }
-    Tensors joined;
-    for (Tensors& part : parts) {
-        if (!part.empty() && std::ssize(part) != size) refuse_varying_shape(cause);
-        joined.push_back(part.empty() ? Tensor() : stack(std::exchange(part, {})));
-    }
-    return joined;
+    const auto differ = [](const Tensor& a, const Tensor& b) {
+        return a.defined() != b.defined() || (a.defined() && a.shape() != b.shape());
+    };
+    const auto join = [&](const Tensors& parts) {
+        if (std::ranges::adjacent_find(parts, differ) != parts.end()) refuse_varying_shape(cause);
+        return parts[0].defined() ? stack(parts) : Tensor();
+    };
+    return in_runs(size, 1, cause, [&](std::int64_t sample, std::int64_t /*count*/) { return one(sample); }, join);
 }
 
 Tensors loop_over(std::int64_t size, std::string_view cause, const std::function<Tensors(std::int64_t)>& one) {
@@ -201,16 +203,8 @@ Tensors loop_over(std::int64_t size, std::string_view cause, const std::function
 
 Tensors in_chunks(std::int64_t size, std::int64_t chunk,
                   const std::function<Tensors(std::int64_t, std::int64_t)>& part) {
-    if (chunk >= size) return part(0, size);
-    std::vector<Tensors> parts;
-    for (std::int64_t first = 0; first < size; first += chunk) {
-        Tensors results = part(first, std::min(chunk, size - first));
-        if (first == 0) parts.resize(results.size()), check_room(results, chunk, size);
-        for (std::size_t k = 0; k < results.size(); ++k) parts[k].push_back(std::move(results[k]));
-    }
-    Tensors joined;
-    for (Tensors& each : parts) joined.push_back(cat(std::exchange(each, {})));
-    return joined;
+    return chunk >= size ? part(0, size)
+                         : in_runs(size, chunk, "vmap", part, [](const Tensors& all) { return cat(all); });
 }
 
 void rethrow_unless_a_loop_helps() try { throw; } catch (const MemoryError&) {

@@ -50,6 +50,11 @@ private:
     std::vector<Ref<Node>> on_tape_;  // Their tangents' histories lead back to them, so the level must part the two.
 };
 
+/// Forward mode along a tape that exists already and holds only views and elementwise ops, as that of a curve fit does.
+/// A column of the Jacobian then costs only the ops that its own input reaches. The sweep gives the output's tangent
+/// without history, undefined if it is zero, and `output` must outlive it. Empty if another op or a hook is between.
+std::function<Tensor(Tensor)> column_sweep(const Tensor& variable, const Tensor& output);
+
 /// A seed for a backward pass whose result is only wanted as a linear map. No part of it is zero, and no parts cancel,
 /// so an output that has no derivative throws.
 Tensor generic_seed(const Tensor& output);

@@ -59,13 +59,6 @@ SymbolicFunction gradient_function(const auto& fast) {
     return [&fast](const std::vector<scalars::Symbolic>& x) { return scalars::value_and_grad(fast.plain(), x).grad; };
 }
 
-scalars::VectorFunction on_tape(const auto& fast) {
-    return [&fast](std::vector<scalars::Real>& x) {
-        std::optional<RealOutputs> outputs = replay_on_tape(*fast.paths(), std::cref(fast.plain()), x);
-        return outputs ? std::move(*outputs) : RealOutputs(fast(x));
-    };
-}
-
 }  // namespace spool::detail
 
 namespace spool::scalars {
@@ -151,16 +144,14 @@ ValueGradAndHvp value_grad_and_hvp(Fast&& fast, const std::vector<double>& at, c
     return found;
 }
 
-/// Walks downhill from `start`.
-template <detail::IsCompiled Fast>
-Minimum minimize(const Fast& fast, const std::vector<double>& start, const MinimizeOptions& options = {}) {
-    return detail::minimize_by([&](const std::vector<double>& at) { return value_and_grad(fast, at); }, start, options);
-}
-
 /// The function as one op between tensors.
 template <detail::IsCompiled Fast>
 Tensor apply(const Fast& fast, const Tensor& x) {
-    return scalars::apply(detail::on_tape(fast), x);
+    const VectorFunction on_tape = [&fast](std::vector<Real>& at) {
+        auto outputs = detail::replay_on_tape(*fast.paths(), std::cref(fast.plain()), at);
+        return outputs ? std::move(*outputs) : detail::RealOutputs(fast(at));
+    };
+    return scalars::apply(on_tape, x);
 }
 
 /// The function on each row, many rows at a time in vector lanes. Rows that take a rare path run on the tape.

@@ -5,10 +5,10 @@
 #pragma once
 
 #include <functional>
+#include <spool/factories.hpp>
 #include <spool/scalars/nested.hpp>
 #include <spool/scalars/sparse_matrix.hpp>
 #include <spool/scalars/tape.hpp>
-#include <spool/tensor.hpp>
 #include <vector>
 
 namespace spool::detail {
@@ -28,7 +28,6 @@ struct Outputs {
 using RealOutputs = Outputs<scalars::Real>;
 
 void check_direction(std::size_t direction, std::size_t point);
-Tensor square_matrix(const std::vector<double>& values, std::size_t size);
 
 }  // namespace spool::detail
 
@@ -128,7 +127,7 @@ Tensor hessian(Function&& function, const std::vector<double>& at) {
         rows.insert(rows.end(), row.begin(), row.end());
         moves = 0;
     }
-    return detail::square_matrix(rows, at.size());
+    return tensor(rows, {at.size(), at.size()});
 }
 
 /// The same from one call of a generic function, with an entry wherever two inputs meet in more than a sum.

@@ -22,61 +22,45 @@ struct Differentiation {
     std::array<std::size_t, 2> by{};
 };
 
-class ElementFunction {
-public:
-    virtual ~ElementFunction() = default;
+struct ElementFunction {
+    std::shared_ptr<const void> object;
     /// The inputs have one floating type, and broadcast together.
-    [[nodiscard]] virtual Tensor evaluate(const std::vector<Tensor>& inputs, Differentiation wanted) const = 0;
+    Tensor (*evaluate)(const void* object, const std::vector<Tensor>& inputs, Differentiation wanted);
 };
 
 /// Undefined where the plain loop is faster, or where some element takes a path that has no code.
 Tensor evaluate_in_lanes(Paths& paths, const SymbolicFunction& function, const std::vector<Tensor>& inputs,
                          Differentiation wanted);
 
-template <class Function, class Inputs>
-class ElementFunctionOf;
+template <class Function, class Number, class... Rest>
+[[gnu::always_inline]] inline Number call_on_numbers(const Function& function, Number x, Rest... rest) {
+    return function(x, rest...);
+}
 
 template <class Function, std::size_t... k>
-class ElementFunctionOf<Function, std::index_sequence<k...>> final : public ElementFunction {
-public:
-    explicit ElementFunctionOf(Function function) : function_(std::move(function)) {}
-
-    [[nodiscard]] Tensor evaluate(const std::vector<Tensor>& inputs, Differentiation wanted) const override {
-        if constexpr (IsCompiled<Function>) {
-            const auto of_vector = [this](const std::vector<scalars::Symbolic>& x) -> scalars::Symbolic {
-                return function_(x[k]...);
-            };
-            if (Tensor found = evaluate_in_lanes(*function_.paths(), of_vector, inputs, wanted); found.defined())
-                return found;
-        }
-        return visit_float(inputs[0].dtype(), [&]<class T>(T) { return evaluate_as<T>(inputs, wanted); });
+Tensor evaluate_elements(const void* object, const std::vector<Tensor>& inputs, Differentiation wanted) {
+    const Function& f = *static_cast<const Function*>(object);
+    if constexpr (IsCompiled<Function>) {
+        const auto of_vector = [&](const std::vector<scalars::Symbolic>& x) { return call_on_numbers(f, x[k]...); };
+        if (Tensor found = evaluate_in_lanes(*f.paths(), of_vector, inputs, wanted); found.defined()) return found;
     }
-
-private:
-    /// Values come from dual numbers too, so that each order takes the same branches. The compiler drops the tangents.
-    template <class T>
-    [[nodiscard]] Tensor evaluate_as(const std::vector<Tensor>& inputs, Differentiation wanted) const {
+    // Values come from dual numbers too, so that each order takes the same branches. The compiler drops the tangents.
+    return visit_float(inputs[0].dtype(), [&]<class T>(T) {
         using Once = scalars::Dual<T>;
-        using Twice = scalars::Dual<Once>;
         const std::array<T, sizeof...(k)> u{T(k == wanted.by[0])...}, v{T(k == wanted.by[1])...};
-        const auto value = [this](Repeat<T, decltype(k)>... x) { return call(Once(x)...).value(); };
-        const auto first = [this, u](Repeat<T, decltype(k)>... x) { return call(Once(x, u[k])...).tangent(); };
-        const auto second = [this, u, v](Repeat<T, decltype(k)>... x) {
-            return call(Twice(Once(x, u[k]), v[k])...).tangent().tangent();
+        const auto value = [&f](Repeat<T, decltype(k)>... x) { return call_on_numbers(f, Once(x)...).value(); };
+        const auto first = [&f, u](Repeat<T, decltype(k)>... x) {
+            return call_on_numbers(f, Once(x, u[k])...).tangent();
+        };
+        const auto second = [&f, u, v](Repeat<T, decltype(k)>... x) {
+            return call_on_numbers(f, scalars::Dual<Once>(Once(x, u[k]), v[k])...).tangent().tangent();
         };
         if (wanted.order == 0) return map_same<T>(value, inputs[k]...);
         return wanted.order == 1 ? map_same<T>(first, inputs[k]...) : map_same<T>(second, inputs[k]...);
-    }
+    });
+}
 
-    template <class Number, class... Rest>
-    [[gnu::always_inline]] Number call(Number x, Rest... rest) const {
-        return function_(x, rest...);
-    }
-
-    Function function_;
-};
-
-Tensor run_elementwise(OpName name, std::shared_ptr<const ElementFunction> function, std::vector<Tensor> inputs);
+Tensor run_elementwise(OpName name, ElementFunction function, std::vector<Tensor> inputs);
 
 }  // namespace detail
 
@@ -88,8 +72,11 @@ Tensor run_elementwise(OpName name, std::shared_ptr<const ElementFunction> funct
 template <class Function, std::convertible_to<Tensor>... Inputs>
     requires(sizeof...(Inputs) >= 1 && sizeof...(Inputs) <= 4)
 Tensor elementwise(OpName name, Function function, const Inputs&... inputs) {
-    using Erased = detail::ElementFunctionOf<Function, std::index_sequence_for<Inputs...>>;
-    return detail::run_elementwise(name, std::make_shared<Erased>(std::move(function)), {Tensor(inputs)...});
+    const auto evaluate = []<std::size_t... k>(std::index_sequence<k...>) {
+        return &detail::evaluate_elements<Function, k...>;
+    }(std::index_sequence_for<Inputs...>());
+    return detail::run_elementwise(name, {std::make_shared<Function>(std::move(function)), evaluate},
+                                   {Tensor(inputs)...});
 }
 
 }  // namespace spool

@@ -26,15 +26,20 @@ struct Minimum {
     std::vector<double> grad;  ///< Its gradient there.
 };
 
-/// Walks downhill from `start`.
-Minimum minimize(const std::function<Real(std::vector<Real>&)>& function, const std::vector<double>& start,
-                 const MinimizeOptions& options = {});
-
 }  // namespace spool::scalars
 
 namespace spool::detail {
-
 scalars::Minimum minimize_by(const std::function<scalars::ValueAndGrad(const std::vector<double>&)>& evaluate,
                              const std::vector<double>& start, const scalars::MinimizeOptions& options);
+}
 
-}  // namespace spool::detail
+namespace spool::scalars {
+
+/// Walks downhill from `start`. The function may be a compiled one.
+template <class Function>
+Minimum minimize(Function&& function, const std::vector<double>& start, const MinimizeOptions& options = {}) {
+    const auto evaluate = [&](const std::vector<double>& at) { return value_and_grad(function, at); };
+    return detail::minimize_by(evaluate, start, options);
+}
+
+}  // namespace spool::scalars

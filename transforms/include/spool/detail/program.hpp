@@ -10,8 +10,8 @@
 // A step is one call of a primitive, and points at its definition. Compositions leave only the steps inside them, and a
 // backward pass leaves steps like any other code. No tensor is kept but the constants.
 //
-// `vmap`, Jacobians, `compile` and ONNX export are passes over a program. Read this file first, then `builder.hpp` and
-// `tracer.cpp` in transforms/src/program/ for how one is made, and `batching.cpp` there for a pass.
+// `vmap`, Jacobians, `compile` and ONNX export are passes over a program. Read this file first, then `tracer.cpp` in
+// transforms/src/program/ for how one is made, and `batching.cpp` there for a pass.
 #pragma once
 
 #include <functional>
