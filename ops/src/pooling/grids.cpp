@@ -73,13 +73,6 @@ Tensor blend(const Tensor& source, const Tensor& positions, GridSampleMode mode)
     return contiguous(transpose(from_axis(from_axis, 0, unsqueeze(arange(source.size(0)), 1)), 0, 1));
 }
 
-/// The four entries around a point: the first of them, and how far the point lies past that.
-template <class T>
-struct GridCell {
-    Index corner;
-    T down, right;
-};
-
 /// The bilinear `blend` of image `i`. It writes `values` or, going backward, reads them as gradients and adds to
 /// `grads`. All tensors are contiguous. It takes a channel at a time, which then stays in the cache.
 template <class T, bool backward>
@@ -88,26 +81,31 @@ void blend_image(Index i, const Tensor& source, const Tensor& positions, const T
     const auto part = [i](const Tensor& x) {
         return x.defined() ? raw_mut<T>(x) + x.numel() / x.size(0) * i : nullptr;
     };
-    const Index height = source.size(2), width = source.size(3), points = positions.size(2);
+    const auto height = static_cast<int>(source.size(2)), width = static_cast<int>(source.size(3));
+    const Index points = positions.size(2);
     const T *const image = part(source), *const position = part(positions);
     T *const of_image = part(grads[0]), *const of_position = part(grads[1]), *row = part(values);
 
-    const auto entry_and_fraction = [](T at, Index size) {
-        const auto cut = static_cast<Index>(at);
-        const Index entry = std::min(cut - (static_cast<T>(cut) > at) + margin_of(bilinear), size - 2);
-        return std::pair(entry, at - static_cast<T>(entry - margin_of(bilinear)));
+    // Of the four entries around each point, the first, and how far the point lies past that. In 32 bits, and in arrays
+    // of their own, they are found a vector at a time.
+    const Scratch<int> corners(points);
+    const Scratch<T> downs(points), rights(points);
+    constexpr int margin = margin_of(bilinear);
+    const auto entry_before = [](T at, int size) {
+        const auto cut = static_cast<int>(at);
+        return std::min(cut - (static_cast<T>(cut) > at), size - 2 - margin);
     };
-    const Scratch<GridCell<T>> cells(points);
     for (Index p = 0; p < points; ++p) {
-        const auto [y, down] = entry_and_fraction(position[p], height);
-        const auto [x, right] = entry_and_fraction(position[points + p], width);
-        cells[p] = {y * width + x, down, right};
+        const int y = entry_before(position[p], height), x = entry_before(position[points + p], width);
+        corners[p] = (y + margin) * width + x + margin;
+        downs[p] = position[p] - static_cast<T>(y);
+        rights[p] = position[points + p] - static_cast<T>(x);
     }
     using Pair [[gnu::vector_size(2 * sizeof(T)), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;  // Two of a row.
     for (Index channel = 0; channel < source.size(1); ++channel, row += points) {
         for (Index p = 0, first = channel * height * width; p < points; ++p) {
-            const auto [corner, down, right] = cells[p];
-            const Index above = first + corner, below = above + width;
+            const T down = downs[p], right = rights[p];
+            const Index above = first + corners[p], below = above + width;
             const Pair top{image[above], image[above + 1]}, bottom{image[below], image[below + 1]};
             const Pair between = top * (1 - down) + bottom * down, weights{1 - right, right};
             if constexpr (backward) {
@@ -187,7 +185,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
     std::ranges::reverse(along);
     for (Index a = 0; Tensor & axis : along) axis = positions_along(std::move(axis), x.size(2 + a++), options);
     const Tensor source = with_margins(as_type(x, dtype), options), positions = stack(along, 1);
-    const bool has_kernel = options.mode == bilinear && axes == 2;
+    const bool has_kernel = options.mode == bilinear && axes == 2 && source.size(2) * source.size(3) < (1 << 30);
     Tensor values = has_kernel ? bilinear_blend(source, positions) : blend(source, positions, options.mode);
     return op.result(unflatten(std::move(values), 2, Shape(grid.shape().begin() + 1, grid.shape().end() - 1)));
 }
