@@ -18,14 +18,20 @@ Sweeps::Sweeps(StraightLine& line, std::span<const Id> outputs, std::size_t inpu
             is_forward ? visit(from, to, slope) : visit(to, from, slope);
         };
         for (Id k = 0; k < outputs.size(); ++k) {
-            if (outputs[k] != 0) is_used[outputs[k]] = true, link(node(outputs[k]), first_output + k, line.one);
+            if (outputs[k] != 0) {
+                is_used[outputs[k]] = true;
+                link(node(outputs[k]), first_output + k, line.one);
+            }
         }
         for (Id id = size - 1; id > 0; --id) {
             if (!is_used[id]) continue;
             const auto& [code, in, label] = line[id];
             if (in[0] == 0) link(first_input + static_cast<Id>(label), node(id), line.one);
             for (const int k : {0, 2}) {
-                if (in[k] != 0) is_used[in[k]] = true, link(node(in[k]), node(id), in[k + 1]);
+                if (in[k] != 0) {
+                    is_used[in[k]] = true;
+                    link(node(in[k]), node(id), in[k + 1]);
+                }
             }
         }
     };
@@ -43,7 +49,10 @@ void Sweeps::add_product(Term& sum, Term term, Id slope) {
     if (line_[slope].code == Code::constant) {
         const double factor = term.factor * std::bit_cast<double>(line_[slope].detail);
         // One far from 1 does not wait, since the value might then leave the range without it.
-        if (std::abs(factor) > 0x1p-20 && std::abs(factor) < 0x1p20) term.factor = factor, slope = line_.one;
+        if (std::abs(factor) > 0x1p-20 && std::abs(factor) < 0x1p20) {
+            term.factor = factor;
+            slope = line_.one;
+        }
     }
     if (term.value == line_.one) std::swap(term.value, slope);
     if (sum.value == 0) {
@@ -64,7 +73,10 @@ void Sweeps::add_product(Term& sum, Term term, Id slope) {
 
 std::vector<Sweeps::End> Sweeps::run(std::span<const End> seeds) {
     std::priority_queue<Id, std::vector<Id>, std::greater<>> reached;
-    for (const auto& [end, seed] : seeds) sums_[end] = {seed}, reached.push(end);
+    for (const auto& [end, seed] : seeds) {
+        sums_[end] = {seed};
+        reached.push(end);
+    }
     std::vector<End> found;
     while (!reached.empty()) {
         const Id node = reached.top();

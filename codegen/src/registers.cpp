@@ -109,7 +109,10 @@ private:
     }
 
     void hold(Id id, int reg) {
-        held_[reg] = id, needed_at_[reg] = values_[id].next, values_[id].reg = reg, free_ &= ~(1U << reg);
+        held_[reg] = id;
+        needed_at_[reg] = values_[id].next;
+        values_[id].reg = reg;
+        free_ &= ~(1U << reg);
     }
     void release(int reg) { values_[std::exchange(held_[reg], 0)].reg = -1, free_ |= 1U << reg; }
 
@@ -155,8 +158,10 @@ private:
         const auto is_held = [&](int k) { return values_[use.in[k]].reg >= 0; };
         const auto is_spent = [&](int k) { return is_held(k) && use.next[k] == never; };
         const bool is_fused = use.code == Code::fma || use.code == Code::fnma;
-        if ((is_fused || use.code == Code::add || use.code == Code::multiply) && is_held(1) && !is_spent(0))
-            std::swap(use.in[0], use.in[1]), std::swap(use.next[0], use.next[1]);
+        if ((is_fused || use.code == Code::add || use.code == Code::multiply) && is_held(1) && !is_spent(0)) {
+            std::swap(use.in[0], use.in[1]);
+            std::swap(use.next[0], use.next[1]);
+        }
         const bool overwrites_first = is_fused && is_spent(0) && !is_spent(2);
         // One operand may stay in memory, unless it will soon be used again.
         int stays = overwrites_first && is_held(1) ? 2 : 1;

@@ -319,7 +319,8 @@ Tensors patches(X x, X y) {
             meshgrid({flatten(x), y[0][0]})[0],
             nan_to_num(log(x)),
             cdist(x, reshape(linspace(-1, 1, 120), {30, 4})),
-            cdist(x, reshape(linspace(-1, 1, 40), {10, 4}), 1)};
+            cdist(x, reshape(linspace(-1, 1, 40), {10, 4}), 1),
+            transpose(cdist(reshape(linspace(-1, 1, 20), {5, 4}), x, 1))};
 }
 
 Tensors fixed_steps(X x, X y) {

@@ -303,3 +303,19 @@ TEST_CASE("a function whose backward pass fails runs plainly, and fails only if 
     CHECK(says(fast.report(), "not written"));
     CHECK(fails_with([&] { fast(x).backward(); }, {"not written"}));
 }
+
+TEST_CASE("a captured option is noticed even where only the gradient shows it") {
+    int size = 1;
+    const std::vector<UnaryFunction> pools{
+        [&](const Tensor& x) { return max_pool2d(x, size, {.stride = 1, .padding = size / 2}); },
+        [&](const Tensor& x) { return avg_pool2d(x, size, {.stride = 1, .padding = size / 2}); },
+        [&](const Tensor& x) { return conv2d(x, ones({1, 1, 3, 3}), {}, {.padding = size, .dilation = size}); }};
+    for (const UnaryFunction& pool : pools) {
+        const auto fast = compile(pool);
+        const Tensor x = variable(zeros({1, 1, 6, 6}));
+        size = 1;
+        for (int call = 0; call < 6; ++call) fast(x);
+        size = 3;
+        CHECK(fails_with([&] { return fast(x) + fast(x); }, {"captured number"}));
+    }
+}

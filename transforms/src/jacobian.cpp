@@ -36,7 +36,10 @@ std::int64_t chunk_for(const Program& program, bool has_history) {
     std::int64_t live = 0;
     std::int64_t largest = 1;
     const auto need = [&](ValueId id) {
-        if (!lives[id]) live += bytes_of(id), lives[id] = true;
+        if (!lives[id]) {
+            live += bytes_of(id);
+            lives[id] = true;
+        }
         largest = std::max(largest, bytes_of(id));
     };
     for (const Use& use : program.results) need(use.value);

@@ -125,7 +125,10 @@ Tensors TangentLevel::by_rule(const OpEvent& op, Node& node, Tensors& tangents) 
         PoolVector<Tensor> spent(tangents.begin(), tangents.end());
         return {by_backward_rule(node, spent)};
     }
-    if (form != OpForm::general) return tangents.clear(), by_linearity(op);
+    if (form != OpForm::general) {
+        tangents.clear();
+        return by_linearity(op);
+    }
     if (node.order == Order::any) return by_transposing(node, tangents, op.outputs);
     fail<GraphError>(node.name,
                      ": has a first derivative only, and no forward rule; give it one, or write its "

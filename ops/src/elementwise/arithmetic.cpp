@@ -146,7 +146,10 @@ Tensor remainder(Operand a, Operand b) {
     Op op(remainder_op, x, y);
     if (is_floating(x.dtype())) return pointwise(op, Formulas::remainder(), {&x, &y});
     const auto floored = [&op](std::int64_t p, std::int64_t q) -> std::int64_t {
-        if (q == 0) return op.reject<Error>("integer division by zero"), 0;
+        if (q == 0) {
+            op.reject<Error>("integer division by zero");
+            return 0;
+        }
         const std::int64_t rest = q == -1 ? 0 : p % q;  // The least integer would overflow.
         return rest != 0 && (rest > 0) != (q > 0) ? rest + q : rest;
     };

@@ -105,6 +105,7 @@ Tensor masked_fill(Tensor x, const Tensor& mask, Operand value) {
 }
 
 Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf, std::optional<double> neginf) {
+    if (is_bf16(x)) return nan_to_num(widen(x), nan, posinf, neginf);
     Op op("nan_to_num", x);
     if (!is_floating(x.dtype())) return op.result(x);
     const double most = largest_finite(x.dtype());

@@ -168,8 +168,10 @@ Tensor manhattan_backward(const Tensor& g, const Tensor& a, const Tensor& b) {
 /// The distances of order 1, without a tensor of all differences.
 Tensor manhattan(const Tensor& a, const Tensor& b) {
     Op op(manhattan_op, a, b);
-    return record(op, manhattan_product(a, transpose(b.detach())),
-                  wrt(a, [a, b](const Tensor& g) { return manhattan_backward(g, a, b); }),
+    // Fewer rows would not fill a vector.
+    Tensor distances = b.size(-2) >= 8 ? manhattan_product(a, transpose(b.detach()))
+                                       : sum(abs(unsqueeze(a.detach(), -2) - unsqueeze(b.detach(), -3)), -1);
+    return record(op, std::move(distances), wrt(a, [a, b](const Tensor& g) { return manhattan_backward(g, a, b); }),
                   wrt(b, [a, b](const Tensor& g) { return manhattan_backward(transpose(g), b, a); }));
 }
 
@@ -219,7 +221,7 @@ Tensor cdist(const Tensor& a, const Tensor& b, double p, bool exact) {
     const DType dtype = wider(a.dtype(), b.dtype(), DType::f32);
     if (p == 2 && !exact && std::max(a.size(-2), b.size(-2)) > 25 && !b.empty())
         return op.result(as_type(distances_by_product(as_type(a, DType::f64), as_type(b, DType::f64)), dtype));
-    if (p == 1 && b.size(-2) >= 8) {  // Fewer would not fill a vector.
+    if (p == 1) {
         const Shape sets = matrices(broadcast_shapes(op.name(), batch_of(a), batch_of(b)), -1, -1);
         const auto wide = [&](const Tensor& x) { return broadcast_to(as_type(x, DType::f64), sets); };
         return op.result(as_type(manhattan(wide(a), wide(b)), dtype));

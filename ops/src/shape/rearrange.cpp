@@ -105,7 +105,7 @@ Continuations margins_of(const Op& op, const Shape& shape, const Dims& padding, 
 /// Padding without a margin.
 struct Crop {
     void narrow(Layout& layout) const {
-        for (const Continuation& axis : axes) Region{axis.dim, -axis.before, axis.places}.narrow(layout);
+        for (const Continuation& axis : axes) Region{axis.dim, axis.first - axis.before, axis.places}.narrow(layout);
     }
 
     Continuations axes;

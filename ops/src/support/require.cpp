@@ -6,7 +6,8 @@ namespace spool::detail {
 template <class Kind>
 void require_all(std::string_view owner, const Tensor& holds, std::string_view rule, const Tensor& values) {
     static constexpr Definition definition = general_op<[](Call c) {
-        return require_all<Kind>(c["owner"].as<std::string>(), c[0], c["rule"].as<std::string>(), c[1]), Tensor();
+        require_all<Kind>(c["owner"].as<std::string>(), c[0], c["rule"].as<std::string>(), c[1]);
+        return Tensor();
     }>("require", spreading, {.checks = true});
     Op op(definition, holds, values, attribute("owner", owner), attribute("rule", rule));
     const Tensor flags = packed(holds);

@@ -120,8 +120,10 @@ private:
         const std::unique_ptr<std::atomic_flag, void (*)(std::atomic_flag*)> turn(
             is_recording_.test_and_set() ? nullptr : &is_recording_, [](std::atomic_flag* flag) { flag->clear(); });
         if (!turn || family.count == Family::most) return plainly(nullptr);
-        if (!codegen::MachineCode::is_available())
-            return family.next_recording = INT64_MAX, plainly(family.cause_of_misses = no_code);
+        if (!codegen::MachineCode::is_available()) {
+            family.next_recording = INT64_MAX;
+            return plainly(family.cause_of_misses = no_code);
+        }
 
         Recording recording = record(function, request);
         if (recording.takes_numbers_out) family.cause_of_misses = new_number;

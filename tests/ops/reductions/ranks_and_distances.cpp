@@ -76,6 +76,7 @@ TEST_CASE("ranks of values that are not finite") {
     const float most = std::numeric_limits<float>::max();
     CHECK(equal(nan_to_num(line.to(DType::f32)), tensor({-most, 1.F, most, 0.F})));
     CHECK(equal(nan_to_num(line, 5, 6, 7), tensor({7, 1, 6, 5})));
+    CHECK(equal(nan_to_num(line.to(DType::bf16), 5, 6, 7), tensor({7, 1, 6, 5})));
 }
 
 TEST_CASE("edges and errors of ranks and distances") {

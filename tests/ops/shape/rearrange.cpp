@@ -77,3 +77,19 @@ TEST_CASE("the ops that move entries name what is wrong") {
     CHECK(fails_with([&] { diag_embed(x, INT64_MAX); }, {"2^48"}));
     CHECK(fails_with([&] { trace(zeros({2, 2, 2})); }, {"trace", "[2, 2, 2]"}));
 }
+
+TEST_CASE("padding that only crops is a slice, in every mode") {
+    const Tensor x = sample({2, 6, 7});
+    for (const PadMode mode : {PadMode::constant, PadMode::reflect, PadMode::replicate, PadMode::circular}) {
+        for (const Dims& crop : {Dims{2, 0, 0, 0}, Dims{0, 2, 1, 0}, Dims{1, 2, 3, 1}}) {
+            const auto padded = [&](const Tensor& v) {
+                return pad(v, {-crop[0], -crop[1], -crop[2], -crop[3]}, {.mode = mode});
+            };
+            const auto sliced = [&](const Tensor& v) {
+                return slice(slice(v, 2, crop[0], 7 - crop[1]), 1, crop[2], 6 - crop[3]);
+            };
+            CHECK(equal(padded(x), sliced(x)));
+            CHECK(equal(vjp(padded, x, sliced(x)), vjp(sliced, x, sliced(x))));
+        }
+    }
+}

@@ -127,8 +127,10 @@ Tensors replay(const std::shared_ptr<Variant>& variant, Tensors inputs) {
                   : record(op, std::move(outputs), sources,
                            std::make_unique<ReplayDerivative>(variant, std::move(inputs), std::move(memory), before));
     for (std::size_t k = 0; k < outputs.size(); ++k) results[recording.seeded[k]] = std::move(outputs[k]);
-    for (const auto& slot : recording.written | std::views::reverse)
-        slot->value = std::move(results.back()), results.pop_back();
+    for (const auto& slot : recording.written | std::views::reverse) {
+        slot->value = std::move(results.back());
+        results.pop_back();
+    }
     return results;
 }
 
@@ -237,14 +239,16 @@ Tensors CompiledCalls::call(const Body& body, const Tensors& arguments) const {
         const bool is_plain = !fresh.obstacle.empty();
         const bool differs = variant && (is_plain ? !fresh.met_error : !variant->recording.equals(fresh, inputs));
         if (differs && use > 2 && !is_disturbed) {
-            fresh.before.put_back(), state.replace(variant, nullptr);
+            fresh.before.put_back();
+            state.replace(variant, nullptr);
             fail<GraphError>(
                 "compile: a captured number, or something else that no replay can watch, has changed since call ",
                 use / 2, ", so later results may be wrong; pass it as a tensor, or compile again after each change");
         }
         if (is_plain) {
             state.count_plain_call(fresh.obstacle);
-            return state.replace(variant, std::make_shared<Variant>(std::move(fresh))), results;
+            state.replace(variant, std::make_shared<Variant>(std::move(fresh)));
+            return results;
         }
         results.clear();
         fresh.before.put_back();
@@ -256,7 +260,8 @@ Tensors CompiledCalls::call(const Body& body, const Tensors& arguments) const {
     const Generator before = default_generator();
     try {
         Tensors results = replay(variant, std::move(inputs));
-        return state.locked([&] { ++state.report.replays; }), results;
+        state.locked([&] { ++state.report.replays; });
+        return results;
     } catch (const Error& error) {  // The function may catch it, or get by where a loop gave up.
         default_generator() = before;
         return plainly(error.what());

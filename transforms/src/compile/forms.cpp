@@ -43,7 +43,8 @@ void roll_boxes(Source& source, std::int64_t dim, std::int64_t shift) {
         const std::int64_t fitting = size - box.begin[dim];
         if (fitting < box.layout.shape[dim]) {
             Source::Box& rest = source.boxes.emplace_back(box);
-            rest.begin[dim] = 0, rest.layout.shape[dim] -= fitting,
+            rest.begin[dim] = 0;
+            rest.layout.shape[dim] -= fitting;
             rest.layout.offset += fitting * box.layout.strides[dim];
             box.layout.shape[dim] = fitting;
         }
@@ -58,8 +59,10 @@ std::optional<Source::Box> box_at(const Location& part, const Layout& place, con
     for (std::int64_t dim = 0; dim < whole.rank(); ++dim) {
         box.begin[dim] = place.offset / dense[dim] % whole[dim];
         for (std::int64_t own = 0; own < place.shape.rank() && whole[dim] > 1; ++own) {
-            if (place.shape[own] > 1 && place.strides[own] == dense[dim])
-                box.layout.shape[dim] = place.shape[own], box.layout.strides[dim] = part.layout.strides[own];
+            if (place.shape[own] > 1 && place.strides[own] == dense[dim]) {
+                box.layout.shape[dim] = place.shape[own];
+                box.layout.strides[dim] = part.layout.strides[own];
+            }
         }
         if (box.begin[dim] + box.layout.shape[dim] > whole[dim]) return {};
     }
@@ -230,8 +233,8 @@ std::optional<std::array<Location, 2>> Forms::factors_of(const TracedStep& step)
     if (!is_product(step)) return {};
     Location a = locations_[step.inputs[0].value], b = locations_[step.inputs[1].value];
     const auto turn = [](Layout& layout) {
-        std::iter_swap(layout.shape.end() - 1, layout.shape.end() - 2),
-            std::iter_swap(layout.strides.end() - 1, layout.strides.end() - 2);
+        std::iter_swap(layout.shape.end() - 1, layout.shape.end() - 2);
+        std::iter_swap(layout.strides.end() - 1, layout.strides.end() - 2);
     };
     if (attribute_of<bool>(step, "transpose_a")) turn(a.layout);
     if (b.layout.shape.rank() > 1 && !attribute_of(step, "transpose_b", step.definition == &linear_layer_op))
@@ -242,12 +245,15 @@ std::optional<std::array<Location, 2>> Forms::factors_of(const TracedStep& step)
 /// The inner size becomes a last dimension of the domain, whose cells are summed.
 std::optional<Form> Forms::product(const TracedStep& step, Form form) const {
     auto [a, b] = factors_of(step).value();
-    if (a.layout.shape.rank() > 1 && b.layout.shape.rank() > 1)
-        insert_axis(a.layout, a.layout.shape.rank() - 1), insert_axis(b.layout, b.layout.shape.rank() - 2);
+    if (a.layout.shape.rank() > 1 && b.layout.shape.rank() > 1) {
+        insert_axis(a.layout, a.layout.shape.rank() - 1);
+        insert_axis(b.layout, b.layout.shape.rank() - 2);
+    }
     const std::int64_t inner = a.layout.shape.back(), cells = numel_from(form.domain, form.lane_rank);
     if (form.lane_rank == 0 ? inner * cells > 8 * small_matrix : inner > (cells > 1 ? few_elements : 4)) return {};
     form.is_product = true;
-    form.domain.push_back(inner), form.kept[0].push_back(1);
+    form.domain.push_back(inner);
+    form.kept[0].push_back(1);
     form.sources = {spread(a, form.domain), spread(b, form.domain), {form.domain, {}}};
     if (step.inputs.size() > 2 && step.inputs[2].value != 0) {
         Location added = locations_[step.inputs[2].value];

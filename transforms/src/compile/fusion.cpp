@@ -90,13 +90,19 @@ private:
     };
 
     void put_in_memory(ValueId id) {
-        if (id != 0)
-            locations_[id] = {id, Layout::dense(values_[id].shape)}, roots_[id].array = id, roots_[id].loop = nullptr;
+        if (id == 0) return;
+        locations_[id] = {id, Layout::dense(values_[id].shape)};
+        roots_[id].array = id;
+        roots_[id].loop = nullptr;
     }
 
     ValueId new_array(const Shape& shape, DType dtype) {
-        values_.push_back({.shape = shape, .dtype = dtype}), locations_.emplace_back(), roots_.emplace_back();
-        return put_in_memory(static_cast<ValueId>(values_.size() - 1)), static_cast<ValueId>(values_.size() - 1);
+        const auto id = static_cast<ValueId>(values_.size());
+        values_.push_back({.shape = shape, .dtype = dtype});
+        locations_.emplace_back();
+        roots_.emplace_back();
+        put_in_memory(id);
+        return id;
     }
 
     [[nodiscard]] Reading reading_of(ValueId id) const {
@@ -128,7 +134,8 @@ private:
                 return &loop;
         }
         for (const Use& use : step.inputs) --roots_[locations_[use.value].root].uses;
-        return add_kernel(step), std::nullopt;
+        add_kernel(step);
+        return std::nullopt;
     }
 
     void add_kernel(const TracedStep& step) {
@@ -137,8 +144,10 @@ private:
         if (!bind_product(action)) {
             for (const Use& use : step.inputs) action.inputs.push_back(reading_of(use.value));
         }
-        for (const ValueId id : step.outputs)
-            put_in_memory(id), action.description += id != 0 ? text(" ", values_[id].shape) : "";
+        for (const ValueId id : step.outputs) {
+            put_in_memory(id);
+            action.description += id != 0 ? text(" ", values_[id].shape) : "";
+        }
         actions_.push_back(std::move(action));
     }
 
@@ -166,9 +175,9 @@ private:
         }
         std::array<std::int64_t, 3> offsets{};
         for (const Location& at : {a, b, added}) {
-            if (at.root != 0)
-                offsets[action.inputs.size()] = roots_[at.root].offset + at.layout.offset,
-                action.inputs.push_back(array_of(roots_[at.root].array));
+            if (at.root == 0) continue;
+            offsets[action.inputs.size()] = roots_[at.root].offset + at.layout.offset;
+            action.inputs.push_back(array_of(roots_[at.root].array));
         }
         const bool has_bias = added.root != 0 && action.step.definition == &linear_layer_op;
         const bool adds = added.root != 0 && !has_bias;
@@ -197,7 +206,10 @@ private:
         if (copy != 0) return copy;
         const Reading input = reading_of(at, dtype);
         copy = new_array(at.layout.shape, dtype);
-        if (input.constant.defined()) return values_[copy].constant = packed(input.constant), copy;
+        if (input.constant.defined()) {
+            values_[copy].constant = packed(input.constant);
+            return copy;
+        }
         actions_.push_back({.outputs = {copy},
                             .inputs = {input},
                             .step = {.definition = &clone_op, .outputs = {copy}},
@@ -228,7 +240,8 @@ private:
                 {parts[k].shape(), parts[k].strides(), bytes / static_cast<std::int64_t>(size_of(root.dtype))}};
             roots_[from.root].uses += roots_[step.outputs[k]].uses;
         }
-        --roots_[from.root].uses, roots_[from.root].has_views = true;
+        --roots_[from.root].uses;
+        roots_[from.root].has_views = true;
         return true;
     }
 
@@ -266,7 +279,8 @@ private:
 
     /// Sums over cells at once, and leaves the sums over lanes to the loop.
     void add_output(ValueId id, const Ids& terms, const Form& form, std::size_t k, LoopBuilder& loop) {
-        locations_[id] = {id, Layout::dense(values_[id].shape)}, roots_[id].loop = &loop;
+        locations_[id] = {id, Layout::dense(values_[id].shape)};
+        roots_[id].loop = &loop;
         LoopBuilder::Made& made = loop.made[id] = {terms, {}};
         if (form.kept.empty()) return;
         const Shape &kept = form.kept[k], cells = form.of_cells(kept), all = form.of_cells(form.domain);
@@ -354,10 +368,15 @@ private:
             }
             for (const Use& use : loop.steps[length]->inputs) {
                 const ValueId root = locations_[use.value].root;
-                if (roots_[root].loop && !is_stored(root))
-                    read_later.insert(root), stored += values_[root].shape.numel();
+                if (roots_[root].loop && !is_stored(root)) {
+                    read_later.insert(root);
+                    stored += values_[root].shape.numel();
+                }
             }
-            if (stored < least) least = stored, best = length;
+            if (stored < least) {
+                least = stored;
+                best = length;
+            }
         }
         return best;
     }
@@ -365,8 +384,11 @@ private:
     /// Its instructions stay, as dead code.
     void take_back(LoopBuilder& loop) {
         for (const Use& use : loop.steps.back()->inputs) ++roots_[locations_[use.value].root].uses;
-        for (const ValueId id : loop.steps.back()->outputs)
-            loop.made.erase(id), locations_[id] = {}, roots_[id].loop = nullptr;
+        for (const ValueId id : loop.steps.back()->outputs) {
+            loop.made.erase(id);
+            locations_[id] = {};
+            roots_[id].loop = nullptr;
+        }
         loop.steps.pop_back();
     }
 

@@ -43,7 +43,10 @@ codegen::Address LoopBuilder::address_of(std::vector<Part> parts, std::vector<Va
     }
     const auto stream = static_cast<std::uint32_t>(streams_.size());
     Layout& layout = parts[0].layout;
-    if (layout.shape != lanes) return streams_.push_back(std::move(parts)), codegen::Address{stream};
+    if (layout.shape != lanes) {
+        streams_.push_back(std::move(parts));
+        return codegen::Address{stream};
+    }
     for (auto [each, end] = whole_streams_.equal_range(parts[0].array); each != end; ++each) {
         const Layout& known = streams_[each->second][0].layout;
         const std::int64_t distance = layout.offset - known.offset;
@@ -52,7 +55,8 @@ codegen::Address LoopBuilder::address_of(std::vector<Part> parts, std::vector<Va
     }
     const std::int64_t distance = lanes.empty() ? layout.offset % reach : 0;
     layout.offset -= distance;
-    whole_streams_.emplace(parts[0].array, stream), streams_.push_back(std::move(parts));
+    whole_streams_.emplace(parts[0].array, stream);
+    streams_.push_back(std::move(parts));
     return {stream, static_cast<std::uint32_t>(distance)};
 }
 
@@ -72,8 +76,10 @@ void LoopBuilder::store(const Made& value, ValueId array, std::int64_t offset) {
         sums_.push_back({address_of({part}, outputs).stream, cells, cells * value.kept.numel(), value.kept.back() > 1});
         return summed_.push_back(value.cells);
     }
-    for (const codegen::Id id : value.cells)
-        stores_.push_back({address_of({part}, outputs), id}), part.layout.offset += lanes.numel();
+    for (const codegen::Id id : value.cells) {
+        stores_.push_back({address_of({part}, outputs), id});
+        part.layout.offset += lanes.numel();
+    }
 }
 
 std::vector<ValueId> LoopBuilder::spendable() const {
@@ -109,7 +115,8 @@ Loop LoopBuilder::finish(CodeCache& cache) {
         std::set<std::int64_t> edges{lanes[dim]};
         for (const Part& part : streams_ | std::views::join)
             edges.insert({part.begin[dim], part.begin[dim] + part.layout.shape[dim]});
-        begin.push_back(0), box.push_back(0);
+        begin.push_back(0);
+        box.push_back(0);
         for (const std::int64_t edge : edges) {
             if ((box[dim] = edge - begin[dim]) > 0) cut(begin, box);
             begin[dim] = edge;
@@ -161,7 +168,8 @@ void LoopBuilder::add_tiles(Loop& loop, const Position& begin, const Shape& box)
             return part.layout.strides[dim] == part.layout.strides[dim + 1] * sizes[dim + 1];
         };
         if (sizes[dim] > 1 && !std::ranges::all_of(here, runs_on)) continue;
-        sizes[dim + 1] *= sizes[dim], sizes.erase(dim);
+        sizes[dim + 1] *= sizes[dim];
+        sizes.erase(dim);
         for (Part& part : here) part.layout.strides.erase(dim);
     }
     while (sizes.rank() < 2) {
@@ -172,11 +180,13 @@ void LoopBuilder::add_tiles(Loop& loop, const Position& begin, const Shape& box)
     const std::int64_t width = std::min(length, rows > 1 ? longest_row : tile_elements),
                        height = std::min({rows, tile_elements / width, sums_.empty() ? rows : most_summed_rows});
     Shape grid = sizes;
-    grid.end()[-2] = ceil_div(rows, height), grid.back() = ceil_div(length, width);
+    grid.end()[-2] = ceil_div(rows, height);
+    grid.back() = ceil_div(length, width);
     std::vector<std::vector<std::int64_t>> offsets;
     for (const Part& part : here) {
         Strides steps = part.layout.strides;
-        steps.end()[-2] *= height, steps.back() *= width;
+        steps.end()[-2] *= height;
+        steps.back() *= width;
         offsets.push_back(offsets_in({grid, steps, part.layout.offset}));
     }
     for (std::int64_t tile = 0; tile < grid.numel(); ++tile) {
@@ -205,8 +215,10 @@ Loop::Tile Loop::share_of(const Sum& sum, std::size_t tile) const {
 template <class T>
 void Loop::run_with_sums(void* const* arrays) const {
     std::int64_t per_tile = 0, term_count = 0;
-    for (const Sum& sum : sums)
-        per_tile += sum.cells * sum.share_pitch, term_count += sum.keeps_lanes ? 0 : sum.cells * sum.pitch;
+    for (const Sum& sum : sums) {
+        per_tile += sum.cells * sum.share_pitch;
+        term_count += sum.keeps_lanes ? 0 : sum.cells * sum.pitch;
+    }
     const Scratch<T> shares(per_tile * std::ssize(tiles));
     for_each_tile(*this, [&](std::size_t tile) {
         const auto [rows, length] = tiles[tile];
@@ -221,7 +233,8 @@ void Loop::run_with_sums(void* const* arrays) const {
             share += sum.cells * sum.share_pitch;
         }
         code->run(here.data(), rows, length);
-        share -= per_tile, terms = all_terms.data();
+        share -= per_tile;
+        terms = all_terms.data();
         for (const Sum& sum : sums) {
             const std::int64_t height = share_of(sum, tile).rows;
             for (std::int64_t cell = 0; cell < sum.cells; ++cell, share += sum.share_pitch) {

@@ -52,8 +52,10 @@ void Plan::plan_memory() {
     std::vector<std::optional<Binding>> rooms(values_.size());
     std::map<std::int64_t, std::vector<Binding>> spare;  // By size. A place has the size -1.
     const auto room_of = [&](ValueId id) {
-        if (std::vector<Binding>& free = spare[is_raw[id] ? bytes_of(id) : -1]; !rooms[id] && !free.empty())
-            rooms[id] = free.back(), free.pop_back();
+        if (std::vector<Binding>& free = spare[is_raw[id] ? bytes_of(id) : -1]; !rooms[id] && !free.empty()) {
+            rooms[id] = free.back();
+            free.pop_back();
+        }
         if (!rooms[id])
             rooms[id] = is_raw[id] ? Binding{.offset = std::exchange(arena_bytes_, arena_bytes_ + bytes_of(id))}
                                    : Binding{.place = places_++};

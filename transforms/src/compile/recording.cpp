@@ -62,18 +62,24 @@ public:
 
     Tensors run(const CompiledCalls::Body& body, Tensors arguments, Tensors& results) {
         inputs_ = arguments;
-        for (Tensor& x : arguments) recording_.forward.inputs.push_back(follow(x)), give_token(x);
+        for (Tensor& x : arguments) {
+            recording_.forward.inputs.push_back(follow(x));
+            give_token(x);
+        }
         Tensors traced = results = body(arguments);
         forward_steps = program_so_far().steps.size();
         for (const auto& [slot, claims, reassigned] : recording_.slots_) {
             if (before().buffers.contains(slot)) {
-                recording_.written.push_back(slot), traced.push_back(slot->value);
+                recording_.written.push_back(slot);
+                traced.push_back(slot->value);
             } else {
                 require_unchanged(slot);
             }
         }
-        for (std::size_t i = 0; i < inputs_.size(); ++i)
-            recording_.kinds.emplace_back(inputs_[i]), recording_.twins.push_back(first_twin(inputs_, i));
+        for (std::size_t i = 0; i < inputs_.size(); ++i) {
+            recording_.kinds.emplace_back(inputs_[i]);
+            recording_.twins.push_back(first_twin(inputs_, i));
+        }
         recording_.forward.results.resize(traced.size());
         try {
             if (recording_.obstacle.empty() && obstacle_in(program_so_far()).empty()) pull_back(results, traced);
@@ -103,20 +109,26 @@ private:
         for (std::size_t k = 0; k < results.size(); ++k) {
             if (!results[k].requires_grad()) continue;
             if (results[k].is_leaf() && !is_input(results[k])) return on_obstacle("a result is a variable; detach it");
-            recording_.seeded.push_back(k), outputs.push_back(results[k]);
+            recording_.seeded.push_back(k);
+            outputs.push_back(results[k]);
             recording_.backward.inputs.push_back(follow(seeds.emplace_back(generic_seed(results[k]))));
         }
         if (!std::ranges::all_of(boundary_of(outputs, mark_), is_input))
             return on_obstacle("a captured tensor needs a gradient; pass it as an argument, or make it a Parameter");
         std::vector<std::size_t> places;
         for (std::size_t i = 0; i < inputs_.size(); ++i) {
-            if (inputs_[i].requires_grad() && recording_.twins[i] == i)
-                wanted.push_back(inputs_[i]), places.push_back(i);
+            if (inputs_[i].requires_grad() && recording_.twins[i] == i) {
+                wanted.push_back(inputs_[i]);
+                places.push_back(i);
+            }
         }
         if (wanted.empty()) return;
         const NoGrad no_grad;
         for (auto place = places.begin(); const Tensor& gradient : grad_at_boundary(outputs, seeds, wanted, true)) {
-            if (gradient.defined()) traced.push_back(gradient), recording_.differentiated.push_back(*place);
+            if (gradient.defined()) {
+                traced.push_back(gradient);
+                recording_.differentiated.push_back(*place);
+            }
             ++place;
         }
     }
@@ -125,7 +137,8 @@ private:
         const auto [entry, is_new] = stand_ins_.try_emplace(slot.get(), StandIn{slot->value, slot->value});
         if (is_new) {
             recording_.forward.inputs.push_back(follow(entry->second.followed));
-            recording_.slots_.push_back({slot}), inputs_.push_back(slot->value);
+            recording_.slots_.push_back({slot});
+            inputs_.push_back(slot->value);
         }
         require_unchanged(slot);
         return is_same_tensor(slot->value, entry->second.own) ? entry->second.followed : slot->value;
@@ -191,7 +204,10 @@ Recording::Recording(const CompiledCalls::Body& body, const Tensors& arguments, 
     before = recorder.before();
     // A mode that the function sets for itself is none that it relies on.
     std::erase_if(reliances_, [](const auto& holds) { return !holds(); });
-    for (auto& [slot, claims, reassigned] : slots_) claims = slot->claim.use_count(), reassigned = slot->reassigned;
+    for (auto& [slot, claims, reassigned] : slots_) {
+        claims = slot->claim.use_count();
+        reassigned = slot->reassigned;
+    }
     const std::vector<bool> used = mark_dead_steps(program, true);
     if (obstacle.empty()) obstacle = obstacle_in(program);
     obstacle.empty() ? take_over(program, used, recorder) : captures_.clear();
@@ -274,26 +290,32 @@ bool Recording::equals(const Recording& other, const Tensors& inputs) const {
     const auto results_of = [&](const Recording& recording) {
         const Replay replay;
         const NoGrad no_grad;
-        return recording.interpret(inputs);
+        return recording.interpret(inputs, true);
     };
     return std::ranges::equal(results_of(*this), results_of(other), have_same_bits);
 }
 
-Tensors Recording::interpret(const Tensors& inputs) const {
+Tensors Recording::interpret(const Tensors& inputs, bool with_gradients) const {
     PoolVector<Tensor> known;
     for (const TracedValue& value : values) known.push_back(value.constant);
     for (std::size_t i = 0; i < inputs.size(); ++i) known[forward.inputs[i]] = inputs[i];
     OpEvent call;
-    for (const TracedStep& step : forward.steps) {
-        const GradMode mode(step.records && grad_enabled());
-        for (const auto& [id, keeps_history] : step.inputs)
-            call.inputs.push_back(keeps_history ? known[id] : known[id].detach());
-        const Tensors outputs = run_step(step, call);
-        for (std::size_t k = 0; k < step.outputs.size(); ++k) known[step.outputs[k]] = outputs[k];
-        known[0] = {};
-    }
     Tensors results;
-    for (const ValueId id : forward.results) results.push_back(known[id]);
+    const auto run = [&](const Phase& phase) {
+        for (const TracedStep& step : phase.steps) {
+            const GradMode mode(step.records && grad_enabled());
+            for (const auto& [id, keeps_history] : step.inputs)
+                call.inputs.push_back(keeps_history ? known[id] : known[id].detach());
+            const Tensors outputs = run_step(step, call);
+            for (std::size_t k = 0; k < step.outputs.size(); ++k) known[step.outputs[k]] = outputs[k];
+            known[0] = {};
+        }
+        for (const ValueId id : phase.results) results.push_back(known[id]);
+    };
+    run(forward);
+    if (!with_gradients) return results;
+    for (const ValueId id : backward.inputs) known[id] = generic_seed(allocate(values[id].shape, values[id].dtype));
+    run(backward);
     return results;
 }
 

@@ -43,10 +43,11 @@ public:
     [[nodiscard]] bool is_stale() const;
     /// Whether that may have happened since the last time that this was asked, to one that has other owners too.
     [[nodiscard]] bool was_disturbed() const;
-    /// Whether both are the same program. The inputs serve to try the steps whose kernels hold a user's function.
+    /// Whether both are the same program. The inputs serve to try the steps that have a state besides attributes.
     [[nodiscard]] bool equals(const Recording& other, const Tensors& inputs) const;
-    /// Runs the forward steps as ops, which record as they did, and gives the results.
-    [[nodiscard]] Tensors interpret(const Tensors& inputs) const;
+    /// Runs the forward steps as ops, which record as they did, and gives the results. The gradients for some seeds may
+    /// follow.
+    [[nodiscard]] Tensors interpret(const Tensors& inputs, bool with_gradients = false) const;
 
     /// Whether something still holds a tensor of the call, as a captured variable does that the function assigns to.
     [[nodiscard]] bool has_leaked() const { return token_.use_count() > 1; }

@@ -54,11 +54,17 @@ void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Ph
     for (const TracedStep& step : forward.steps) {
         for (const Use& use : step.inputs)
             facts[use.value].block = facts[use.value].block == step.block ? step.block : 0;
-        for (const ValueId id : step.outputs) facts[id].is_at_hand = false, facts[id].block = step.block;
+        for (const ValueId id : step.outputs) {
+            facts[id].is_at_hand = false;
+            facts[id].block = step.block;
+        }
     }
     for (const TracedStep& step : backward.steps) {
         const bool fuses = step.formula || rule_for(step, values);
-        for (const Use& use : step.inputs) facts[use.value].is_at_hand = true, facts[use.value].is_stored |= !fuses;
+        for (const Use& use : step.inputs) {
+            facts[use.value].is_at_hand = true;
+            facts[use.value].is_stored |= !fuses;
+        }
     }
     for (const TracedStep& step : forward.steps) {
         for (const ValueId id : step.outputs) {
@@ -77,7 +83,10 @@ void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Ph
                     : input.is_at_hand || 4 * values[use.value].shape.numel() <= size ? 0
                                                                                       : most_steps;
         }
-        if (cost < most_steps) facts[step.outputs[0]].maker = &step, facts[step.outputs[0]].cost = cost;
+        if (cost < most_steps) {
+            facts[step.outputs[0]].maker = &step;
+            facts[step.outputs[0]].cost = cost;
+        }
     }
     Steps steps;
     const std::function<void(TracedStep)> add = [&](TracedStep step) {
@@ -86,9 +95,9 @@ void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Ph
             if (input.maker && input.copy == 0) {
                 TracedStep again = *input.maker;
                 for (ValueId& id : again.outputs) {
-                    if (id != 0)
-                        values.push_back(TracedValue(values[id])),
-                            id = facts[id].copy = static_cast<ValueId>(values.size() - 1);
+                    if (id == 0) continue;
+                    values.push_back(TracedValue(values[id]));
+                    id = facts[id].copy = static_cast<ValueId>(values.size() - 1);
                 }
                 add(std::move(again));
             }

@@ -138,8 +138,12 @@ Tensors run_batch(const Program& program, Tensors mapped_inputs, std::int64_t si
         call.name = step.name;
         call.attributes = step.attributes;
         call.details = {.definition = step.definition, .state = step.state};
-        inputs.clear(), outputs.clear();
-        for (const Use& use : step.inputs) call.inputs.push_back(take(use)), inputs.push_back(described(use.value));
+        inputs.clear();
+        outputs.clear();
+        for (const Use& use : step.inputs) {
+            call.inputs.push_back(take(use));
+            inputs.push_back(described(use.value));
+        }
         for (const ValueId id : step.outputs) outputs.push_back(described(id));
         BatchedCall batch(call, size, inputs, outputs, basis);
         Tensors results = run_step(call, batch);

@@ -293,7 +293,10 @@ private:
 
     ValueId add_value(const Tensor& x, Follows follows, std::optional<std::size_t> step = {}) {
         TracedValue& value = program_.values.emplace_back();
-        if (x.defined()) value.shape = x.shape(), value.dtype = x.dtype();
+        if (x.defined()) {
+            value.shape = x.shape();
+            value.dtype = x.dtype();
+        }
         value.follows = follows;
         value.step = step;
         if (follows == Follows::nothing) value.constant = x;

@@ -12,7 +12,7 @@ namespace spool::nn {
 template <int axes>
 struct MaxPool : Lambda {
     explicit MaxPool(const Dims& kernel_size, const MaxPoolOptions& options = {})
-        : Lambda(this, std::array{max_pool1d, max_pool2d, max_pool3d}[axes - 1], kernel_size, options) {}
+        : Lambda(this, std::get<axes - 1>(std::array{max_pool1d, max_pool2d, max_pool3d}), kernel_size, options) {}
     /// For `MaxPool1d({2})`, which could otherwise be a move as well.
     template <detail::Integer Size>
     explicit MaxPool(const Size (&kernel_size)[1]) : MaxPool(Dims(kernel_size[0])) {}
@@ -23,7 +23,7 @@ struct MaxPool : Lambda {
 template <int axes>
 struct AvgPool : Lambda {
     explicit AvgPool(const Dims& kernel_size, const AvgPoolOptions& options = {})
-        : Lambda(this, std::array{avg_pool1d, avg_pool2d, avg_pool3d}[axes - 1], kernel_size, options) {}
+        : Lambda(this, std::get<axes - 1>(std::array{avg_pool1d, avg_pool2d, avg_pool3d}), kernel_size, options) {}
     template <detail::Integer Size>
     explicit AvgPool(const Size (&kernel_size)[1]) : AvgPool(Dims(kernel_size[0])) {}
     [[nodiscard]] std::string kind() const override { return "AvgPool" + std::to_string(axes) + "d"; }
@@ -33,7 +33,7 @@ struct AvgPool : Lambda {
 template <int axes>
 struct AdaptiveAvgPool : Lambda {
     explicit AdaptiveAvgPool(const Dims& output_size)
-        : Lambda(this, std::array{adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d}[axes - 1],
+        : Lambda(this, std::get<axes - 1>(std::array{adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d}),
                  output_size) {}
     template <detail::Integer Size>
     explicit AdaptiveAvgPool(const Size (&output_size)[1]) : AdaptiveAvgPool(Dims(output_size[0])) {}

@@ -41,7 +41,10 @@ void reduce_to_bidiagonal(Rows<double> a, Index count, Index length, const Refle
 /// Sets `turn` to the rotation that clears `y`, and returns what it makes of `x`.
 double rotate_onto_first(double x, double y, Rotation& turn) {
     const double squares = x * x + y * y;
-    if (squares < 0x1p-1000) return turn = {1, 0}, x;
+    if (squares < 0x1p-1000) {
+        turn = {1, 0};
+        return x;
+    }
     const double length = std::sqrt(squares);
     const double inverse = 1 / squares;  // The root and the division run side by side.
     turn = {x * inverse * length, y * inverse * length};

@@ -133,7 +133,8 @@ ValueGradAndHvp value_grad_and_hvp(Fast&& fast, const std::vector<double>& at, c
     detail::check_direction(direction.size(), at.size());
     const auto grad_then_value = [&fast](const std::vector<Symbolic>& x) {
         auto [value, slopes] = value_and_grad(fast.plain(), x);
-        return slopes.push_back(value), slopes;
+        slopes.push_back(value);
+        return slopes;
     };
     ValueGradAndHvp found{0, std::vector<double>(at.size() + 1), std::vector<double>(at.size())};
     detail::Request request{detail::Wanted::hvp, at, direction, found.grad, found.hvp};

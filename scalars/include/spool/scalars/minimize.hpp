@@ -37,7 +37,7 @@ namespace spool::scalars {
 
 /// Walks downhill from `start`. The function may be a compiled one.
 template <class Function>
-Minimum minimize(Function&& function, const std::vector<double>& start, const MinimizeOptions& options = {}) {
+Minimum minimize(Function function, const std::vector<double>& start, const MinimizeOptions& options = {}) {
     const auto evaluate = [&](const std::vector<double>& at) { return value_and_grad(function, at); };
     return detail::minimize_by(evaluate, start, options);
 }
