@@ -26,9 +26,7 @@ double xavier_deviation(std::string_view initializer, const Parameter& weight, d
 }
 
 double kaiming_deviation(std::string_view initializer, const Parameter& weight, const KaimingOptions& options) {
-    if (options.mode != "fan_in" && options.mode != "fan_out") {
-        detail::fail(initializer, ": the mode is \"fan_in\" or \"fan_out\", not \"", options.mode, "\"");
-    }
+    detail::require_either(initializer, "mode", options.mode, "fan_in", "fan_out");
     const Fans fans = fans_of(initializer, weight);
     return calculate_gain(options.nonlinearity, options.a) / std::sqrt(options.mode == "fan_in" ? fans.in : fans.out);
 }

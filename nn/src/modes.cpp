@@ -50,7 +50,8 @@ using detail::ModuleAccess;
 Module::Module() : switches_(std::make_shared<detail::Switches>()) {}
 
 Module& Module::operator=(Module&& other) noexcept {
-    switches_ = std::move(other.switches_), rebuild_ = std::move(other.rebuild_);
+    switches_ = std::move(other.switches_);
+    rebuild_ = std::move(other.rebuild_);
     if (switches_) ++switches_->changes;
     return *this;
 }

@@ -8,9 +8,7 @@ namespace {
 using detail::CellKind;
 
 CellKind plain_kind(const std::string& nonlinearity) {
-    if (nonlinearity != "tanh" && nonlinearity != "relu") {
-        detail::fail("RNN: the nonlinearity is \"tanh\" or \"relu\", not \"", nonlinearity, "\"");
-    }
+    detail::require_either("RNN", "nonlinearity", nonlinearity, "tanh", "relu");
     return nonlinearity == "tanh" ? CellKind::tanh : CellKind::relu;
 }
 

@@ -17,9 +17,7 @@ LayerNorm norm_for(std::int64_t width, const BlockOptions& options) {
 }
 
 bool is_gelu(std::string_view layer, const std::string& activation) {
-    if (activation != "gelu" && activation != "relu")
-        detail::fail(layer, ": the activation is \"relu\" or \"gelu\", not \"", activation, "\"");
-    return activation == "gelu";
+    return detail::require_either(layer, "activation", activation, "relu", "gelu") == "gelu";
 }
 
 /// `x` plus a branch, with the norm before the branch or after the sum.

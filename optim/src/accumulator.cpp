@@ -40,30 +40,25 @@ void GradientAccumulator::add(double weight) {
     weight_ += weight;
 }
 
-GradCell::Rows GradientAccumulator::result_of(GradientSum sum) const {
-    const auto& [ids, values] = sum.settle();
-    return {ids, options_.average ? values / weight_ : values};
+std::vector<std::pair<NamedParameter, GradCell::Rows>> GradientAccumulator::results() const {
+    std::vector<std::pair<NamedParameter, GradCell::Rows>> found;
+    for (auto next = sums_.begin(); const NamedParameter& named : parameters_) {
+        GradientSum sum = *next++;
+        if (sum.empty() || !named.parameter.trainable()) continue;
+        const auto& [ids, values] = sum.settle();
+        found.push_back({named, {ids, options_.average ? values / weight_ : values}});
+    }
+    return found;
 }
 
 NamedTensors GradientAccumulator::gradients() const {
-    NamedTensors result;
-    auto sum = sums_.begin();
-    for (const auto& [name, parameter] : parameters_) {
-        if (!sum->empty() && parameter.trainable())
-            result.add(name, dense_gradient(result_of(*sum), parameter.shape()));
-        ++sum;
-    }
-    return result;
+    NamedTensors dense;
+    for (const auto& [named, rows] : results()) dense.add(named.name, dense_gradient(rows, named.parameter.shape()));
+    return dense;
 }
 
 void GradientAccumulator::flush() {
-    std::vector<std::pair<GradCell, GradCell::Rows>> results;
-    auto sum = sums_.begin();
-    for (const auto& [name, parameter] : parameters_) {
-        if (!sum->empty() && parameter.trainable()) results.emplace_back(parameter.value().cell(), result_of(*sum));
-        ++sum;
-    }
-    for (const auto& [cell, gradient] : results) cell.set_rows(gradient);
+    for (const auto& [named, rows] : results()) named.parameter.value().cell().set_rows(rows);
     reset();
 }
 

@@ -66,11 +66,7 @@ LinePoint search_line(const std::function<LinePoint(double)>& probe, const LineP
 
 double inner(const Tensor& a, const Tensor& b) { return dot(a, b).item(); }
 
-double largest_magnitude(const Tensor& x) {
-    double largest = 0;
-    for (const double value : x.data<double>()) largest = std::max(largest, std::abs(value));
-    return largest;
-}
+double largest_magnitude(const Tensor& x) { return x.empty() ? 0 : amax(abs(x)).item(); }
 
 std::string names_of(const ParameterRegistry& parameters) {
     std::string names;

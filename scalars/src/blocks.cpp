@@ -68,10 +68,12 @@ bool record_product(const Factor& left, const Factor& right, std::int64_t rows, 
                                           std::all_of(c, c + block.size, [](double x) { return std::isfinite(x); }));
     TapePlace place = 0;
     if (is_sound && !is_constant) {
-        block.is_left_active = of_left != 0, block.is_right_active = of_right != 0;
+        block.is_left_active = of_left != 0;
+        block.is_right_active = of_right != 0;
         place = tape->add_block(std::move(block));
     } else {
-        blocks.operands.resize(block.operands), blocks.values.resize(block.values);
+        blocks.operands.resize(block.operands);
+        blocks.values.resize(block.values);
         if (!is_sound) return false;
     }
     const TapePlace step = is_constant ? 0 : 1;
@@ -127,7 +129,10 @@ void TapeBlocks::keep(std::size_t count) {
     const auto dropped = list.begin() + static_cast<std::ptrdiff_t>(count);
     const auto first =
         std::find_if(dropped, list.end(), [](const TapeBlock& b) { return b.kind != TapeBlock::Kind::variables; });
-    if (first != list.end()) operands.resize(first->operands), values.resize(first->values);
+    if (first != list.end()) {
+        operands.resize(first->operands);
+        values.resize(first->values);
+    }
     list.erase(dropped, list.end());
 }
 

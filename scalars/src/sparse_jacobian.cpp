@@ -104,8 +104,10 @@ private:
                     operand + near >= i ? void(lowest = std::min(lowest, operand)) : frontier_.add(operand);
                 };
                 const TapeEntry entry = entries[i];
-                pass_to(entry.a, entry.by_a), pass_to(entry.b, entry.by_b);
-                adjoints[i] = {}, by[i] = 0;
+                pass_to(entry.a, entry.by_a);
+                pass_to(entry.b, entry.by_b);
+                adjoints[i] = {};
+                by[i] = 0;
             }
             for (; i >= lowest; --i) {
                 if (by[i] != 0)
@@ -116,17 +118,21 @@ private:
         }
         if (matrix.row_starts.size() == 1) {  // Later rows are likely to be like these.
             const std::size_t likely = std::min(found_.size() * outputs_.size(), tape_.end());
-            matrix.columns.reserve(likely), matrix.values.reserve(likely);
+            matrix.columns.reserve(likely);
+            matrix.values.reserve(likely);
         }
         for (std::size_t k = 0; k < rows.size(); ++k) {
             const std::size_t first = matrix.values.size();
-            matrix.columns.resize(first + found_.size()), matrix.values.resize(first + found_.size());
+            matrix.columns.resize(first + found_.size());
+            matrix.values.resize(first + found_.size());
             std::size_t next = first;
             for (const Found& found : found_ | std::views::reverse) {
-                matrix.columns[next] = found.column, matrix.values[next] = found.values[k];
+                matrix.columns[next] = found.column;
+                matrix.values[next] = found.values[k];
                 next += found.rows >> k & 1;
             }
-            matrix.columns.resize(next), matrix.values.resize(next);
+            matrix.columns.resize(next);
+            matrix.values.resize(next);
             matrix.row_starts.push_back(std::ssize(matrix.values));
         }
     }

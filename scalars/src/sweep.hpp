@@ -101,7 +101,10 @@ void push_entries(const TapeEntry* entries, std::size_t first, std::size_t end, 
         const auto [by_a, by_b, a, b] = entries[i];
         T tangent{};
         // Only an entry that no output uses can hold an index of another tape.
-        if (std::max(a, b) < i) add_flow(tangent, tangents[a], by_a), add_flow(tangent, tangents[b], by_b);
+        if (std::max(a, b) < i) {
+            add_flow(tangent, tangents[a], by_a);
+            add_flow(tangent, tangents[b], by_b);
+        }
         tangents[i] = tangent;
     }
 }

@@ -61,7 +61,8 @@ void Pages::grow(std::size_t bytes) {
         void* const start = start_ ? mremap(start_, size_, size, MREMAP_MAYMOVE)
                                    : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (start == MAP_FAILED) continue;
-        start_ = start, size_ = size;
+        start_ = start;
+        size_ = size;
         if (size >= huge_page) madvise(start, size, MADV_HUGEPAGE);  // A long tape is a fifth faster on those.
         return;
     }

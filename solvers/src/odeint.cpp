@@ -85,9 +85,12 @@ Tensor combined(const Tensor& base, double h, Weights a, const Tensors& k, doubl
     Tensor terms[8];
     std::size_t count = 0;
     for (std::size_t j = 0; j < k.size(); ++j) {
-        if (a[j] != 0) terms[count] = k[j], a[count++] = h * a[j];
+        if (a[j] == 0) continue;
+        terms[count] = k[j];
+        a[count++] = h * a[j];
     }
-    terms[count] = base, a[count++] = keep;
+    terms[count] = base;
+    a[count++] = keep;
     return weighted_sum({terms, count}, a);
 }
 
@@ -188,7 +191,9 @@ struct Solver {
             }
             for (; next < std::ssize(at) && (at[next] - t) / h <= 1; ++next)
                 path.push_back(at[next] == end ? result : combined(y, h, dense_weights((at[next] - t) / h), k));
-            t = end, y = result, first = k.back();
+            t = end;
+            y = result;
+            first = k.back();
         }
         path.push_back(y);
         return stack(path);

@@ -57,7 +57,8 @@ Tensor search(OpName name, bool fits, const UnaryFunction& function, Tensor x, c
             if (holds(abs(whole) <= noise * (1 + abs(x))) || (is_flat && count < options.max_steps)) break;
             give_up(count < options.max_steps ? "no step lessens them" : "max_steps ran out");
         }
-        x = next, r = next_r;
+        x = next;
+        r = next_r;
     }
     return x;
 }

@@ -1,5 +1,6 @@
 // A Jacobian is a linear map applied to each vector of a basis: the backward pass gives rows, and forward mode columns.
 // The map is traced once, and runs on many vectors at a time.
+#include <spool/detail/dims.hpp>
 #include <spool/functional.hpp>
 
 #include "evaluation.hpp"
@@ -88,9 +89,7 @@ Tensors on_basis(const LinearMap& map, const Tensor& space, const DerivativeOpti
 /// Gives a stack of rows, or of columns, the output's dimensions and then the input's.
 Tensor block_of(Tensor stacked, const Shape& output, const Shape& input, JacobianMode side) {
     if (side == JacobianMode::forward) stacked = transpose(shaped(std::move(stacked), {input.numel(), output.numel()}));
-    Shape shape = output;
-    for (const std::int64_t size : input) shape.push_back(size);
-    stacked = shaped(std::move(stacked), shape);
+    stacked = shaped(std::move(stacked), followed_by(output, input));
     return stacked.is_contiguous() ? std::move(stacked) : clone(stacked);
 }
 

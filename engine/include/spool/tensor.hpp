@@ -52,7 +52,8 @@ public:
     /// Takes them over.
     Tensor& operator=(Tensor&& other) & noexcept {
         if (other.array_) detail::note_departure(array_);
-        array_ = std::move(other.array_), edge_ = std::move(other.edge_);
+        array_ = std::move(other.array_);
+        edge_ = std::move(other.edge_);
         return *this;
     }
     ~Tensor() = default;

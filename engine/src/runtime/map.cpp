@@ -1,4 +1,5 @@
 #include <cstring>
+#include <spool/detail/dims.hpp>
 #include <spool/detail/map.hpp>
 
 #include "common.hpp"
@@ -44,9 +45,7 @@ struct Tiling {
 
     /// The part of a shape or of strides that spans the rows, with another first entry.
     [[nodiscard]] Shape from_axis(const Shape& all, std::int64_t first) const {
-        Shape part{first};
-        for (std::int64_t dim = axis + 1; dim < all.rank(); ++dim) part.push_back(all[dim]);
-        return part;
+        return followed_by({first}, Shape(all.begin() + axis + 1, all.end()));
     }
 
     /// Whether a row of an input is neither an array nor one number, and also differs from the next.
@@ -168,8 +167,7 @@ private:
     /// The shape of all tiles' sums.
     Shape plan_sums(std::size_t output, const Tiling& tiling) {
         const Shape& target = *outputs_[output].summed_to;
-        Shape& kept = kept_[output] = Shape::filled(tiling.shape.rank() - target.rank(), 1);
-        for (const std::int64_t size : target) kept.push_back(size);
+        const Shape& kept = kept_[output] = followed_by(Shape::filled(tiling.shape.rank() - target.rank(), 1), target);
         Shape sums = kept;
         std::copy_n(tiling.shape.begin(), tiling.axis, sums.begin());
         if (kept[tiling.axis] == 1) sums[tiling.axis] = tiling.tiles_per_slab;

@@ -47,7 +47,10 @@ Tensors convolving(BatchedCall& b) {
     const bool has_bias = b.inputs().size() == 3;
     const bool as_groups = result == Role::weight || b.is_mapped(1) || (has_bias && b.is_mapped(2));
     const Index dim = as_groups ? c.channel_dim() : 0;
-    if (as_groups) c.groups *= b.size, c.weight[0] *= b.size;
+    if (as_groups) {
+        c.groups *= b.size;
+        c.weight[0] *= b.size;
+    }
     const bool gains_batch = !as_groups && c.channel_dim() == 0;
     for (Shape* shape : {&c.input, &c.output})
         gains_batch ? void(shape->insert(0, b.size)) : void((*shape)[dim] *= b.size);

@@ -124,7 +124,10 @@ Tensors record_svd(const Tensor& a, bool full_matrices, bool turned) {
     require_matrices(op, a);
     const SvdOptions options{full_matrices};
     Tensors factors = decompose_singular(op, a, &options);
-    if (turned) turn_equal_vectors(factors[1], factors[0]), turn_equal_vectors(factors[1], transpose(factors[2]));
+    if (turned) {
+        turn_equal_vectors(factors[1], factors[0]);
+        turn_equal_vectors(factors[1], transpose(factors[2]));
+    }
     return record_factors(op, a, std::move(factors), [a](BackwardContext& context) { svd_backward(context, a); });
 }
 

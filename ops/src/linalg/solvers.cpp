@@ -48,7 +48,8 @@ Tensor solve_system(const Tensor& a, const Tensor& b, const SystemForm& form, co
 Tensors solving(BatchedCall& b) {
     const std::int64_t own = b.state<SystemForm>().vectors ? 1 : 2;
     const std::int64_t batch = std::max(b.shape_of(0).rank() - 2, b.shape_of(1).rank() - own);
-    b.align(0, batch + 2), b.align(1, batch + own);
+    b.align(0, batch + 2);
+    b.align(1, batch + own);
     return b.run();
 }
 

@@ -114,7 +114,10 @@ Tensor symmetric_function(const Tensor& a, const std::function<Tensor(const Tens
                     "the function must treat each eigenvalue on its own; detach what it takes from others");
         curvatures = slope_of(slopes, ones_like(x));
         // Their history matters only for the tensors that the function holds.
-        if (!f.requires_grad()) slopes = slopes.detach(), curvatures = curvatures.detach();
+        if (!f.requires_grad()) {
+            slopes = slopes.detach();
+            curvatures = curvatures.detach();
+        }
     }
     return op.result(as_type(from_spectrum(wide, values, vectors, f, slopes, curvatures), wider(a.dtype())));
 }

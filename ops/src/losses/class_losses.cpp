@@ -137,7 +137,7 @@ std::array<Tensor, 3> fused_cross_entropy(const Tensor& x, const Tensor& labels,
         });
     });
     if (!losses.defined()) losses = scalar(total, x.dtype());
-    op.note(totals.shift), op.note(totals.rest);
+    op.note(totals.shift, totals.rest);
     auto derivative = [x, labels, reduction, shift = totals.shift, rest = totals.rest](const Tensor& g) {
         return grad_enabled() ? plain_gradient(x, labels, g, reduction)
                               : fused_gradient(x, labels, g, shift, rest, reduction);

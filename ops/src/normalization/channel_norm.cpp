@@ -222,7 +222,7 @@ std::array<Tensor, 3> normalize_channels(const Tensor& x, const Tensor& weight, 
     });
     const Shape rows{groups ? sets.batch : 1, groups.value_or(sets.channels)};
     Tensor means = tensor(statistics.mean, rows), variances = tensor(statistics.variance, rows);
-    op.note(means), op.note(variances);
+    op.note(means, variances);
     auto derivative = joint_derivative([=](BackwardContext& context, Wanted wanted) {
         return channel_gradients(context.take_output_grad(0), x, weight, means, variances, groups, eps, fixed, wanted);
     });

@@ -208,7 +208,7 @@ Tensors sweep_through(const RecurrentLayer& layer, OpName shown) {
     Tensors outputs{narrow(activations.states, 0, layer.reverse ? 0 : 1, layer.steps()), last(activations.states)};
     if (layer.lengths.defined()) outputs[0] = where(layer.is_real(), outputs[0], 0);
     if (layer.kind == CellKind::lstm) outputs.push_back(last(activations.cells));
-    op.note(activations.gates), op.note(activations.states), op.note(activations.cells);
+    op.note(activations.gates, activations.states, activations.cells);
     auto derivative = backward_of([layer, activations](BackwardContext& context) {
         grad_enabled() ? pull_back_unrolled(layer, context) : pull_back_swept(layer, activations, context);
     });

@@ -123,7 +123,7 @@ std::array<Tensor, 3> noted_logsumexp(const Tensor& x, const Dims& dims, bool ke
     const ReducedShapes reduction(op.name(), x.shape(), dims, keep);
     if (x.empty()) return {(op.in_parts(), op.result(sum(x, dims, keep) - HUGE_VAL))};
     LogSumExp totals(x, Lines(x.shape(), reduction.kept));
-    op.note(totals.shift), op.note(totals.rest);
+    op.note(totals.shift, totals.rest);
     const auto derivative = [x, dims, totals](const Tensor& g, const Tensor& y) {
         const Shape& kept = totals.lines.kept;
         if (grad_enabled()) return logsumexp_backward(reshape(g, kept), x, reshape(y, kept), dims);
@@ -138,7 +138,8 @@ Tensor distances_by_product(Tensor a, Tensor b) {
     // A common offset would cost digits, so the origin moves to the nearest point of the box around `b`.
     const Tensor origin =
         nan_to_num(relu(amin(b.detach(), -2, keepdim)) - relu(-amax(b.detach(), -2, keepdim)), 0, 0, 0);
-    a = a - origin, b = b - origin;
+    a = a - origin;
+    b = b - origin;
     // Lengths that are short by the product's rounding put equal points below the floor, where the gradient is 0.
     const double shortening = 1 - 0x1p-51 * static_cast<double>(a.size(-1) + 2), least = 0x1p-250;
     const Tensor of_a = sum(square(a), -1, keepdim) * shortening, of_b = sum(square(b), -1, keepdim) * shortening;

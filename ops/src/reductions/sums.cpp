@@ -1,4 +1,3 @@
-
 #include <spool/detail/strided.hpp>
 
 #include "reductions/reduction.hpp"

@@ -17,10 +17,8 @@ Tensor record_reordering(Op& op, Tensor& x, Reorder reorder, Derivative derivati
 
 /// The shape with the dimensions [first, last) replaced by `sizes`.
 Shape replaced(const Shape& shape, std::int64_t first, std::int64_t last, const Shape& sizes) {
-    Shape result(shape.begin(), shape.begin() + first);
-    for (const std::int64_t size : sizes) result.push_back(size);
-    for (std::int64_t dim = last; dim < shape.rank(); ++dim) result.push_back(shape[dim]);
-    return result;
+    return followed_by(followed_by(Shape(shape.begin(), shape.begin() + first), sizes),
+                       Shape(shape.begin() + last, shape.end()));
 }
 
 }  // namespace

@@ -1,4 +1,3 @@
-
 #include "support/common.hpp"
 
 namespace spool::detail {

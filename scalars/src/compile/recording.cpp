@@ -90,8 +90,10 @@ Recording::Recording(const SymbolicFunction& function, std::span<const double> a
     }
     const Outputs<scalars::Symbolic> outputs = function(inputs);
     shape = outputs.shape;
-    for (const scalars::Symbolic& y : outputs.numbers)
-        values.push_back(id_of(y.symbol_)), tangents.push_back(y.tangent_);
+    for (const scalars::Symbolic& y : outputs.numbers) {
+        values.push_back(id_of(y.symbol_));
+        tangents.push_back(y.tangent_);
+    }
     fingerprint = line.fingerprint();
     for (std::size_t k = 0; k < values.size(); ++k)
         fingerprint = (fingerprint * 1000003 + values[k]) * 1000003 + tangents[k];
@@ -106,10 +108,11 @@ Id Recording::id_of(Symbol x) {
 std::uint32_t tangent_of(std::uint32_t a, Symbol by_a, std::uint32_t b, Symbol by_b) {
     // As on the tape, a product with a constant zero has no derivative.
     if (by_b.id == 0 && by_b.value == 0) b = 0;
-    if (a == 0 || (by_a.id == 0 && by_a.value == 0)) a = std::exchange(b, 0), by_a = by_b;
-    Recording* const recording = a != 0 ? open_recording() : nullptr;
+    if (a == 0 || (by_a.id == 0 && by_a.value == 0)) return b != 0 ? tangent_of(b, by_b, 0, 0) : 0;
+    Recording* const recording = open_recording();
     if (!recording) return 0;
-    if (a == b && by_a.id != 0 && by_a.id == by_b.id) a = tangent_of(a, 2, 0, 0), b = 0;  // As in a square.
+    if (a == b && by_a.id != 0 && by_a.id == by_b.id)
+        return tangent_of(tangent_of(a, 2, 0, 0), by_a, 0, 0);  // A square.
     if (b == 0 && by_a.id == 0 && by_a.value == 1) return a;
     return recording->line.add(Code::tangent, {a, recording->id_of(by_a), b, b != 0 ? recording->id_of(by_b) : 0});
 }

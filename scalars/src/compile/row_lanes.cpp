@@ -43,7 +43,8 @@ struct LaneRun {
             served[count] = missed[i - count] = all[i];
             count += flag;
         }
-        served.resize(count), missed.resize(all.size() - count);
+        served.resize(count);
+        missed.resize(all.size() - count);
         return {std::move(served), std::move(missed)};
     }
 
@@ -86,7 +87,10 @@ RowLanes::RowLanes(Paths& paths, const SymbolicFunction& function, const RowData
         poor_passes += 8 * served.size() < left.size() ? 1 : 0;
         groups_.emplace_back(path, std::move(served));
         // Vector math rounds otherwise, so a row may miss its own path.
-        if (!missed.empty() && missed[0] == left[0]) alone.push_back(left[0]), missed.erase(missed.begin());
+        if (!missed.empty() && missed[0] == left[0]) {
+            alone.push_back(left[0]);
+            missed.erase(missed.begin());
+        }
         left = std::move(missed);
     }
     left.insert(left.begin(), alone.begin(), alone.end());

@@ -1,4 +1,3 @@
-
 #include "support/checks.hpp"
 
 using namespace spool;

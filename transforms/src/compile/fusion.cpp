@@ -252,8 +252,8 @@ private:
         if (loop != open_.end() && loop->is_full()) return &*loop;
         const auto is_whole_cells = [&](std::int64_t count) { return count % lanes.numel() == 0; };
         for (const Source& source : form.sources) {
-            for (const auto& [root, layout] :
-                 source.boxes | std::views::transform([](const Location& at) { return at; })) {
+            for (const Location& box : source.boxes) {
+                const auto& [root, layout] = box;
                 LoopBuilder* const maker = roots_[root].loop;
                 // Within a loop, a lane sees only its own numbers.
                 if (maker &&

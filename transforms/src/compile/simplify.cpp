@@ -68,9 +68,11 @@ void recompute_cheap_values(PoolVector<TracedValue>& values, const Recording::Ph
     }
     for (const TracedStep& step : forward.steps) {
         for (const ValueId id : step.outputs) {
-            if (id != 0 && facts[id].block != 0 && !step.definition->effects.draws &&
-                values[id].shape.numel() >= least_elements)
-                facts[id].maker = &step, facts[id].cost = most_steps;
+            if (id == 0 || facts[id].block == 0 || step.definition->effects.draws ||
+                values[id].shape.numel() < least_elements)
+                continue;
+            facts[id].maker = &step;
+            facts[id].cost = most_steps;
         }
         if (step.outputs.size() != 1 || facts[step.outputs[0]].is_stored) continue;
         const std::int64_t size = values[step.outputs[0]].shape.numel();

@@ -32,8 +32,8 @@ public:
     }
     /// Declares what the kernel made for its derivative to save. A note is a further output that only transforms see:
     /// they take any other tensor that leaves a kernel for one that they cannot follow.
-    void note(Tensor& saved) const {
-        if (event_) tell_note(saved);
+    void note(std::same_as<Tensor> auto&... saved) const {
+        if (event_) (tell_note(saved), ...);
     }
     /// Says what the kernel computes from the op's inputs, element by element.
     template <class Formula>

@@ -28,7 +28,8 @@ Tensor frame_spectra(const Call& call) {
     const fft::Signal x = signal_of(call[0].dim() == 2 ? unsqueeze(call[0], -1) : call[0]);
     const Index length = call.has(3) ? call.integer_in(3) : call.has(2) ? call[2].numel() : x.real.size(-1);
     fft::StftOptions options{.hop_length = call.integer_in(1), .win_length = length, .window = call.optional(2)};
-    options.center = false, options.onesided = call.flag("onesided", true);
+    options.center = false;
+    options.onesided = call.flag("onesided", true);
     const fft::Complex z = fft::stft(x, length, options);
     return stack({transpose(z.real), transpose(z.imag)}, -1).to(call[0].dtype());
 }

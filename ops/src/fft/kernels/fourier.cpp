@@ -114,7 +114,10 @@ struct Plan {
         for (const int part : {0, 1}) wave.clear(part, 0, size);
         for (Index k = 0, square = 0; k < n; square = (square + 2 * k++ + 1) % (2 * n)) {
             const std::complex<T> c = chirp.emplace_back(root(square, 2 * n));
-            for (const Index at : {k, (size - k) % size}) wave.now[0][at] = c.real(), wave.now[1][at] = -c.imag();
+            for (const Index at : {k, (size - k) % size}) {
+                wave.now[0][at] = c.real();
+                wave.now[1][at] = -c.imag();
+            }
         }
         wave.transform(roots);
         for (Index k = 0; k < size; ++k) filter.emplace_back(wave.now[0][k] / T(size), wave.now[1][k] / T(size));
@@ -127,7 +130,9 @@ struct Plan {
         x.transform(roots);
         if (chirp.empty()) return;
         x.multiply(filter, size);
-        x.swap_parts(), x.transform(roots), x.swap_parts();
+        x.swap_parts();
+        x.transform(roots);
+        x.swap_parts();
         x.multiply(chirp, wanted);
     }
 

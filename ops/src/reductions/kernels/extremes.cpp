@@ -1,4 +1,3 @@
-
 #include <spool/detail/parallel.hpp>
 #include <spool/detail/storage.hpp>
 

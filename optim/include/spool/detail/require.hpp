@@ -1,4 +1,4 @@
-// Range checks on options. Each refuses NaN, and returns the value.
+// Checks on options. Each returns the value, and those on numbers refuse NaN.
 #pragma once
 
 #include <cmath>
@@ -17,6 +17,13 @@ template <class T>
 T require_not_negative(std::string_view owner, std::string_view option, T value) {
     if (!(value >= 0) || !std::isfinite(value))
         fail(owner, ": ", option, " must be finite and at least 0, not ", value);
+    return value;
+}
+
+inline std::string_view require_either(std::string_view owner, std::string_view option, std::string_view value,
+                                       std::string_view first, std::string_view second) {
+    if (value != first && value != second)
+        fail(owner, ": the ", option, " is \"", first, "\" or \"", second, "\", not \"", value, "\"");
     return value;
 }
 

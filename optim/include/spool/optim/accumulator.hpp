@@ -52,7 +52,7 @@ public:
     void load_state(const NamedTensors& state);
 
 private:
-    [[nodiscard]] GradCell::Rows result_of(detail::GradientSum sum) const;
+    [[nodiscard]] std::vector<std::pair<NamedParameter, GradCell::Rows>> results() const;
 
     ParameterRegistry parameters_;
     AccumulatorOptions options_;

@@ -96,9 +96,12 @@ ValueGradAndHvp value_grad_and_hvp(Function&& function, const std::vector<double
         for (std::size_t i = 0; i < at.size(); ++i) moving[i] = {at[i], direction[i]};
         const auto [value, slopes] = value_and_grad(function, moving);
         found.value = value.value();
-        found.grad.reserve(at.size()), found.hvp.reserve(at.size());
-        for (const Dual<double>& slope : slopes)
-            found.grad.push_back(slope.value()), found.hvp.push_back(slope.tangent());
+        found.grad.reserve(at.size());
+        found.hvp.reserve(at.size());
+        for (const Dual<double>& slope : slopes) {
+            found.grad.push_back(slope.value());
+            found.hvp.push_back(slope.tangent());
+        }
     } else {  // The gradient of the slope, which takes about five times the entries.
         Tape tape;
         std::vector<Dual<Real>> moving(at.size());

@@ -70,7 +70,9 @@ public:
         const auto either = [&](unsigned full, unsigned thin) { return (options & full) != 0 ? full : thin; };
         plain_.compute(plain_values(a_), either(Eigen::ComputeFullU, Eigen::ComputeThinU) |
                                              either(Eigen::ComputeFullV, Eigen::ComputeThinV));
-        values_.reset(), u_.reset(), v_.reset();
+        values_.reset();
+        u_.reset();
+        v_.reset();
         return *this;
     }
 
