@@ -8,8 +8,7 @@ namespace spool::nn {
 namespace {
 
 bool is_position(std::string_view name) {
-    const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
-    return std::ranges::all_of(name, is_digit) && (name.size() == 1 || name[0] != '0');
+    return name.find_first_not_of("0123456789") == std::string_view::npos && (name.size() == 1 || name[0] != '0');
 }
 
 std::strong_ordering compare_names(const std::string& a, const std::string& b) {
@@ -31,9 +30,7 @@ LayerPath LayerPath::parse(std::string_view text) {
 
 LayerPath LayerPath::child(std::string_view name) const {
     detail::check_name("LayerPath", name);
-    LayerPath path;
-    path.text_ = detail::joined_path(text_, name);
-    return path;
+    return parse(detail::joined_path(text_, name));
 }
 
 LayerPath LayerPath::parent() const {

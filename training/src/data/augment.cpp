@@ -50,8 +50,7 @@ BatchTransform random_flip(const RandomFlipOptions& options) {
             if (detail::wrap_dim("random_flip", options.dim, samples.shape()) == 0)
                 fail<ShapeError>("random_flip: dimension ", options.dim, " of ", samples.shape(),
                                  " counts the samples");
-            Shape column = Shape::filled(samples.dim(), 1);
-            column[0] = samples.size(0);
+            const Shape column = detail::followed_by({samples.size(0)}, Shape::filled(samples.dim() - 1, 1));
             samples = where(reshape(chosen, column), flip(samples, options.dim), samples);
         }
         return batch;
@@ -85,9 +84,7 @@ BatchTransform normalize(const std::vector<double>& mean, const std::vector<doub
 }
 
 BatchTransform compose(std::vector<BatchTransform> transforms) {
-    for (const BatchTransform& transform : transforms) {
-        if (!transform) fail("compose: a transform is an empty function");
-    }
+    if (std::ranges::any_of(transforms, std::logical_not())) fail("compose: a transform is an empty function");
     return [transforms = std::move(transforms)](Batch batch, Generator& generator) {
         for (const BatchTransform& transform : transforms) batch = transform(std::move(batch), generator);
         return batch;
