@@ -1,4 +1,5 @@
 #include <sndfile.h>
+#include <vorbis/vorbisfile.h>
 
 #include <spool/detail/streams.hpp>
 #include <spool/media.hpp>
@@ -8,7 +9,14 @@ namespace spool::io {
 
 Audio load_audio(const std::filesystem::path& path, std::int64_t max_samples) {
     using detail::fail;
-    const std::size_t bytes = detail::Input(path).size();
+    const detail::Input input(path);
+    // libsndfile leaks memory where it refuses the headers of Ogg Vorbis, so libvorbisfile judges them first.
+    if (OggVorbis_File probe; input.text(0, 4) == "OggS" && input.text(28, 7) == "\1vorbis") {
+        const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(path.c_str(), "rbe"), std::fclose);
+        if (ov_test_callbacks(stream.get(), &probe, nullptr, 0, OV_CALLBACKS_NOCLOSE) != 0)
+            fail<FileError>(path.string(), ": the sound's headers are damaged or cut short");
+        ov_clear(&probe);
+    }
     SF_INFO info{};
     const std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file(
         sf_open(std::filesystem::absolute(path).c_str(), SFM_READ, &info), sf_close);
@@ -23,7 +31,7 @@ Audio load_audio(const std::filesystem::path& path, std::int64_t max_samples) {
     if (const SF_CHUNK_ITERATOR* const found = sf_get_chunk_iterator(file.get(), &chunk))
         sf_get_chunk_size(found, &chunk);
     Tensor frames = zeros({info.frames, info.channels});
-    if ((chunk.datalen > bytes && chunk.datalen < 0x7FFF0000) ||
+    if ((chunk.datalen > input.size() && chunk.datalen < 0x7FFF0000) ||
         sf_readf_float(file.get(), frames.mutable_data<float>().data(), info.frames) != info.frames ||
         sf_error(file.get()) != 0)
         fail<FileError>(path.string(), ": the sound is damaged or cut short");

@@ -42,7 +42,8 @@ TEST_CASE("an image keeps its channels and its 16 bits, unless it is converted")
 
 TEST_CASE("a damaged or huge file is named") {
     const Folder folder;
-    for (const std::string name : {"rgb.png", "rgb.jpg", "progressive.jpg", "rgb.bmp", "tone.wav", "tone.flac"}) {
+    for (const std::string name :
+         {"rgb.png", "rgb.jpg", "progressive.jpg", "rgb.bmp", "tone.wav", "tone.flac", "tone.ogg"}) {
         const io::Bytes whole = io::read_file(made(name));
         const auto load = [&] {
             name.starts_with("tone") ? io::load_audio(folder / name).samples : io::load_image(folder / name);
@@ -53,10 +54,11 @@ TEST_CASE("a damaged or huge file is named") {
             CHECK(fails_with(load, {name}));
         }
     }
-    // Only after its headers: libsndfile leaks memory where it refuses those.
-    const io::Bytes ogg = io::read_file(made("tone.ogg"));
-    io::write_file(folder / "short.ogg", std::span(ogg).first(ogg.size() - 50));
-    CHECK(fails_with([&] { io::load_audio(folder / "short.ogg"); }, {"short.ogg", "cut short"}));
+    // libsndfile itself would leak on this one, which the sanitizers report.
+    io::Bytes ogg = io::read_file(made("tone.ogg"));
+    ogg[200] = ~ogg[200];
+    io::write_file(folder / "flipped.ogg", ogg);
+    CHECK(fails_with([&] { io::load_audio(folder / "flipped.ogg"); }, {"flipped.ogg", "headers are damaged"}));
 
     io::Bytes overfull = io::read_file(made("rgb.jpg"));
     std::ranges::search(overfull, std::array{std::byte{0xFF}, std::byte{0xC4}}).begin()[20] = std::byte{255};
