@@ -11,11 +11,11 @@ Audio load_audio(const std::filesystem::path& path, std::int64_t max_samples) {
     using detail::fail;
     const detail::Input input(path);
     // libsndfile leaks memory where it refuses the headers of Ogg Vorbis, so libvorbisfile judges them first.
-    if (OggVorbis_File probe; input.text(0, 4) == "OggS" && input.text(28, 7) == "\1vorbis") {
+    if (input.text(0, 4) == "OggS" && input.text(0, 1 << 17).find("\1vorbis") != std::string::npos) {
+        OggVorbis_File probe;
         const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(path.c_str(), "rbe"), std::fclose);
-        if (ov_test_callbacks(stream.get(), &probe, nullptr, 0, OV_CALLBACKS_NOCLOSE) != 0)
+        if (ov_test_callbacks(stream.get(), &probe, nullptr, 0, OV_CALLBACKS_NOCLOSE) != 0 || ov_clear(&probe) != 0)
             fail<FileError>(path.string(), ": the sound's headers are damaged or cut short");
-        ov_clear(&probe);
     }
     SF_INFO info{};
     const std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file(

@@ -54,11 +54,14 @@ TEST_CASE("a damaged or huge file is named") {
             CHECK(fails_with(load, {name}));
         }
     }
-    // libsndfile itself would leak on this one, which the sanitizers report.
+    // libsndfile itself would leak on these, which the sanitizers report.
     io::Bytes ogg = io::read_file(made("tone.ogg"));
     ogg[200] = ~ogg[200];
     io::write_file(folder / "flipped.ogg", ogg);
     CHECK(fails_with([&] { io::load_audio(folder / "flipped.ogg"); }, {"flipped.ogg", "headers are damaged"}));
+    ogg.insert(ogg.begin(), {std::byte{'O'}, std::byte{'g'}, std::byte{'g'}, std::byte{'S'}});
+    io::write_file(folder / "shifted.ogg", ogg);
+    CHECK(fails_with([&] { io::load_audio(folder / "shifted.ogg"); }, {"shifted.ogg", "headers are damaged"}));
 
     io::Bytes overfull = io::read_file(made("rgb.jpg"));
     std::ranges::search(overfull, std::array{std::byte{0xFF}, std::byte{0xC4}}).begin()[20] = std::byte{255};
