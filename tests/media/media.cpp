@@ -54,8 +54,10 @@ TEST_CASE("a damaged or huge file is named") {
             CHECK(fails_with(load, {name}));
         }
     }
-    // libsndfile itself would leak on these, which the sanitizers report.
     io::Bytes ogg = io::read_file(made("tone.ogg"));
+    io::write_file(folder / "short.ogg", std::span(ogg).first(ogg.size() - 50));
+    CHECK(fails_with([&] { io::load_audio(folder / "short.ogg"); }, {"short.ogg", "cut short"}));
+    // libsndfile itself would leak on these, which the sanitizers report.
     ogg[200] = ~ogg[200];
     io::write_file(folder / "flipped.ogg", ogg);
     CHECK(fails_with([&] { io::load_audio(folder / "flipped.ogg"); }, {"flipped.ogg", "headers are damaged"}));
