@@ -43,9 +43,9 @@ void GradientAccumulator::add(double weight) {
 std::vector<std::pair<NamedParameter, GradCell::Rows>> GradientAccumulator::results() const {
     std::vector<std::pair<NamedParameter, GradCell::Rows>> found;
     for (auto next = sums_.begin(); const NamedParameter& named : parameters_) {
-        GradientSum sum = *next++;
+        const GradientSum& sum = *next++;
         if (sum.empty() || !named.parameter.trainable()) continue;
-        const auto& [ids, values] = sum.settle();
+        const auto [ids, values] = GradientSum(sum).settle();
         found.push_back({named, {ids, options_.average ? values / weight_ : values}});
     }
     return found;
